@@ -1,0 +1,85 @@
+"""Messages to and from bytes. Whatever `decode_request` returns is safe to run."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from . import layout, messages
+from .errors import InvalidInput, ServerUnavailable
+from .limits import Limits
+from .validation import validate
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError, OverflowError, ValueError)
+_requests: msgspec.msgpack.Decoder[messages.AnyRequest] = msgspec.msgpack.Decoder(messages.AnyRequest)
+_replies: msgspec.msgpack.Decoder[messages.AnyReply] = msgspec.msgpack.Decoder(messages.AnyReply)
+
+
+class _Identified(msgspec.Struct):
+    id: messages.RequestId
+
+
+def encode(message: messages.Message) -> bytes:
+    return msgspec.msgpack.encode(message)
+
+
+def decode_request(header: bytes | memoryview, limits: Limits) -> messages.AnyRequest:
+    limits.check("max_header", len(header), "the request's header")
+    try:
+        request = _requests.decode(header)
+    except _UNREADABLE as error:
+        _check_nesting(header, limits)
+        raise InvalidInput(f"unreadable request: {str(error)[:200]!r}") from None
+    if isinstance(request, messages.Run):
+        # Its schema admits no unknown field, and so bounds its nesting.
+        for job in request.jobs:
+            validate(job)
+    elif isinstance(request, messages.Hello):
+        _check_nesting(header, limits)
+        check_version(client=request.version, server=messages.VERSION)
+    return request
+
+
+def decode_reply(header: bytes) -> messages.AnyReply:
+    try:
+        return _replies.decode(header)
+    except _UNREADABLE as error:
+        raise ServerUnavailable(
+            f"the reply is not augd protocol {messages.VERSION} ({str(error)[:200]!r}): check the address, "
+            "and that client and server are the same release"
+        ) from None
+
+
+def request_id(header: bytes | memoryview) -> int:
+    """The id under which to refuse a header, or 0 if it has none."""
+    try:
+        return msgspec.msgpack.decode(header, type=_Identified).id
+    except _UNREADABLE:
+        return 0
+
+
+def check_version(*, client: int, server: int) -> None:
+    if client != server:
+        older = "client" if client < server else "server"
+        raise ServerUnavailable(
+            f"the client speaks augd protocol {client} and the server speaks {server}: upgrade the {older}"
+        )
+
+
+def check_frames(sizes: Sequence[int], extents: Sequence[layout.Extent]) -> None:
+    if list(sizes) != [stop - start for start, stop in extents]:
+        raise InvalidInput("the frames do not match the plan: send one frame for each array, of its exact size")
+
+
+def _check_nesting(header: bytes | memoryview, limits: Limits) -> None:
+    try:
+        level = [msgspec.msgpack.decode(header)]
+    except RecursionError:
+        limits.check("max_nesting", limits.max_nesting + 1, "the least that the header nests")
+        return
+    except _UNREADABLE:
+        return
+    depth = 0
+    while containers := [value for value in level if isinstance(value, list | dict)]:
+        depth += 1
+        level = [item for value in containers for item in (value if isinstance(value, list) else value.values())]
+    limits.check("max_nesting", depth, "the header's nesting")

@@ -1,0 +1,49 @@
+"""The server's limits. It publishes them in the handshake, so that clients refuse before they send."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from .errors import LimitExceeded
+from .layout import Layout
+from .plan import Job
+
+MIB = 2**20
+GIB = 2**30
+MAX_IN_FLIGHT = 4  # requests that one connection may have unanswered or unread
+
+
+class Limits(Struct, frozen=True):
+    max_request: int = 4 * GIB
+    max_output: int = 4 * GIB
+    max_header: int = 16 * MIB
+    max_nesting: int = 16
+    max_stages: int = 4096
+    max_queued: int = 8 * GIB
+    max_connections: int = 1024
+    memory: int = 4 * GIB
+
+    def check(self, name: str, amount: int, what: str) -> None:
+        """Refuses `amount` if it is past the limit called `name`."""
+        limit = getattr(self, name)
+        if amount > limit:
+            show = str if name in _COUNTS else format_size
+            raise LimitExceeded(
+                f"{what} is {show(amount)}, past the server's limit of {show(limit)}. Raise it with "
+                f"`augd serve --{name.replace('_', '-')}`, or with AUGD_{name.upper()} for a private server"
+            )
+
+    def check_request(self, jobs: Sequence[Job], layout: Layout) -> None:
+        self.check("max_stages", sum(len(job.stages) for job in jobs), "the request's number of stages")
+        self.check("max_request", layout.input_bytes, "the request's input")
+        self.check("max_output", layout.output_bytes, "the request's output")
+
+
+_COUNTS = {"max_nesting", "max_stages", "max_connections"}
+
+
+def format_size(size: float) -> str:
+    for unit, scale in (("GiB", GIB), ("MiB", MIB), ("KiB", 1024)):
+        if size >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return f"{size:.0f} B"

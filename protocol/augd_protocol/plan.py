@@ -1,0 +1,233 @@
+"""The plan: what the server does to one sample, as plain data with no randomness left in it.
+
+Every array is (channels, Z, Y, X), and an image has Z = 1. Stages name arrays by their index in the job.
+Decoding enforces the types and ranges here; `validation` checks how the parts fit together.
+"""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_AXIS = 2**23  # float32 still resolves half a voxel
+MAX_CHANNELS = 2**16
+MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
+MAX_CONTROL_POINTS = 258
+MAX_ROW = 8192
+
+ITEMSIZE = {
+    "uint8": 1,
+    "int8": 1,
+    "uint16": 2,
+    "int16": 2,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "uint32": 4,
+    "int32": 4,
+    "uint64": 8,
+    "int64": 8,
+    "float64": 8,
+}
+# Arithmetic is in float32, which holds these exactly. The others are only ever copied.
+ARITHMETIC_DTYPES = frozenset(["uint8", "int8", "uint16", "int16", "float16", "bfloat16", "float32"])
+STATISTICS_WIDTH = 8
+
+Index = Annotated[int, Meta(ge=0, lt=2**16)]
+Length = Annotated[int, Meta(ge=1, le=MAX_AXIS)]
+Channels = Annotated[int, Meta(ge=1, le=MAX_CHANNELS)]
+Offset = Annotated[int, Meta(ge=-MAX_AXIS, le=MAX_AXIS)]
+Knots = Annotated[int, Meta(ge=1, le=MAX_CONTROL_POINTS)]
+Word = Annotated[int, Meta(ge=0, lt=2**32)]
+Bits = Annotated[bytes, Meta(max_length=8)]
+Row = Annotated[list[float], Meta(max_length=MAX_ROW)]
+Shape = tuple[Length, Length, Length]
+Origin = tuple[Offset, Offset, Offset]
+Vector = tuple[float, float, float]
+
+Border = Literal["constant", "nearest", "reflect", "mirror", "wrap", "framed"]
+Method = Literal["nearest", "linear", "cubic", "vote"]
+OperationKind = Literal[
+    "linear",
+    "contrast",
+    "gamma",
+    "standardize",
+    "restore",
+    "window",
+    "noise",
+    "shot",
+    "bias",
+    "erase",
+    "mask",
+]
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Base of everything on the wire."""
+
+
+class Tagged(Record, frozen=True, tag_field="type", tag=str.lower):
+    """A record that names its kind."""
+
+
+class Array(Record, frozen=True):
+    dtype: str
+    shape: tuple[Channels, Length, Length, Length]
+    role: Literal["input", "output", "temporary"]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+
+
+class Affine(Tagged, frozen=True):
+    """Moves q to M q + t. The twelve numbers are the rows of [M t]."""
+
+    matrix: Annotated[list[float], Meta(min_length=12, max_length=12)]
+
+
+class Bounds(Tagged, frozen=True):
+    """Drops positions outside low <= q < high. A dropped position reads as fill."""
+
+    low: Vector
+    high: Vector
+
+
+class Spline(Tagged, frozen=True):
+    """Moves q by a cubic B-spline field, read at the knot coordinate q * scale + offset."""
+
+    shape: tuple[Knots, Knots, Knots]
+    control: bytes
+    scale: Vector
+    offset: Vector
+    inverse: bool = False
+    wanted: Bounds | None = None
+
+
+class Field(Tagged, frozen=True):
+    """Moves q by a dense displacement, read linearly at q - origin."""
+
+    array: Index
+    origin: Origin = (0, 0, 0)
+    inverse: bool = False
+
+
+Link = Affine | Bounds | Spline | Field
+Links = Annotated[list[Link], Meta(min_length=1, max_length=64)]
+
+
+class Layer(Record, frozen=True):
+    """One array that a warp samples. `origin` is the position of its first voxel."""
+
+    source: Index
+    target: Index
+    method: Method
+    origin: Origin = (0, 0, 0)
+    fill: float = 0.0
+    fill_bits: Bits = b""
+    fill_statistics: Index | None = None
+
+
+class Warp(Tagged, frozen=True):
+    """Takes each output index through `links`, and samples every layer at the position that results."""
+
+    links: Links
+    border: Border
+    layers: Annotated[list[Layer], Meta(min_length=1, max_length=1024)]
+
+
+class Groups(Record, frozen=True):
+    """Channel c belongs to group (c // stride) % count."""
+
+    stride: Channels = 1
+    count: Channels = 1
+
+
+class Operation(Record, frozen=True):
+    """One per-voxel operation. It has a row of numbers for each group, or nil to leave that group alone."""
+
+    kind: OperationKind
+    rows: list[Row | None]
+    groups: Groups = Groups()
+    arrays: Annotated[list[Index], Meta(max_length=2)] = []
+    key: tuple[Word, Word] = (0, 0)
+    bits: Bits = b""
+    origin: Origin = (0, 0, 0)
+
+
+class Unary(Tagged, frozen=True):
+    """A stage that writes one array from another."""
+
+    source: Index
+    target: Index
+
+
+class Pointwise(Unary, frozen=True):
+    """Applies operations in order. The source is the part of `frame` that starts at `origin`."""
+
+    operations: Annotated[list[Operation], Meta(max_length=64)]
+    frame: Shape
+    origin: Origin = (0, 0, 0)
+
+
+class Filter(Unary, frozen=True):
+    """Correlates one axis with each group's odd-length weights, reflecting at the ends."""
+
+    axis: Annotated[int, Meta(ge=0, le=2)]
+    weights: list[Row]
+    groups: Groups = Groups()
+
+
+class Coarsen(Unary, frozen=True):
+    """Shrinks the frame to each group's size by nearest, and enlarges it again linearly."""
+
+    sizes: list[Shape]
+    frame: Shape
+    origin: Origin = (0, 0, 0)
+    groups: Groups = Groups()
+
+
+class Statistics(Unary, frozen=True):
+    """Reduces each group to its minimum, maximum, mean and deviation."""
+
+    groups: Groups = Groups()
+
+
+class Turn(Unary, frozen=True):
+    """Multiplies vectors by the inverse Jacobian of `links`. Components are the innermost channels."""
+
+    links: Links
+    components: Annotated[int, Meta(ge=2, le=3)]
+
+
+class Relabel(Unary, frozen=True):
+    """Replaces ids, all at once. Each pair is (old, new)."""
+
+    pairs: Annotated[list[tuple[Bits, Bits]], Meta(max_length=MAX_ROW)]
+
+
+Stage = Warp | Pointwise | Filter | Coarsen | Statistics | Turn | Relabel
+
+
+class Job(Record, frozen=True):
+    arrays: list[Array]
+    stages: list[Stage]
+
+
+def reads(stage: Stage) -> list[int]:
+    """The arrays that a stage reads."""
+    if isinstance(stage, Warp):
+        found = [layer.source for layer in stage.layers]
+        found += [layer.fill_statistics for layer in stage.layers if layer.fill_statistics is not None]
+    else:
+        found = [stage.source]
+    if isinstance(stage, Warp | Turn):
+        found += [link.array for link in stage.links if isinstance(link, Field)]
+    if isinstance(stage, Pointwise):
+        found += [index for operation in stage.operations for index in operation.arrays]
+    return found
+
+
+def writes(stage: Stage) -> list[int]:
+    """The arrays that a stage writes, each in full."""
+    return [layer.target for layer in stage.layers] if isinstance(stage, Warp) else [stage.target]

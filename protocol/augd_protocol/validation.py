@@ -1,0 +1,134 @@
+"""Checks that a job's parts fit together.
+
+The kernels trust what is checked here and nothing else: shapes that agree, and arrays that are written in
+full, once, before they are read. The last rule is what keeps a reused buffer's old contents unreadable.
+"""
+
+import math
+
+from . import plan
+from .errors import InvalidInput, LimitExceeded
+
+# For each operation: the numbers in a row (None: one, then six for each box), and the arrays it reads.
+_OPERATIONS: dict[str, tuple[int | None, int]] = {
+    "linear": (2, 0),
+    "contrast": (2, 1),
+    "gamma": (2, 1),
+    "standardize": (0, 1),
+    "restore": (0, 2),
+    "window": (2, 0),
+    "noise": (1, 0),
+    "shot": (1, 0),
+    "bias": (20, 0),
+    "erase": (None, 0),
+    "mask": (0, 1),
+}
+
+
+def validate(job: plan.Job) -> None:
+    for array in job.arrays:
+        _require(array.dtype in plan.ITEMSIZE, f"the dtype {array.dtype[:20]!r} is unknown")
+        if math.prod(array.shape) > plan.MAX_ELEMENTS:
+            raise LimitExceeded(
+                f"an array of shape {array.shape} has more than {plan.MAX_ELEMENTS} elements, "
+                "the most that a kernel can index: crop it first"
+            )
+    written = {index for index, array in enumerate(job.arrays) if array.role == "input"}
+    for stage in job.stages:
+        _require(written.issuperset(plan.reads(stage)), "a stage reads an array that nothing has written")
+        for index in plan.writes(stage):
+            _require(index < len(job.arrays), "a stage writes an array that is not declared")
+            _require(index not in written, "a stage writes an input, or an array that is already written")
+            written.add(index)
+        _validate_stage(stage, job.arrays)
+    _require(len(written) == len(job.arrays), "an array is declared and never written")
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise InvalidInput(f"invalid plan: {complaint}")
+
+
+def _validate_stage(stage: plan.Stage, arrays: list[plan.Array]) -> None:
+    if isinstance(stage, plan.Warp):
+        _validate_warp(stage, arrays)
+        return
+    source, target = arrays[stage.source], arrays[stage.target]
+    if isinstance(stage, plan.Statistics):
+        _require_arithmetic(source)
+        _require_groups(stage.groups, source, stage.groups.count)
+        _require_statistics(target, stage.groups.count)
+        return
+    _require(source.shape == target.shape, "a stage's source and target differ in shape")
+    if isinstance(stage, plan.Relabel):
+        _require(source.dtype == target.dtype, "relabel cannot change the dtype")
+        return
+    _require_arithmetic(source, target)
+    match stage:
+        case plan.Pointwise():
+            for operation in stage.operations:
+                _validate_operation(operation, source, arrays)
+        case plan.Filter():
+            _require_groups(stage.groups, source, len(stage.weights))
+            _require(all(len(row) % 2 for row in stage.weights), "a filter has an even number of weights")
+        case plan.Coarsen():
+            _require_groups(stage.groups, source, len(stage.sizes))
+        case plan.Turn():
+            _require(source.shape[0] % stage.components == 0, "channels do not divide into whole vectors")
+            padded = math.prod(length + 2 for length in source.shape[1:])
+            _require(padded <= plan.MAX_ELEMENTS, "a vector field is too large to turn")
+            _validate_links(stage.links, arrays)
+
+
+def _validate_warp(warp: plan.Warp, arrays: list[plan.Array]) -> None:
+    _validate_links(warp.links, arrays)
+    grid = arrays[warp.layers[0].target].shape[1:]
+    for layer in warp.layers:
+        source, target = arrays[layer.source], arrays[layer.target]
+        _require(target.shape == (source.shape[0], *grid), "a warp's targets do not match its sources")
+        if layer.method == "vote":
+            _require(source.dtype == target.dtype, "vote cannot change the dtype")
+        elif layer.method != "nearest" or source.dtype != target.dtype:
+            _require_arithmetic(source, target)
+        if layer.fill_statistics is not None:
+            _require(layer.method != "vote", "vote cannot take its fill from statistics")
+            _require_arithmetic(source, target)
+            _require_statistics(arrays[layer.fill_statistics], 1)
+
+
+def _validate_links(links: list[plan.Link], arrays: list[plan.Array]) -> None:
+    for link in links:
+        if isinstance(link, plan.Spline):
+            _require(all(n == 1 or n >= 4 for n in link.shape), "a spline axis has 2 or 3 control points")
+            _require(len(link.control) == 12 * math.prod(link.shape), "a spline's control has the wrong size")
+        elif isinstance(link, plan.Field):
+            field = arrays[link.array]
+            _require(field.dtype == "float32", "a displacement field is not float32")
+            _require(field.shape[0] in (2, 3), "a displacement field has neither 2 nor 3 components")
+
+
+def _validate_operation(operation: plan.Operation, source: plan.Array, arrays: list[plan.Array]) -> None:
+    width, array_count = _OPERATIONS[operation.kind]
+    _require_groups(operation.groups, source, len(operation.rows))
+    for row in operation.rows:
+        fits = row is None or (len(row) % 6 == 1 if width is None else len(row) == width)
+        _require(fits, f"a row of {operation.kind} has the wrong length")
+    _require(len(operation.arrays) == array_count, f"{operation.kind} reads {array_count} arrays")
+    if operation.kind != "mask":
+        for index in operation.arrays:
+            _require_statistics(arrays[index], 1, operation.groups.count)
+
+
+def _require_arithmetic(*arrays: plan.Array) -> None:
+    for array in arrays:
+        _require(array.dtype in plan.ARITHMETIC_DTYPES, f"{array.dtype} can only be copied: send float32")
+
+
+def _require_groups(groups: plan.Groups, array: plan.Array, entries: int) -> None:
+    _require(array.shape[0] % (groups.stride * groups.count) == 0, "groups do not divide the channels")
+    _require(entries == groups.count, "a stage does not have one entry for each group")
+
+
+def _require_statistics(array: plan.Array, *counts: int) -> None:
+    fits = array.shape[0] in counts and array.shape[1:] == (1, 1, plan.STATISTICS_WIDTH)
+    _require(fits and array.dtype == "float32", "statistics are not float32 of shape (groups, 1, 1, 8)")
