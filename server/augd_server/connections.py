@@ -1,0 +1,77 @@
+"""Who is connected. ROUTER does not say, so this follows the socket's monitor."""
+
+import contextlib
+import socket
+from dataclasses import dataclass, field
+
+import zmq
+from zmq.utils.monitor import parse_monitor_message
+
+from augd_protocol.errors import InvalidInput, LimitExceeded
+from augd_protocol.limits import MAX_IN_FLIGHT, Limits
+
+from .task import Task
+
+
+@dataclass(eq=False)
+class Connection:
+    identity: bytes
+    open: bool = True
+    tasks: set[Task] = field(default_factory=set)
+    unread: list[zmq.MessageTracker] = field(default_factory=list)  # replies with frames that libzmq still holds
+
+    def check_room(self, parked: int) -> None:
+        self.unread = [tracker for tracker in self.unread if not tracker.done]
+        if len(self.tasks) + len(self.unread) + parked >= MAX_IN_FLIGHT:
+            raise LimitExceeded(
+                f"this connection already has {MAX_IN_FLIGHT} requests unanswered or unread: read a reply first"
+            )
+
+
+class Connections:
+    def __init__(self, router: "zmq.Socket[bytes]", limits: Limits) -> None:
+        self._limits = limits
+        self._greeted: dict[bytes, Connection] = {}
+        self._by_descriptor: dict[int, list[Connection]] = {}
+        self.monitor = router.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+
+    def __len__(self) -> int:
+        return len(self._greeted)
+
+    def follow_monitor(self) -> None:
+        while int(self.monitor.get(zmq.EVENTS)) & zmq.POLLIN:
+            event = parse_monitor_message(self.monitor.recv_multipart())
+            if event["event"] == zmq.EVENT_ACCEPTED:
+                self._accepted(int(event["value"]))
+            else:
+                self._disconnected(int(event["value"]))
+
+    def greet(self, identity: bytes, descriptor: int) -> None:
+        # Descriptors are reused, so the end of this one's last user must be seen first.
+        self.follow_monitor()
+        if identity not in self._greeted and descriptor in self._by_descriptor:
+            self._limits.check("max_connections", len(self._greeted) + 1, "the number of connections")
+            connection = self._greeted[identity] = Connection(identity)
+            self._by_descriptor[descriptor].append(connection)
+
+    def find(self, identity: bytes) -> Connection:
+        if identity not in self._greeted:
+            raise InvalidInput("this connection has not been welcomed: send hello first")
+        return self._greeted[identity]
+
+    def _accepted(self, descriptor: int) -> None:
+        self._by_descriptor[descriptor] = []
+        # Peers that never say hello could use up every descriptor, and libzmq aborts when they run out.
+        if len(self._by_descriptor) > 2 * self._limits.max_connections + 8:
+            with (
+                contextlib.suppress(OSError),
+                socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as peer,
+            ):
+                peer.shutdown(socket.SHUT_RDWR)
+
+    def _disconnected(self, descriptor: int) -> None:
+        for connection in self._by_descriptor.pop(descriptor, []):
+            del self._greeted[connection.identity]
+            connection.open = False
+            for task in connection.tasks:
+                task.cancelled = True

@@ -1,0 +1,26 @@
+"""The two launch profiles: how work is cut up, and how data reaches the device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    lanes: int  # voxels in a vector
+    group: int  # work-items in a work-group; fixed, because PoCL compiles again for each size
+    tile_x: int
+    tile_y: int
+    measured: int  # voxels that one work-item reduces to statistics
+    threads: int  # requests on the device at once
+    turn_cost: int  # work done for one client before the next has a turn, in voxels sampled
+
+    @property
+    def options(self) -> list[str]:
+        names = ("lanes", "group", "tile_x", "tile_y", "measured")
+        return ["-cl-std=CL1.2", *(f"-D{name.upper()}={getattr(self, name)}" for name in names)]
+
+
+# Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
+CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=32, measured=4096, threads=2, turn_cost=2**23)
+GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, measured=64, threads=4, turn_cost=2**27)
+BY_NAME = {profile.name: profile for profile in (CPU, GPU)}

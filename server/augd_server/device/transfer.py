@@ -1,0 +1,89 @@
+"""Copies between the host and an arena."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .backend import Backend
+from .opencl import Buffer, Bytes, Event
+from .pool import Arena
+
+STAGING_BYTES = 2**22
+
+
+class Piece(NamedTuple):
+    """Host bytes, and their offset in the arena."""
+
+    offset: int
+    host: Bytes
+
+
+class Channel:
+    """One thread's queue to the device.
+
+    Off the CPU, copies go through two pinned buffers in turn, so that the host fills or empties one while
+    the device has the other.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.queue = backend.device.queue(polling=not backend.direct)
+        self._staging = [] if backend.direct else [self.queue.pinned(STAGING_BYTES) for _ in range(2)]
+        self._uploads: list[Event | None] = [None, None]
+
+    def upload(self, arena: Arena, pieces: Sequence[Piece]) -> None:
+        if arena.host is not None:
+            for offset, host in pieces:
+                arena.host[offset : offset + host.size] = host
+            return
+        for number, (start, stop, members) in enumerate(_loads(pieces)):
+            side = number % 2
+            self._settle(side)
+            # Gaps between pieces carry old staging bytes into padding, which no kernel reads.
+            for offset, host in members:
+                self._staging[side][offset - start : offset - start + host.size] = host
+            self._uploads[side] = self.queue.upload(_buffer(arena), start, self._staging[side][: stop - start])
+
+    def download(self, arena: Arena, pieces: Sequence[Piece]) -> None:
+        """Fills exactly the pieces: the padding between them may hold another client's bytes."""
+        if arena.host is not None:
+            for offset, host in pieces:
+                host[:] = arena.host[offset : offset + host.size]
+            return
+        self._settle(0)
+        self._settle(1)
+        loads = list(_loads(pieces))
+        events = []
+        for number in range(len(loads) + 1):
+            if number < len(loads):
+                start, stop, _ = loads[number]
+                events.append(self.queue.download(_buffer(arena), start, self._staging[number % 2][: stop - start]))
+            if number > 0:
+                start, _, members = loads[number - 1]
+                self.queue.wait(events[number - 1])
+                for offset, host in members:
+                    host[:] = self._staging[(number - 1) % 2][offset - start : offset - start + host.size]
+
+    def _settle(self, side: int) -> None:
+        event, self._uploads[side] = self._uploads[side], None
+        if event is not None:
+            self.queue.wait(event)
+
+
+def _buffer(arena: Arena) -> Buffer:
+    assert arena.buffer is not None
+    return arena.buffer
+
+
+def _loads(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
+    """Cuts and gathers ascending pieces into stretches of the arena that fit a staging buffer."""
+    members: list[Piece] = []
+    stop = 0
+    for offset, host in pieces:
+        for skip in range(0, host.size, STAGING_BYTES):
+            part = Piece(offset + skip, host[skip : skip + STAGING_BYTES])
+            if members and part.offset + part.host.size - members[0].offset > STAGING_BYTES:
+                yield members[0].offset, stop, members
+                members = []
+            members.append(part)
+            stop = part.offset + part.host.size
+    if members:
+        yield members[0].offset, stop, members

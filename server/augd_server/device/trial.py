@@ -1,0 +1,52 @@
+"""Tries a device in a child process, because a broken driver aborts where it should report."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+
+from augd_protocol.errors import DeviceError
+
+from .backend import Backend
+from .environment import cache_folder
+from .opencl import DeviceFault, DeviceInfo, OutOfMemory, list_devices
+
+_PATIENCE = 45
+
+
+def trial(info: DeviceInfo) -> str | None:
+    """What went wrong, or None if a kernel ran."""
+    command = [sys.executable, "-P", "-m", __spec__.name, str(info.index)]
+    try:
+        child = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        return f"no answer in {_PATIENCE} s"
+    if child.returncode == 0:
+        return None
+    return child.stderr.strip()[-1500:] or f"the driver ended the process with status {child.returncode}"
+
+
+def remembered_trial(info: DeviceInfo) -> str | None:
+    """Like `trial`, but skips a second of start-up for a set-up that has passed before."""
+    setup = repr((info.name, info.platform, info.driver, sys.prefix, shutil.which("ld")))
+    marker = cache_folder() / f"passed-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
+    if marker.exists():
+        return None
+    failure = trial(info)
+    if failure is None:
+        marker.touch()
+    return failure
+
+
+if __name__ == "__main__":
+    try:
+        Backend(list_devices()[int(sys.argv[1])]).probe()
+    except (DeviceError, DeviceFault, OutOfMemory) as error:
+        sys.exit(str(error))

@@ -1,0 +1,159 @@
+// Finding arrays and records, and reading and writing elements of any dtype.
+// Structs and enums mirror lowering/records.py.
+
+enum { UINT8, INT8, UINT16, INT16, FLOAT16, BFLOAT16, FLOAT32, UINT32, INT32, UINT64, INT64, FLOAT64 };
+
+typedef struct { ulong place; int dtype, itemsize, channels, z, y, x; } Array;
+typedef struct { int stride, count; } Groups;
+typedef struct { float count, low, high, pivot, excess, deviation, squares, unused; } Statistics;
+
+// `exchange` holds inputs and outputs, `scratch` the arrays between stages, `table` the records.
+typedef struct { __global uchar *exchange, *scratch; __global const uchar *table; } Memory;
+
+// Every kernel takes these. Dimension 0 counts units of work, and dimension 1 the records of a launch.
+#define KERNEL(name)                                                                                \
+    __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void name(                          \
+        __global uchar *exchange, __global uchar *arena, ulong scratch_start, ulong table_start,    \
+        uint directory, uint first_unit)
+#define MEMORY {exchange, arena + scratch_start, arena + table_start}
+#define UNIT (first_unit + (uint)get_global_id(0))
+#define IN_TABLE(type, offset) ((__global const type *)(memory.table + (offset)))
+#define RECORD(type) IN_TABLE(type, IN_TABLE(uint, directory)[get_global_id(1)])
+
+#define IN_SCRATCH (1UL << 63)
+
+INLINE __global uchar *channel_start(Memory memory, Array array, int channel) {
+    __global uchar *buffer = array.place & IN_SCRATCH ? memory.scratch : memory.exchange;
+    ulong elements = (ulong)channel * (array.z * array.y * array.x);
+    return buffer + (array.place & ~IN_SCRATCH) + elements * array.itemsize;
+}
+
+INLINE int group_of(Groups groups, int channel) { return channel / groups.stride % groups.count; }
+
+INLINE Statistics statistics_of(Memory memory, Array array, int group) {
+    return *(__global const Statistics *)channel_start(memory, array, array.channels > 1 ? group : 0);
+}
+
+// An element's bits. `high` is zero unless it has eight bytes.
+typedef struct { uintN low, high; } Bits;
+
+INLINE Bits gather_bits(__global const uchar *base, int itemsize, intN index) {
+    Bits bits = {0, 0};
+    if (itemsize == 1) bits.low = GATHER(uchar, base, index);
+    else if (itemsize == 4) bits.low = GATHER(uint, base, index);
+    else if (itemsize == 2) bits.low = GATHER(ushort, base, index);
+    else {
+        UintLanes at = {REINTERPRET(index, uint)}, low, high;
+        for (int lane = 0; lane < LANES; lane++) {
+            uint2 halves = ((__global const uint2 *)base)[at.lane[lane]];
+            low.lane[lane] = halves.x;
+            high.lane[lane] = halves.y;
+        }
+        bits.low = low.vector;
+        bits.high = high.vector;
+    }
+    return bits;
+}
+
+// Reads `count` neighbours, or LANES if there are more. Spare lanes repeat the last.
+INLINE Bits load_bits(__global const uchar *base, int itemsize, int first, int count) {
+    __global const uchar *start = base + (size_t)first * itemsize;
+    if (count < LANES || itemsize == 8) return gather_bits(start, itemsize, clamp_index(LANE_INDEX, count - 1));
+    Bits bits = {0, 0};
+    if (itemsize == 4) bits.low = LOAD_RUN(uint, start);
+    else if (itemsize == 1) bits.low = LOAD_RUN(uchar, start);
+    else bits.low = LOAD_RUN(ushort, start);
+    return bits;
+}
+
+INLINE void store_bits(__global uchar *base, int itemsize, int first, int count, Bits bits) {
+    __global uchar *start = base + (size_t)first * itemsize;
+    if (count >= LANES && itemsize == 4) STORE_RUN(uint, start, bits.low);
+    else if (count >= LANES && itemsize == 1) STORE_RUN(uchar, start, bits.low);
+    else if (count >= LANES && itemsize == 2) STORE_RUN(ushort, start, bits.low);
+    else {
+        UintLanes low = {bits.low}, high = {bits.high};
+#pragma unroll 1
+        for (int lane = 0; lane < lesser(count, LANES); lane++) {
+            if (itemsize == 4) ((__global uint *)start)[lane] = low.lane[lane];
+            else if (itemsize == 1) start[lane] = low.lane[lane];
+            else if (itemsize == 2) ((__global ushort *)start)[lane] = low.lane[lane];
+            else ((__global uint2 *)start)[lane] = (uint2)(low.lane[lane], high.lane[lane]);
+        }
+    }
+}
+
+// Half precision is converted by hand, because vload_half needs the value in memory and not in a lane.
+INLINE floatN half_to_float(uintN bits) {
+    uintN magnitude = bits & 0x7fffu;
+    uintN rebias = magnitude >= 0x7c00u ? (uintN)0x70000000u : (uintN)0x38000000u;
+    uintN subnormal = REINTERPRET(to_float(REINTERPRET(magnitude, int)) * 0x1p-24f, uint);
+    uintN wide = magnitude < 0x400u ? subnormal : (magnitude << 13) + rebias;
+    return REINTERPRET(wide | (bits & 0x8000u) << 16, float);
+}
+
+// Drops the low `count` bits, rounding ties to even.
+INLINE uintN round_off(uintN bits, uint count) {
+    return (bits + ((1u << (count - 1)) - 1u) + (bits >> count & 1u)) >> count;
+}
+
+INLINE uintN float_to_half(floatN value) {
+    uintN bits = REINTERPRET(value, uint), magnitude = bits & 0x7fffffffu;
+    // Adding a half lines the last place up with that of a subnormal.
+    uintN subnormal = REINTERPRET(REINTERPRET(magnitude, float) + 0.5f, uint) - 0x3f000000u;
+    uintN narrow = magnitude < 0x38800000u ? subnormal : round_off(magnitude - 0x38000000u, 13);
+    narrow = magnitude >= 0x47800000u ? (uintN)0x7c00u : narrow;
+    return (value != value ? (uintN)0x7e00u : narrow) | (bits >> 16 & 0x8000u);
+}
+
+INLINE floatN decode(uintN bits, int dtype) {
+    if (dtype == FLOAT32) return REINTERPRET(bits, float);
+    if (dtype == FLOAT16) return half_to_float(bits);
+    if (dtype == BFLOAT16) return REINTERPRET(bits << 16, float);
+    int sign = dtype == INT8 ? 0x80 : dtype == INT16 ? 0x8000 : 0;
+    return to_float((REINTERPRET(bits, int) ^ sign) - sign);
+}
+
+// Integers round to nearest, ties to even, and saturate. NaN becomes 0.
+INLINE Bits encode(floatN value, int dtype) {
+    Bits bits = {REINTERPRET(value, uint), 0};
+    if (dtype == FLOAT32) return bits;
+    if (dtype == FLOAT16) bits.low = float_to_half(value);
+    else if (dtype == BFLOAT16) bits.low = value != value ? (uintN)0x7fc0u : round_off(bits.low, 16);
+    else {
+        float low = dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0;
+        float span = dtype <= INT8 ? 255 : 65535;
+        // The sum has no room for a fraction, and leaves the integer in its low bits.
+        bits.low = REINTERPRET(clamp_value(value == value ? value : 0.0f, low, low + span) + 0x1.8p23f, uint);
+    }
+    return bits;
+}
+
+INLINE floatN gather_values(__global const uchar *base, Array array, intN index) {
+    return decode(gather_bits(base, lesser(array.itemsize, 4), index).low, array.dtype);
+}
+
+INLINE floatN load_values(__global const uchar *base, Array array, int first, int count) {
+    return decode(load_bits(base, lesser(array.itemsize, 4), first, count).low, array.dtype);
+}
+
+INLINE void store_values(__global uchar *base, Array array, int first, int count, floatN values) {
+    store_bits(base, lesser(array.itemsize, 4), first, count, encode(values, array.dtype));
+}
+
+// A unit of work: up to TILE_Y rows of up to TILE_X voxels, in one plane of one channel.
+typedef struct { int channel, z, y, y_stop, x, x_stop; } Tile;
+
+INLINE bool find_tile(uint unit, Array array, int channels, Tile *tile) {
+    uint across = (array.x + TILE_X - 1) / TILE_X, down = (array.y + TILE_Y - 1) / TILE_Y;
+    uint strip = unit / across, plane = strip / down;
+    tile->channel = plane / array.z;
+    tile->z = plane % array.z;
+    tile->y = strip % down * TILE_Y;
+    tile->y_stop = lesser(tile->y + TILE_Y, array.y);
+    tile->x = unit % across * TILE_X;
+    tile->x_stop = lesser(tile->x + TILE_X, array.x);
+    return plane / array.z < (uint)channels;
+}
+
+INLINE int index_of(Array array, int z, int y, int x) { return (z * array.y + y) * array.x + x; }

@@ -1,0 +1,100 @@
+// Vectors of LANES neighbouring voxels along X: 1 in the GPU profile, 8 in the CPU profile.
+// All other files are written against these types, so both profiles run the same arithmetic.
+//
+// A true comparison is 1 in a scalar and -1 in a vector: combine masks only with &, |, ! and ?:.
+// Hot paths avoid built-ins such as floor, clamp and vload, which PoCL's wheel calls instead of inlining.
+
+#define INLINE static inline __attribute__((always_inline))
+
+#if LANES == 1
+
+typedef float floatN;
+typedef int intN;
+typedef uint uintN;
+
+#define LANE_INDEX 0
+#define CONVERT(value, type) ((type)(value))
+#define REINTERPRET(value, type) as_##type(value)
+#define to_float(value) ((float)(value))
+#define truncated(value) ((int)(value))
+#define GATHER(type, base, index) ((uint)((__global const type *)(base))[index])
+#define LOAD_RUN(type, base) ((uint)*(__global const type *)(base))
+#define STORE_RUN(type, base, bits) (*(__global type *)(base) = (type)(bits))
+
+INLINE bool every(intN mask) { return mask; }
+INLINE bool some(intN mask) { return mask; }
+INLINE int largest_lane(intN value) { return value; }
+INLINE int first_lane(intN value) { return value; }
+
+#else
+
+typedef float8 floatN;
+typedef int8 intN;
+typedef uint8 uintN;
+
+#define LANE_INDEX ((int8)(0, 1, 2, 3, 4, 5, 6, 7))
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define CONVERT(value, type) __builtin_convertvector(value, type##8)
+#else
+#define CONVERT(value, type) convert_##type##8(value)
+#endif
+#define REINTERPRET(value, type) as_##type##8(value)
+#define to_float(value) CONVERT(value, float)
+#define truncated(value) CONVERT(value, int)
+
+// Rows start at any element, so whole vectors are read and written through packed structs.
+typedef struct __attribute__((packed)) { uchar8 lanes; } run_of_uchar;
+typedef struct __attribute__((packed)) { ushort8 lanes; } run_of_ushort;
+typedef struct __attribute__((packed)) { uint8 lanes; } run_of_uint;
+
+#define EACH_LANE(read, index)                                                                   \
+    read((uint)(index).s0), read((uint)(index).s1), read((uint)(index).s2), read((uint)(index).s3), \
+    read((uint)(index).s4), read((uint)(index).s5), read((uint)(index).s6), read((uint)(index).s7)
+#define GATHER(type, base, index) gather_##type((__global const type *)(base), index)
+#define LOAD_RUN(type, base) CONVERT(((__global const run_of_##type *)(base))->lanes, uint)
+#define STORE_RUN(type, base, bits) (((__global run_of_##type *)(base))->lanes = CONVERT(bits, type))
+
+#define ELEMENT(at) (uint)base[at]
+INLINE uintN gather_uchar(__global const uchar *base, intN index) { return (uintN)(EACH_LANE(ELEMENT, index)); }
+INLINE uintN gather_ushort(__global const ushort *base, intN index) { return (uintN)(EACH_LANE(ELEMENT, index)); }
+INLINE uintN gather_uint(__global const uint *base, intN index) { return (uintN)(EACH_LANE(ELEMENT, index)); }
+
+INLINE bool some(intN mask) {
+    long2 folded = as_long2(mask.lo | mask.hi);
+    return (folded.x | folded.y) != 0;
+}
+INLINE bool every(intN mask) { return !some(!mask); }
+INLINE int largest_lane(intN value) {
+    int4 four = value.lo > value.hi ? value.lo : value.hi;
+    int2 two = four.lo > four.hi ? four.lo : four.hi;
+    return two.x > two.y ? two.x : two.y;
+}
+INLINE int first_lane(intN value) { return value.s0; }
+
+#endif
+
+typedef union { uintN vector; uint lane[LANES]; } UintLanes;
+typedef union { floatN vector; float lane[LANES]; } FloatLanes;
+typedef struct { floatN z, y, x; } Position;
+
+INLINE int lesser(int a, int b) { return a < b ? a : b; }
+
+INLINE intN clamp_index(intN index, int last) {
+    index = index > 0 ? index : 0;
+    return index < last ? index : last;
+}
+
+// NaN comes out as `low`.
+INLINE floatN clamp_value(floatN value, float low, float high) {
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
+// For values within the range of int.
+INLINE intN floor_index(floatN value) {
+    intN whole = truncated(value);
+    return to_float(whole) > value ? whole - 1 : whole;
+}
+
+INLINE floatN lerp(floatN a, floatN b, floatN t) { return a + t * (b - a); }
+INLINE floatN lane_positions(int first) { return to_float(LANE_INDEX + first); }

@@ -1,0 +1,195 @@
+// Reading an array at any position, under any border. Every index is clamped last of all, so no number in
+// a plan, NaN and infinity included, can reach outside the array.
+
+enum { CONSTANT, NEAREST_BORDER, REFLECT, MIRROR, WRAP, FRAMED };
+
+// One channel of a source, and what lies beyond it.
+typedef struct { __global const uchar *base; Array array; int border; float fill; uint2 fill_bits; } Source;
+
+// One axis of one neighbour: where to read it, and whether it is fill instead.
+typedef struct { intN index, outside; } Tap;
+
+INLINE floatN tame(floatN position) { return clamp_value(position, -0x1p24f, 0x1p24f); }
+
+// Vector division is slow, so the quotient is estimated and then corrected.
+INLINE intN modulo(intN index, int period) {
+    intN rest = index - floor_index(to_float(index) * (1.0f / period)) * period;
+    rest = rest < 0 ? rest + period : rest;
+    return rest >= period ? rest - period : rest;
+}
+
+INLINE Tap tap_at(intN index, int length, int border) {
+    Tap tap = {index, 0};
+    if (border == CONSTANT) tap.outside = (index < 0) | (index >= length);
+    else if (border >= REFLECT && border <= WRAP) {
+        int period = border == WRAP ? length : border == REFLECT ? 2 * length : 2 * length - 2;
+        intN rest = modulo(index, period > 0 ? period : 1);
+        tap.index = rest < length ? rest : period - (border == REFLECT) - rest;
+    }
+    tap.index = clamp_index(tap.index, length - 1);
+    return tap;
+}
+
+// Whether a position is more than `margin` beyond the outermost voxel centres. NaN is.
+INLINE intN beyond(Array array, Position p, float margin) {
+    return !((p.z >= -margin) & (p.z < array.z - 1 + margin) & (p.y >= -margin) & (p.y < array.y - 1 + margin) &
+             (p.x >= -margin) & (p.x < array.x - 1 + margin));
+}
+
+// Whether every lane is sure to read only fill, for a method that reaches `reach` voxels.
+INLINE bool all_fill(Source source, Position p, float reach) {
+    if (source.border != CONSTANT && source.border != FRAMED) return false;
+    return every(beyond(source.array, p, source.border == FRAMED ? 0.5f : reach));
+}
+
+INLINE intN flat_index(Array array, intN z, intN y, intN x) { return (z * array.y + y) * array.x + x; }
+
+INLINE Bits with_fill(Source source, Bits bits, intN outside) {
+    bits.low = outside ? (uintN)source.fill_bits.x : bits.low;
+    bits.high = outside ? (uintN)source.fill_bits.y : bits.high;
+    return bits;
+}
+
+INLINE Tap nearest_voxel(Source source, Position p) {
+    Array array = source.array;
+    int border = source.border == FRAMED ? CONSTANT : source.border;
+    Tap z = tap_at(floor_index(tame(p.z) + 0.5f), array.z, border);
+    Tap y = tap_at(floor_index(tame(p.y) + 0.5f), array.y, border);
+    Tap x = tap_at(floor_index(tame(p.x) + 0.5f), array.x, border);
+    Tap voxel = {flat_index(array, z.index, y.index, x.index), z.outside | y.outside | x.outside};
+    return voxel;
+}
+
+INLINE Bits sample_bits(Source source, Position p) {
+    Tap voxel = nearest_voxel(source, p);
+    return with_fill(source, gather_bits(source.base, source.array.itemsize, voxel.index), voxel.outside);
+}
+
+// The two neighbours along one axis, and the weight of the second.
+typedef struct { Tap tap[2]; floatN t; } Pair;
+
+INLINE Pair pair_at(floatN position, int length, int border) {
+    position = tame(position);
+    intN first = floor_index(position);
+    floatN t = position - to_float(first);
+    // A neighbour with no weight is not read: zero times a NaN fill would be NaN.
+    Pair pair = {{tap_at(first, length, border), tap_at(t > 0.0f ? first + 1 : first, length, border)}, t};
+    return pair;
+}
+
+INLINE floatN value_at(Source source, Tap z, Tap y, Tap x) {
+    intN index = flat_index(source.array, z.index, y.index, x.index);
+    return z.outside | y.outside | x.outside ? source.fill : gather_values(source.base, source.array, index);
+}
+
+INLINE floatN framed(Source source, Position p, floatN value) {
+    if (source.border != FRAMED) return value;
+    return beyond(source.array, p, 0.5f) ? source.fill : value;
+}
+
+INLINE floatN linear_in_plane(Source source, Tap z, Pair y, Pair x) {
+    floatN upper = lerp(value_at(source, z, y.tap[0], x.tap[0]), value_at(source, z, y.tap[0], x.tap[1]), x.t);
+    floatN lower = lerp(value_at(source, z, y.tap[1], x.tap[0]), value_at(source, z, y.tap[1], x.tap[1]), x.t);
+    return lerp(upper, lower, y.t);
+}
+
+INLINE floatN sample_linear(Source source, Position p) {
+    Pair z = pair_at(p.z, source.array.z, source.border);
+    Pair y = pair_at(p.y, source.array.y, source.border);
+    Pair x = pair_at(p.x, source.array.x, source.border);
+    floatN value = linear_in_plane(source, z.tap[0], y, x);
+    if (some(z.t > 0.0f)) value = lerp(value, linear_in_plane(source, z.tap[1], y, x), z.t);
+    return framed(source, p, value);
+}
+
+typedef struct { Tap tap[4]; floatN t; } Quad;
+
+INLINE Quad quad_at(floatN position, int length, int border) {
+    position = tame(position);
+    intN second = floor_index(position);
+    Quad quad;
+    quad.t = position - to_float(second);
+    for (int k = 0; k < 4; k++) quad.tap[k] = tap_at(quad.t > 0.0f ? second + (k - 1) : second, length, border);
+    return quad;
+}
+
+// Written in differences, so that a constant stays exactly constant.
+INLINE floatN catmull_rom(const floatN *v, floatN t) {
+    floatN before = v[0] - v[1], after = v[2] - v[1], far = v[3] - v[1];
+    floatN cubic = far - before - 3.0f * after, square = 2.0f * before + 4.0f * after - far;
+    return v[1] + 0.5f * t * (after - before + t * (square + t * cubic));
+}
+
+INLINE floatN sample_cubic(Source source, Position p) {
+    Quad z = quad_at(p.z, source.array.z, source.border);
+    Quad y = quad_at(p.y, source.array.y, source.border);
+    Quad x = quad_at(p.x, source.array.x, source.border);
+    int planes = some(z.t > 0.0f) ? 4 : 1;
+    floatN along_z[4], along_y[4], along_x[4];
+#pragma unroll 1
+    for (int k = 0; k < planes; k++) {
+#pragma unroll 1
+        for (int j = 0; j < 4; j++) {
+            for (int i = 0; i < 4; i++) along_x[i] = value_at(source, z.tap[k], y.tap[j], x.tap[i]);
+            along_y[j] = catmull_rom(along_x, x.t);
+        }
+        along_z[k] = catmull_rom(along_y, y.t);
+    }
+    return framed(source, p, planes == 1 ? along_z[0] : catmull_rom(along_z, z.t));
+}
+
+// Bits that compare, as unsigned numbers, in the order of the ids that they stand for.
+INLINE Bits sortable(Bits id, Array array) {
+    int dtype = array.dtype;
+    if (dtype == UINT8 || dtype == UINT16 || dtype == UINT32 || dtype == UINT64) return id;
+    bool wide = array.itemsize == 8, integer = dtype == INT8 || dtype == INT16 || dtype == INT32 || dtype == INT64;
+    uint sign = 1u << (wide ? 31 : 8 * array.itemsize - 1);
+    uintN rest = 0;
+    if (!integer) rest = ((wide ? id.high : id.low) & sign) != 0u ? (uintN)0xffffffffu : rest;
+    uintN top = sign | (rest & (sign - 1u));
+    id.low ^= wide ? rest : top;
+    if (wide) id.high ^= top;
+    return id;
+}
+
+INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.high); }
+
+// The id with the largest summed linear weight, ties to the lowest. Only the eight neighbours are compared,
+// so the cost does not depend on how many ids there are.
+INLINE Bits sample_vote(Source source, Position p) {
+    Pair z = pair_at(p.z, source.array.z, source.border);
+    Pair y = pair_at(p.y, source.array.y, source.border);
+    Pair x = pair_at(p.x, source.array.x, source.border);
+    int corners = some(z.t > 0.0f) ? 8 : 4;
+    Bits ids[8];
+    intN mixed = 0;
+#pragma unroll 1
+    for (int k = 0; k < corners; k++) {
+        Tap tz = z.tap[k >> 2], ty = y.tap[k >> 1 & 1], tx = x.tap[k & 1];
+        intN index = flat_index(source.array, tz.index, ty.index, tx.index);
+        Bits id = gather_bits(source.base, source.array.itemsize, index);
+        ids[k] = with_fill(source, id, tz.outside | ty.outside | tx.outside);
+        mixed |= !same_bits(ids[k], ids[0]);
+    }
+    Bits winner = ids[0];
+    if (some(mixed)) {
+        floatN weights[8], most = -1.0f;
+        for (int k = 0; k < 8; k++)
+            weights[k] = (k & 4 ? z.t : 1.0f - z.t) * (k & 2 ? y.t : 1.0f - y.t) * (k & 1 ? x.t : 1.0f - x.t);
+        Bits lowest = winner;
+#pragma unroll 1
+        for (int k = 0; k < corners; k++) {
+            floatN total = 0.0f;
+            for (int j = 0; j < corners; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
+            Bits order = sortable(ids[k], source.array);
+            intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
+            intN wins = (total > most) | ((total == most) & lower);
+            most = wins ? total : most;
+            winner.low = wins ? ids[k].low : winner.low;
+            winner.high = wins ? ids[k].high : winner.high;
+            lowest.low = wins ? order.low : lowest.low;
+            lowest.high = wins ? order.high : lowest.high;
+        }
+    }
+    return source.border == FRAMED ? with_fill(source, winner, beyond(source.array, p, 0.5f)) : winner;
+}

@@ -1,0 +1,62 @@
+// What both warp kernels share: their record, the map from output index to source position, and the choice
+// of sampler.
+
+enum { COPY, NEAREST, LINEAR, CUBIC, VOTE };
+enum { AFFINE_MAP, SPLINE_MAP, DENSE_MAP };
+
+typedef struct {
+    Array source, target, fill_statistics;
+    float origin[3];
+    int method;
+    float fill;
+    uint fill_bits[2], unused;
+} Layer;
+
+// The layers follow it. The spline is already multiplied by the matrix.
+typedef struct { Array positions; float matrix[12]; Spline spline; int map, border, layers, unused; } Warp;
+
+INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__global const Layer *)(warp + 1); }
+
+INLINE Source source_of(Memory memory, Layer layer, int channel, int border) {
+    Source source = {channel_start(memory, layer.source, channel), layer.source, border, layer.fill,
+                     (uint2)(layer.fill_bits[0], layer.fill_bits[1])};
+    if (layer.fill_statistics.channels) source.fill = statistics_of(memory, layer.fill_statistics, 0).low;
+    return source;
+}
+
+INLINE Position within_layer(Layer layer, Position p) {
+    Position local_position = {p.z - layer.origin[0], p.y - layer.origin[1], p.x - layer.origin[2]};
+    return local_position;
+}
+
+INLINE Position map_affine(const float *m, int z, int y, floatN x) {
+    Position p = {m[0] * z + m[1] * y + m[3] + m[2] * x, m[4] * z + m[5] * y + m[7] + m[6] * x,
+                  m[8] * z + m[9] * y + m[11] + m[10] * x};
+    return p;
+}
+
+INLINE Position displaced(Position p, Position by) {
+    Position sum = {p.z + by.z, p.y + by.y, p.x + by.x};
+    return sum;
+}
+
+INLINE Position map_dense(Memory memory, Array positions, int first, int count) {
+    Position p = {REINTERPRET(load_bits(channel_start(memory, positions, 0), 4, first, count).low, float),
+                  REINTERPRET(load_bits(channel_start(memory, positions, 1), 4, first, count).low, float),
+                  REINTERPRET(load_bits(channel_start(memory, positions, 2), 4, first, count).low, float)};
+    return p;
+}
+
+// The bits to store for any method, dtype and position.
+INLINE Bits sample(Source source, int method, int target_dtype, Position p) {
+    if (method == COPY) return sample_bits(source, p);
+    if (method == VOTE) return sample_vote(source, p);
+    floatN value;
+    if (method == NEAREST) {
+        Tap voxel = nearest_voxel(source, p);
+        value = voxel.outside ? source.fill : gather_values(source.base, source.array, voxel.index);
+    } else if (all_fill(source, p, method == LINEAR ? 1.0f : 2.0f)) value = source.fill;
+    else if (method == LINEAR) value = sample_linear(source, p);
+    else value = sample_cubic(source, p);
+    return encode(value, target_dtype);
+}

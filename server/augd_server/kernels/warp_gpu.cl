@@ -1,0 +1,34 @@
+// The GPU warp. Neighbouring work-items are neighbours in X, so writes coalesce. Each walks TILE_Y voxels
+// down Y, which shares the spline's set-up between them without local memory or barriers.
+
+KERNEL(warp) {
+    Memory memory = MEMORY;
+    __global const Warp *record = RECORD(Warp);
+    Warp warp = *record;
+    Array grid = layers_of(record)->target;
+    Tile tile;
+    if (!find_tile(UNIT, grid, 1, &tile)) return;
+
+    Line line;
+    if (warp.map == SPLINE_MAP) line = line_along(memory, warp.spline, 1, tile.z, tile.x);
+    Position column[TILE_Y];
+    int rows = tile.y_stop - tile.y, first = index_of(grid, tile.z, tile.y, tile.x);
+    for (int row = 0; row < rows; row++) {
+        int y = tile.y + row;
+        Position p = warp.map == DENSE_MAP ? map_dense(memory, warp.positions, first + row * grid.x, 1)
+                                           : map_affine(warp.matrix, tile.z, y, tile.x);
+        column[row] = warp.map == SPLINE_MAP ? displaced(p, field_on_line(&line, warp.spline, 1, y)) : p;
+    }
+
+    for (int number = 0; number < warp.layers; number++) {
+        Layer layer = layers_of(record)[number];
+        for (int channel = 0; channel < layer.source.channels; channel++) {
+            Source source = source_of(memory, layer, channel, warp.border);
+            __global uchar *target = channel_start(memory, layer.target, channel);
+            for (int row = 0; row < rows; row++) {
+                Bits bits = sample(source, layer.method, layer.target.dtype, within_layer(layer, column[row]));
+                store_bits(target, layer.target.itemsize, first + row * grid.x, 1, bits);
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+"""A server from start to stop."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import uvloop
+import zmq
+
+from augd_protocol import addresses
+from augd_protocol.errors import InvalidInput
+from augd_protocol.limits import MAX_IN_FLIGHT, Limits, format_size
+
+from .device import advice, environment
+from .device.backend import Backend
+from .device.choice import open_backend
+from .endpoints import UnixEndpoint, bind_tcp, resolve_tcp
+from .keys import ServerKeys
+from .owners import Owners
+from .service import Service
+from .settings import Settings
+
+log = logging.getLogger(__name__)
+
+_LINGER_MS = 5000
+_DESCRIPTORS_PER_CONNECTION = 8  # two sockets and two regions, for twice the limit
+_SPARE_DESCRIPTORS = 128
+
+
+@dataclass(frozen=True)
+class Private:
+    """What sets a private server apart: it ends with its owner, and shares the host with other ranks."""
+
+    owner: int
+    rank: int
+    ranks: int
+    on_ready: Callable[[Backend], None]
+
+
+def serve(settings: Settings, private: Private | None = None) -> None:
+    """Runs until SIGTERM or SIGINT, or for a private server until its owners have exited."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("augd_server").setLevel(settings.log_level.upper())
+    if settings.group is not None and not settings.bind:
+        raise InvalidInput(
+            "the default socket's folder is yours alone: with --group, --bind a path that the group can reach"
+        )
+    wanted = dict.fromkeys(settings.bind or [addresses.default_address()])
+    keys = None if settings.keys is None else ServerKeys(settings.keys)
+    tcp = [resolve_tcp(address, has_keys=keys is not None) for address in wanted if address.startswith("tcp://")]
+    with contextlib.ExitStack() as claims:
+        # Addresses are claimed before the device is opened, so that a second server never touches the card.
+        unix = [
+            claims.enter_context(contextlib.closing(UnixEndpoint(path, settings.group)))
+            for path in filter(None, map(addresses.socket_path, wanted))
+        ]
+        environment.prepare(private.ranks if private else 1)
+        backend = open_backend(settings.device, settings.profile, private.rank if private else 0)
+        uvloop.run(_run(settings, backend, unix, tcp, keys, private))
+
+
+async def _run(
+    settings: Settings,
+    backend: Backend,
+    unix: list[UnixEndpoint],
+    tcp: list[str],
+    keys: ServerKeys | None,
+    private: Private | None,
+) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    limits = _achievable(settings.limits, backend)
+    owners = None
+    if private is not None:
+        owners = Owners(stop.set)
+        owners.add(private.owner)
+
+    with contextlib.ExitStack() as cleanup:
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        cleanup.callback(context.destroy, _LINGER_MS)
+        router = _router(context, limits)
+        service = Service(router, backend, limits, owners)
+        for endpoint in unix:
+            service.regions.serve(cleanup.enter_context(endpoint.listen(router)))
+        if keys is not None:
+            cleanup.callback(keys.protect(router).stop)
+        for address in tcp:
+            bind_tcp(router, address)
+        service.addresses = [endpoint.address for endpoint in unix] + tcp
+        if settings.metrics is not None:
+            from .metrics import serve_metrics  # its import would slow every private server's start
+
+            serve_metrics(*settings.metrics, service.status)
+
+        _announce(backend, limits, service.addresses)
+        if private is not None:
+            private.on_ready(backend)
+        await stop.wait()
+        log.info("stopping: finishing accepted work")
+        await service.drain()
+
+
+def _router(context: "zmq.Context[zmq.Socket[bytes]]", limits: Limits) -> "zmq.Socket[bytes]":
+    router = context.socket(zmq.ROUTER)
+    # libzmq hangs up on a larger frame without a word. The slack lets a near miss get a proper refusal.
+    router.set(zmq.MAXMSGSIZE, 2 * max(limits.max_request, limits.max_header))
+    router.set(zmq.RCVHWM, MAX_IN_FLIGHT)
+    router.set(zmq.SNDHWM, 16 * MAX_IN_FLIGHT)
+    router.set(zmq.BACKLOG, 1024)
+    router.set(zmq.TCP_KEEPALIVE, 1)  # a host that loses power never closes its connections
+    router.set(zmq.TCP_KEEPALIVE_IDLE, 60)
+    return router
+
+
+def _achievable(limits: Limits, backend: Backend) -> Limits:
+    """Lowers the limits to what the device and the descriptor limit allow."""
+    needed = _DESCRIPTORS_PER_CONNECTION * limits.max_connections + _SPARE_DESCRIPTORS
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        soft = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    connections = limits.max_connections
+    if 0 <= soft < needed:
+        connections = max(1, (soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_CONNECTION)
+        log.warning("`ulimit -n` allows only %d connections", connections)
+    largest = backend.info.largest_buffer
+    # Kernels that work in place see a request's inputs and outputs as one buffer.
+    each_way = largest // 2 if backend.direct else largest
+    return msgspec.structs.replace(
+        limits,
+        max_connections=connections,
+        memory=min(limits.memory, largest),
+        max_request=min(limits.max_request, each_way),
+        max_output=min(limits.max_output, each_way),
+        max_header=min(limits.max_header, 2**27),  # keeps offsets in the table within 31 bits
+    )
+
+
+def _announce(backend: Backend, limits: Limits, bound: list[str]) -> None:
+    info = backend.info
+    log.info(
+        "device %d: %s (%s), %s profile, up to %s",
+        *(info.index, info.name, info.platform, backend.profile.name, format_size(limits.memory)),
+    )
+    if info.kind == "cpu":
+        log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *advice.for_missing_gpu()]))
+    log.info("listening on %s", ", ".join(map(repr, bound)))

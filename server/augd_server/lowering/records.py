@@ -1,0 +1,84 @@
+"""The byte layout of the structs that the kernels read, and the table that holds them."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol import plan
+
+IN_SCRATCH = 1 << 63
+
+# Each numbers its names in the order of the enum of the same meaning in kernels/.
+DTYPES = {name: code for code, name in enumerate(plan.ITEMSIZE)}
+BORDERS = {name: code for code, name in enumerate(get_args(plan.Border))}
+OPERATIONS = {name: code for code, name in enumerate(get_args(plan.OperationKind))}
+METHODS = {"copy": 0, "nearest": 1, "linear": 2, "cubic": 3, "vote": 4}
+AFFINE_MAP, SPLINE_MAP, DENSE_MAP = range(3)
+AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK = range(4)
+
+# Native mode, because it narrows a double too large for float32 to infinity where "<" would raise.
+ARRAY = struct.Struct("Q6i")
+SPLINE = struct.Struct("3i3f3fI")
+WARP = struct.Struct("32s12f40s4i")
+LAYER = struct.Struct("32s32s32s3fif8s4x")
+POSITIONS = struct.Struct("32s2i")
+LINK = struct.Struct("32s12f40s2i")
+TURN = struct.Struct("32s32s32s12fi4x")
+POINTWISE = struct.Struct("32s32s3i3ii4x")
+OPERATION = struct.Struct("32s32s2iiI2I8s3i4x")
+RELABEL = struct.Struct("32s32sIi")
+ID_PAIR = struct.Struct("8s8s")
+FILTER = struct.Struct("32s32s2iiI")
+COARSEN = struct.Struct("32s32s2i3i3iI4x")
+MEASURE = struct.Struct("32s32s")
+MERGE = struct.Struct("32s32s2ii4x")
+ABSENT = b""  # packs as zeros: an array with no channels, or an unused spline
+
+
+class Placed(NamedTuple):
+    """An array with its place in memory."""
+
+    place: int
+    dtype: str
+    shape: tuple[int, int, int, int]
+
+    @property
+    def packed(self) -> bytes:
+        return ARRAY.pack(self.place, DTYPES[self.dtype], plan.ITEMSIZE[self.dtype], *self.shape)
+
+    def bits(self, value: bytes) -> bytes:
+        return value[: plan.ITEMSIZE[self.dtype]]
+
+
+class Table:
+    """The records and numbers of one request. It is the server's own memory, which no client can change."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def add(self, data: bytes) -> int:
+        offset = len(self.data)
+        self.data += data
+        self.data += bytes(-len(data) % 16)
+        return offset
+
+    def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
+        return self.add(struct.pack(f"{len(numbers)}{code}", *numbers))
+
+    def add_rows(self, rows: Sequence[Sequence[float] | None]) -> int:
+        """Adds the rows, then a (start, length) for each."""
+        extents: list[int] = []
+        for row in rows:
+            extents += (0, -1) if row is None else (self.add_numbers("f", row), len(row))
+        return self.add_numbers("i", extents)
+
+    def add_spline(self, spline: plan.Spline, linear: npt.NDArray[np.float64]) -> bytes:
+        """Adds the control points, multiplied by `linear`, and returns the struct that finds them."""
+        control = np.frombuffer(spline.control, "<f4").reshape(-1, 3)
+        padded = np.zeros((len(control), 4), np.float32)
+        with np.errstate(all="ignore"):
+            padded[:, :3] = control @ linear.T
+        return SPLINE.pack(*spline.shape, *spline.scale, *spline.offset, self.add(padded.tobytes()))

@@ -1,0 +1,35 @@
+"""Places the arrays that live only between stages."""
+
+import math
+from collections import defaultdict
+
+from augd_protocol import plan
+from augd_protocol.layout import aligned
+
+from .records import IN_SCRATCH, Placed
+
+
+class Scratch:
+    """Hands a finished array's room to the next of its size, so that a long plan needs few."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+
+    def take(self, dtype: str, shape: tuple[int, int, int, int]) -> Placed:
+        size = _room(dtype, shape)
+        if self._free[size]:
+            return Placed(self._free[size].pop(), dtype, shape)
+        self.size += size
+        return Placed(IN_SCRATCH | (self.size - size), dtype, shape)
+
+    def release(self, array: Placed) -> None:
+        self._free[_room(array.dtype, array.shape)].append(array.place)
+
+    def start_job(self) -> None:
+        """Jobs share launches, and so run at the same time: none may reuse another's room."""
+        self._free.clear()
+
+
+def _room(dtype: str, shape: tuple[int, ...]) -> int:
+    return aligned(math.prod(shape) * plan.ITEMSIZE[dtype])

@@ -1,0 +1,197 @@
+"""Each kind of stage as kernel calls."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from augd_protocol import plan
+
+from ..device.profiles import Profile
+from . import records
+from .records import ABSENT, Placed, Table
+from .scratch import Scratch
+
+_FAN_IN = 64
+_IDENTITY = np.eye(3)
+_EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
+
+# Rough costs of a voxel, where one linear sample is 1. They only set the size of a client's turn.
+_METHOD_COST = {"nearest": 0.5, "linear": 1, "cubic": 10, "vote": 3}
+_LINK_COST, _SOLVE_COST, _OPERATION_COST, _NUMBER_COST = 3, 8, 2, 0.1
+
+
+class Call(NamedTuple):
+    """One kernel on one record."""
+
+    kernel: str
+    record: int
+    units: int
+    unit_cost: float
+
+
+class StageWriter:
+    """Writes one job's records into the table, and collects its calls in order."""
+
+    def __init__(self, profile: Profile, table: Table, scratch: Scratch, arrays: dict[int, Placed]) -> None:
+        self.calls: list[Call] = []
+        self._profile = profile
+        self._table = table
+        self._scratch = scratch
+        self._arrays = arrays
+
+    def write(self, stage: plan.Stage) -> None:
+        if isinstance(stage, plan.Warp):
+            self._warp(stage)
+            return
+        source, target = self._arrays[stage.source], self._arrays[stage.target]
+        match stage:
+            case plan.Pointwise():
+                self._pointwise(stage, source, target)
+            case plan.Filter():
+                self._filter(stage, source, target)
+            case plan.Coarsen():
+                self._coarsen(stage, source, target)
+            case plan.Statistics():
+                self._statistics(stage, source, target)
+            case plan.Turn():
+                self._turn(stage, source, target)
+            case plan.Relabel():
+                self._relabel(stage, source, target)
+
+    def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
+        channels, z, y, x = shape
+        tile_y, tile_x = self._profile.tile_y, self._profile.tile_x
+        units = channels * z * -(-y // tile_y) * -(-x // tile_x)
+        voxels = min(y, tile_y) * max(min(x, tile_x), self._profile.lanes)
+        self.calls.append(Call(kernel, self._table.add(record), units, voxels * voxel_cost))
+
+    def _warp(self, warp: plan.Warp) -> None:
+        _, z, y, x = self._arrays[warp.layers[0].target].shape
+        positions, spline, matrix = None, ABSENT, [0.0] * 12
+        match warp.links:
+            case [plan.Affine(matrix)]:
+                kind = records.AFFINE_MAP
+            case [plan.Spline(inverse=False) as link, plan.Affine(matrix)] if link.scale[2] >= 0:
+                kind = records.SPLINE_MAP
+                spline = self._table.add_spline(link, np.array(matrix).reshape(3, 4)[:, :3])
+            case _:
+                kind = records.DENSE_MAP
+                positions = self._positions(warp.links, (z, y, x), margin=0)
+        dense = positions.packed if positions else ABSENT
+        record = records.WARP.pack(dense, *matrix, spline, kind, records.BORDERS[warp.border], len(warp.layers), 0)
+        record += b"".join(map(self._layer, warp.layers))
+        cost = sum(_METHOD_COST[layer.method] * self._arrays[layer.source].shape[0] for layer in warp.layers)
+        self._call_on_tiles("warp", record, (1, z, y, x), cost)
+        if positions:
+            self._scratch.release(positions)
+
+    def _layer(self, layer: plan.Layer) -> bytes:
+        source, target = self._arrays[layer.source], self._arrays[layer.target]
+        measured = layer.fill_statistics
+        copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
+        return records.LAYER.pack(
+            source.packed,
+            target.packed,
+            ABSENT if measured is None else self._arrays[measured].packed,
+            *layer.origin,
+            records.METHODS["copy" if copies else layer.method],
+            layer.fill,
+            source.bits(layer.fill_bits),
+        )
+
+    def _positions(self, links: list[plan.Link], grid: tuple[int, ...], margin: int) -> Placed:
+        z, y, x = (length + 2 * margin for length in grid)
+        positions = self._scratch.take("float32", (3, z, y, x))
+        record = records.POSITIONS.pack(positions.packed, len(links), -margin) + b"".join(map(self._link, links))
+        cost = sum(_SOLVE_COST if getattr(link, "inverse", False) else _LINK_COST for link in links)
+        self._call_on_tiles("positions", record, (1, z, y, x), cost)
+        return positions
+
+    def _link(self, link: plan.Link) -> bytes:
+        field, spline, inverse = ABSENT, ABSENT, False
+        match link:
+            case plan.Affine():
+                kind, numbers = records.AFFINE_LINK, link.matrix
+            case plan.Bounds():
+                kind, numbers = records.BOUNDS_LINK, [*link.low, *link.high]
+            case plan.Spline():
+                wanted = link.wanted or _EVERYWHERE
+                kind, numbers, inverse = records.SPLINE_LINK, [*wanted.low, *wanted.high], link.inverse
+                spline = self._table.add_spline(link, _IDENTITY)
+            case plan.Field():
+                kind, numbers = records.FIELD_LINK, [*_EVERYWHERE.low, *_EVERYWHERE.high, *link.origin]
+                field, inverse = self._arrays[link.array].packed, link.inverse
+        return records.LINK.pack(field, *numbers, *[0.0] * (12 - len(numbers)), spline, kind, inverse)
+
+    def _turn(self, stage: plan.Turn, source: Placed, target: Placed) -> None:
+        match stage.links:
+            case [plan.Affine(matrix)]:
+                positions = None
+            case _:
+                positions, matrix = self._positions(stage.links, target.shape[1:], margin=1), [0.0] * 12
+        dense = positions.packed if positions else ABSENT
+        record = records.TURN.pack(source.packed, target.packed, dense, *matrix, stage.components)
+        self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
+        if positions:
+            self._scratch.release(positions)
+
+    def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
+        operations = stage.operations
+        record = records.POINTWISE.pack(source.packed, target.packed, *stage.frame, *stage.origin, len(operations))
+        record += b"".join(map(self._operation, operations))
+        numbers = sum(max(len(row or ()) for row in operation.rows) for operation in operations)
+        cost = 0.5 + _OPERATION_COST * len(operations) + _NUMBER_COST * numbers
+        self._call_on_tiles("pointwise", record, target.shape, cost)
+
+    def _operation(self, operation: plan.Operation) -> bytes:
+        arrays = [self._arrays[index] for index in operation.arrays]
+        first, second, *_ = *(array.packed for array in arrays), ABSENT, ABSENT
+        return records.OPERATION.pack(
+            first,
+            second,
+            operation.groups.stride,
+            operation.groups.count,
+            records.OPERATIONS[operation.kind],
+            self._table.add_rows(operation.rows),
+            *operation.key,
+            arrays[0].bits(operation.bits) if arrays else b"",
+            *operation.origin,
+        )
+
+    def _relabel(self, stage: plan.Relabel, source: Placed, target: Placed) -> None:
+        pairs = b"".join(records.ID_PAIR.pack(source.bits(old), source.bits(new)) for old, new in stage.pairs)
+        record = records.RELABEL.pack(source.packed, target.packed, self._table.add(pairs), len(stage.pairs))
+        self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
+
+    def _filter(self, stage: plan.Filter, source: Placed, target: Placed) -> None:
+        groups, rows = stage.groups, self._table.add_rows(stage.weights)
+        record = records.FILTER.pack(source.packed, target.packed, groups.stride, groups.count, stage.axis, rows)
+        self._call_on_tiles("filter", record, target.shape, 0.5 + _NUMBER_COST * max(map(len, stage.weights)))
+
+    def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
+        groups, sizes = stage.groups, self._table.add_numbers("i", [n for size in stage.sizes for n in size])
+        record = records.COARSEN.pack(
+            source.packed, target.packed, groups.stride, groups.count, *stage.frame, *stage.origin, sizes
+        )
+        self._call_on_tiles("coarsen", record, target.shape, 2)
+
+    def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
+        channels, voxels = source.shape[0], math.prod(source.shape[1:])
+        group, measured = self._profile.group, self._profile.measured
+        count = min(-(-voxels // (group * measured)) * group, voxels)
+        parts = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
+        record = self._table.add(records.MEASURE.pack(source.packed, parts.packed))
+        self.calls.append(Call("measure", record, channels * count, min(measured, voxels) / 4))
+        while count > _FAN_IN:
+            count = -(-count // _FAN_IN)
+            fewer = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
+            self._merge(parts, fewer, plan.Groups(1, channels))
+            parts = fewer
+        self._merge(parts, target, stage.groups)
+
+    def _merge(self, parts: Placed, target: Placed, groups: plan.Groups) -> None:
+        record = records.MERGE.pack(parts.packed, target.packed, groups.stride, groups.count, _FAN_IN)
+        cost = _FAN_IN * parts.shape[0] / groups.count
+        self.calls.append(Call("merge", self._table.add(record), groups.count * target.shape[2], cost))
+        self._scratch.release(parts)

@@ -1,0 +1,55 @@
+"""The private server, which a client starts with `python -m augd_server.private`.
+
+It writes one line of JSON to the descriptor `--report` once it is listening or has failed.
+"""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from augd_protocol.errors import AugdError
+
+from .device.backend import Backend
+from .endpoints import AddressInUse
+from .lifecycle import Private, serve
+from .settings import Settings, server_options
+
+
+def _report(descriptor: int, **outcome: str) -> None:
+    with contextlib.suppress(OSError), open(descriptor, "w") as pipe:  # the starter may have been killed
+        print(json.dumps(outcome), file=pipe)
+
+
+@click.command()
+@click.option("--address", required=True)
+@click.option("--owner", type=int, required=True)
+@click.option("--report", type=int, required=True)
+@click.option("--leftover", type=click.Path(path_type=Path), multiple=True)
+@click.option("--rank", type=click.IntRange(0), envvar="LOCAL_RANK", default=0)
+@click.option("--ranks", type=click.IntRange(1), envvar=["LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"], default=1)
+@server_options(access=False)
+def main(address: str, owner: int, report: int, leftover: list[Path], rank: int, ranks: int, **options: Any) -> None:
+    # The worker that started us may be pinned to one core.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setaffinity(0, os.sched_getaffinity(owner))
+
+    def on_ready(backend: Backend) -> None:
+        _report(report, outcome="ready", device=backend.info.name, kind=backend.info.kind)
+
+    try:
+        serve(Settings.from_options(bind=(address,), **options), Private(owner, rank, ranks, on_ready))
+    except AddressInUse:
+        _report(report, outcome="taken")
+    except AugdError as error:
+        _report(report, outcome="failed", error=type(error).__name__, message=str(error))
+    else:
+        for path in leftover:
+            path.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    main()
