@@ -1,0 +1,84 @@
+"""The subcommands. Each imports what it needs, so that `status` never loads OpenCL."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from augd_protocol.errors import AugdError
+from augd_server.settings import Settings, server_options
+
+from .status import describe
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AugdError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="augd")
+def main() -> None:
+    """An augmentation server for images and volumes."""
+
+
+@main.command()
+@server_options(access=True)
+def serve(**options: Any) -> None:
+    """Run a server in the foreground until SIGTERM."""
+    from augd_server import lifecycle
+
+    lifecycle.serve(Settings.from_options(**options))
+
+
+@main.command()
+@click.option("--server", metavar="ADDRESS", envvar="AUGD_SERVER", show_envvar=True, help="By default, your daemon.")
+@click.option("--json", "as_json", is_flag=True, envvar="AUGD_JSON", show_envvar=True, help="Print JSON.")
+@click.option(
+    "--timeout",
+    type=float,
+    default=5.0,
+    envvar="AUGD_TIMEOUT",
+    show_envvar=True,
+    help="Seconds to wait for an answer.",
+)
+def status(server: str | None, as_json: bool, timeout: float) -> None:
+    """Show what a server is doing. Exits 0 if it answers."""
+    import augd
+
+    report = augd.status(server, timeout=timeout)
+    click.echo(json.dumps(report, indent=2) if as_json else describe(report))
+
+
+@main.command()
+def doctor() -> None:
+    """Run a kernel on every OpenCL device, and say how to mend what fails."""
+    from augd_server.doctor import examine
+
+    raise SystemExit(0 if examine(click.echo) else 1)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--client",
+    "clients",
+    metavar="NAME",
+    multiple=True,
+    default=["client"],
+    envvar="AUGD_CLIENT",
+    show_envvar=True,
+    help="A client to make keys for and allow; may be repeated, now or later.",
+)
+def keygen(folder: Path, clients: tuple[str, ...]) -> None:
+    """Make keys for serving over TCP."""
+    from augd_server.keys import generate
+
+    generate(folder, clients)
+    click.echo(f"For the server, as --keys: {folder / 'server'}")
+    for name in clients:
+        click.echo(f"For a client, as AUGD_CLIENT_KEYS: {folder / name}")

@@ -1,0 +1,83 @@
+"""Augment images and volumes on a GPU, from any DataLoader worker, through one server."""
+
+from augd_protocol.errors import AugdError, DeviceError, InvalidInput, LimitExceeded, ServerUnavailable
+
+from . import recipes
+from ._draw import Draw
+from ._pipeline import Pipeline
+from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
+from ._transforms.base import Transform
+from ._transforms.control import Compose, Lambda, OneOf
+from ._transforms.crops import CenterCrop, Crop, RandomCrop
+from ._transforms.degradation import BiasField, Blur, Cutout, DropPlanes, LowResolution, Noise, ShotNoise
+from ._transforms.fields import Deform, Elastic
+from ._transforms.labels import Relabel, ZeroWhere
+from ._transforms.matrices import Affine, MatrixTransform, Rotate, Scale, Shear, Shift
+from ._transforms.parameters import Split
+from ._transforms.reorder import Flip, Rot90, Transpose
+from ._transforms.resizing import Resample, Resize
+from ._transforms.tone import Brightness, Contrast, Gamma, Normalize, Window
+from ._transport.status import status
+
+__all__ = [
+    "Affine",
+    "AugdError",
+    "BiasField",
+    "Blur",
+    "Boxes",
+    "Brightness",
+    "CenterCrop",
+    "Compose",
+    "Contrast",
+    "Crop",
+    "Cutout",
+    "Deform",
+    "DeviceError",
+    "Draw",
+    "DropPlanes",
+    "Elastic",
+    "Flip",
+    "Gamma",
+    "Image",
+    "InvalidInput",
+    "Keep",
+    "Label",
+    "Lambda",
+    "LimitExceeded",
+    "LowResolution",
+    "MatrixTransform",
+    "Noise",
+    "Normalize",
+    "OneOf",
+    "Pipeline",
+    "Points",
+    "RandomCrop",
+    "Relabel",
+    "Resample",
+    "Resize",
+    "Rot90",
+    "Rotate",
+    "Scale",
+    "ServerUnavailable",
+    "Shear",
+    "Shift",
+    "ShotNoise",
+    "Split",
+    "Target",
+    "Transform",
+    "Transpose",
+    "Vectors",
+    "Window",
+    "ZeroWhere",
+    "recipes",
+    "status",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Lets `augd.torch` and the other adapters be used after a plain `import augd`, at no cost until then."""
+    if name in ("augmend", "monai", "ray", "torch"):
+        import importlib
+
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

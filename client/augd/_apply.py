@@ -1,0 +1,118 @@
+"""Applies draws to samples."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from ._geometry import coordinates, links
+from ._geometry.run import Run
+from ._planning.planner import Allocate, allocate_plainly, plan_arrays
+from ._planning.work import Work
+from ._record import Record
+from ._samples import dtypes
+from ._samples.entries import Coordinates, Gridded, Path
+from ._samples.sample import Sample
+from ._samples.spacing import find_spacing, spacing_like
+from ._samples.targets import Boxes, Image, Label, Vectors
+from ._steps import Call, PlannedStep, takes_intensity
+from ._transport.session import Session
+
+
+class Application:
+    """One draw on one sample. A Lambda runs here in the worker, so each one divides the steps into legs."""
+
+    def __init__(self, record: Record, sample: Sample, allocate: Allocate = allocate_plainly) -> None:
+        self.record = record
+        self.result: Any = None
+        self.finished = False
+        self._sample = sample
+        self._allocate = allocate
+        self._steps = iter(record.steps)
+        self._call: Call | None = None
+        self._is_first_leg = True
+        self._results: dict[Path, Any] = {}
+
+    def start_leg(self) -> Work | None:
+        steps: list[PlannedStep] = []
+        self._call = None
+        for step in self._steps:
+            if isinstance(step, Call):
+                self._call = step
+                break
+            steps.append(step)
+        self._results = {entry.path: _moved(entry, steps) for entry in self._sample.coordinates}
+        entries = self._sample.gridded
+        if not entries:
+            return None
+        has_swaps = any(isinstance(entry.target, Label) and entry.target.swap for entry in entries)
+        return plan_arrays(
+            {entry: self._final_dtype(entry) for entry in entries},
+            steps,
+            self.record.border,
+            self._is_first_leg and has_swaps and self.record.mirrors,
+            self._allocate if self._call is None else allocate_plainly,
+            self._results,
+        )
+
+    def finish_leg(self) -> None:
+        self._is_first_leg = False
+        if self._call is None:
+            self.result = self._sample.rebuild(self._results | self._new_spacing())
+            self.finished = True
+            return
+        record, value = self.record, self._sample.rebuild(self._results)
+        grid = _grid(Sample(value, record.targets, record.axes))
+        changed = self._call.function(value, np.random.default_rng(self._call.seed))
+        if changed is None:
+            raise InvalidInput("a Lambda returned None: its function must return the sample")
+        self._sample = Sample(changed, record.targets, record.axes)
+        if _grid(self._sample) != grid:
+            raise InvalidInput(f"a Lambda must keep shapes, and changed the grid from {grid} to {_grid(self._sample)}")
+
+    def _final_dtype(self, entry: Gridded) -> str:
+        target = entry.target
+        if isinstance(target, Image) and target.dtype is not None and self._call is None:
+            return str(target.dtype)
+        floated = isinstance(target, Vectors) or any(takes_intensity(entry, only) for only in self.record.floated)
+        if isinstance(target, Image) and target.fill != "min" and target.dtype is not None:
+            floated |= not dtypes.holds(entry.dtype, target.fill)
+        return "float32" if floated and not dtypes.is_float(entry.dtype) else entry.dtype
+
+    def _new_spacing(self) -> dict[Path, Any]:
+        record = self.record
+        if record.spacing_key is None or record.output.spacing == record.source.spacing:
+            return {}
+        found = find_spacing(self._sample.value, record.spacing_key)
+        return {} if found is None else {found[0]: spacing_like(found[1], record.output.spacing, record.output.axes)}
+
+
+def apply(applications: Sequence[Application]) -> list[Any]:
+    """Finishes them all, with one round trip for each leg."""
+    unfinished = applications
+    while unfinished:
+        record = unfinished[0].record
+        Session(record.server, record.timeout).run(_works(unfinished))
+        for application in unfinished:
+            application.finish_leg()
+        unfinished = [application for application in unfinished if not application.finished]
+    return [application.result for application in applications]
+
+
+def _works(applications: Sequence[Application]) -> Iterator[Work]:
+    """Plans lazily, so that the device is already busy with the first samples while later ones are planned."""
+    return filter(None, (application.start_leg() for application in applications))
+
+
+def _grid(sample: Sample) -> tuple[int, ...] | None:
+    return sample.gridded[0].shape if sample.gridded else None
+
+
+def _moved(entry: Coordinates, steps: Sequence[PlannedStep]) -> Any:
+    chain = list(itertools.chain.from_iterable(links.invert(step.backward) for step in steps if isinstance(step, Run)))
+    if isinstance(entry.target, Boxes):
+        return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial))
+    return entry.hand_back(coordinates.move_points(entry.table, chain, len(entry.spatial)))

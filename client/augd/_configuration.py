@@ -1,0 +1,94 @@
+"""The base of transforms and targets: immutable values that print, compare and pickle as their arguments."""
+
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NoReturn, SupportsIndex
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+
+def freeze(value: Any) -> Any:
+    """A copy that the caller can no longer change."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return MappingProxyType({key: freeze(item) for key, item in value.items()})
+    return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def thaw(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: thaw(item) for key, item in value.items()}
+    return tuple(map(thaw, value)) if isinstance(value, tuple) else value
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Configuration:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.metadata.get("array"):
+                self._set(field.name, freeze(getattr(self, field.name)))
+        self._validate()
+
+    def _validate(self) -> None:
+        """Checks the arguments, as far as they can be checked alone."""
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _fail(self, complaint: str) -> NoReturn:
+        raise InvalidInput(f"{type(self).__name__}: {complaint}")
+
+    def _require_flags(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(getattr(self, name), bool):
+                self._fail(f"{name} must be True or False, not {getattr(self, name)!r}")
+
+    def _arguments(self) -> dict[str, Any]:
+        """The arguments that would build this again, without those left at their default."""
+        arguments = {}
+        for field in sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True):
+            value = getattr(self, field.name)
+            if field.default is dataclasses.MISSING or value != field.default:
+                arguments[field.name] = thaw(value)
+        return arguments
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}=<array {value.shape}>" if isinstance(value, np.ndarray) else f"{name}={value!r}"
+            for name, value in self._arguments().items()
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or not isinstance(other, Configuration):
+            return NotImplemented
+        if not self._is_built_in():
+            return self is other
+        mine, theirs = self._arguments(), other._arguments()
+        return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        from ._stored import FORMAT, restore_configuration
+
+        if not self._is_built_in():
+            return super().__reduce_ex__(protocol)
+        return restore_configuration, (FORMAT, type(self).__name__, self._stored_arguments())
+
+    def _stored_arguments(self) -> dict[str, Any]:
+        return self._arguments()
+
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith(("augd._transforms.", "augd._samples.", "augd._pipeline"))
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    return bool(first == second or (first != first and second != second))

@@ -1,0 +1,89 @@
+"""A draw: one sample's random choices, made but not applied."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol.errors import InvalidInput
+
+from ._apply import Application, apply
+from ._configuration import freeze
+from ._record import Record
+from ._samples import arrays
+from ._samples.sample import Sample, check_targets
+from ._samples.targets import Target
+
+
+class Draw:
+    """Made by `Pipeline.draw`. Call it to apply it, any number of times, to any sample on the same grid."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @property
+    def matrix(self) -> npt.NDArray[np.float64]:
+        """The affine part, as a homogeneous matrix from input indices to output indices."""
+        skipped = 3 - len(self._record.source.axes)
+        return self._record.matrix[skipped:, skipped:].copy()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The output's spatial shape."""
+        return self._record.output.shape
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The output's voxel size."""
+        return self._record.output.spacing
+
+    def __call__(self, sample: Any) -> Any:
+        record = self._record
+        is_lone = arrays.rank(sample) and not isinstance(record.targets, Target)
+        if is_lone:
+            record = dataclasses.replace(record, targets=None)
+        return _apply_on_grid(record, Sample(sample, record.targets, record.axes), "is for")
+
+    def invert(self, sample: Any, targets: Any = None) -> Any:
+        """Takes a sample on the output grid back to the input's exact shape.
+
+        Intensity steps are skipped, any number of channels will do, and the result is fill wherever the
+        output did not see the input. `targets` defaults to the pipeline's; a lone array is a plain `Image()`.
+        """
+        check_targets(targets)
+        if targets is None and not arrays.rank(sample):
+            targets = self._record.targets
+        record = self._record.inverse(freeze(targets))
+        return _apply_on_grid(record, Sample(sample, record.targets, record.axes, extra_channels=True), "inverts from")
+
+    def __repr__(self) -> str:
+        record = self._record
+        steps = [f"  {name}({', '.join(f'{k}={_show(v)}' for k, v in drawn.items())})" for name, drawn in record.notes]
+        header = f"<Draw {record.source.axes} {record.source.shape} -> {record.output.shape}"
+        return "\n".join([header + ":", *steps]) + ">" if steps else header + ": nothing fired>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._stored import FORMAT, restore_draw, store_record
+
+        return restore_draw, (FORMAT, store_record(self._record))
+
+
+def _apply_on_grid(record: Record, sample: Sample, relation: str) -> Any:
+    for entry in sample.gridded[:1]:
+        if entry.shape != record.source.shape:
+            raise InvalidInput(
+                f"{entry.name} has spatial shape {entry.shape}, reading its axes as {entry.axes!r}, "
+                f"but this draw {relation} the grid {record.source.shape}"
+            )
+    return apply([Application(record, sample)])[0]
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, dict):
+        return "(" + ", ".join(f"{name}={_show(item)}" for name, item in value.items()) + ")"
+    if isinstance(value, list | tuple):
+        return "(" + ", ".join(map(_show, value)) + ")"
+    return repr(value)

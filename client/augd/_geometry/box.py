@@ -1,0 +1,83 @@
+"""Boxes of voxels, and lifting two dimensions to three."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+Floats = npt.NDArray[np.float64]
+Triple = tuple[int, int, int]
+T = TypeVar("T")
+
+
+def lift(values: Sequence[T], for_z: T) -> tuple[T, T, T]:
+    z, y, x = values if len(values) == 3 else (for_z, *values)
+    return z, y, x
+
+
+def lift_matrix(matrix: Floats) -> Floats:
+    if len(matrix) == 4:
+        return matrix
+    lifted = np.zeros((4, 4))
+    lifted[0, 0] = 1
+    lifted[1:, 1:] = matrix
+    return lifted
+
+
+def lift_points(points: Floats) -> Floats:
+    return points if points.shape[1] == 3 else np.column_stack([np.zeros(len(points)), points])
+
+
+def minus(first: Triple, second: Triple) -> Triple:
+    return first[0] - second[0], first[1] - second[1], first[2] - second[2]
+
+
+class Box(NamedTuple):
+    start: Triple
+    stop: Triple
+
+    @classmethod
+    def of(cls, shape: Triple) -> "Box":
+        return cls((0, 0, 0), shape)
+
+    @classmethod
+    def spanning(cls, ranges: Sequence[tuple[int, int]]) -> "Box":
+        z, y, x = ranges
+        return cls((z[0], y[0], x[0]), (z[1], y[1], x[1]))
+
+    @property
+    def shape(self) -> Triple:
+        return minus(self.stop, self.start)
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        return list(zip(self.start, self.stop))
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def part_of(self, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        """A view of the box, on the last three axes."""
+        z, y, x = self.slices
+        return array[..., z, y, x]
+
+    def along(self, axis: int, start: int, stop: int) -> "Box":
+        ranges = self.ranges
+        ranges[axis] = start, stop
+        return Box.spanning(ranges)
+
+    def union(self, other: "Box") -> "Box":
+        if other == self:
+            return self
+        return Box.spanning([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(self.ranges, other.ranges)])
+
+    def grown(self, margins: Sequence[int]) -> "Box":
+        return Box.spanning([(start - margin, stop + margin) for (start, stop), margin in zip(self.ranges, margins)])
+
+    def clipped(self, shape: Triple) -> "Box":
+        """The part inside a frame. A box wholly outside gives the nearest voxel, so that none is empty."""
+        return Box.spanning(
+            [(min(max(start, 0), n - 1), max(min(stop, n), 1)) for start, stop, n in zip(self.start, self.stop, shape)]
+        )

@@ -1,0 +1,193 @@
+"""The links that a map between grids is chained from. Each moves points, bounds a box, and inverts."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol.errors import InvalidInput
+
+from . import bspline, newton
+from .box import Floats, Triple
+
+Range = tuple[Floats, Floats]  # the low and high corner of some positions
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A homogeneous 4 x 4 matrix."""
+
+    matrix: Floats
+
+    def move(self, points: Floats) -> Floats:
+        return points @ self.matrix[:3, :3].T + self.matrix[:3, 3]
+
+    def bound(self, low: Floats, high: Floats) -> Range:
+        linear = self.matrix[:3, :3]
+        centre, radius = linear @ (low + high) / 2 + self.matrix[:3, 3], np.abs(linear) @ (high - low) / 2
+        return centre - radius, centre + radius
+
+    def inverted(self) -> "Linear":
+        return Linear(np.linalg.inv(self.matrix).astype(np.float64))
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Drops the positions of voxels that lie outside a frame. Points are never dropped."""
+
+    shape: Triple
+
+    def move(self, points: Floats) -> Floats:
+        return points
+
+    def bound(self, low: Floats, high: Floats) -> Range:
+        edge = np.array(self.shape) - 0.5
+        return np.clip(low, -0.5, edge), np.clip(high, -0.5, edge)
+
+    def inverted(self) -> "Within":
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class _Displacement:
+    """Moves p to p + d(p), or back again if `inverse`."""
+
+    inverse: bool = dataclasses.field(default=False, kw_only=True)
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        """The displacement (N, 3) and its derivatives (N, 3, 3)."""
+        raise NotImplementedError
+
+    def move(self, points: Floats) -> Floats:
+        if self.inverse:
+            return newton.solve(self._evaluate_in_chunks, points)
+        finite = np.isfinite(points).all(axis=1)
+        moved = points.copy()
+        if finite.any():
+            moved[finite] += self._evaluate_in_chunks(points[finite])[0]
+        return moved
+
+    def inverted(self) -> Self:
+        return dataclasses.replace(self, inverse=not self.inverse)
+
+    def _evaluate_in_chunks(self, points: Floats) -> tuple[Floats, Floats]:
+        parts = [self.evaluate(points[start : start + newton.CHUNK]) for start in range(0, len(points), newton.CHUNK)]
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def knot_scale(counts: Sequence[int], shape: Triple) -> Floats:
+    """Knots per voxel along each axis."""
+    return np.array([(count - 3) / (n - 1) if count > 1 else 0.0 for count, n in zip(counts, shape)])
+
+
+@dataclass(frozen=True, eq=False)
+class Spline(_Displacement):
+    """A B-spline whose knots span a frame. No position moves further than `reach` along each axis."""
+
+    control: npt.NDArray[np.float32]
+    shape: Triple
+    reach: Floats
+
+    @property
+    def scale(self) -> Floats:
+        return knot_scale(self.control.shape[1:], self.shape)
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        return bspline.at_points(self.control.astype(np.float64), self.scale, points)
+
+    def bound(self, low: Floats, high: Floats) -> Range:
+        return low - self.reach, high + self.reach
+
+
+class DenseField:
+    """A (2 or 3, Z, Y, X) displacement, with what is costly to learn about it kept."""
+
+    def __init__(self, values: npt.NDArray[np.float32]) -> None:
+        self.values = values
+        self.reach = np.zeros(3)
+        self.reach[3 - len(values) :] = [max(-component.min(), component.max()) for component in values]
+
+    @functools.cached_property
+    def first_fold(self) -> tuple[int, ...] | None:
+        """An index at which the Jacobian's determinant is not positive, if there is one."""
+        ndim = len(self.values)
+        for z in range(self.values.shape[1]):
+            jacobian = np.zeros((*self.values.shape[2:], ndim, ndim), np.float32) + np.eye(ndim, dtype=np.float32)
+            for column, axis in enumerate(range(3 - ndim, 3)):
+                jacobian[..., column] += np.moveaxis(self._forward_difference(z, axis), 0, -1)
+            if (folds := np.argwhere(np.linalg.det(jacobian) <= 0)).size:
+                return (z, *folds[0].tolist())[3 - ndim :]
+        return None
+
+    def _forward_difference(self, z: int, axis: int) -> npt.NDArray[np.float32]:
+        plane = self.values[:, z]
+        if axis == 0:
+            return self.values[:, min(z + 1, self.values.shape[1] - 1)] - plane
+        return np.diff(plane, axis=axis, append=plane.take([-1], axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(_Displacement):
+    """A displacement given at every voxel, linear in between and constant beyond the ends."""
+
+    field: DenseField
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        values = self.field.values
+        last = np.array(values.shape[1:]) - 1
+        inside = np.clip(points, 0, last)
+        first = np.minimum(inside.astype(np.intp), np.maximum(last - 1, 0))
+        t = inside - first
+        moved, slopes = np.zeros((len(points), 3)), np.zeros((len(points), 3, 3))
+        for corner in itertools.product((0, 1), repeat=3):
+            z, y, x = np.minimum(first + corner, last).T
+            value, weights = values[:, z, y, x].T, np.where(corner, t, 1 - t)
+            others = weights[:, [1, 0, 0]] * weights[:, [2, 2, 1]] * np.where(corner, 1, -1) * (inside == points)
+            moved[:, 3 - len(values) :] += value * weights.prod(axis=1, keepdims=True)
+            slopes[:, 3 - len(values) :] += value[:, :, None] * others[:, None, :]
+        return moved, slopes
+
+    def bound(self, low: Floats, high: Floats) -> Range:
+        return low - self.field.reach, high + self.field.reach
+
+    def require_unfolded(self) -> None:
+        if self.field.first_fold is not None:
+            raise InvalidInput(
+                f"this draw cannot be inverted: its Deform field folds at index {self.field.first_fold}, so several "
+                "output voxels read the same place. Use a smaller or smoother field"
+            )
+
+
+Link = Linear | Within | Spline | Dense
+
+
+def move(links: Sequence[Link], points: Floats) -> Floats:
+    for link in links:
+        points = link.move(points)
+    return points
+
+
+def bound(links: Sequence[Link], low: Floats, high: Floats) -> Range:
+    for link in links:
+        low, high = link.bound(low, high)
+    return low, high
+
+
+def invert(links: Sequence[Link]) -> list[Link]:
+    return [link.inverted() for link in reversed(links)]
+
+
+def simplify(links: Sequence[Link]) -> list[Link]:
+    """Multiplies neighbouring matrices together, and ends the chain with one."""
+    chain: list[Link] = []
+    for link in links:
+        if chain and isinstance(link, Linear) and isinstance(chain[-1], Linear):
+            chain[-1] = Linear(link.matrix @ chain[-1].matrix)
+        else:
+            chain.append(link)
+    return chain if chain and isinstance(chain[-1], Linear) else [*chain, Linear(np.eye(4))]

@@ -1,0 +1,76 @@
+"""A run: neighbouring spatial steps, folded into one resampling."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import links
+from .box import Box, Floats, Triple
+from .links import Dense, Linear, Link, Within
+
+_ROUNDING = 1e-9
+_FAR = 2.0**40
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    source_shape: Triple
+    shape: Triple
+    backward: list[Link]  # takes an output index to the position that it reads
+    framed: bool = False  # edge voxels reach the frame's outer edge undimmed
+    antialias: tuple[float, float, float] = (0, 0, 0)  # sigmas for images, on the source's axes
+    live: Box | None = None  # all beyond this is known to be fill
+
+    @functools.cached_property
+    def whole_voxels(self) -> list[tuple[int, int, int]] | None:
+        """If the run only moves whole voxels: for each source axis, its (output axis, direction, offset)."""
+        if len(self.backward) > 1 or not isinstance(self.backward[0], Linear) or any(self.antialias):
+            return None
+        moves = []
+        for *row, offset in self.backward[0].matrix[:3].tolist():
+            axis = max(range(3), key=lambda axis: abs(row[axis]))
+            stray = abs(abs(row[axis]) - 1) + abs(row[axis - 1]) + abs(row[axis - 2])
+            if stray > _ROUNDING or abs(offset - round(offset)) > 1e3 * _ROUNDING:
+                return None
+            moves.append((axis, round(row[axis]), round(offset)))
+        return moves
+
+    @property
+    def is_identity(self) -> bool:
+        return self.shape == self.source_shape and self.whole_voxels == [(0, 1, 0), (1, 1, 0), (2, 1, 0)]
+
+    def reads(self, box: Box) -> Box:
+        """The source voxels on either side of every position that a box of the output reads."""
+        if self.whole_voxels is None:
+            return covering(*links.bound(self.backward, np.array(box.start, float), np.array(box.stop) - 1.0))
+        ends = [(sign * box.start[axis] + at, sign * (box.stop[axis] - 1) + at) for axis, sign, at in self.whole_voxels]
+        return Box.spanning([(min(pair), max(pair) + 1) for pair in ends])
+
+
+def covering(low: Floats, high: Floats) -> Box:
+    # The device rounds to float32, and may land a little further out.
+    ranges = []
+    for first, last in zip(low.tolist(), high.tolist()):
+        slack = 0 if first == last == 0 else 0.01 + 1e-6 * min(last - first, _FAR)
+        ranges.append((math.floor(max(first - slack, -_FAR)), math.ceil(min(last + slack, _FAR)) + 1))
+    return Box.spanning(ranges)
+
+
+def inverse_runs(runs: Sequence[Run]) -> list[Run]:
+    """Runs that take the last output back to the first input, with fill wherever some run lost it."""
+    if all(run.whole_voxels for run in runs):
+        return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
+    chain: list[Link] = []
+    for run in runs:
+        for link in run.backward:
+            if isinstance(link, Dense):
+                link.require_unfolded()
+        chain += [*links.invert(run.backward), Within(run.shape)]
+    first, last = runs[0], runs[-1]
+    seen = covering(*links.bound(links.invert(chain), np.full(3, -0.5), np.array(last.shape) - 0.5))
+    # The framed border does the work of the last bounds.
+    backward = links.simplify(chain[:-1])
+    return [Run(last.shape, first.source_shape, backward, framed=True, live=seen.clipped(first.source_shape))]

@@ -1,0 +1,185 @@
+"""The pipeline: a list of transforms, and what they need to know about samples."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
+
+from ._apply import Application, apply
+from ._configuration import Configuration
+from ._draft import Draft, Frame
+from ._draw import Draw
+from ._planning.planner import Allocate, allocate_plainly
+from ._randomness import generator
+from ._record import Record
+from ._samples.axes import parse_axes, spatial_axes
+from ._samples.entries import Path, is_named
+from ._samples.sample import Sample, check_targets
+from ._samples.spacing import find_spacing, parse_spacing
+from ._samples.targets import Image
+from ._steps import Names
+from ._transforms.base import Transform
+from ._transforms.control import check_transforms
+from ._transforms.intensity import Intensity
+from ._transforms.parameters import is_number
+from ._transforms.tone import Normalize, Window
+from ._transport.discovery import check_server
+
+_BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pipeline(Configuration):
+    """Augments samples. It is immutable, pickles whole, and any number of threads may call it.
+
+    Args:
+        transforms: The steps, in order.
+        axes: A letter for each array axis, such as "YX", "YXC" or "CZYX".
+        targets: What each entry of a sample is, in the sample's own form. By default a lone array and the key
+            "image" are images, and the keys "label", "mask" and "seg" are labels.
+        spacing: The voxel size along each spatial axis, or the key of the entry that holds it.
+        border: "constant", "nearest", "reflect", "mirror" or "wrap", as in `scipy.ndimage`.
+        seed: Makes a run repeatable.
+        server: "ipc://PATH", "tcp://HOST:PORT" or "private". By default `AUGD_SERVER`, else your daemon if it
+            is running, else a private server.
+        timeout: Seconds to wait for the server.
+    """
+
+    transforms: Sequence[Transform]
+    _: KW_ONLY
+    axes: str
+    targets: Any = None
+    spacing: Any = None
+    border: plan.Border = "constant"
+    seed: int | None = None
+    server: str | None = None
+    timeout: float = 60
+
+    def _validate(self) -> None:
+        check_transforms(self.transforms, "Pipeline")
+        check_targets(self.targets)
+        self._set("axes", parse_axes(self.axes))
+        self._set("server", check_server(self.server))
+        spatial = spatial_axes(self.axes)
+        if self.spacing is not None and not isinstance(self.spacing, str):
+            self._set("spacing", parse_spacing(self.spacing, spatial))
+        if self.border not in _BORDERS:
+            self._fail(f"border must be one of {', '.join(_BORDERS)}, not {self.border!r}")
+        if self.seed is not None:
+            if not hasattr(self.seed, "__index__"):
+                self._fail(f"seed must be a whole number or None, not {self.seed!r}")
+            self._set("seed", operator.index(self.seed))
+        if not (is_number(self.timeout) and self.timeout > 0):
+            self._fail(f"timeout must be a finite number of seconds above 0, not {self.timeout!r}")
+        leaves = [leaf for transform in self.transforms for leaf in transform._leaves()]
+        for leaf in leaves:
+            leaf._check_axes(spatial)
+        self._set("_floated", tuple({leaf._names: None for leaf in leaves if isinstance(leaf, Intensity)}))
+        if self.border == "constant":
+            _warn_of_rescaled_fill(leaves, self.targets)
+
+    def __call__(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Any:
+        """The augmented sample, in the same container and array kind.
+
+        With `key`, an int or a tuple of ints, the draw depends on `seed` and `key` alone.
+        """
+        return apply([self._application(sample, key, spacing)])[0]
+
+    def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:
+        """The same values as one call for each sample, at lower cost. Shapes may differ."""
+        if isinstance(samples, Mapping):
+            raise InvalidInput("batch takes a list of samples, not a mapping: write batch([sample, ...])")
+        samples = list(samples)
+        if keys is not None and (not hasattr(keys, "__len__") or len(keys) != len(samples)):
+            raise InvalidInput(f"keys must list one key for each of the {len(samples)} samples, not {keys!r}")
+        every_key = [None] * len(samples) if keys is None else keys
+        return apply([self._application(sample, key) for sample, key in zip(samples, every_key)])
+
+    def draw(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Draw:
+        """Makes the random choices for a sample without applying them. It needs no server."""
+        return Draw(self._draw(Sample(sample, self.targets, self.axes), key, spacing))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the pipeline as a readable, versioned JSON file."""
+        from ._files import save
+
+        save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Pipeline":
+        """Reads a file that `save` wrote, or that a person did. Loading never runs code."""
+        from ._files import load
+
+        return load(path)
+
+    def _application(
+        self, value: Any, key: Any, spacing: Any = None, allocate: Allocate = allocate_plainly
+    ) -> Application:
+        sample = Sample(value, self.targets, self.axes)
+        return Application(self._draw(sample, key, spacing), sample, allocate)
+
+    def _draw(self, sample: Sample, key: Any, spacing: Any) -> Record:
+        if not sample.gridded:
+            raise InvalidInput("the sample has no image or label to give it a grid: add one, or apply an earlier Draw")
+        first = sample.gridded[0]
+        spacing = self.spacing if spacing is None else spacing
+        source = Frame(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
+        draft = Draft(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
+        for transform in self.transforms:
+            transform._add_to(draft)
+        draft.end_run()
+        floated: tuple[Names, ...] = vars(self)["_floated"]
+        return Record(
+            source=source,
+            output=draft.frame,
+            matrix=draft.matrix,
+            steps=draft.steps,
+            notes=draft.notes,
+            axes=self.axes,
+            targets=self.targets,
+            border=self.border,
+            floated=floated,
+            spacing_key=next((name for name in (spacing, self.spacing) if isinstance(name, str)), None),
+            server=self.server,
+            timeout=self.timeout,
+        )
+
+
+def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]:
+    if spacing is None:
+        return (1.0,) * len(spatial)
+    if not isinstance(spacing, str):
+        return parse_spacing(spacing, spatial)
+    found = find_spacing(sample.value, spacing)
+    if found is None:
+        raise InvalidInput(f"spacing={spacing!r} names no entry of the sample: add it, or pass numbers")
+    return parse_spacing(found[1], spatial, f"the entry {spacing!r}")
+
+
+def _declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(targets, Mapping | tuple):
+        for key, target in targets.items() if isinstance(targets, Mapping) else enumerate(targets):
+            yield from _declared(target, (*path, key))
+    else:
+        yield path, targets
+
+
+def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:
+    spatial = [number for number, leaf in enumerate(leaves) if not leaf._ends_run]
+    for leaf in leaves[spatial[0] : spatial[-1]] if spatial else ():
+        if not isinstance(leaf, Window | Normalize):
+            continue
+        for path, target in _declared(targets):
+            listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)
+            if listed and isinstance(target, Image) and target.intensity and target.fill not in (0, "min"):
+                warnings.warn(
+                    f"fill={target.fill} is used as it is both before and after {type(leaf).__name__}, which changes "
+                    "what values mean. Use fill='min', or put all spatial steps on one side of it.",
+                    stacklevel=5,
+                )
+                return

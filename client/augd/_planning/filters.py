@@ -1,0 +1,37 @@
+"""Gaussian filters as stages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
+
+from .track import Track
+
+_TRUNCATE = 4
+_LARGEST_SIGMA = 1000
+
+
+def radius(sigma: float) -> int:
+    if sigma > _LARGEST_SIGMA:
+        raise InvalidInput(f"a blur of sigma {sigma:.4g} voxels is past the most, {_LARGEST_SIGMA}: check its units")
+    return int(_TRUNCATE * sigma + 0.5)
+
+
+def add_blur(track: Track, sigmas: Sequence[Sequence[float]], groups: plan.Groups) -> None:
+    """One pass for each axis that needs it. `sigmas` has three for each group."""
+    for axis in range(3):
+        weights = [_weights(row[axis]) for row in sigmas]
+        if track.shape[axis] > 1 and any(len(row) > 1 for row in weights):
+            source, target = track.advance("float32")
+            track.job.stages.append(plan.Filter(source, target, axis, weights, groups))
+
+
+def _weights(sigma: float) -> list[float]:
+    reach = radius(sigma)
+    if not reach:
+        return [1.0]
+    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    weights: list[float] = (bell / bell.sum()).tolist()
+    return weights

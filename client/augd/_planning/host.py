@@ -1,0 +1,83 @@
+"""What needs no device: moving whole voxels and replacing ids. Mostly these are views."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._geometry.box import Box, Triple
+from .._samples import dtypes
+from .._samples.dtypes import AnyArray
+from .._samples.entries import Gridded
+
+Moves = Sequence[tuple[int, int, int]]
+
+
+def read_wrapped(entry: Gridded, box: Box, shape: Triple, axis: int = 0) -> AnyArray:
+    """Reads a box that may run off one end of an axis and on from the other."""
+    if axis == 3:
+        return entry.read(box)
+    length, start = shape[axis], box.start[axis] % shape[axis]
+    stop = start + box.shape[axis]
+    ranges = [(start, stop)] if stop <= length else [(start, length), (0, stop - length)]
+    parts = [read_wrapped(entry, box.along(axis, *part), shape, axis + 1) for part in ranges]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis - 3)
+
+
+def move_voxels(
+    values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
+) -> AnyArray:
+    """`values` is the part `held` of a frame of `shape`. Returns the part `wanted` of the moved frame."""
+    padding = []
+    for axis, (output_axis, direction, offset) in enumerate(moves):
+        first = direction * wanted.start[output_axis] + offset
+        count = wanted.shape[output_axis]
+        low = min(first, first + direction * (count - 1))
+        before = (slice(None),) * (values.ndim - 3 + axis)
+        start, stop = held.start[axis], held.stop[axis]
+        if border == "constant" or start <= low <= stop - count:
+            skipped = min(max(start - low, 0), count)
+            part = values[(*before, slice(max(low - start, 0), max(low + count - start, 0)))]
+            values = part[(*before, slice(None, None, direction))]
+            padding.append(skipped if direction > 0 else count - skipped - part.shape[len(before)])
+        else:
+            indices = _fold(first + direction * np.arange(count), shape[axis], border)
+            values = values.take((indices - start) % shape[axis], len(before))
+            padding.append(0)
+    order = [[move[0] for move in moves].index(axis) for axis in range(3)]
+    channels = values.ndim - 3
+    values = values.transpose(*range(channels), *(channels + axis for axis in order))
+    if values.shape[-3:] == wanted.shape:
+        return values
+    padded = np.full((*values.shape[:-3], *wanted.shape), fill, values.dtype)
+    inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
+    inside.part_of(padded)[...] = values
+    return padded
+
+
+def _fold(indices: AnyArray, length: int, border: str) -> AnyArray:
+    if border == "nearest" or length == 1:
+        return np.clip(indices, 0, length - 1)
+    if border == "wrap":
+        return indices % length
+    period = 2 * length if border == "reflect" else 2 * length - 2
+    rest = indices % period
+    return np.where(rest < length, rest, period - (border == "reflect") - rest)
+
+
+def turn_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
+    """Swaps and negates components, which are the last axis before Z, as `moves` does the axes."""
+    first = 3 - values.shape[-4]
+    turned = np.empty(values.shape, dtypes.storage(dtype))
+    for axis, (output_axis, direction, _) in list(enumerate(moves))[first:]:
+        component = values[..., axis - first, :, :, :]
+        if direction < 0:
+            component = component ^ 0x8000 if dtype == "bfloat16" else 0 - component
+        turned[..., output_axis - first, :, :, :] = component
+    return turned
+
+
+def replace_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray:
+    replaced = values.copy()
+    for old, new in pairs:
+        np.copyto(replaced, dtypes.scalar(new, dtype), where=values == dtypes.scalar(old, dtype))
+    return replaced

@@ -1,0 +1,105 @@
+"""One array on its way through a plan."""
+
+import functools
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
+
+from .._geometry.box import Box, Triple
+from .._samples import dtypes
+from .._samples.entries import Gridded
+from .._samples.targets import Image, Label
+from .work import HostArray, JobBuilder
+
+_MOST_OPERATIONS = 64
+
+
+class Track:
+    """It holds the part `box` of a frame of `shape`: on the host until a stage writes it, then on the device."""
+
+    def __init__(self, entry: Gridded, job: JobBuilder, shape: Triple, final_dtype: str) -> None:
+        self.entry = entry
+        self.job = job
+        self.shape = shape
+        self.box = Box.of(shape)
+        self.final_dtype = final_dtype
+        self.dtype = entry.dtype
+        self.host: HostArray | None = None
+        self.computes = False  # whether any step does arithmetic on it
+        self.adjusted = False  # whether an intensity step has changed its values yet
+        self._index: int | None = None
+        self._operations: list[plan.Operation] = []
+        self._statistics: dict[tuple[int, plan.Groups], int] = {}
+
+        target = entry.target
+        self.method: plan.Method = "linear"
+        if isinstance(target, Image):
+            self.method = target.interpolation
+        elif isinstance(target, Label):
+            self.method = "vote" if target.smooth else "nearest"
+        fill = getattr(target, "fill", 0)
+        self.fills_with_minimum = fill == "min"
+        self._fill: float = 0 if self.fills_with_minimum else fill
+        if not dtypes.holds(final_dtype, self._fill):
+            raise InvalidInput(
+                f"{entry.name} is {final_dtype}, which cannot hold fill={fill}: change the fill, or convert the "
+                "array to a dtype that holds it"
+            )
+
+    @functools.cached_property
+    def _minimum(self) -> float:
+        return self.entry.minimum()
+
+    def fill(self, is_reached: bool) -> float:
+        """Finding a minimum reads the whole array, so that is left undone where no fill can be seen."""
+        return self._minimum if self.fills_with_minimum and is_reached else self._fill
+
+    def hold_on_host(self, host: HostArray) -> None:
+        self.host, self.dtype, self._index = host, host.dtype, None
+
+    def convert_on_host(self, dtype: str) -> None:
+        assert self.host is not None
+        source = self.dtype
+        self.hold_on_host(self.host.then(lambda values: dtypes.convert(values, source, dtype), dtype))
+
+    def make_room_for_fill(self) -> None:
+        """Before bits are copied: a fill of -1 suits a uint8 image that is on its way to float32."""
+        if self.host is not None and not dtypes.holds(self.dtype, self._fill):
+            self.convert_on_host("float32" if self.computes else self.final_dtype)
+
+    def on_device(self) -> int:
+        """The job's array that holds the present values."""
+        if self._index is None:
+            assert self.host is not None
+            dtype = self.dtype
+            if self.computes and dtypes.on_wire(dtype) not in plan.ARITHMETIC_DTYPES:
+                dtype = "float32"
+            self._index = self.job.add_input(self.host, dtype, (self.entry.channels, *self.box.shape))
+            self.dtype = dtype
+        if self._operations:
+            operations, self._operations = self._operations, []
+            source, target = self.advance("float32")
+            self.job.stages.append(plan.Pointwise(source, target, operations, self.shape, self.box.start))
+        return self._index
+
+    def advance(self, dtype: str | None, box: Box | None = None) -> tuple[int, int]:
+        """Declares the array that the next stage writes. Returns that stage's source and target."""
+        source = self.on_device()
+        self.host, self.dtype, self.box = None, dtype or self.dtype, box or self.box
+        self._index = self.job.add_array(self.dtype, (self.entry.channels, *self.box.shape))
+        return source, self._index
+
+    def add_operation(self, operation: plan.Operation) -> None:
+        """Neighbouring operations share one pass, which is added when their result is first needed."""
+        if self._index is None or len(self._operations) == _MOST_OPERATIONS:
+            self.on_device()
+        self.host = None
+        self._operations.append(operation)
+
+    def statistics(self, groups: plan.Groups) -> int:
+        source = self.on_device()
+        if (source, groups) not in self._statistics:
+            target = self.job.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
+            self.job.stages.append(plan.Statistics(source, target, groups))
+            self._statistics[source, groups] = target
+        return self._statistics[source, groups]

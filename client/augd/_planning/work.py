@@ -1,0 +1,64 @@
+"""A job under construction, with the host arrays that go into it."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from augd_protocol import plan
+
+from .._samples import dtypes
+from .._samples.dtypes import AnyArray
+
+
+class HostArray(NamedTuple):
+    """(*channels, Z, Y, X) values that are read only when wanted, so that limits are checked first."""
+
+    load: Callable[[], AnyArray]
+    dtype: str
+
+    def then(self, change: Callable[[AnyArray], AnyArray], dtype: str | None = None) -> "HostArray":
+        return HostArray(lambda: change(self.load()), dtype or self.dtype)
+
+
+class Input(NamedTuple):
+    host: HostArray
+    sent_as: str
+
+    def write(self, memory: AnyArray) -> None:
+        """Fills the bytes of `memory`, converting and reordering on the way."""
+        values = self.host.load()
+        target = memory.view(dtypes.storage(self.sent_as)).reshape(values.shape)
+        dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
+
+
+class Work(NamedTuple):
+    """`deliver` is given the bytes of each output, which are only valid until it returns."""
+
+    job: plan.Job
+    inputs: list[Input]
+    deliver: Callable[[list[AnyArray]], None]
+
+
+class JobBuilder:
+    def __init__(self) -> None:
+        self.arrays: list[plan.Array] = []
+        self.stages: list[plan.Stage] = []
+        self.inputs: list[Input] = []
+
+    def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
+        self.inputs.append(Input(host, dtype))
+        return self._declare(dtype, shape, "input")
+
+    def add_array(self, dtype: str, shape: tuple[int, int, int, int]) -> int:
+        return self._declare(dtype, shape, "temporary")
+
+    def make_output(self, index: int, dtype: str) -> None:
+        self.arrays[index] = msgspec.structs.replace(self.arrays[index], dtype=dtypes.on_wire(dtype), role="output")
+
+    def is_read(self, index: int) -> bool:
+        return any(index in plan.reads(stage) for stage in self.stages)
+
+    def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
+        self.arrays.append(plan.Array(dtypes.on_wire(dtype), shape, role))
+        return len(self.arrays) - 1

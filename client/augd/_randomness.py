@@ -1,0 +1,78 @@
+"""Where each draw's random numbers come from."""
+
+import hashlib
+import itertools
+import operator
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+
+# Process-wide, because a count kept on a pipeline would start again in every pickled copy.
+_counts: dict[int, "itertools.count[int]"] = {}
+# A bare os.fork leaves multiprocessing's identity as it was, so children are told apart by their birth order.
+_forks = 0
+_lineage: list[tuple[tuple[int, ...], int]] = []
+
+
+def digest(*parts: object) -> int:
+    """128 bits that depend on every part and on their number. Parts are ints, strings and tuples of them."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest(), "little")
+
+
+def generator(seed: int | None, key: Any) -> "np.random.Generator":
+    if key is not None:
+        entropy = digest("keyed", seed or 0, parse_key(key))
+    elif seed is None:
+        entropy = int.from_bytes(os.urandom(16), "little")
+    else:
+        count = next(_counts.setdefault(seed, itertools.count()))
+        entropy = digest("unkeyed", seed, _rank(), _place(), count)
+    return np.random.Generator(np.random.PCG64(entropy))
+
+
+def parse_key(key: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, key if isinstance(key, tuple | list) else (key,)))
+    except TypeError:
+        raise InvalidInput(f"key must be an int or a tuple of ints, such as (epoch, index), not {key!r}") from None
+
+
+def _rank() -> str:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return str(distributed.get_rank())
+    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+
+
+def _place() -> tuple[object, ...]:
+    """What tells this process from the program's others, and is the same when the program runs again."""
+    identity = _identity()
+    forks = tuple(order for forked_as, order in _lineage if forked_as == identity)
+    loading = sys.modules.get("torch.utils.data")
+    worker = loading.get_worker_info() if loading is not None else None
+    # A worker's own number counts every process started before it, which its seed does not.
+    return (identity, forks) if worker is None else (identity[:-1], forks, "worker", worker.seed)
+
+
+def _identity() -> tuple[int, ...]:
+    processes = sys.modules.get("multiprocessing.process")
+    return tuple(processes.current_process()._identity) if processes is not None else ()
+
+
+def _before_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _after_fork() -> None:
+    _counts.clear()
+    _lineage.append((_identity(), _forks))
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

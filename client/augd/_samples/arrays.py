@@ -1,0 +1,80 @@
+"""The kinds of array that users bring. torch and PIL are only recognised if the user has imported them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from . import dtypes
+from .dtypes import AnyArray
+
+
+class Opened(NamedTuple):
+    """`data` is an ndarray, or anything that gives one when sliced."""
+
+    data: Any
+    dtype: str
+    is_tensor: bool
+
+
+def is_picture(value: object) -> bool:
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(value, module.Image)
+
+
+def is_tensor(value: object) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor is not None and isinstance(value, tensor)
+
+
+def rank(value: object) -> int:
+    """How many axes a value has. Anything but an array has none."""
+    shape = getattr(value, "shape", None)
+    return len(shape) if isinstance(shape, tuple) else 2 if is_picture(value) else 0
+
+
+def open_array(value: Any, name: str) -> Opened:
+    if is_tensor(value):
+        return _open_tensor(value, name)
+    if is_picture(value):
+        value = np.asarray(value)
+    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        if hasattr(value, "mask"):
+            raise InvalidInput(f"{name} is a masked array, whose mask would be lost: pass `.filled(value)`")
+        value = np.asarray(value)
+    if not isinstance(getattr(value, "dtype", None), np.dtype) or not hasattr(value, "__getitem__"):
+        raise InvalidInput(f"{name} is a {type(value).__name__}, which augd cannot read: pass a NumPy array")
+    dtype = _supported(dtypes.name_of(value.dtype), name)
+    return Opened(np.asarray(value).view(np.uint16) if dtype == "bfloat16" else value, dtype, False)
+
+
+def hand_back(array: AnyArray, dtype: str, as_tensor: bool) -> Any:
+    if as_tensor:
+        torch = sys.modules["torch"]
+        if dtype == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+    if dtype != "bfloat16":
+        return array
+    if "ml_dtypes" not in sys.modules:
+        raise InvalidInput("NumPy has no bfloat16: pass tensors, or choose another Image(dtype=...)")
+    return array.view(sys.modules["ml_dtypes"].bfloat16)
+
+
+def _open_tensor(value: Any, name: str) -> Opened:
+    torch = sys.modules["torch"]
+    tensor = value if type(value) is torch.Tensor else value.as_subclass(torch.Tensor)
+    if not tensor.is_cpu or tensor.layout != torch.strided:
+        raise InvalidInput(f"{name} is not a dense tensor on the CPU: pass `.cpu()` or `.to_dense()` of it")
+    dtype = _supported(str(tensor.dtype).removeprefix("torch."), name)
+    tensor = tensor.detach().resolve_neg()
+    data = tensor.view(torch.int16).numpy().view(np.uint16) if dtype == "bfloat16" else tensor.numpy()
+    return Opened(data, dtype, True)
+
+
+def _supported(dtype: str, name: str) -> str:
+    if dtype not in dtypes.NAMES:
+        raise InvalidInput(f"{name} has dtype {dtype}: convert it to bool, an integer or a float of up to 64 bits")
+    return dtype

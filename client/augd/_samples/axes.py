@@ -1,0 +1,26 @@
+"""Axis names."""
+
+from augd_protocol.errors import InvalidInput
+
+SPATIAL = "ZYX"
+
+
+def parse_axes(axes: object) -> str:
+    """The names of an array's axes, in capitals."""
+    if isinstance(axes, str) and axes.isascii() and axes.isalpha():
+        names = axes.upper()
+        if len(set(names)) == len(names) and len(spatial_axes(names)) >= 2:
+            return names
+    raise InvalidInput(
+        f"axes={axes!r} must name each axis once, with two or three of Z, Y and X among them, "
+        "such as 'YX', 'YXC' or 'CZYX'"
+    )
+
+
+def spatial_axes(axes: str) -> str:
+    return "".join(name for name in axes if name in SPATIAL)
+
+
+def channel_axes(axes: str) -> str:
+    """The other axes, with T and C innermost, so that a group of channels is a simple stride."""
+    return "".join(sorted((name for name in axes if name not in SPATIAL), key="TC".find))

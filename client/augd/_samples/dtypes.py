@@ -1,0 +1,91 @@
+"""Dtypes by name, and conversion between them. NumPy has no bfloat16, so that is held as its bits."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol.plan import ITEMSIZE
+
+AnyArray = npt.NDArray[Any]
+
+NAMES = ("bool", *ITEMSIZE)
+_STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in NAMES}
+
+
+def storage(dtype: str) -> np.dtype[Any]:
+    return _STORAGE[dtype]
+
+
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a dtype's name out anew on every access."""
+    return dtype.name
+
+
+def on_wire(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+@functools.cache
+def integer_range(dtype: str) -> tuple[int, int]:
+    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def holds(dtype: str, value: float) -> bool:
+    if is_float(dtype):
+        return dtype != "float16" or not abs(value) > 65504
+    low, high = integer_range(dtype)
+    return low <= value <= high and value == math.floor(value)
+
+
+@functools.lru_cache(maxsize=256)
+def scalar(value: float, dtype: str) -> AnyArray:
+    """The stored form of a value that the dtype holds."""
+    if dtype == "bfloat16":
+        return convert(np.array([value], np.float32), "float32", dtype).reshape(())
+    return np.array(value if is_float(dtype) else int(value), dtype)
+
+
+def numbers(array: AnyArray, dtype: str) -> AnyArray:
+    """The array in a dtype that NumPy can compute with."""
+    return (array.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else array
+
+
+def convert(array: AnyArray, source: str, target: str) -> AnyArray:
+    if source == target:
+        return array
+    result = np.empty(array.shape, storage(target))
+    convert_into(result, target, array, source)
+    return result
+
+
+def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
+    """Integers round to nearest and saturate, as they do on the device."""
+    if source == target:
+        np.copyto(result, array, casting="equiv")
+        return
+    array = numbers(array, source)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if target == "bfloat16":
+            bits = array.astype(np.float32).view(np.uint32)
+            array = np.where(array != array, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        if is_float(target) or source == "bool":
+            np.copyto(result, array, casting="unsafe")
+            return
+        low, high = integer_range(target)
+        if is_float(source):
+            array = np.rint(array, dtype=np.promote_types(array.dtype, np.float32))
+            np.copyto(result, array, casting="unsafe")
+            result[array != array] = 0
+        else:
+            np.copyto(result, array, casting="unsafe")
+        # Compared, not clipped: a wide integer's limit has no exact float.
+        result[array <= low] = low
+        result[array >= high] = high

@@ -1,0 +1,149 @@
+"""One entry of a sample that a pipeline moves: an array on the grid, or a table of coordinates."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput, LimitExceeded
+
+from .._geometry.box import Box, lift
+from . import arrays, dtypes
+from .axes import channel_axes, spatial_axes
+from .dtypes import AnyArray
+from .targets import Boxes, Image, Label, Points, Vectors
+
+Path = tuple[Hashable, ...]
+
+_SLAB_VOXELS = 2**20
+
+
+def describe(path: Path) -> str:
+    return "sample" + "".join(f"[{key!r}]" for key in path) if path else "the sample"
+
+
+def is_named(path: Path, name: Hashable) -> bool:
+    """A name is an entry's own key, the key of what holds it, or a tuple of keys from the top."""
+    if isinstance(name, tuple):
+        return path[: len(name)] == name
+    return path[:1] == (name,) or (isinstance(name, str) and name in path)
+
+
+class Gridded:
+    """An image, label or vector field, seen as (*channels, Z, Y, X) whatever the order of its own axes."""
+
+    def __init__(
+        self, path: Path, target: Image | Label | Vectors, value: Any, axes: str, extra_channels: bool
+    ) -> None:
+        self.path = path
+        self.name = describe(path)
+        self.target = target
+        self._data, self.dtype, self.is_tensor = arrays.open_array(value, self.name)
+        shape = tuple(self._data.shape)
+        self.spatial = spatial_axes(axes)
+        self.axes = self._name_axes(shape, target.axes or axes, extra_channels)
+        self._sizes: dict[str, int] = dict(zip(self.axes, shape))
+        self._check(value, shape)
+        others = channel_axes(self.axes)
+        self.channel_shape = tuple(self._sizes[name] for name in others)
+        self.channels = math.prod(self.channel_shape)
+        self.shape = tuple(self._sizes[name] for name in self.spatial)
+        self._order = [self.axes.index(name) for name in others + self.spatial]
+        if self.channels > plan.MAX_CHANNELS:
+            raise LimitExceeded(f"{self.name} has {self.channels} channels, and the most is {plan.MAX_CHANNELS}")
+
+    def size_of(self, axis: str) -> int:
+        return self._sizes.get(axis, 1)
+
+    def read(self, box: Box) -> AnyArray:
+        """A view where the array is in memory; only the box is read where it is not."""
+        window = dict(zip(self.spatial[::-1], box.slices[::-1]))
+        return self.canonical(np.asarray(self._data[tuple(window.get(name, slice(None)) for name in self.axes)]))
+
+    def slabs(self, box: Box) -> Iterator[Box]:
+        """The box in parts small enough to read from an array that is larger than memory."""
+        axis = 3 - len(self.spatial)
+        voxels = self.channels * math.prod(box.shape[axis + 1 :])
+        chunk = getattr(self._data, "chunks", None)
+        chunk = chunk[self.axes.index(self.spatial[0])] if chunk else 1
+        step = max(1, _SLAB_VOXELS // voxels, chunk if isinstance(chunk, int) else 1)
+        for start in range(box.start[axis], box.stop[axis], step):
+            yield box.along(axis, start, min(start + step, box.stop[axis]))
+
+    def minimum(self) -> float:
+        parts = (dtypes.numbers(self.read(slab), self.dtype) for slab in self.slabs(Box.of(lift(self.shape, 1))))
+        least: float = np.fmin.reduce([np.fmin.reduce(part, axis=None) for part in parts]).item()
+        return least
+
+    def canonical(self, array: AnyArray) -> AnyArray:
+        """A view, as (*channels, Z, Y, X), of an array with this entry's axes."""
+        array = array.transpose(self._order)
+        return array if len(self.spatial) == 3 else array[..., None, :, :]
+
+    def shape_on(self, grid: tuple[int, ...]) -> tuple[int, ...]:
+        sizes = self._sizes | dict(zip(self.spatial[::-1], grid[::-1]))
+        return tuple(sizes[name] for name in self.axes)
+
+    def _name_axes(self, shape: tuple[int, ...], axes: str, extra_channels: bool) -> str:
+        if sorted(spatial_axes(axes)) != sorted(self.spatial):
+            raise InvalidInput(f"{self.name} has axes={axes!r}, but the pipeline's spatial axes are {self.spatial!r}")
+        if len(shape) == len(axes):
+            return axes
+        if len(shape) == len(self.spatial):
+            return spatial_axes(axes)
+        if extra_channels and len(shape) == len(axes) + 1 and "C" not in axes:
+            return "C" + axes
+        raise InvalidInput(
+            f"{self.name} has shape {shape}, which does not match axes={axes!r}: an array needs all of those axes "
+            "or only the spatial ones. Change the pipeline's axes, or give this target its own"
+        )
+
+    def _check(self, value: Any, shape: tuple[int, ...]) -> None:
+        if 0 in shape:
+            raise InvalidInput(f"{self.name} is empty, with shape {shape}")
+        if arrays.is_picture(value):
+            if self.spatial != "YX" or (len(shape) == 3 and self.axes[:2] != "YX"):
+                raise InvalidInput(f"{self.name} is a picture, whose axes are 'YX' or 'YXC', not {self.axes!r}")
+            if value.mode in ("P", "PA") and isinstance(self.target, Image):
+                raise InvalidInput(f"{self.name} holds palette indices, not colours: pass `.convert('RGB')` of it")
+        if isinstance(self.target, Vectors) and (
+            self._sizes.get("C") != len(self.spatial) or spatial_axes(self.axes) != self.spatial
+        ):
+            raise InvalidInput(
+                f"{self.name} has shape {shape} and axes {self.axes!r}, but vectors need a C axis of length "
+                f"{len(self.spatial)}: write, say, Vectors(axes='C{self.spatial}')"
+            )
+
+
+class Coordinates:
+    """Points or boxes, as a float64 table."""
+
+    def __init__(self, path: Path, target: Points | Boxes, value: Any, axes: str) -> None:
+        self.path = path
+        self.name = describe(path)
+        self.target = target
+        self.spatial = spatial_axes(axes)
+        ndim = len(self.spatial)
+        if isinstance(target, Boxes) and len(target.format) != 2 * ndim:
+            right = "xyzxyz" if ndim == 3 else "xyxy"
+            raise InvalidInput(f"{self.name} is on a grid with {ndim} axes: write Boxes(format={right!r})")
+        width = 2 * ndim if isinstance(target, Boxes) else ndim
+        data, dtype, self._is_tensor = arrays.open_array(self._as_array(value), self.name)
+        self.table = dtypes.numbers(np.asarray(data[...]), dtype).astype(np.float64)
+        if self.table.shape == (0,):
+            self.table = self.table.reshape(0, width)
+        if self.table.ndim != 2 or self.table.shape[1] < width:
+            raise InvalidInput(f"{self.name} has shape {self.table.shape}, but {target!r} must be (N, {width})")
+        # Half precision cannot tell neighbouring voxels apart, and integers cannot hold what lies between.
+        self._dtype = "float32" if dtypes.is_float(dtype) and dtype != "float64" else "float64"
+
+    def hand_back(self, table: AnyArray) -> Any:
+        return arrays.hand_back(np.array(table, self._dtype, order="C"), self._dtype, self._is_tensor)
+
+    def _as_array(self, value: Any) -> Any:
+        try:
+            return np.array(value, np.float64) if isinstance(value, list | tuple) else value
+        except (TypeError, ValueError):
+            raise InvalidInput(f"{self.name} must be rows of numbers, all of one length") from None

@@ -1,0 +1,58 @@
+"""Voxel sizes: given outright, or held by an entry of the sample."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from . import arrays
+from .entries import Path
+
+
+def parse_spacing(spacing: Any, spatial: str, name: str = "spacing") -> tuple[float, ...]:
+    given = spacing
+    if isinstance(spacing, Mapping):
+        by_axis = {str(axis).upper(): size for axis, size in spacing.items()}
+        spacing = [by_axis.get(axis, 1) for axis in spatial] if by_axis.keys() <= set(spatial) else []
+    if hasattr(spacing, "tolist"):
+        spacing = spacing.tolist()
+    try:
+        values = [spacing] * len(spatial) if isinstance(spacing, int | float) else spacing
+        sizes = () if isinstance(values, str) else tuple(map(float, values))
+    except (TypeError, ValueError):
+        sizes = ()
+    if len(sizes) != len(spatial) or not all(0 < size < math.inf for size in sizes):
+        raise InvalidInput(f"{name} must be a positive number, or one for each of {spatial!r}, not {given!r}")
+    return sizes
+
+
+def find_spacing(sample: Any, key: str) -> tuple[Path, Any] | None:
+    """The shallowest entry with this key."""
+    level: list[tuple[Path, Any]] = [((), sample)]
+    while level:
+        deeper: list[tuple[Path, Any]] = []
+        for path, value in level:
+            if isinstance(value, Mapping):
+                if key in value:
+                    return (*path, key), value[key]
+                deeper += [((*path, name), item) for name, item in value.items()]
+            elif isinstance(value, tuple | list):
+                deeper += [((*path, index), item) for index, item in enumerate(value)]
+        level = deeper
+    return None
+
+
+def spacing_like(old: Any, spacing: tuple[float, ...], spatial: str) -> Any:
+    """A new spacing in the form of the entry that it replaces."""
+    if arrays.is_tensor(old):
+        return arrays.hand_back(np.array(spacing, np.float32), "float32", True).to(
+            old.dtype if old.is_floating_point() else None
+        )
+    if isinstance(old, np.ndarray):
+        return np.array(spacing, old.dtype if old.dtype.kind == "f" else np.float64)
+    if isinstance(old, Mapping):
+        return dict(zip(spatial, spacing))
+    return list(spacing) if isinstance(old, list) else spacing

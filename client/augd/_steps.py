@@ -1,0 +1,68 @@
+"""What a draw is made of. Every number in these is final."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ._geometry.run import Run
+from ._samples.entries import Gridded, is_named
+from ._samples.targets import Image, Label
+
+Names = tuple[Hashable, ...] | None
+Row = list[float] | None
+Kind = Literal[
+    "linear", "contrast", "gamma", "gamma_keeping_statistics", "standardize", "window",
+    "noise", "shot", "bias", "erase", "mask", "blur", "coarsen",
+]  # fmt: skip
+
+
+def takes_intensity(entry: Gridded, only: Names) -> bool:
+    return isinstance(entry.target, Image) and entry.target.intensity and _is_listed(entry, only)
+
+
+def _is_listed(entry: Gridded, only: Names) -> bool:
+    return only is None or any(is_named(entry.path, name) for name in only)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """An intensity step: a row of numbers for each [frame][channel], or None to leave that one alone.
+
+    `drawn_per` names the axes that have rows of their own, and `per` those with statistics of their own.
+    """
+
+    kind: Kind
+    rows: list[list[Row]]
+    per: str
+    drawn_per: str
+    only: Names
+    reference: Hashable | None = None
+    number: int = 0  # the key of the noise, or the id that a mask looks for
+
+    def applies_to(self, entry: Gridded) -> bool:
+        return takes_intensity(entry, self.only)
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Ids in labels that become others, as (old, new)."""
+
+    pairs: list[tuple[int, int]]
+    only: Names
+
+    def applies_to(self, entry: Gridded) -> bool:
+        return isinstance(entry.target, Label) and _is_listed(entry, self.only)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A Lambda, and the seed of the generator that it is handed."""
+
+    function: Callable[[Any, np.random.Generator], Any]
+    seed: int
+
+
+PlannedStep = Run | Adjustment | Replacement
+Step = PlannedStep | Call

@@ -1,0 +1,118 @@
+"""What all transforms share: a chance of firing, and the checking of arguments."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+from .._configuration import Configuration, thaw
+from .._draft import Draft, Frame
+from .._samples.axes import SPATIAL
+from . import parameters
+from .parameters import CHANCE, Interval, is_number, is_whole
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Transform(Configuration):
+    """Base of all transforms. `p` is the chance that one fires."""
+
+    p: float = dataclasses.field(default=1, kw_only=True)
+
+    _ends_run: ClassVar[bool] = False
+    _per_axis: ClassVar[tuple[str, ...]] = ()  # arguments that may be a dict of axes
+    _sizes: ClassVar[tuple[str, ...]] = ()  # arguments that may also list one value for each axis
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_number("p", CHANCE)
+
+    def _draw(self, draft: Draft) -> None:
+        """Adds this transform to a draw, given that it fires."""
+        raise NotImplementedError
+
+    def _add_to(self, draft: Draft) -> None:
+        if self.p == 1 or draft.rng.random() < self.p:
+            self._draw(draft)
+        if self._ends_run:
+            draft.end_run()
+
+    def _leaves(self) -> Iterator["Transform"]:
+        yield self
+
+    def _check_axes(self, spatial: str) -> None:
+        """Checks the arguments against a pipeline's spatial axes."""
+        named = getattr(self, "axes", None) or ""
+        for name in (*self._per_axis, *self._sizes):
+            value = getattr(self, name)
+            if isinstance(value, Mapping):
+                named += "".join(value)
+            elif name in self._sizes and isinstance(value, tuple) and len(value) != len(spatial):
+                self._fail(f"{name}={value} must be one number, or one for each of {spatial!r}; it is never a range")
+        if missing := set(named) - set(spatial):
+            self._fail(f"there is no axis {min(missing)}: the pipeline's spatial axes are {spatial!r}")
+
+    def _require_number(self, name: str, interval: Interval) -> None:
+        value = getattr(self, name)
+        if not is_number(value) or not interval.contains(value):
+            self._fail(f"{name} must be {interval.description}, not {thaw(value)!r}")
+
+    def _require_value(self, name: str, interval: Interval) -> None:
+        def valid(value: Any) -> bool:
+            ends = parameters.ends(value)
+            return ends is not None and all(map(interval.contains, ends))
+
+        also = ", or a dict of those by axis" if name in self._per_axis else ""
+        self._require(name, valid, f"{interval.description}, or a (low, high) range of such{also}")
+
+    def _require_sizes(self, name: str, valid: Callable[[Any], bool], description: str) -> None:
+        value = getattr(self, name)
+        if not (isinstance(value, tuple) and value and all(map(valid, value))):
+            self._require(name, valid, f"{description}, or one for each axis")
+
+    def _require_size(self, name: str) -> None:
+        self._require_sizes(name, lambda size: is_whole(size) and size >= 1, "a whole number of 1 or more")
+
+    def _require(self, name: str, valid: Callable[[Any], bool], description: str) -> None:
+        value = getattr(self, name)
+        values = [value]
+        if isinstance(value, Mapping) and name in (*self._per_axis, *self._sizes):
+            values = list(value.values())
+            by_axis = {self._axis_key(name, key): item for key, item in value.items()}
+            if len(by_axis) != len(value):
+                self._fail(f"{name} names an axis twice")
+            if not set("".join(by_axis)) <= set(getattr(self, "axes", None) or SPATIAL):
+                self._fail(f"{name} sets an axis that `axes` leaves out: drop one of them")
+            self._set(name, MappingProxyType(by_axis))
+        if not all(map(valid, values)):
+            self._fail(f"{name} must be {description}, not {thaw(value)!r}")
+
+    def _axis_key(self, name: str, key: Any) -> str:
+        return self._letters(f"a key of {name}", key, 1, 1)
+
+    def _require_axes(self, least: int = 1, most: int = 3) -> None:
+        axes = getattr(self, "axes")  # noqa: B009  only some subclasses have it
+        if axes is not None:
+            self._set("axes", self._letters("axes", axes, least, most))
+
+    def _letters(self, name: str, text: Any, least: int, most: int) -> str:
+        letters = text.upper() if isinstance(text, str) else "?"
+        if not (least <= len(letters) <= most and len(set(letters) & set(SPATIAL)) == len(letters)):
+            count = str(least) if least == most else f"{least} to {most}"
+            self._fail(f"{name} must be {count} of the letters Z, Y and X, not {text!r}")
+        return letters
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class HasLengths(Transform):
+    """A transform with lengths, which are in the units of `spacing` unless `units="voxels"`."""
+
+    units: str = dataclasses.field(default="spacing", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.units not in ("spacing", "voxels"):
+            self._fail(f"units must be 'spacing' or 'voxels', not {self.units!r}")
+
+    def _in_voxels(self, lengths: list[float], frame: Frame) -> list[float]:
+        return lengths if self.units == "voxels" else [length / size for length, size in zip(lengths, frame.spacing)]

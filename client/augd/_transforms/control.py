@@ -1,0 +1,101 @@
+"""Transforms that hold other transforms, or a function."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from .._draft import Draft
+from .._steps import Call
+from .base import Transform
+from .parameters import is_number
+
+
+def check_transforms(transforms: Any, owner: str) -> None:
+    if not isinstance(transforms, tuple | list):
+        raise InvalidInput(f"{owner}: transforms must be a list, such as [augd.Flip()], not {transforms!r}")
+    for transform in transforms:
+        if isinstance(transform, type):
+            raise InvalidInput(f"{owner}: {transform.__name__} is a class: write {transform.__name__}(...)")
+        if not isinstance(transform, Transform):
+            raise InvalidInput(f"{owner}: {transform!r} is not an augd transform: wrap a function in augd.Lambda")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Group(Transform):
+    transforms: Sequence[Transform]
+
+    def _validate(self) -> None:
+        check_transforms(self.transforms, type(self).__name__)
+
+    def _leaves(self) -> Iterator[Transform]:
+        for transform in self.transforms:
+            yield from transform._leaves()
+
+    def _add_to(self, draft: Draft) -> None:
+        before = len(draft.steps)
+        super()._add_to(draft)
+        # An intensity step ends a run even when it is passed over.
+        if len(draft.steps) == before and any(leaf._ends_run for leaf in self._leaves()):
+            draft.end_run()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Compose(_Group):
+    """Several transforms as one, to share a chance or to be one choice of a OneOf."""
+
+    def _draw(self, draft: Draft) -> None:
+        for transform in self.transforms:
+            transform._add_to(draft)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class OneOf(_Group):
+    """Picks one transform, with chances in proportion to `weights`. That one's own `p` still applies."""
+
+    weights: Sequence[float] | None = None
+
+    def _validate(self) -> None:
+        super()._validate()
+        if not self.transforms:
+            self._fail("there are no transforms to pick from")
+        weights = self.weights
+        if weights is not None and not (
+            isinstance(weights, tuple)
+            and len(weights) == len(self.transforms)
+            and all(is_number(weight) and weight >= 0 for weight in weights)
+            and any(weights)
+        ):
+            self._fail(f"weights must be {len(self.transforms)} numbers of 0 or more, not all 0, not {weights!r}")
+
+    def _draw(self, draft: Draft) -> None:
+        totals = np.cumsum(self.weights or [1] * len(self.transforms))
+        self.transforms[np.searchsorted(totals, draft.rng.random() * totals[-1], "right")]._add_to(draft)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Lambda(Transform):
+    """Runs `function(sample, rng)` in the worker, on copies of the arrays. It returns the sample, keeping shapes.
+
+    The function is never sent to the server. cloudpickle carries it to spawned workers, so a lambda will do.
+    """
+
+    function: Callable[[Any, "np.random.Generator"], Any]
+
+    _ends_run = True
+
+    def _validate(self) -> None:
+        if not callable(self.function):
+            self._fail(f"function must be callable as function(sample, rng), not {self.function!r}")
+
+    def _stored_arguments(self) -> dict[str, Any]:
+        from .._stored import ByValue
+
+        return self._arguments() | {"function": ByValue(self.function)}
+
+    def _draw(self, draft: Draft) -> None:
+        draft.add(Call(self.function, int(draft.rng.integers(2**63))))
+        draft.note(self, function=getattr(self.function, "__name__", type(self.function).__name__))

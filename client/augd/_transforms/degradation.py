@@ -1,0 +1,211 @@
+"""Intensity steps that imitate a worse acquisition."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._draft import Draft
+from .._geometry.box import Floats, lift
+from .._steps import Adjustment
+from .base import HasLengths
+from .intensity import Drawn, Intensity
+from .parameters import (
+    ANY,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Interval,
+    PerAxis,
+    Sizes,
+    Value,
+    draw,
+    draw_count,
+    draw_per_axis,
+    ends,
+    is_whole,
+    sizes_per_axis,
+)
+
+_MOST_HOLES = 1024
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Noisy(Intensity):
+    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
+        return dataclasses.replace(step, number=int(draft.rng.integers(2**63)))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Noise(_Noisy):
+    """Adds Gaussian noise of deviation `sigma`, independent in every voxel, channel and image."""
+
+    sigma: Value
+
+    _kind = "noise"
+
+    def _validate(self) -> None:
+        self._require_value("sigma", NOT_NEGATIVE)
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        sigma = draw(self.sigma, draft.rng)
+        return [sigma], {"sigma": sigma}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ShotNoise(_Noisy):
+    """`Poisson(x * photons) / photons`: `photons` is the count for a value of 1. Negative values stay as they are."""
+
+    photons: Value
+
+    _kind = "shot"
+
+    def _validate(self) -> None:
+        self._require_value("photons", POSITIVE)
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        photons = draw(self.photons, draft.rng)
+        return [photons], {"photons": photons}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Blur(Intensity, HasLengths):
+    """A Gaussian filter, as `scipy.ndimage.gaussian_filter` with its defaults.
+
+    `isotropic=False` draws a sigma for each axis.
+    """
+
+    sigma: PerAxis
+    axes: str | None = None
+    isotropic: bool = True
+
+    _kind = "blur"
+    _per_axis = ("sigma",)
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("sigma", NOT_NEGATIVE)
+        self._require_flags("isotropic")
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        frame = draft.frame
+        sigmas = draw_per_axis(self.sigma, draft.rng, frame.axes, self.axes, 0, self.isotropic)
+        return list(lift(self._in_voxels(sigmas, frame), 0.0)), dict(zip(frame.axes, sigmas))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LowResolution(Intensity):
+    """Shrinks to `factor` of the size by nearest, and enlarges again linearly."""
+
+    factor: PerAxis
+    axes: str | None = None
+
+    _kind = "coarsen"
+    _per_axis = ("factor",)
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("factor", Interval("above 0 and at most 1", 0, 1, excludes_low=True))
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        frame = draft.frame
+        factors = draw_per_axis(self.factor, draft.rng, frame.axes, self.axes, 1, together=True)
+        size = tuple(max(1, round(n * factor)) for n, factor in zip(frame.shape, factors))
+        return list(map(float, lift(size, 1))), {"size": size}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BiasField(Intensity):
+    """Multiplies by `exp(f)`, where f is a random cubic over the frame whose largest magnitude is `amount`."""
+
+    amount: Value
+    axes: str | None = None
+
+    _kind = "bias"
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("amount", Interval("from 0 to 10", 0, 10))
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        frame, amount = draft.frame, draw(self.amount, draft.rng)
+        varying = [n if axis in (self.axes or frame.axes) else 1 for axis, n in zip(frame.axes, frame.shape)]
+        terms = _cubic_terms(lift([min(n, 17) for n in varying], 1))
+        weights = draft.rng.uniform(-1, 1, len(terms)) * terms.any(axis=1)
+        weights[0] = 0  # a constant would only be brightness
+        weights *= amount / max(np.abs(weights @ terms).max(), 1e-12)
+        return weights.tolist(), {"amount": amount}
+
+
+@functools.lru_cache(maxsize=16)
+def _cubic_terms(points: tuple[int, int, int]) -> Floats:
+    """The 20 monomials, in the order that the plan lists them, on a lattice from -1 to 1."""
+    z, y, x = np.meshgrid(*(np.linspace(-1, 1, n) if n > 1 else np.zeros(1) for n in points), indexing="ij")
+    powers = [power for power in itertools.product(range(4), repeat=3) if sum(power) < 4]
+    return np.array([(z**i * y**j * x**k).ravel() for i, j, k in powers])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Erasing(Intensity):
+    value: float = dataclasses.field(default=0, kw_only=True)
+
+    _kind = "erase"
+
+    def _require_count(self, count: Any) -> None:
+        self._require_number("value", ANY)
+        bounds = ends(count) if isinstance(count, int | tuple) else None
+        if bounds is None or not all(is_whole(end) and 0 <= end <= _MOST_HOLES for end in bounds):
+            self._fail(f"count must be a whole number from 0 to {_MOST_HOLES}, or a (low, high) pair, not {count!r}")
+
+    def _row(self, boxes: list[tuple[list[int], list[int]]]) -> list[float]:
+        return [self.value, *(end for start, stop in boxes for end in (*lift(start, 0), *lift(stop, 1)))]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Cutout(_Erasing):
+    """Sets `count` boxes of `size` voxels, each anywhere inside the frame, to `value`."""
+
+    size: Sizes
+    count: int | tuple[int, int]
+
+    _sizes = ("size",)
+
+    def _validate(self) -> None:
+        self._require_size("size")
+        self._require_count(self.count)
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        shape = np.array(draft.frame.shape)
+        size = np.minimum(sizes_per_axis(self.size, draft.frame.axes, draft.frame.shape), shape)
+        starts = draft.rng.integers(shape - size + 1, size=(draw_count(self.count, draft.rng), len(shape)))
+        return self._row(list(zip(starts.tolist(), (starts + size).tolist()))), {"starts": starts.tolist()}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DropPlanes(_Erasing):
+    """Sets `count` different planes (lines, in 2D) to `value`, across one of `axes` chosen at random."""
+
+    count: int | tuple[int, int]
+    axes: str | None = None
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_count(self.count)
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        frame, rng = draft.frame, draft.rng
+        choices = self.axes or frame.axes
+        name = choices[math.floor(rng.random() * len(choices))]
+        length = frame.shape[frame.axes.index(name)]
+        planes = sorted(rng.choice(length, min(draw_count(self.count, rng), length), replace=False).tolist())
+        boxes = [
+            (
+                [plane if axis == name else 0 for axis in frame.axes],
+                [plane + 1 if axis == name else n for axis, n in zip(frame.axes, frame.shape)],
+            )
+            for plane in planes
+        ]
+        return self._row(boxes), {name: planes}

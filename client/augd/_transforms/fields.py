@@ -1,0 +1,108 @@
+"""Transforms that bend the image."""
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._draft import Draft, Frame
+from .._geometry.box import lift
+from .._geometry.elastic import draw_spline
+from .._geometry.links import Dense, DenseField, Spline
+from .._samples import arrays, dtypes
+from . import parameters
+from .base import HasLengths, Transform
+from .parameters import NOT_NEGATIVE, PerAxis, Sizes, is_whole
+
+_MOST_KNOTS = 256
+_MOST_CONTROL_POINTS = 2**16
+_DEFAULT_KNOTS = 5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Elastic(HasLengths):
+    """A random cubic B-spline field, with `grid` knots from the first voxel to the last.
+
+    `amount` is the largest movement along each axis. The field acts last in its run wherever it is listed,
+    so it spans the patch. It never folds: too large an amount is reduced, with one warning.
+    With `axes="YX"`, every plane of a volume is bent alike.
+    """
+
+    amount: PerAxis
+    grid: Sizes = _DEFAULT_KNOTS
+    axes: str | None = None
+
+    _per_axis = ("amount",)
+    _sizes = ("grid",)
+    _has_warned = False
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("amount", NOT_NEGATIVE)
+        self._require_sizes("grid", lambda n: is_whole(n) and 2 <= n <= _MOST_KNOTS, f"from 2 to {_MOST_KNOTS} knots")
+
+    def _check_axes(self, spatial: str) -> None:
+        super()._check_axes(spatial)
+        if np.prod(self._knots(spatial)) > _MOST_CONTROL_POINTS:
+            self._fail(f"grid={self.grid} is over {_MOST_CONTROL_POINTS} knots in all: use fewer, or Deform")
+
+    def _knots(self, spatial: str) -> list[int]:
+        knots = parameters.sizes_per_axis(self.grid, spatial, [_DEFAULT_KNOTS] * len(spatial))
+        return [count if axis in (self.axes or spatial) else 1 for axis, count in zip(spatial, knots)]
+
+    def _draw(self, draft: Draft) -> None:
+        draft.bend_last(lambda frame: self._spline(draft, frame))
+
+    def _spline(self, draft: Draft, frame: Frame) -> Spline | None:
+        amounts = parameters.draw_per_axis(self.amount, draft.rng, frame.axes, self.axes, 0, together=True)
+        if not any(amounts):
+            return None
+        in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, frame)], 0.0)
+        spline, kept = draw_spline(draft.rng, lift(frame.shape, 1), lift(self._knots(frame.axes), 1), in_voxels)
+        reached = [amount * share for amount, share in zip(amounts, kept.tolist()[3 - len(amounts) :])]
+        if reached != amounts and not self._has_warned:
+            self._set("_has_warned", True)
+            warnings.warn(
+                f"{self!r} would fold a grid of shape {frame.shape}, so such draws are reduced (this one to "
+                f"{tuple(round(amount, 2) for amount in reached)}). Use a smaller amount or fewer knots.",
+                stacklevel=2,
+            )
+        draft.note(self, **dict(zip(frame.axes, reached)))
+        return spline
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Deform(Transform):
+    """A given (ndim, *shape) displacement in voxels: `out[p] = in[p + field[:, p]]`."""
+
+    field: Any = dataclasses.field(metadata={"array": True})
+
+    if TYPE_CHECKING:
+        _dense: DenseField = dataclasses.field(init=False)
+
+    def _validate(self) -> None:
+        try:
+            given = np.asarray(self.field) if isinstance(self.field, list | tuple) else self.field
+        except ValueError:
+            self._fail("the parts of field differ in shape")
+        data, dtype, _ = arrays.open_array(given, "Deform's field")
+        field = np.array(dtypes.numbers(np.asarray(data[...]), dtype), np.float32, order="C")
+        if field.ndim not in (3, 4) or len(field) != field.ndim - 1 or not field.size:
+            self._fail(f"field must have shape (2, Y, X) or (3, Z, Y, X), components first, not {field.shape}")
+        if not np.isfinite(field).all():
+            self._fail("field holds NaN or infinity")
+        field.flags.writeable = False
+        self._set("field", field)
+        self._set("_dense", DenseField(field.reshape(len(field), *lift(field.shape[1:], 1))))
+
+    def _check_axes(self, spatial: str) -> None:
+        if len(self.field) != len(spatial):
+            self._fail(f"field has {len(self.field)} components, but the pipeline's spatial axes are {spatial!r}")
+
+    def _draw(self, draft: Draft) -> None:
+        if self.field.shape[1:] != draft.frame.shape:
+            self._fail(f"field covers shape {self.field.shape[1:]}, but here the image has {draft.frame.shape}")
+        draft.displace(Dense(self._dense))
+        draft.note(self, largest=float(self._dense.reach.max()))

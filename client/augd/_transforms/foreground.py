@@ -1,0 +1,69 @@
+"""Picks a foreground voxel or point for a crop to centre on."""
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from .._draft import Draft
+from .._geometry import links
+from .._geometry.box import Box, Floats, lift, lift_points
+from .._geometry.run import covering
+from .._samples import dtypes
+from .._samples.entries import Coordinates, Gridded
+from .._samples.targets import Boxes, Vectors
+
+# Earlier steps may have left some foreground outside the frame, so several candidates are drawn.
+_CANDIDATES = 64
+
+
+def pick_foreground(draft: Draft, entry: Gridded | Coordinates, per_class: bool) -> list[float] | None:
+    """A position in the present frame, or None if no foreground lies in it."""
+    if isinstance(entry.target, Boxes | Vectors) or (per_class and isinstance(entry, Coordinates)):
+        wanted = "a label, as per_class needs" if per_class else "a label or points"
+        raise InvalidInput(f"RandomCrop: the foreground, {entry.name}, is {entry.target!r} and not {wanted}")
+    ndim = len(draft.frame.axes)
+    back, low, high = draft.back_to_input(), np.full(3, -0.5), np.array(lift(draft.frame.shape, 1)) - 0.5
+    forward = links.invert(back)
+
+    def first_inside(candidates: Floats) -> list[float] | None:
+        moved = links.move(forward, candidates)
+        inside = moved[((moved >= low) & (moved < high)).all(axis=1)]
+        return inside[0, 3 - ndim :].tolist() if len(inside) else None
+
+    if isinstance(entry, Coordinates):
+        return first_inside(lift_points(draft.rng.permutation(entry.table[:, :ndim])))
+    slabs = list(entry.slabs(covering(*links.bound(back, low, high)).clipped(lift(entry.shape, 1))))
+    for counts, id_ in _classes(entry, slabs, draft.rng) if per_class else [(_counts(entry, slabs), None)]:
+        # A slab is drawn by its share of the foreground, and only that one is searched.
+        while counts.any():
+            number = draft.rng.choice(len(slabs), p=counts / counts.sum())
+            if found := first_inside(_voxels(entry, slabs[number], id_, draft.rng)):
+                return found
+            counts[number] = 0
+    return None
+
+
+def _values(entry: Gridded, slab: Box) -> dtypes.AnyArray:
+    return dtypes.numbers(entry.read(slab), entry.dtype)
+
+
+def _counts(entry: Gridded, slabs: list[Box]) -> Floats:
+    return np.array([np.count_nonzero(_values(entry, slab) > 0) for slab in slabs], np.float64)
+
+
+def _classes(entry: Gridded, slabs: list[Box], rng: "np.random.Generator") -> list[tuple[Floats, float | None]]:
+    """Each id above 0 with its count in each slab, in a random order."""
+    counts: dict[float, Floats] = {}
+    for number, slab in enumerate(slabs):
+        values = _values(entry, slab)
+        for id_, count in zip(*np.unique(values[values > 0], return_counts=True)):
+            counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
+    ids = sorted(counts)
+    return [(counts[ids[index]], ids[index]) for index in rng.permutation(len(ids))]
+
+
+def _voxels(entry: Gridded, slab: Box, id_: float | None, rng: "np.random.Generator") -> Floats:
+    values = _values(entry, slab)
+    found = np.flatnonzero(values > 0 if id_ is None else values == id_)
+    chosen = rng.choice(found, min(_CANDIDATES, len(found)), replace=False)
+    return np.column_stack(np.unravel_index(chosen, values.shape)[-3:]).astype(np.float64) + slab.start

@@ -1,0 +1,101 @@
+"""The base of intensity steps: which images they act on, and for which channels they draw."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .._draft import Draft
+from .._samples.entries import Gridded
+from .._steps import Adjustment, Kind, Names, Row, takes_intensity
+from .base import Transform
+from .parameters import CHANCE
+
+Drawn = tuple[list[float], Any]  # a row for the plan, and what to show of it
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selective(Transform):
+    """A step that ends a run, and acts on the entries in `only`, or else on all of its kind."""
+
+    only: Sequence[Hashable] | None = dataclasses.field(default=None, kw_only=True)
+
+    _ends_run = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.only, str | int):
+            self._set("only", (self.only,))
+        if self.only is not None and not (isinstance(self.only, tuple) and self.only):
+            self._fail(f"only must list the keys of entries, such as ['image'], not {self.only!r}")
+
+    @property
+    def _names(self) -> Names:
+        return None if self.only is None else tuple(self.only)
+
+    def _acts_on(self, entry: Gridded) -> bool:
+        raise NotImplementedError
+
+    def _add_to(self, draft: Draft) -> None:
+        for name in self.only or ():
+            if not any(isinstance(entry, Gridded) and self._acts_on(entry) for entry in draft.sample.named(name)):
+                held = ", ".join(f"{entry.name} as {entry.target!r}" for entry in draft.sample.gridded)
+                self._fail(f"only={name!r} names no entry that this step can act on. The sample has {held}")
+        draft.end_run()
+        super()._add_to(draft)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Intensity(Selective):
+    """Images share the drawn parameters.
+
+    `per` ("C", "T" or "TC") draws, and takes statistics, for each channel or frame. `p_channel` is then the
+    chance for each of those, once the step has fired.
+    """
+
+    per: str | None = dataclasses.field(default=None, kw_only=True)
+    p_channel: float = dataclasses.field(default=1, kw_only=True)
+
+    _kind: ClassVar[Kind]
+    _is_random: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.per is not None:
+            per = {"C": "C", "T": "T", "TC": "TC", "CT": "TC"}.get(str(self.per).upper())
+            if per is None:
+                self._fail(f"per must be 'C', 'T', 'TC' or None, not {self.per!r}")
+            self._set("per", per)
+        self._require_number("p_channel", CHANCE)
+        if self.p_channel != 1 and self.per is None:
+            self._fail("p_channel needs `per`, to say what has a chance of its own: add per='C'")
+
+    def _draw_row(self, draft: Draft) -> Drawn:
+        raise NotImplementedError
+
+    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
+        """Adds whatever the step needs besides its rows."""
+        return step
+
+    def _acts_on(self, entry: Gridded) -> bool:
+        return takes_intensity(entry, self._names)
+
+    def _draw(self, draft: Draft) -> None:
+        per = self.per or ""
+        drawn_per = per if self._is_random or self.p_channel != 1 else ""
+        images = list(filter(self._acts_on, draft.sample.gridded))
+        frames, channels = (
+            max((image.size_of(axis) for image in images), default=1) if axis in drawn_per else 1 for axis in "TC"
+        )
+        shown: list[Any] = []
+
+        def row() -> Row:
+            skipped = self.p_channel != 1 and draft.rng.random() >= self.p_channel
+            numbers, note = (None, None) if skipped else self._draw_row(draft)
+            shown.append(note)
+            return numbers
+
+        rows = [[row() for _ in range(channels)] for _ in range(frames)]
+        if any(numbers is not None for frame in rows for numbers in frame):
+            draft.add(self._finish(Adjustment(self._kind, rows, per, drawn_per, self._names), draft))
+            draft.note(self, **({f"per_{drawn_per}": shown} if drawn_per else shown[0]))

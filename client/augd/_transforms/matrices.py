@@ -1,0 +1,226 @@
+"""Transforms that are a matrix, and keep the frame as it is."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._draft import Draft
+from .._geometry.box import Floats
+from . import parameters
+from .base import HasLengths, Transform
+from .parameters import ANY, POSITIVE, PerAxis
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MatrixTransform(Transform):
+    """Base for a transform of your own that is a linear map about the frame's centre.
+
+    Example:
+        class Squash(augd.MatrixTransform):
+            def linear(self, rng, axes):
+                return np.diag([rng.uniform(0.5, 1) if axis == "Y" else 1 for axis in axes])
+    """
+
+    def linear(self, rng: "np.random.Generator", axes: str) -> Floats:
+        """Draws the (ndim, ndim) matrix that moves the content, in physical units, for these spatial axes."""
+        raise NotImplementedError
+
+    def _draw(self, draft: Draft) -> None:
+        ndim = len(draft.frame.axes)
+        linear = np.asarray(self.linear(draft.rng, draft.frame.axes), np.float64)
+        if linear.shape != (ndim, ndim):
+            self._fail(f"linear() must return shape {(ndim, ndim)}, not {linear.shape}")
+        _move_about_centre(draft, linear)
+        draft.note(self, matrix=linear.tolist())
+
+
+def _move_about_centre(draft: Draft, physical: Floats) -> None:
+    spacing, centre = np.array(draft.frame.spacing), draft.frame.centre
+    matrix = np.eye(len(centre) + 1)
+    linear = matrix[:-1, :-1] = physical * spacing / spacing[:, None]
+    matrix[:-1, -1] = centre - linear @ centre
+    draft.move(matrix)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rotate(Transform):
+    """Turns the content about the frame's centre, by a physical angle.
+
+    Two letters in `axes` name a plane, in which +90 equals `np.rot90`. With three, each plane draws its own
+    angle. A dict sets planes one by one; a single letter as its key is the plane about that axis.
+    `degrees=None` is uniform over all rotations.
+
+    Example: `Rotate({"YX": (-180, 180), "ZY": (-10, 10)})`.
+    """
+
+    degrees: PerAxis | None = None
+    axes: str | None = None
+
+    _per_axis = ("degrees",)
+
+    def _validate(self) -> None:
+        self._require_axes(least=2)
+        if self.degrees is not None:
+            self._require_value("degrees", ANY)
+
+    def _axis_key(self, name: str, key: Any) -> str:
+        letters = self._letters(f"a key of {name}", key, 1, 2)
+        return letters if len(letters) == 2 else "ZYX".replace(letters, "")
+
+    def _draw(self, draft: Draft) -> None:
+        spatial = draft.frame.axes
+        axes = self.axes or spatial
+        if self.degrees is None and len(axes) == 3:
+            linear = _uniform_rotation(draft.rng)
+            draft.note(self, matrix=linear.tolist())
+        else:
+            planes = self.degrees
+            if not isinstance(planes, Mapping):
+                degrees = (-180, 180) if planes is None else planes
+                planes = {first + second: degrees for first, second in itertools.combinations(axes, 2)}
+            angles = {plane: parameters.draw(value, draft.rng) for plane, value in planes.items()}
+            linear = np.eye(len(spatial))
+            for plane, angle in angles.items():
+                linear = _plane_rotation(spatial, plane, angle) @ linear
+            draft.note(self, **angles)
+        _move_about_centre(draft, linear)
+
+
+def _plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    if degrees % 90 == 0:
+        cos, sin = round(cos), round(sin)
+    first, second = map(spatial.index, plane)
+    rotation = np.eye(len(spatial))
+    rotation[first, first] = rotation[second, second] = cos
+    rotation[first, second], rotation[second, first] = -sin, sin
+    return rotation
+
+
+def _uniform_rotation(rng: "np.random.Generator") -> Floats:
+    """From a unit quaternion in a uniformly random direction."""
+    quaternion = rng.normal(size=4)
+    w, x, y, z = quaternion / np.linalg.norm(quaternion)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    rotation: Floats = np.eye(3) + 2 * w * cross + 2 * cross @ cross
+    return rotation
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scale(Transform):
+    """Makes the content `factor` times as large, about the frame's centre.
+
+    `isotropic=False` draws a factor for each axis. `inverse=True` divides by the factor, for recipes that draw
+    the size of the region read.
+    """
+
+    factor: PerAxis
+    axes: str | None = None
+    isotropic: bool = True
+    inverse: bool = field(default=False, kw_only=True)
+
+    _per_axis = ("factor",)
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("factor", POSITIVE)
+        self._require_flags("isotropic", "inverse")
+
+    def _draw(self, draft: Draft) -> None:
+        factors = parameters.draw_per_axis(self.factor, draft.rng, draft.frame.axes, self.axes, 1, self.isotropic)
+        if self.inverse:
+            factors = [1 / factor for factor in factors]
+        _move_about_centre(draft, np.diag(factors))
+        draft.note(self, **dict(zip(draft.frame.axes, factors)))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Shift(HasLengths):
+    """Moves the content by `amount` towards higher indices. Each axis draws its own."""
+
+    amount: PerAxis
+    axes: str | None = None
+
+    _per_axis = ("amount",)
+
+    def _validate(self) -> None:
+        self._require_axes()
+        self._require_value("amount", ANY)
+
+    def _draw(self, draft: Draft) -> None:
+        amounts = parameters.draw_per_axis(self.amount, draft.rng, draft.frame.axes, self.axes, 0, together=False)
+        draft.move(translation(self._in_voxels(amounts, draft.frame)))
+        draft.note(self, **dict(zip(draft.frame.axes, amounts)))
+
+
+def translation(offsets: list[float] | list[int]) -> Floats:
+    matrix = np.eye(len(offsets) + 1)
+    matrix[:-1, -1] = offsets
+    return matrix
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Shear(Transform):
+    """Slides the content along one axis by `amount` times its distance from the centre along another.
+
+    Each of `axes` slides by each later one, with a draw for each pair: `Shear(0.2, "XY")` is x += 0.2 y.
+    In a dict, each key slides by all the other axes. Volume is always kept.
+    """
+
+    amount: PerAxis
+    axes: str | None = None
+
+    _per_axis = ("amount",)
+
+    def _validate(self) -> None:
+        self._require_axes(least=2)
+        self._require_value("amount", ANY)
+
+    def _draw(self, draft: Draft) -> None:
+        spatial = draft.frame.axes
+        axes = self.axes or spatial
+        if isinstance(self.amount, Mapping):
+            pairs = {(moved, by): value for moved, value in self.amount.items() for by in axes if by != moved}
+        else:
+            pairs = dict.fromkeys(itertools.combinations(axes, 2), self.amount)
+        linear, drawn = np.eye(len(spatial)), {}
+        for (moved, by), value in pairs.items():
+            amount = drawn[f"{moved}_by_{by}"] = parameters.draw(value, draft.rng)
+            linear[spatial.index(moved)] += amount * linear[spatial.index(by)]
+        _move_about_centre(draft, linear)
+        draft.note(self, **drawn)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Affine(Transform):
+    """A given homogeneous matrix, which takes input indices to output indices. Its last row may be left out."""
+
+    matrix: Any
+
+    def _validate(self) -> None:
+        try:
+            matrix = np.array(self.matrix, np.float64)
+        except (TypeError, ValueError):
+            matrix = np.empty(0)
+        if matrix.shape in ((2, 3), (3, 4)):
+            matrix = np.vstack([matrix, np.eye(matrix.shape[1])[-1]])
+        if matrix.shape not in ((3, 3), (4, 4)) or not np.isfinite(matrix).all():
+            self._fail("matrix must be finite numbers, 3 x 3 for images or 4 x 4 for volumes")
+        if not np.allclose(matrix[-1], np.eye(len(matrix))[-1], atol=1e-9):
+            self._fail(f"the last row must be zeros and then 1, not {matrix[-1].tolist()}")
+        if np.linalg.cond(matrix[:-1, :-1]) > 1e12:
+            self._fail("the matrix is singular: it flattens the image, so there is nothing to read from")
+        matrix[-1] = np.eye(len(matrix))[-1]
+        self._set("matrix", tuple(map(tuple, matrix.tolist())))
+
+    def _check_axes(self, spatial: str) -> None:
+        if len(self.matrix) != len(spatial) + 1:
+            self._fail(f"the axes {spatial!r} need a homogeneous matrix of {len(spatial) + 1} x {len(spatial) + 1}")
+
+    def _draw(self, draft: Draft) -> None:
+        draft.move(np.array(self.matrix))
+        draft.note(self, matrix=[list(row) for row in self.matrix[:-1]])

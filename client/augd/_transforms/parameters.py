@@ -1,0 +1,105 @@
+"""Parameters: a number is fixed, a pair is a uniform range, and a dict sets axes one by one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+
+from .._configuration import Configuration
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30
+
+
+def is_whole(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Split(Configuration):
+    """A range that is drawn below or above `at` with equal chance, and uniformly on that side.
+
+    Example: `Gamma(Split(0.7, 1.5))` brightens as often as it darkens.
+    """
+
+    low: float
+    high: float
+    at: float = 1
+
+    def _validate(self) -> None:
+        if not (all(map(is_number, (self.low, self.at, self.high))) and self.low <= self.at <= self.high):
+            self._fail(f"it needs numbers with low <= at <= high, not {self.low!r}, {self.at!r}, {self.high!r}")
+
+
+Value = float | Sequence[float] | Split
+PerAxis = Value | Mapping[str, Value]
+Sizes = int | Sequence[int] | Mapping[str, int]
+
+
+class Interval(NamedTuple):
+    """The values that a parameter may take."""
+
+    description: str
+    low: float = -math.inf
+    high: float = math.inf
+    excludes_low: bool = False
+
+    def contains(self, number: float) -> bool:
+        return self.low <= number <= self.high and not (self.excludes_low and number == self.low)
+
+
+ANY = Interval("a finite number")
+NOT_NEGATIVE = Interval("0 or more", 0)
+POSITIVE = Interval("above 0", 0, excludes_low=True)
+CHANCE = Interval("from 0 to 1", 0, 1)
+
+
+def ends(value: Any) -> tuple[float, float] | None:
+    """The least and greatest that a value can draw, or None if it is no value."""
+    if is_number(value):
+        return value, value
+    if isinstance(value, Split):
+        return value.low, value.high
+    if isinstance(value, tuple) and len(value) == 2 and all(map(is_number, value)) and value[0] <= value[1]:
+        return value[0], value[1]
+    return None
+
+
+def draw(value: Any, rng: "np.random.Generator") -> float:
+    if isinstance(value, tuple):
+        low, high = value
+    elif isinstance(value, Split):
+        low, high = (value.low, value.at) if rng.random() < 0.5 else (value.at, value.high)
+    else:
+        return float(value)
+    return float(low + (high - low) * rng.random())
+
+
+def draw_count(value: Any, rng: "np.random.Generator") -> int:
+    """A pair includes both of its ends."""
+    return int(rng.integers(value[0], value[1] + 1)) if isinstance(value, tuple) else int(value)
+
+
+def draw_per_axis(
+    value: Any,
+    rng: "np.random.Generator",
+    spatial: str,
+    limited_to: str | None,
+    neutral: float,
+    together: bool,
+) -> list[float]:
+    """One number for each spatial axis. `together` gives all of them the same draw, unless a dict says otherwise."""
+    if isinstance(value, Mapping):
+        return [draw(value[axis], rng) if axis in value else neutral for axis in spatial]
+    if together:
+        value = draw(value, rng)
+    return [draw(value, rng) if axis in (limited_to or spatial) else neutral for axis in spatial]
+
+
+def sizes_per_axis(value: Any, spatial: str, unchanged: Sequence[Any]) -> tuple[Any, ...]:
+    if isinstance(value, Mapping):
+        return tuple(value.get(axis, old) for axis, old in zip(spatial, unchanged))
+    return value if isinstance(value, tuple) else (value,) * len(spatial)

@@ -1,0 +1,88 @@
+"""Flips, quarter turns and transpositions. They move whole voxels, and so copy bits."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._draft import Draft
+from .base import Transform
+from .parameters import draw_count, is_whole
+
+
+def _reorder(draft: Draft, order: list[int], flipped: list[int]) -> None:
+    """Output axis i is input axis order[i], reversed if i is in `flipped`."""
+    frame, ndim = draft.frame, len(order)
+    matrix = np.zeros((ndim + 1, ndim + 1))
+    matrix[ndim, ndim] = 1
+    for axis, source in enumerate(order):
+        matrix[axis, source], matrix[axis, ndim] = (-1, frame.shape[source] - 1) if axis in flipped else (1, 0)
+    draft.move(matrix, shape=tuple(frame.shape[i] for i in order), spacing=tuple(frame.spacing[i] for i in order))
+
+
+@dataclass(frozen=True, repr=False, eq=False, init=False)
+class Flip(Transform):
+    """Mirrors each of `axes` on its own, with chance `p`.
+
+    Example: `Flip("X", p=1)` always mirrors left to right.
+    """
+
+    axes: str | None = None
+    p: float = field(default=0.5, kw_only=True)
+
+    def __init__(self, axes: str | None = None, p: float = 0.5) -> None:
+        self._set("axes", axes)
+        super().__init__(p=p)
+
+    def _validate(self) -> None:
+        self._require_axes()
+
+    def _add_to(self, draft: Draft) -> None:
+        spatial = draft.frame.axes
+        if flipped := "".join(name for name in self.axes or spatial if draft.rng.random() < self.p):
+            _reorder(draft, list(range(len(spatial))), [spatial.index(name) for name in flipped])
+            draft.note(self, axes=flipped)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rot90(Transform):
+    """`np.rot90` by `k` quarter turns in the plane `axes`. Shape and spacing follow.
+
+    `k=None` draws any of the four, and a pair draws a whole number from it, both ends included.
+    """
+
+    k: int | tuple[int, int] | None = None
+    axes: str = "YX"
+
+    def _validate(self) -> None:
+        self._set("axes", self._letters("axes", self.axes, 2, 2))
+        k = self.k
+        is_range = isinstance(k, tuple) and len(k) == 2 and all(map(is_whole, k)) and k[0] <= k[1]
+        if not (k is None or is_whole(k) or is_range):
+            self._fail(f"k must be a whole number, a (low, high) pair of them, or None, not {k!r}")
+
+    def _draw(self, draft: Draft) -> None:
+        turns = draw_count((0, 3) if self.k is None else self.k, draft.rng) % 4
+        first, second = map(draft.frame.axes.index, self.axes)
+        order = list(range(len(draft.frame.axes)))
+        if turns % 2:
+            order[first], order[second] = second, first
+        _reorder(draft, order, [[], [first], [first, second], [second]][turns])
+        draft.note(self, k=turns, axes=self.axes)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Transpose(Transform):
+    """Puts `axes` in a random order, each order as likely as any other. Shape and spacing follow."""
+
+    axes: str | None = None
+
+    def _validate(self) -> None:
+        self._require_axes(least=2)
+
+    def _draw(self, draft: Draft) -> None:
+        spatial = draft.frame.axes
+        moving = sorted(map(spatial.index, self.axes or spatial))
+        sources = dict(zip(moving, draft.rng.permutation(moving).tolist()))
+        order = [sources.get(axis, axis) for axis in range(len(spatial))]
+        _reorder(draft, order, [])
+        draft.note(self, order="".join(spatial[axis] for axis in order))

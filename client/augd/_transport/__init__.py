@@ -1,0 +1,1 @@
+"""Finding or starting a server, and getting jobs there and back."""

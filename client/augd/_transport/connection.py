@@ -1,0 +1,173 @@
+"""One connection to a server, used by one thread at a time."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zmq
+
+from augd_protocol import codec, messages
+from augd_protocol.errors import BY_NAME, AugdError, InvalidInput, ServerUnavailable
+from augd_protocol.limits import Limits
+
+from .._samples.dtypes import AnyArray
+from .endpoint import Endpoint, connect_side
+from .region import Region
+
+_REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+
+
+class Lost(Exception):
+    """The server went away. Whatever it had not answered can be sent again."""
+
+
+class TimedOut(Exception):
+    pass
+
+
+class Connection:
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.limits = Limits()
+        self._side = endpoint.side
+        self._shares_memory = hasattr(os, "memfd_create") and os.environ.get("AUGD_TRANSPORT") != "frames"
+        self._regions: dict[int, Region] = {}
+        self._ids = itertools.count(1)
+        keys = _client_keys() if endpoint.address.startswith("tcp://") else {}
+        self._dealer = context.socket(zmq.DEALER)
+        options: dict[int, Any] = {
+            zmq.LINGER: 0,
+            zmq.RECONNECT_IVL: 50,
+            zmq.IPV6: "[" in endpoint.address,
+            zmq.ROUTING_ID: b"c" + os.urandom(15),  # one that another client could guess, it could claim
+        }
+        for option, value in (options | keys).items():
+            self._dealer.set(option, value)
+        self._monitor = self._dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSALS)
+        self._poller = zmq.Poller()
+        for source in (self._dealer, self._monitor, *([self._side.fileno()] if self._side else [])):
+            self._poller.register(source, zmq.POLLIN)
+        try:
+            self._dealer.connect(endpoint.address)
+        except zmq.ZMQError as error:
+            self.close()
+            raise InvalidInput(f"cannot connect to {endpoint.address!r}: {error}") from None
+
+    def new_id(self) -> int:
+        return next(self._ids)
+
+    def greet(self, deadline: float) -> None:
+        reply = self.ask(messages.Hello(self.new_id(), messages.VERSION, self.endpoint.owner), deadline)
+        if not isinstance(reply, messages.Welcome):
+            raise ServerUnavailable(f"{self.endpoint.address} did not answer hello as an augd server does")
+        codec.check_version(client=messages.VERSION, server=reply.version)
+        self.limits = reply.limits
+        if self._side is None:  # a named server may have come up while we waited
+            self._side = connect_side(self.endpoint.address)
+
+    def ask(self, request: messages.Message, deadline: float) -> messages.AnyReply:
+        self.send(codec.encode(request))
+        reply, _ = self.receive(deadline)
+        if isinstance(reply, messages.Failed):
+            raise error_in(reply)
+        return reply
+
+    def send(self, header: bytes, frames: Sequence[AnyArray] = ()) -> None:
+        """libzmq reads the frames later, from its own thread: they must not be written to again."""
+        try:
+            parts: list[Any] = [header, *frames]
+            self._dealer.send_multipart(parts, zmq.NOBLOCK, copy=not frames)
+        except zmq.Again:
+            raise Lost from None
+
+    def receive(self, deadline: float) -> tuple[messages.AnyReply, list[AnyArray]]:
+        while (left := deadline - time.monotonic()) > 0:
+            ready = dict(self._poller.poll(int(1000 * min(left, 3600)) + 1))
+            if self._dealer in ready:
+                header, *frames = self._dealer.recv_multipart(copy=False)
+                reply = codec.decode_reply(header.bytes)
+                # ZeroMQ reconnects by itself, and a new server refuses what was meant for the old one.
+                if isinstance(reply, messages.Failed) and self._monitor.poll(0):
+                    self._raise_for_event()
+                return reply, [np.frombuffer(frame.buffer, np.uint8) for frame in frames]
+            if self._monitor in ready:
+                self._raise_for_event()
+            if ready:
+                # The side socket closed. A server that is stopping may still have replies on their way.
+                self._poller.unregister(next(iter(ready)))
+                if not self._dealer.poll(100):
+                    raise Lost
+        raise TimedOut
+
+    def region(self, slot: int, size: int, deadline: float) -> Region | None:
+        """Shared memory of at least `size`, or None if arrays must travel in frames."""
+        if self._side is None or not self._shares_memory:
+            return None
+        region = self._regions.get(slot)
+        if region is None or not region.suits(size):
+            self._regions.pop(slot, None)
+            try:
+                # Pages that are never touched cost nothing, and fresh ones cost twenty times what reused ones do.
+                region = Region(2 * size, slot, self._side)
+                self._side.settimeout(max(deadline - time.monotonic(), 1e-3))
+                region.token = self._side.recv(messages.TOKEN_BYTES)
+            except TimeoutError:
+                raise TimedOut from None
+            except ConnectionError:
+                raise Lost from None
+            except OSError:  # a sandbox without memfd
+                self._shares_memory = False
+                return None
+            if len(region.token) != messages.TOKEN_BYTES:
+                raise Lost
+            if region.token == messages.REFUSED_TOKEN:
+                self._shares_memory = False
+                return None
+            self._regions[slot] = region
+        return region
+
+    def close(self) -> None:
+        """Regions go too: a kernel that is still running must not write into the next call's input."""
+        self.abandon()
+        with contextlib.suppress(zmq.ZMQError):
+            self._dealer.disable_monitor()
+        self._monitor.close(0)
+        self._dealer.close(0)
+
+    def abandon(self) -> None:
+        """The part of closing that is safe in a forked child, which must never touch ZeroMQ's sockets."""
+        self._regions.clear()
+        if self._side is not None:
+            self._side.close()
+
+    def _raise_for_event(self) -> None:
+        event = int.from_bytes(self._monitor.recv_multipart()[0][:2], "little")
+        if event & _REFUSALS:
+            raise ServerUnavailable(
+                f"{self.endpoint.address} refused the connection. If it was started with --keys, set "
+                "AUGD_CLIENT_KEYS to a client folder from `augd keygen` that it allows; if not, unset that"
+            )
+        raise Lost
+
+
+def error_in(reply: messages.Failed) -> AugdError:
+    return BY_NAME.get(reply.error, AugdError)(reply.message)
+
+
+def _client_keys() -> dict[int, Any]:
+    folder = os.environ.get("AUGD_CLIENT_KEYS")
+    if not folder:
+        return {}
+    from zmq.auth.certs import load_certificate  # it imports asyncio, which only these clients should pay for
+
+    try:
+        public, secret = load_certificate(Path(folder, "client.key_secret"))
+        server, _ = load_certificate(Path(folder, "server.key"))
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"AUGD_CLIENT_KEYS must name a client's folder from `augd keygen`: {error}") from None
+    return {zmq.CURVE_PUBLICKEY: public, zmq.CURVE_SECRETKEY: secret, zmq.CURVE_SERVERKEY: server}

@@ -1,0 +1,61 @@
+"""Which server a call goes to: the one named, or the user's daemon, or the program's private one."""
+
+import logging
+import os
+import socket
+import struct
+
+from augd_protocol import addresses
+from augd_protocol.errors import InvalidInput, ServerUnavailable
+
+from . import private
+from .endpoint import Endpoint, connect_side
+
+log = logging.getLogger("augd")
+
+
+def check_server(server: object) -> str | None:
+    if server is None or server == "private":
+        return None if server is None else "private"
+    if not isinstance(server, str):
+        raise InvalidInput(f"server must be 'ipc://PATH', 'tcp://HOST:PORT' or 'private', not {server!r}")
+    return addresses.check_address(server)
+
+
+def chosen_server(server: str | None) -> str | None:
+    return server or os.environ.get("AUGD_SERVER") or ("private" if "LOCAL_RANK" in os.environ else None)
+
+
+def locate(server: str | None, deadline: float, *, start: bool) -> Endpoint:
+    if server not in (None, "private"):
+        address = addresses.check_address(str(server))
+        advice = f"Start one with `augd serve --bind {address}`, or check it with `augd status --server {address}`"
+        return Endpoint(address, advice, connect_side(address))
+    addresses.own_runtime_folder()
+    endpoint = (_daemon() if server is None else None) or private.find()
+    if endpoint is not None:
+        return endpoint
+    if not start:
+        raise ServerUnavailable(
+            f"no server is running at {addresses.default_address()}, and this program has no private one: "
+            "start one with `augd serve`, or name one"
+        )
+    return private.start(deadline)
+
+
+def _daemon() -> Endpoint | None:
+    address = addresses.default_address()
+    path = addresses.socket_path(address) or ""
+    try:
+        owners = {os.lstat(each).st_uid for each in (path, addresses.side_path(path))}
+    except OSError:
+        return None
+    side = connect_side(address) if owners == {os.geteuid()} else None
+    if side is not None and hasattr(socket, "SO_PEERCRED"):
+        owners.add(struct.unpack("iII", side.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+    if owners != {os.geteuid()}:
+        log.warning("augd: not using %r, which belongs to another user. To trust it, name it in AUGD_SERVER.", address)
+        if side is not None:
+            side.close()
+        return None
+    return None if side is None else Endpoint(address, "Check your daemon with `augd status`, or restart it", side)

@@ -1,0 +1,136 @@
+"""Starts the program's private server. It belongs to the program, and no pipeline knows of it."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import logging
+import multiprocessing
+import os
+import selectors
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from augd_protocol import addresses
+from augd_protocol.errors import BY_NAME, DeviceError, InvalidInput, ServerUnavailable
+
+from .endpoint import Endpoint, connect_side
+
+log = logging.getLogger("augd")
+
+_CHOOSE_THE_DEVICE = ("AUGD_DEVICE", "AUGD_PROFILE", "CUDA_VISIBLE_DEVICES", "LOCAL_RANK")
+_USAGE_STATUS = 2
+_PAUSE = 0.02
+
+
+def find() -> Endpoint | None:
+    address = _address()
+    side = connect_side(address)
+    if side is None:
+        return None
+    return Endpoint(address, f"This program's private server logs to {_file('log')}", side, _owner())
+
+
+def start(deadline: float) -> Endpoint:
+    with _start_lock(deadline):
+        deaths = 0
+        while (endpoint := find()) is None:
+            _check(deadline)
+            status = _launch(deadline)
+            if status is None:
+                time.sleep(_PAUSE / 4)
+                continue
+            # Once may be someone's kill; twice is the server's own doing.
+            deaths += 1
+            said = _file("log").read_text(errors="replace").strip()[-1500:]
+            if status == _USAGE_STATUS:
+                raise InvalidInput(f"a variable for the private server is wrong: {said.splitlines()[-1]}")
+            if deaths == 2:
+                raise DeviceError(
+                    f"the private server died as it started (status {status}). Run `augd doctor`.\n{said}"
+                )
+        return endpoint
+
+
+def _file(suffix: str) -> Path:
+    # Every process that multiprocessing starts inherits the authkey, however it is started.
+    program = bytes(multiprocessing.current_process().authkey)
+    device = repr([os.environ.get(name) for name in _CHOOSE_THE_DEVICE]).encode()
+    return addresses.runtime_folder() / f"private-{hashlib.sha256(program + device).hexdigest()[:16]}.{suffix}"
+
+
+def _address() -> str:
+    return addresses.check_address(f"ipc://{_file('sock')}")
+
+
+def _owner() -> int:
+    """Workers come and go with each epoch, so they name their parent."""
+    parent = multiprocessing.parent_process()
+    return parent.pid if parent is not None and parent.pid and parent.is_alive() else os.getpid()
+
+
+def _check(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise ServerUnavailable(f"the private server did not start in time: raise `timeout`, or see {_file('log')}")
+
+
+@contextlib.contextmanager
+def _start_lock(deadline: float) -> Iterator[None]:
+    with open(_file("start"), "a") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                _check(deadline)
+                time.sleep(_PAUSE)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough: a fork may hold a copy
+
+
+def _launch(deadline: float) -> int | None:
+    """Starts a server and waits for its report. Returns its exit status if it died without one."""
+    reading, writing = os.pipe()
+    options = {"address": _address(), "owner": _owner(), "report": writing}
+    command = [sys.executable, "-P", "-m", "augd_server.private", *(f"--{k}={v}" for k, v in options.items())]
+    command += [f"--leftover={_file(suffix)}" for suffix in ("log", "start")]
+    # The server must find augd wherever this program did, but the script's own folder must not shadow a library.
+    search = os.pathsep.join(os.path.abspath(folder) for folder in (*sys.path[1:], *sys.path[:1]))
+    with open(reading, "rb", buffering=0) as pipe, selectors.DefaultSelector() as selector:
+        with open(writing, "wb"), open(_file("log"), "ab") as output:
+            server = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[writing],
+                start_new_session=True,
+                env=os.environ | {"PYTHONPATH": search, "OPENBLAS_NUM_THREADS": "1"},
+            )
+        threading.Thread(target=server.wait, name="augd-reaper", daemon=True).start()
+        selector.register(pipe, selectors.EVENT_READ)
+        # A fork on another thread may hold the pipe open, so the process is watched too.
+        while not (readable := selector.select(0.1)) and server.returncode is None:
+            _check(deadline)
+        line = pipe.read(2**16) if readable or selector.select(0) else b""
+    if not line:
+        return server.wait()
+    report = json.loads(line)
+    if report["outcome"] == "failed":
+        raise BY_NAME[report["error"]](report["message"])
+    if report["outcome"] == "ready":
+        _name_device(report["device"], report["kind"])
+    return None
+
+
+def _name_device(device: str, kind: str) -> None:
+    if kind == "cpu" and os.environ.get("AUGD_DEVICE", "auto") == "auto":
+        log.warning("augd: running on %s, which is only the CPU. `augd doctor` says why no GPU was found.", device)
+    else:
+        log.info("augd: running on %s", device)

@@ -1,0 +1,25 @@
+"""Asks a server how it is."""
+
+import contextlib
+import time
+from typing import Any
+
+from augd_protocol import addresses, codec, messages
+from augd_protocol.errors import ServerUnavailable
+
+from . import discovery, pool
+from .connection import Lost, TimedOut
+
+
+def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
+    """What `augd status --json` prints, for the server that a pipeline would use. It starts nothing."""
+    deadline = time.monotonic() + timeout
+    endpoint = discovery.locate(discovery.chosen_server(discovery.check_server(server)), deadline, start=False)
+    if endpoint.side is None and addresses.socket_path(endpoint.address):
+        raise ServerUnavailable(f"no server is running at {endpoint.address}. {endpoint.advice}")
+    with contextlib.closing(pool.connect(endpoint)) as connection, contextlib.suppress(Lost, TimedOut):
+        reply = connection.ask(messages.Status(connection.new_id()), deadline)
+        if isinstance(reply, messages.Report):
+            codec.check_version(client=messages.VERSION, server=reply.status["protocol"])
+            return reply.status
+    raise ServerUnavailable(f"no answer from {endpoint.address} within {timeout:g} s. {endpoint.advice}")
