@@ -29,8 +29,8 @@ def _report(descriptor: int, **outcome: str) -> None:
 @click.option("--owner", type=int, required=True)
 @click.option("--report", type=int, required=True)
 @click.option("--leftover", type=click.Path(path_type=Path), multiple=True)
-@click.option("--rank", type=click.IntRange(0), envvar="LOCAL_RANK", default=0)
-@click.option("--ranks", type=click.IntRange(1), envvar=["LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"], default=1)
+@click.option("--rank", type=click.IntRange(0), envvar=["LOCAL_RANK", "SLURM_LOCALID"], default=0)
+@click.option("--ranks", type=click.IntRange(1), envvar="LOCAL_WORLD_SIZE", default=1)
 @server_options(access=False)
 def main(address: str, owner: int, report: int, leftover: list[Path], rank: int, ranks: int, **options: Any) -> None:
     # The worker that started us may be pinned to one core.

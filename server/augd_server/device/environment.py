@@ -22,7 +22,9 @@ def cache_folder() -> Path:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK", "")  # only some clusters bind a task to its cores
+    return min(cores, int(allotted)) if allotted.isdecimal() else cores
 
 
 def prepare(sharers: int = 1) -> None:
