@@ -1,0 +1,135 @@
+"""Augmend and Choice, which hold steps and a stream of random numbers."""
+
+import itertools
+import numbers
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.random import RandomState
+
+from augd_protocol.errors import InvalidInput
+
+from .._randomness import _place, _rank, digest
+from . import _arguments
+from ._base import BaseTransform, Portable, TransformTree, is_branch, is_from_augmend, random_state
+
+# Process-wide, because a pool can hand one worker a fresh copy of the same generator with every task.
+_inherited_calls = itertools.count()
+
+
+class _Steps(Portable):
+    def __init__(self, rng: Any) -> None:
+        self._transforms: list[Callable[..., Any]] = []
+        self._adopt(rng)
+
+    def __call__(self, x: Any, rng: Any = None) -> Any:
+        """Augments one array, or nested lists of them. An `rng` serves this call and later ones."""
+        if rng is not None:
+            self._adopt(rng)
+        result = self._run(x if is_branch(x) else (x,), self._stream() if rng is None else random_state(rng))
+        is_lone = not is_branch(x) and is_branch(result) and len(result) == 1 and not is_branch(result[0])
+        return result[0] if is_lone else result
+
+    def __len__(self) -> int:
+        return len(self._transforms)
+
+    def _run(self, x: Any, rng: RandomState) -> Any:
+        raise NotImplementedError
+
+    def _append(self, transform: Any) -> None:
+        is_tree = not callable(transform) or isinstance(transform, BaseTransform | type) or is_from_augmend(transform)
+        self._transforms.append(TransformTree(transform) if is_tree else transform)
+
+    def _adopt(self, rng: Any) -> None:
+        # NumPy's global generator is looked up on each call: a pickled copy would be the same in every worker.
+        self._rng = None if random_state(rng) is random_state(None) else rng
+        self._pid = os.getpid()
+
+    def _stream(self) -> RandomState:
+        """A generator that came from another process is also in this one's siblings, so it only seeds a new one."""
+        rng = random_state(self._rng)
+        if self._pid == os.getpid() or (self._rng is None and _loader_seeded_numpy()):
+            return rng
+        entropy = digest(_rank(), _place(), int(rng.randint(2**31 - 1)), next(_inherited_calls))
+        return RandomState(np.random.PCG64(entropy))
+
+
+def _loader_seeded_numpy() -> bool:
+    loading = sys.modules.get("torch.utils.data")
+    return loading is not None and loading.get_worker_info() is not None
+
+
+class Augmend(_Steps):
+    """Steps that are applied in order, each with its own chance.
+
+    Example:
+        aug = Augmend()
+        aug.add([Elastic(order=1), Elastic(order=0)], probability=0.5)
+        image, label = aug([image, label])
+    """
+
+    def __init__(self, *transforms: Any, probabilities: Sequence[float] | None = None, rng: Any = None) -> None:
+        super().__init__(rng)
+        self._probabilities: list[float] = []
+        if probabilities is not None and np.shape(probabilities) != (len(transforms),):
+            raise InvalidInput(
+                f"probabilities must list one for each of {len(transforms)} steps, not {probabilities!r}"
+            )
+        for number, transform in enumerate(transforms):
+            self.add(transform, 1 if probabilities is None else probabilities[number])
+
+    def add(self, transform: Any, probability: float = 1.0) -> None:
+        """Appends a transform, a list with one for each array, or a function of `(arrays, rng)` such as a Choice."""
+        if not (isinstance(probability, numbers.Real) and 0 <= float(probability) <= 1):
+            raise InvalidInput(f"probability must be from 0 to 1, not {probability!r}")
+        self._append(transform)
+        self._probabilities.append(probability)
+
+    def flow(self, iterable: Iterable[Any]) -> Iterator[Any]:
+        """Augments each item as it is asked for."""
+        return (self(item) for item in iterable)
+
+    def torch_wrap(self, dataset: Any) -> Any:
+        """A torch Dataset that augments the items of `dataset`, for a DataLoader with any number of workers."""
+        from ._dataset import WrappedDataset
+
+        return WrappedDataset(self, dataset)
+
+    def tf_map(self, *args: Any) -> NoReturn:
+        raise InvalidInput("tf_map is not supported: call the Augmend inside tf.numpy_function, or use `flow`")
+
+    def __repr__(self) -> str:
+        steps = enumerate(zip(self._probabilities, self._transforms), 1)
+        return "\n".join(f"{number} (p={chance:.2f}): {step!r}" for number, (chance, step) in steps)
+
+    def _run(self, x: Any, rng: RandomState) -> Any:
+        for chance, step in zip(self._probabilities, self._transforms):
+            if rng.random_sample() < chance:
+                x = step(x, rng=rng)
+        return x
+
+
+class Choice(_Steps):
+    """Applies one of its steps, with chances in proportion to `weights`."""
+
+    def __init__(self, *transforms: Any, weights: Any = None) -> None:
+        super().__init__(None)
+        self._weights = None if weights is None else _arguments.chances(weights, len(transforms))
+        for transform in transforms:
+            self._append(transform)
+
+    def add(self, transform: Any) -> None:
+        """Appends a step that is as likely as each of the others."""
+        if self._weights is not None:
+            raise InvalidInput("this Choice has weights, and none for a further step: pass all steps when it is built")
+        self._append(transform)
+
+    def __repr__(self) -> str:
+        return f"Choice{self._transforms!r}"
+
+    def _run(self, x: Any, rng: RandomState) -> Any:
+        chances = _arguments.chances(None, len(self)) if self._weights is None else self._weights
+        return self._transforms[rng.choice(len(self), p=chances)](x, rng=rng)

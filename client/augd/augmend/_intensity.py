@@ -1,0 +1,81 @@
+"""Blur, noise and a linear change of values."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.random import RandomState
+
+from .._planning.filters import radius
+from .._samples.dtypes import AnyArray
+from .._samples.targets import Image
+from .._transforms.degradation import Blur, Noise
+from . import _arguments
+from ._base import BuiltIn
+from ._layout import Layout
+
+_PADDING: dict[str, Literal["constant", "edge", "reflect", "wrap"]] = {
+    "constant": "constant",
+    "nearest": "edge",
+    "mirror": "reflect",
+    "wrap": "wrap",
+}
+
+
+class GaussianBlur(BuiltIn):
+    """A Gaussian filter whose sigma is drawn from `amount` for each axis. It keeps the dtype."""
+
+    def __init__(self, amount: Any = (1, 4), mode: str = "reflect", axis: Any = None, use_gpu: bool = False) -> None:
+        super().__init__(amount=amount, mode=mode, axis=axis)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.pairs("amount", arguments["amount"], None, 0)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        low, high = _arguments.pairs("amount", arguments["amount"], len(axes)).T
+        sigmas = rng.uniform(low, high).tolist()
+        # The server's filter reflects at the ends, so any other border is laid around the array first.
+        padding = _PADDING.get(_arguments.border(arguments["mode"]))
+        margins = [radius(sigmas[axes.index(axis)]) if padding and axis in axes else 0 for axis in range(array.ndim)]
+        layout = Layout(np.pad(array, [(margin, margin) for margin in margins], padding) if padding else array, axes)
+        blurred = layout.run(Blur(layout.by_letter(sigmas)), Image(dtype=array.dtype))
+        return blurred[tuple(slice(margin, margin + n) for margin, n in zip(margins, array.shape))]
+
+
+class AdditiveNoise(BuiltIn):
+    """Adds Gaussian noise whose deviation is `sigma`, or is drawn from it. A function `sigma(x, rng)` is the noise."""
+
+    def __init__(self, sigma: Any = 0.1) -> None:
+        super().__init__(sigma=sigma)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        if not callable(arguments["sigma"]):
+            _arguments.pair("sigma", arguments["sigma"], 0)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        if callable(arguments["sigma"]):
+            noisy: AnyArray = array + arguments["sigma"](array, rng)
+            return noisy
+        low, high = _arguments.pair("sigma", arguments["sigma"]).tolist()
+        noise = Noise(rng.uniform(low, high))
+        target = Image(dtype=np.promote_types(array.dtype, np.float32))
+        return Layout(array, axes[-3:]).run(noise, target, key=int(rng.randint(2**63, dtype=np.int64)))
+
+
+class IntensityScaleShift(BuiltIn):
+    """`x * scale + shift`, with one draw along `axis` and separate draws along all other axes."""
+
+    def __init__(self, scale: Any = (0.8, 1.2), shift: Any = (-0.1, 0.1), axis: Any = None) -> None:
+        super().__init__(scale=scale, shift=shift, axis=axis)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        for name in ("scale", "shift"):
+            _arguments.pair(name, arguments[name])
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        draws = np.array(array.shape)
+        draws[axes] = 1
+        ranges = (_arguments.pair(name, arguments[name]).tolist() for name in ("scale", "shift"))
+        scale, shift = (rng.uniform(low, high, tuple(draws)).astype(np.float32) for low, high in ranges)
+        result: AnyArray = array * scale
+        result += shift
+        return result

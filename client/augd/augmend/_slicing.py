@@ -1,0 +1,151 @@
+"""Steps that only reorder, cut out or overwrite whole voxels. They need no server."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from numpy.random import RandomState
+
+from augd_protocol.errors import InvalidInput
+
+from .._samples.dtypes import AnyArray
+from . import _arguments
+from ._base import BuiltIn
+
+
+class Flip(BuiltIn):
+    """Mirrors each of `axis` with chance one half."""
+
+    def __init__(self, axis: Any = None) -> None:
+        super().__init__(axis=axis)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        bits = int(rng.randint(2 ** len(axes)))
+        return np.flip(array, tuple(axis for bit, axis in enumerate(reversed(axes)) if bits >> bit & 1))
+
+
+class FlipRot90(Flip):
+    """Puts `axis` in a random order, and then mirrors each with chance one half."""
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        number = rng.randint(math.factorial(len(axes)))
+        order = next(itertools.islice(itertools.permutations(axes), number, None))
+        return super()._apply(np.moveaxis(array, order, axes), rng, axes, arguments)
+
+
+class RandomCrop(BuiltIn):
+    """A patch with one length in `size` for each of `axis`, anywhere inside the array."""
+
+    def __init__(self, size: Any = (200, 200), axis: Any = None) -> None:
+        super().__init__(size=size, axis=axis)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.whole("size", _arguments.each("size", arguments["size"], None, 1))
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        sizes = map(int, _arguments.each("size", arguments["size"], len(axes)))
+        for axis, size in sorted(zip(axes, sizes)):
+            array = _slab(array, axis, rng.randint(_room(array, axis, "size", size) + 1), size)
+        return array
+
+
+class _Overwriting(BuiltIn):
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.pair("val", arguments["val"])
+
+    @staticmethod
+    def _overwrite(part: AnyArray, rng: RandomState, arguments: dict[str, Any]) -> None:
+        low, high = _arguments.pair("val", arguments["val"]).tolist()
+        if part.dtype.kind in "iu" and not all(_fits(end, part.dtype) for end in (low, high)):
+            raise InvalidInput(f"val={arguments['val']} does not fit {part.dtype}: change it, or convert the array")
+        part[...] = rng.uniform(low, high)
+
+
+class CutOut(_Overwriting):
+    """Sets `n` boxes to `val`. The ranges `width` and `n` leave out their upper ends."""
+
+    def __init__(self, width: Any = (10, 16), n: Any = (2, 6), val: Any = 0, axis: Any = None) -> None:
+        super().__init__(width=width, n=n, val=val, axis=axis)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        super()._check(arguments)
+        _half_open("width", arguments["width"], None)
+        _half_open("n", arguments["n"], 1)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        ranges = _half_open("width", arguments["width"], len(axes)).tolist()
+        for axis, (_, high) in zip(axes, ranges):
+            _room(array, axis, "width", high - 1)
+        result = array.copy()
+        fewest, too_many = _half_open("n", arguments["n"], 1)[0].tolist()
+        for _ in range(rng.randint(fewest, too_many)):
+            box = result
+            for axis, width in zip(axes, [rng.randint(low, high) for low, high in ranges]):
+                # As in augmend, a box stays off the last two voxels where it can.
+                box = _slab(box, axis, rng.randint(max(array.shape[axis] - width - 1, 1)), width)
+            self._overwrite(box, rng, arguments)
+        return result
+
+
+class DropPlanes(_Overwriting):
+    """Sets `n` slabs across one of `axis` to `val`.
+
+    As in augmend 0.1.3, each slab is `n` planes thick, and `width` only keeps its start away from the far end.
+    """
+
+    def __init__(self, axis: Any = None, n: int = 1, width: int = 1, val: Any = 0) -> None:
+        super().__init__(axis=axis, n=n, width=width, val=val)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        super()._check(arguments)
+        _arguments.single("n", arguments["n"], 0)
+        _arguments.single("width", arguments["width"], 1)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        axis, count = axes[rng.randint(len(axes))], int(arguments["n"])
+        room, result = _room(array, axis, "width", int(arguments["width"])), array.copy()
+        for _ in range(count):
+            self._overwrite(_slab(result, axis, rng.randint(room + 1), count), rng, arguments)
+        return result
+
+
+class DropEdgePlanes(_Overwriting):
+    """Sets the first or last `width` planes across one of `axis` to `val`."""
+
+    def __init__(self, axis: Any = None, width: int = 1, val: Any = 0) -> None:
+        super().__init__(axis=axis, width=width, val=val)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        super()._check(arguments)
+        _arguments.single("width", arguments["width"], 1)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        axis, width = axes[rng.randint(len(axes))], int(arguments["width"])
+        room, result = _room(array, axis, "width", width), array.copy()
+        self._overwrite(_slab(result, axis, room * rng.randint(2), width), rng, arguments)
+        return result
+
+
+def _slab(array: AnyArray, axis: int, start: int, length: int) -> AnyArray:
+    return array[(*[slice(None)] * axis, slice(start, start + length))]
+
+
+def _room(array: AnyArray, axis: int, name: str, length: int) -> int:
+    if length > array.shape[axis]:
+        raise InvalidInput(f"a {name} of {length} does not fit axis {axis} of shape {array.shape}: use a smaller one")
+    return int(array.shape[axis]) - length
+
+
+def _fits(value: float, dtype: np.dtype[Any]) -> bool:
+    return np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max
+
+
+def _half_open(name: str, value: Any, count: int | None) -> npt.NDArray[np.int64]:
+    ranges = _arguments.whole(name, _arguments.pairs(name, value, count, 0))
+    if not np.ndim(value):
+        ranges[:, 1] += 1
+    if (ranges[:, 0] >= ranges[:, 1]).any():
+        raise InvalidInput(f"{name}={value} is empty, since a range leaves out its upper end: raise that end")
+    return ranges

@@ -1,0 +1,110 @@
+"""Rotations, zooms and shifts. Each draws a matrix, and the server resamples by it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+
+from augd_protocol.plan import Border
+
+from .._geometry.box import Floats
+from .._samples.dtypes import AnyArray
+from .._samples.targets import Image
+from .._transforms.matrices import Affine
+from . import _arguments
+from ._base import BuiltIn
+from ._layout import Layout
+
+_LEAST_ZOOM = 1e-6
+
+
+class _Warp(BuiltIn):
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+        """The matrix and offset that take an output index to the position that it reads."""
+        raise NotImplementedError
+
+    def _border(self, mode: str) -> Border:
+        return _arguments.border(mode)
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        layout = Layout(array, axes)
+        linear, offset = self._draw_reading(rng, np.array(array.shape, np.float64)[axes], arguments)
+        reading = np.eye(len(layout.shape) + 1)
+        reading[np.ix_(layout.places, layout.places)] = linear
+        reading[layout.places, -1] = offset
+        target = Image(_arguments.interpolation(arguments["order"]))
+        return layout.run(Affine(np.linalg.inv(reading)), target, self._border(arguments["mode"]))
+
+
+class Rotate(_Warp):
+    """A uniformly random rotation about index `n // 2`. With two axes, half of all draws are also mirrored."""
+
+    def __init__(
+        self, axis: Any = None, order: int = 1, mode: str = "reflect", workers: int = 1, use_gpu: bool = False
+    ) -> None:
+        super().__init__(axis=axis, order=order, mode=mode)
+
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+        # The orthogonal factor of a Gaussian matrix is uniform once the other factor's diagonal is made positive.
+        basis, triangle = np.linalg.qr(rng.standard_normal((len(sizes), len(sizes))))
+        turn = np.where(triangle.diagonal() < 0, -basis, basis)
+        if np.linalg.det(turn) < 0:
+            turn = -turn  # undoes a mirroring only where the number of axes is odd
+        pivot = sizes // 2
+        return turn, pivot - turn @ pivot
+
+
+class _Zoom(_Warp):
+    def __init__(
+        self, axis: Any = None, amount: Any = (0.5, 2), order: int = 1, mode: str = "constant", use_gpu: bool = False
+    ) -> None:
+        super().__init__(axis=axis, amount=amount, order=order, mode=mode)
+
+    def _border(self, mode: str) -> Border:
+        # augmend pads a shrunken image with numpy.pad, whose "reflect" is SciPy's "mirror".
+        return "mirror" if mode == "reflect" else super()._border(mode)
+
+    @staticmethod
+    def _zoomed(sizes: Floats, factors: Floats | float) -> tuple[Floats, Floats]:
+        """The first and last voxels become those of a grid of `n * factor`, which is centred on the frame."""
+        zoomed = np.where(sizes == 1, 1, np.maximum(np.rint(sizes * factors), 1))
+        steps = np.where(zoomed > 1, (sizes - 1) / np.maximum(zoomed - 1, 1), sizes)
+        return np.diag(steps), steps * ((zoomed - sizes) // 2)
+
+
+class Scale(_Zoom):
+    """Zooms each axis by its own factor from `amount`, and keeps the shape."""
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.pairs("amount", arguments["amount"], None, _LEAST_ZOOM)
+
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+        low, high = _arguments.pairs("amount", arguments["amount"], len(sizes)).T
+        return self._zoomed(sizes, rng.uniform(low, high))
+
+
+class IsotropicScale(_Zoom):
+    """Zooms all axes by one factor from `amount`, and keeps the shape."""
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.pair("amount", arguments["amount"], _LEAST_ZOOM)
+
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+        low, high = _arguments.pair("amount", arguments["amount"]).tolist()
+        return self._zoomed(sizes, rng.uniform(low, high))
+
+
+class Shift(_Warp):
+    """Moves the content along each axis by its own draw from `amount`. A number `a` stands for `(-a, a)`."""
+
+    def __init__(
+        self, axis: Any = None, amount: Any = (-5, 5), order: int = 0, mode: str = "constant", use_gpu: bool = False
+    ) -> None:
+        super().__init__(axis=axis, amount=amount, order=order, mode=mode)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        _arguments.pairs("amount", arguments["amount"], None)
+
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+        low, high = _arguments.pairs("amount", arguments["amount"], len(sizes)).T
+        return np.eye(len(sizes)), -rng.uniform(low if np.ndim(arguments["amount"]) else -low, high)
