@@ -144,16 +144,18 @@ INLINE void store_values(__global uchar *base, Array array, int first, int count
 // A unit of work: up to TILE_Y rows of up to TILE_X voxels, in one plane of one channel.
 typedef struct { int channel, z, y, y_stop, x, x_stop; } Tile;
 
+// Units run along X, then Z, then Y. A turned tile reads a slanted sheet of cache lines, and the next plane's
+// tile finds most of them still cached, which it would not a whole plane later.
 INLINE bool find_tile(uint unit, Array array, int channels, Tile *tile) {
     uint across = (array.x + TILE_X - 1) / TILE_X, down = (array.y + TILE_Y - 1) / TILE_Y;
-    uint strip = unit / across, plane = strip / down;
-    tile->channel = plane / array.z;
-    tile->z = plane % array.z;
-    tile->y = strip % down * TILE_Y;
+    uint strip = unit / across, stack = strip / array.z;
+    tile->channel = stack / down;
+    tile->z = strip % array.z;
+    tile->y = stack % down * TILE_Y;
     tile->y_stop = lesser(tile->y + TILE_Y, array.y);
     tile->x = unit % across * TILE_X;
     tile->x_stop = lesser(tile->x + TILE_X, array.x);
-    return plane / array.z < (uint)channels;
+    return stack / down < (uint)channels;
 }
 
 INLINE int index_of(Array array, int z, int y, int x) { return (z * array.y + y) * array.x + x; }
