@@ -21,6 +21,6 @@ class Profile:
 
 
 # Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
-CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=32, measured=4096, threads=2, turn_cost=2**23)
+CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=16, measured=4096, threads=2, turn_cost=2**23)
 GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, measured=64, threads=4, turn_cost=2**27)
 BY_NAME = {profile.name: profile for profile in (CPU, GPU)}

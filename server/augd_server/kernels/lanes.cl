@@ -34,6 +34,7 @@ typedef uint8 uintN;
 
 #define LANE_INDEX ((int8)(0, 1, 2, 3, 4, 5, 6, 7))
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define NATIVE_CLANG
 #define CONVERT(value, type) __builtin_convertvector(value, type##8)
 #else
 #define CONVERT(value, type) convert_##type##8(value)

@@ -12,7 +12,8 @@ typedef struct {
     uint fill_bits[2], unused;
 } Layer;
 
-// The layers follow it. The spline is already multiplied by the matrix.
+// The layers follow it. The spline is already multiplied by the matrix. For a dense map, the matrix is only a
+// hint of which way the positions run.
 typedef struct { Array positions; float matrix[12]; Spline spline; int map, border, layers, unused; } Warp;
 
 INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__global const Layer *)(warp + 1); }

@@ -68,7 +68,7 @@ class StageWriter:
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
-        positions, spline, matrix = None, ABSENT, [0.0] * 12
+        positions, spline = None, ABSENT
         match warp.links:
             case [plan.Affine(matrix)]:
                 kind = records.AFFINE_MAP
@@ -76,7 +76,7 @@ class StageWriter:
                 kind = records.SPLINE_MAP
                 spline = self._table.add_spline(link, np.array(matrix).reshape(3, 4)[:, :3])
             case _:
-                kind = records.DENSE_MAP
+                kind, matrix = records.DENSE_MAP, _affine_part(warp.links)
                 positions = self._positions(warp.links, (z, y, x), margin=0)
         dense = positions.packed if positions else ABSENT
         record = records.WARP.pack(dense, *matrix, spline, kind, records.BORDERS[warp.border], len(warp.layers), 0)
@@ -195,3 +195,13 @@ class StageWriter:
         cost = _FAN_IN * parts.shape[0] / groups.count
         self.calls.append(Call("merge", self._table.add(record), groups.count * target.shape[2], cost))
         self._scratch.release(parts)
+
+
+def _affine_part(links: list[plan.Link]) -> list[float]:
+    product = np.eye(4)
+    with np.errstate(all="ignore"):
+        for link in links:
+            if isinstance(link, plan.Affine):
+                product[:3] = np.reshape(link.matrix, (3, 4)) @ product
+    numbers: list[float] = product[:3].ravel().tolist()
+    return numbers
