@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 _PROGRAMS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("probe",): ("probe",),
     ("warp",): ("sampling", "spline", "warp", "warp_{profile}"),
-    ("positions", "turn"): ("sampling", "spline", "positions"),
+    ("chained_warp",): ("sampling", "spline", "chain", "warp", "warp_{profile}"),
+    ("positions", "turn"): ("sampling", "spline", "chain", "turn"),
     ("pointwise", "relabel"): ("sampling", "random", "pointwise"),
     ("filter", "coarsen"): ("sampling", "filters"),
     ("measure", "merge"): ("statistics",),
@@ -40,5 +41,5 @@ class Kernels:
         folder = resources.files("augd_server") / "kernels"
         files = [f"{stem.format(profile=self._profile.name)}.cl" for stem in ("lanes", "arrays", *_PROGRAMS[names])]
         source = "".join(f'#line 1 "{file}"\n{(folder / file).read_text("utf-8")}\n' for file in files)
-        self._compiled.update(self._device.compile(source, self._profile.options, names))
+        self._compiled.update(self._device.compile(source, self._profile.options(names[0]), names))
         log.debug("built %s in %.2f s", ", ".join(names), time.perf_counter() - began)

@@ -10,17 +10,20 @@ class Profile:
     group: int  # work-items in a work-group; fixed, because PoCL compiles again for each size
     tile_x: int
     tile_y: int
+    solved_y: int  # tile_y where maps are inverted: each row starts from those above it, so taller is cheaper
     measured: int  # voxels that one work-item reduces to statistics
     threads: int  # requests on the device at once
     turn_cost: int  # work done for one client before the next has a turn, in voxels sampled
 
-    @property
-    def options(self) -> list[str]:
-        names = ("lanes", "group", "tile_x", "tile_y", "measured")
-        return ["-cl-std=CL1.2", *(f"-D{name.upper()}={getattr(self, name)}" for name in names)]
+    def rows(self, kernel: str) -> int:
+        return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
+
+    def options(self, kernel: str) -> list[str]:
+        macros = {"LANES": self.lanes, "GROUP": self.group, "TILE_X": self.tile_x, "MEASURED": self.measured}
+        return ["-cl-std=CL1.2", f"-DTILE_Y={self.rows(kernel)}", *(f"-D{k}={v}" for k, v in macros.items())]
 
 
 # Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
-CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=16, measured=4096, threads=2, turn_cost=2**23)
-GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, measured=64, threads=4, turn_cost=2**27)
+CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=16, solved_y=32, measured=4096, threads=2, turn_cost=2**23)
+GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, solved_y=16, measured=64, threads=4, turn_cost=2**27)
 BY_NAME = {profile.name: profile for profile in (CPU, GPU)}

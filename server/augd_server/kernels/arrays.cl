@@ -5,6 +5,7 @@ enum { UINT8, INT8, UINT16, INT16, FLOAT16, BFLOAT16, FLOAT32, UINT32, INT32, UI
 
 typedef struct { ulong place; int dtype, itemsize, channels, z, y, x; } Array;
 typedef struct { int stride, count; } Groups;
+typedef struct { uint links; int count; } Chain;
 typedef struct { float count, low, high, pivot, excess, deviation, squares, unused; } Statistics;
 
 // `exchange` holds inputs and outputs, `scratch` the arrays between stages, `table` the records.

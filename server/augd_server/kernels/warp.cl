@@ -2,7 +2,13 @@
 // of sampler.
 
 enum { COPY, NEAREST, LINEAR, CUBIC, VOTE };
-enum { AFFINE_MAP, SPLINE_MAP, DENSE_MAP };
+
+// With chain.cl ahead of it, the same source builds the warp for any chain. The usual one stays lean without.
+#ifdef CHAINED
+#define WARP_KERNEL KERNEL(chained_warp)
+#else
+#define WARP_KERNEL KERNEL(warp)
+#endif
 
 typedef struct {
     Array source, target, fill_statistics;
@@ -12,11 +18,13 @@ typedef struct {
     uint fill_bits[2], unused;
 } Layer;
 
-// The layers follow it. The spline is already multiplied by the matrix. For a dense map, the matrix is only a
+// The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
 // hint of which way the positions run.
-typedef struct { Array positions; float matrix[12]; Spline spline; int map, border, layers, unused; } Warp;
+typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
 
 INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__global const Layer *)(warp + 1); }
+
+INLINE bool has_spline(Warp warp) { return warp.spline.shape[0] != 0; }
 
 INLINE Source source_of(Memory memory, Layer layer, int channel, int border) {
     Source source = {channel_start(memory, layer.source, channel), layer.source, border, layer.fill,
@@ -39,13 +47,6 @@ INLINE Position map_affine(const float *m, int z, int y, floatN x) {
 INLINE Position displaced(Position p, Position by) {
     Position sum = {p.z + by.z, p.y + by.y, p.x + by.x};
     return sum;
-}
-
-INLINE Position map_dense(Memory memory, Array positions, int first, int count) {
-    Position p = {REINTERPRET(load_bits(channel_start(memory, positions, 0), 4, first, count).low, float),
-                  REINTERPRET(load_bits(channel_start(memory, positions, 1), 4, first, count).low, float),
-                  REINTERPRET(load_bits(channel_start(memory, positions, 2), 4, first, count).low, float)};
-    return p;
 }
 
 // The bits to store for any method, dtype and position.

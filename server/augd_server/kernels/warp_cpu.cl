@@ -177,12 +177,9 @@ INLINE void sample_row(Row row) {
     }
 }
 
-INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, int first, Position *positions) {
+INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, Position *positions) {
     int count = tile.x_stop - tile.x;
-    if (warp.map == DENSE_MAP) {
-        for (int v = 0; v * LANES < count; v++)
-            positions[v] = map_dense(memory, warp.positions, first + v * LANES, count - v * LANES);
-    } else if (warp.map == AFFINE_MAP) {
+    if (!has_spline(warp)) {
         for (int v = 0; v * LANES < count; v++)
             positions[v] = map_affine(warp.matrix, tile.z, y, lane_positions(tile.x + v * LANES));
     } else {
@@ -194,7 +191,7 @@ INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, int first, Posit
     }
 }
 
-KERNEL(warp) {
+WARP_KERNEL {
     Memory memory = MEMORY;
     __global const Warp *record = RECORD(Warp);
     Warp warp = *record;
@@ -207,10 +204,19 @@ KERNEL(warp) {
         float step = grid.z > 1 ? PLANES_AHEAD * warp.matrix[4 * axis] : ROWS_AHEAD * warp.matrix[4 * axis + 1];
         ahead[axis] = first_lane(truncated(tame(step)));
     }
+#ifdef CHAINED
+    Position columns[VECTORS][TILE_Y];
+    for (int v = 0; tile.x + v * LANES < tile.x_stop; v++)
+        map_column(memory, warp.chain, tile.z, tile.y, tile.x + v * LANES, columns[v], tile.y_stop - tile.y);
+#endif
     for (int y = tile.y; y < tile.y_stop; y++) {
         Position positions[VECTORS];
         int first = index_of(grid, tile.z, y, tile.x);
-        map_row(memory, warp, tile, y, first, positions);
+#ifdef CHAINED
+        for (int v = 0; tile.x + v * LANES < tile.x_stop; v++) positions[v] = columns[v][y - tile.y];
+#else
+        map_row(memory, warp, tile, y, positions);
+#endif
         for (int number = 0; number < warp.layers; number++) {
             Layer layer = layers_of(record)[number];
             for (int channel = 0; channel < layer.source.channels; channel++) {

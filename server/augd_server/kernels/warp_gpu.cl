@@ -1,7 +1,7 @@
 // The GPU warp. Neighbouring work-items are neighbours in X, so writes coalesce. Each walks TILE_Y voxels
 // down Y, which shares the spline's set-up between them without local memory or barriers.
 
-KERNEL(warp) {
+WARP_KERNEL {
     Memory memory = MEMORY;
     __global const Warp *record = RECORD(Warp);
     Warp warp = *record;
@@ -9,16 +9,18 @@ KERNEL(warp) {
     Tile tile;
     if (!find_tile(UNIT, grid, 1, &tile)) return;
 
-    Line line;
-    if (warp.map == SPLINE_MAP) line = line_along(memory, warp.spline, 1, tile.z, tile.x);
     Position column[TILE_Y];
     int rows = tile.y_stop - tile.y, first = index_of(grid, tile.z, tile.y, tile.x);
-    for (int row = 0; row < rows; row++) {
-        int y = tile.y + row;
-        Position p = warp.map == DENSE_MAP ? map_dense(memory, warp.positions, first + row * grid.x, 1)
-                                           : map_affine(warp.matrix, tile.z, y, tile.x);
-        column[row] = warp.map == SPLINE_MAP ? displaced(p, field_on_line(&line, warp.spline, 1, y)) : p;
+#ifdef CHAINED
+    map_column(memory, warp.chain, tile.z, tile.y, tile.x, column, rows);
+#else
+    for (int row = 0; row < rows; row++) column[row] = map_affine(warp.matrix, tile.z, tile.y + row, tile.x);
+    if (has_spline(warp)) {
+        Line line = line_along(memory, warp.spline, 1, tile.z, tile.x);
+        for (int row = 0; row < rows; row++)
+            column[row] = displaced(column[row], field_on_line(&line, warp.spline, 1, tile.y + row));
     }
+#endif
 
     for (int number = 0; number < warp.layers; number++) {
         Layer layer = layers_of(record)[number];

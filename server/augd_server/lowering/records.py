@@ -16,15 +16,14 @@ DTYPES = {name: code for code, name in enumerate(plan.ITEMSIZE)}
 BORDERS = {name: code for code, name in enumerate(get_args(plan.Border))}
 OPERATIONS = {name: code for code, name in enumerate(get_args(plan.OperationKind))}
 METHODS = {"copy": 0, "nearest": 1, "linear": 2, "cubic": 3, "vote": 4}
-AFFINE_MAP, SPLINE_MAP, DENSE_MAP = range(3)
 AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK = range(4)
 
 # Native mode, because it narrows a double too large for float32 to infinity where "<" would raise.
 ARRAY = struct.Struct("Q6i")
 SPLINE = struct.Struct("3i3f3fI")
-WARP = struct.Struct("32s12f40s4i")
+WARP = struct.Struct("Ii12f40s2i")
 LAYER = struct.Struct("32s32s32s3fif8s4x")
-POSITIONS = struct.Struct("32s2i")
+POSITIONS = struct.Struct("32sIi")
 LINK = struct.Struct("32s12f40s2i")
 TURN = struct.Struct("32s32s32s12fi4x")
 POINTWISE = struct.Struct("32s32s3i3ii4x")

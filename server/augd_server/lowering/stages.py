@@ -61,30 +61,25 @@ class StageWriter:
 
     def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
         channels, z, y, x = shape
-        tile_y, tile_x = self._profile.tile_y, self._profile.tile_x
+        tile_y, tile_x = self._profile.rows(kernel), self._profile.tile_x
         units = channels * z * -(-y // tile_y) * -(-x // tile_x)
         voxels = min(y, tile_y) * max(min(x, tile_x), self._profile.lanes)
         self.calls.append(Call(kernel, self._table.add(record), units, voxels * voxel_cost))
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
-        positions, spline = None, ABSENT
+        cost = sum(_METHOD_COST[layer.method] * self._arrays[layer.source].shape[0] for layer in warp.layers)
+        kernel, chain, spline = "warp", (0, 0), ABSENT
         match warp.links:
             case [plan.Affine(matrix)]:
-                kind = records.AFFINE_MAP
+                pass
             case [plan.Spline(inverse=False) as link, plan.Affine(matrix)] if link.scale[2] >= 0:
-                kind = records.SPLINE_MAP
                 spline = self._table.add_spline(link, np.array(matrix).reshape(3, 4)[:, :3])
             case _:
-                kind, matrix = records.DENSE_MAP, _affine_part(warp.links)
-                positions = self._positions(warp.links, (z, y, x), margin=0)
-        dense = positions.packed if positions else ABSENT
-        record = records.WARP.pack(dense, *matrix, spline, kind, records.BORDERS[warp.border], len(warp.layers), 0)
-        record += b"".join(map(self._layer, warp.layers))
-        cost = sum(_METHOD_COST[layer.method] * self._arrays[layer.source].shape[0] for layer in warp.layers)
-        self._call_on_tiles("warp", record, (1, z, y, x), cost)
-        if positions:
-            self._scratch.release(positions)
+                kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
+                cost += _chain_cost(warp.links)
+        record = records.WARP.pack(*chain, *matrix, spline, records.BORDERS[warp.border], len(warp.layers))
+        self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers)), (1, z, y, x), cost)
 
     def _layer(self, layer: plan.Layer) -> bytes:
         source, target = self._arrays[layer.source], self._arrays[layer.target]
@@ -100,12 +95,14 @@ class StageWriter:
             source.bits(layer.fill_bits),
         )
 
-    def _positions(self, links: list[plan.Link], grid: tuple[int, ...], margin: int) -> Placed:
-        z, y, x = (length + 2 * margin for length in grid)
+    def _chain(self, links: list[plan.Link]) -> tuple[int, int]:
+        return self._table.add(b"".join(map(self._link, links))), len(links)
+
+    def _positions(self, links: list[plan.Link], grid: tuple[int, ...]) -> Placed:
+        z, y, x = (length + 2 for length in grid)
         positions = self._scratch.take("float32", (3, z, y, x))
-        record = records.POSITIONS.pack(positions.packed, len(links), -margin) + b"".join(map(self._link, links))
-        cost = sum(_SOLVE_COST if getattr(link, "inverse", False) else _LINK_COST for link in links)
-        self._call_on_tiles("positions", record, (1, z, y, x), cost)
+        record = records.POSITIONS.pack(positions.packed, *self._chain(links))
+        self._call_on_tiles("positions", record, (1, z, y, x), _chain_cost(links))
         return positions
 
     def _link(self, link: plan.Link) -> bytes:
@@ -129,7 +126,7 @@ class StageWriter:
             case [plan.Affine(matrix)]:
                 positions = None
             case _:
-                positions, matrix = self._positions(stage.links, target.shape[1:], margin=1), [0.0] * 12
+                positions, matrix = self._positions(stage.links, target.shape[1:]), [0.0] * 12
         dense = positions.packed if positions else ABSENT
         record = records.TURN.pack(source.packed, target.packed, dense, *matrix, stage.components)
         self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
@@ -205,3 +202,7 @@ def _affine_part(links: list[plan.Link]) -> list[float]:
                 product[:3] = np.reshape(link.matrix, (3, 4)) @ product
     numbers: list[float] = product[:3].ravel().tolist()
     return numbers
+
+
+def _chain_cost(links: list[plan.Link]) -> float:
+    return sum(_SOLVE_COST if getattr(link, "inverse", False) else _LINK_COST for link in links)

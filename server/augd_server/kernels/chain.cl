@@ -1,16 +1,16 @@
-// The general map: takes each output index through a chain of links and writes the dense positions.
+// The general map: takes output indices through a chain of links, inverting displacements where asked.
+
+#define CHAINED
 
 enum { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
 
 // `numbers` is a matrix, or a box (low, high). For a displacement it is the box wanted, then the origin.
 typedef struct { Array field; float numbers[12]; Spline spline; int kind, inverse; } Link;
 
-// The links follow it. The first index is `start` on every axis.
-typedef struct { Array target; int links, start; } Positions;
-
 typedef struct { Position by_z, by_y, by_x; } Matrix;
 
-#define TOLERANCE 4e-3f  // of the residual, before one last correction
+#define TOLERANCE 8e-3f  // of the residual, before one last correction
+#define GOOD_GAIN 0.1f
 #define MOST_ITERATIONS 48
 #define PROBE 0.125f
 
@@ -74,19 +74,25 @@ INLINE Matrix slope(Memory memory, __global const Link *link, Position p, Positi
 }
 
 // The u for which u + displacement(u) = goal, by Newton's method with backtracking. `jacobian` carries over
-// from a neighbour, and is only measured again when the first step falls short.
+// from a neighbour, and is only measured again when a step gains too little.
 INLINE Position solve(Memory memory, __global const Link *link, Position goal, Position u, Matrix *jacobian) {
     Position best = u, step = {0.0f, 0.0f, 0.0f};
     floatN least = INFINITY, fraction = 1.0f;
+    bool measured = false;
     for (int iteration = 0; iteration < MOST_ITERATIONS; iteration++) {
         Position moved = displacement(memory, link, u);
         Position residual = scaled_sum(scaled_sum(u, -1.0f, goal), 1.0f, moved);
         floatN error = inner(residual, residual);
         // Dropped positions are NaN, and so count as solved.
-        if (!some(error > TOLERANCE * TOLERANCE)) return scaled_sum(u, -1.0f, solve_linear(*jacobian, residual));
-        if (iteration > 0) *jacobian = slope(memory, link, u, moved);
-        // The second iteration starts afresh, since the first step came from another voxel's Jacobian.
-        intN better = (error < least) | (intN)(iteration == 1 ? -1 : 0);
+        intN unsolved = error > TOLERANCE * TOLERANCE;
+        if (!some(unsolved)) return scaled_sum(u, -1.0f, solve_linear(*jacobian, residual));
+        if (some(unsolved & (error > GOOD_GAIN * GOOD_GAIN * least))) {
+            *jacobian = slope(memory, link, u, moved);
+            // There is no backing off along a step that came from another voxel's Jacobian.
+            if (!measured) least = INFINITY;
+            measured = true;
+        }
+        intN better = error < least;
         best = either(better, u, best);
         least = better ? error : least;
         step = either(better, solve_linear(*jacobian, residual), step);
@@ -101,7 +107,7 @@ INLINE void invert_column(Memory memory, __global const Link *link, Position *co
     const Position zero = {0.0f, 0.0f, 0.0f}, dropped = {NAN, NAN, NAN};
     const Matrix identity = {{1.0f, 0.0f, 0.0f}, {0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}};
     Matrix jacobian = identity;
-    Position offset = zero, change = zero, curve = zero;
+    Position offset = zero, change = zero, curve = zero, previous_goal = zero;
     int known = 0;
     for (int row = 0; row < rows; row++) {
         Position goal = column[row];
@@ -115,6 +121,11 @@ INLINE void invert_column(Memory memory, __global const Link *link, Position *co
             offset = change = curve = zero;
             jacobian = identity;
         }
+        if (known == 1) {
+            Position advance = scaled_sum(goal, -1.0f, previous_goal);
+            change = scaled_sum(solve_linear(jacobian, advance), -1.0f, advance);
+        }
+        previous_goal = goal;
         Position guess = scaled_sum(scaled_sum(offset, 1.0f, change), 1.0f, curve);
         column[row] = solve(memory, link, goal, scaled_sum(goal, 1.0f, guess), &jacobian);
         Position found = scaled_sum(column[row], -1.0f, goal), latest = scaled_sum(found, -1.0f, offset);
@@ -137,79 +148,15 @@ INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     return scaled_sum(p, 1.0f, displacement(memory, link, p));
 }
 
-KERNEL(positions) {
-    Memory memory = MEMORY;
-    __global const Positions *record = RECORD(Positions);
-    __global const Link *links = (__global const Link *)(record + 1);
-    Array target = record->target;
-    Tile tile;
-    if (!find_tile(UNIT, target, 1, &tile)) return;
-
-    int rows = tile.y_stop - tile.y, start = record->start;
-    for (int x = tile.x; x < tile.x_stop; x += LANES) {
-        Position column[TILE_Y];
-        for (int row = 0; row < rows; row++) {
-            Position p = {(floatN)(start + tile.z), (floatN)(start + tile.y + row), lane_positions(start + x)};
-            column[row] = p;
-        }
-        for (int number = 0; number < record->links; number++) {
-            if (links[number].inverse) invert_column(memory, links + number, column, rows);
-            else for (int row = 0; row < rows; row++) column[row] = follow(memory, links + number, column[row]);
-        }
-        for (int row = 0; row < rows; row++) {
-            int first = index_of(target, tile.z, tile.y + row, x), count = tile.x_stop - x;
-            store_bits(channel_start(memory, target, 0), 4, first, count, encode(column[row].z, FLOAT32));
-            store_bits(channel_start(memory, target, 1), 4, first, count, encode(column[row].y, FLOAT32));
-            store_bits(channel_start(memory, target, 2), 4, first, count, encode(column[row].x, FLOAT32));
-        }
+// Maps `rows` vectors, from the index (z, y, x) down.
+INLINE void map_column(Memory memory, Chain chain, int z, int y, int x, Position *column, int rows) {
+    __global const Link *links = IN_TABLE(Link, chain.links);
+    for (int row = 0; row < rows; row++) {
+        Position p = {(floatN)z, (floatN)(y + row), lane_positions(x)};
+        column[row] = p;
     }
-}
-
-// Turning vectors. Without `positions` the map is the matrix; with them, they have a margin of one voxel.
-typedef struct { Array source, target, positions; float matrix[12]; int components, unused; } Turn;
-
-// Central, but one-sided at the ends, where a field stops. Only an axis of length 1 needs the margin.
-INLINE Position difference(Memory memory, Array positions, int centre, int stride, int count, intN index, int length) {
-    floatN change[3];
-    for (int axis = 0; axis < 3; axis++) {
-        __global const uchar *base = channel_start(memory, positions, axis);
-        floatN here = decode(load_bits(base, 4, centre, count).low, FLOAT32);
-        floatN ahead = decode(load_bits(base, 4, centre + stride, count).low, FLOAT32) - here;
-        floatN behind = here - decode(load_bits(base, 4, centre - stride, count).low, FLOAT32);
-        change[axis] = index == 0 ? ahead : index == length - 1 ? behind : 0.5f * (ahead + behind);
+    for (int number = 0; number < chain.count; number++) {
+        if (links[number].inverse) invert_column(memory, links + number, column, rows);
+        else for (int row = 0; row < rows; row++) column[row] = follow(memory, links + number, column[row]);
     }
-    Position column = {change[0], change[1], change[2]};
-    return column;
-}
-
-KERNEL(turn) {
-    Memory memory = MEMORY;
-    Turn turn = *RECORD(Turn);
-    Tile tile;
-    if (!find_tile(UNIT, turn.target, turn.target.channels / turn.components, &tile)) return;
-
-    const float *m = turn.matrix;
-    Matrix jacobian = {{m[0], m[4], m[8]}, {m[1], m[5], m[9]}, {m[2], m[6], m[10]}};
-    int first_axis = 3 - turn.components, first_channel = tile.channel * turn.components - first_axis;
-    for (int y = tile.y; y < tile.y_stop; y++)
-        for (int x = tile.x; x < tile.x_stop; x += LANES) {
-            int first = index_of(turn.target, tile.z, y, x), count = tile.x_stop - x;
-            if (turn.positions.channels) {
-                Array positions = turn.positions;
-                int centre = index_of(positions, tile.z + 1, y + 1, x + 1);
-                jacobian.by_z = difference(memory, positions, centre, positions.y * positions.x, count, tile.z, turn.target.z);
-                jacobian.by_y = difference(memory, positions, centre, positions.x, count, y, turn.target.y);
-                jacobian.by_x = difference(memory, positions, centre, 1, count, LANE_INDEX + x, turn.target.x);
-            }
-            floatN v[3] = {0.0f, 0.0f, 0.0f};
-            for (int axis = first_axis; axis < 3; axis++)
-                v[axis] = load_values(channel_start(memory, turn.source, first_channel + axis), turn.source, first, count);
-            Position vector = {v[0], v[1], v[2]};
-            // Fill is a zero vector, and stays one where the map is undefined.
-            vector = either((v[0] == 0.0f) & (v[1] == 0.0f) & (v[2] == 0.0f), vector, solve_linear(jacobian, vector));
-            floatN turned[3] = {vector.z, vector.y, vector.x};
-            for (int axis = first_axis; axis < 3; axis++)
-                store_values(channel_start(memory, turn.target, first_channel + axis), turn.target, first, count,
-                             turned[axis]);
-        }
 }
