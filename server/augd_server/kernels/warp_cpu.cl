@@ -161,9 +161,12 @@ INLINE Row known_to_be(Row row, int dtype, int itemsize) {
 
 INLINE void sample_row(Row row) {
     int method = row.layer.method, itemsize = row.source.array.itemsize;
-    bool floats = row.source.array.dtype == FLOAT32 && row.layer.target.dtype == FLOAT32;
+    int usual = method == LINEAR && row.source.array.dtype == row.layer.target.dtype ? row.layer.target.dtype : -1;
     uint left = ~0u;
-    if (method == LINEAR && floats) left = interpolate_interior(known_to_be(row, FLOAT32, 4), LINEAR);
+    if (usual == FLOAT32) left = interpolate_interior(known_to_be(row, FLOAT32, 4), LINEAR);
+    else if (usual == UINT16) left = interpolate_interior(known_to_be(row, UINT16, 2), LINEAR);
+    else if (usual == INT16) left = interpolate_interior(known_to_be(row, INT16, 2), LINEAR);
+    else if (usual == UINT8) left = interpolate_interior(known_to_be(row, UINT8, 1), LINEAR);
     else if (method == LINEAR) left = interpolate_interior(row, LINEAR);
     else if (method == COPY && itemsize == 1) left = copy_interior(known_to_be(row, UINT8, 1));
     else if (method == COPY) left = copy_interior(row);
