@@ -1,0 +1,101 @@
+"""`make bench`: augd beside its peers on the CPU device, and the targets that it is held to."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from tests.support.servers import Server
+
+from . import clients, costs, loaders, report
+from .report import number, table
+from .workloads import WORKLOADS
+
+SECTIONS = [*WORKLOADS, "costs", "clients"]
+
+
+def run_races(names, server, rounds, seconds, verdicts):
+    races = {}
+    for name in names:
+        print(f"{name}...", file=sys.stderr, flush=True)
+        workload = WORKLOADS[name]
+        error = costs.check_against_oracle(workload, server)
+        races[name] = loaders.race(workload, server.address, rounds, seconds)
+        races[name] |= {"oracle_error": error, "ms": costs.breakdown(workload, server)}
+        races[name]["transport_share"] = costs.transport_share(workload, server)
+        for kind, target in report.SPEED_TARGETS[name].items():
+            verdicts.ratio(name, races[name]["ratios"][kind], target)
+    report.print_rates(races)
+    rows = [[name, *(f"{ms:.3f}" for ms in race["ms"].values())] for name, race in races.items()]
+    table("Milliseconds a sample, from one process", ["", *costs.PHASES], rows)
+    share = max(race["transport_share"] for race in races.values())
+    verdicts.at_most("a worker's shared memory, in batches", share, 3, "x")
+    return races
+
+
+def run_costs(server, verdicts):
+    found = {
+        "kernel_cpu_ms": costs.kernel_cpu_ms(server),
+        "memmap": costs.memmap_growth(server),
+        "voxel": costs.voxel_growth(server),
+        "inverse": {name: costs.inverse_cost(server, name) for name in ("volume", "patch", "plane")},
+        "points_ms": costs.points_ms(),
+        "smooth_label_ms": costs.smooth_label_ms(server),
+        "round_trip_ms": costs.round_trips("cpu"),
+        "loop": clients.loop_cost(server),
+        "start_up": costs.start_up(),
+    }
+    kernel, start_up, smooth = found["kernel_cpu_ms"], found["start_up"], found["smooth_label_ms"]
+    verdicts.at_most("the server's CPU time for `volume`", kernel["augd"], max(45, kernel["fused"] / 4), " ms")
+    verdicts.at_most("a patch from a 512³ memmap, against 256³", found["memmap"]["ratio"], 1.3, "x")
+    verdicts.at_most("time a voxel at 276³, against 128³", found["voxel"]["ratio"], 1.5, "x")
+    for name, inverse in found["inverse"].items():
+        verdicts.at_most(f"inverting `{name}`, against the warp", inverse["ratio"], 5, "x")
+    verdicts.at_most("10,000 points through `volume`", found["points_ms"], 50, " ms")
+    verdicts.at_most("a smooth label of 2,000 ids, against 2", smooth[2000] / smooth[2], 1.2, "x")
+    verdicts.at_most("`import augd`, after NumPy", start_up["import_ms"], 100, " ms")
+    verdicts.at_most("its memory", start_up["import_mb"], 10, " MB")
+    verdicts.at_most("a warm private server's first answer", start_up["first_call_s"], 1.5, " s")
+    rows = [[f"an 8 MB image there and back, {name}", number(ms)] for name, ms in found["round_trip_ms"].items()]
+    rows += [["the event loop, a request of one sample", number(found["loop"]["request_ms"])]]
+    rows += [["the event loop, each further sample", number(found["loop"]["further_sample_ms"])]]
+    rows += [["hand-fused torch, `volume` on one core", number(kernel["fused"])]]
+    table("Other costs", ["", "ms"], rows)
+    return found
+
+
+def run_clients(server, seconds, verdicts):
+    found = clients.many_clients(server, 2 * seconds)
+    rows = [[count, number(entry["rate"]), f"{entry['least_share']:.2f}"] for count, entry in found.items()]
+    table("One server, `volume`", ["clients", "samples a second", "least share"], rows)
+    rates = [entry["rate"] for entry in found.values()]
+    verdicts.at_least("least throughput of 4 to 64 clients, against the peak", min(rates) / max(rates), 0.85, "x")
+    verdicts.at_least("a client's least share", min(entry["least_share"] for entry in found.values()), 0.5, "x")
+    return found
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
+@click.option("--rounds", type=click.IntRange(1), default=5)
+@click.option("--seconds", type=click.FloatRange(0.1), default=2.0, help="The length of one contender's turn.")
+@click.option("--out", type=click.Path(path_type=Path), default="out")
+def main(sections, rounds, seconds, out):
+    """Runs SECTIONS, or all of them. Exits 1 if a target is missed."""
+    sections, verdicts = sections or SECTIONS, report.Verdicts()
+    out.mkdir(parents=True, exist_ok=True)
+    with Server("--device", "cpu") as server:
+        results = {"machine": report.machine(server)}
+        print(json.dumps(results["machine"]))
+        if names := [name for name in sections if name in WORKLOADS]:
+            results["workloads"] = run_races(names, server, rounds, seconds, verdicts)
+            report.draw_chart(results["workloads"], results["machine"], out / "speed.png")
+        if "costs" in sections:
+            results["costs"] = run_costs(server, verdicts)
+        if "clients" in sections:
+            results["clients"] = run_clients(server, seconds, verdicts)
+    (out / "bench.json").write_text(json.dumps(results, indent=2))
+    sys.exit(0 if verdicts.show() else 1)
+
+
+main()
