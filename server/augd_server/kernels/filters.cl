@@ -56,7 +56,7 @@ INLINE int2 survivors(int index, int origin, int held, int fine, int coarse, flo
     long cell = above / twice, next = cell + (above % twice != 0 && cell + 1 < coarse);
     *t = (float)(above % twice) / twice;
     long2 voxels = (long2)(2 * cell + 1, 2 * next + 1) * (long)fine / (2L * coarse) - (long)origin;
-    return convert_int2(clamp(voxels, 0L, held - 1L));
+    return convert_int2(clamp(voxels, (long2)0, (long2)(held - 1L)));  // Oclgrind misreads scalar bounds
 }
 
 INLINE Pair lane_survivors(int first, int step, int origin, int held, int fine, int coarse) {
