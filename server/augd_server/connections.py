@@ -3,14 +3,25 @@
 import contextlib
 import socket
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from augd_protocol.errors import InvalidInput, LimitExceeded
-from augd_protocol.limits import MAX_IN_FLIGHT, Limits
+from augd_protocol.limits import MAX_IN_FLIGHT, MIB, Limits
 
 from .task import Task
+
+# We hear that a reply has left from another thread, which can lag a quick client by many small replies.
+_UNREAD_ALLOWANCE = 64 * MIB
+
+
+class Unread(NamedTuple):
+    """A reply with frames that libzmq still holds."""
+
+    tracker: zmq.MessageTracker
+    size: int
 
 
 @dataclass(eq=False)
@@ -18,11 +29,12 @@ class Connection:
     identity: bytes
     open: bool = True
     tasks: set[Task] = field(default_factory=set)
-    unread: list[zmq.MessageTracker] = field(default_factory=list)  # replies with frames that libzmq still holds
+    unread: list[Unread] = field(default_factory=list)
 
     def check_room(self, parked: int) -> None:
-        self.unread = [tracker for tracker in self.unread if not tracker.done]
-        if len(self.tasks) + len(self.unread) + parked >= MAX_IN_FLIGHT:
+        self.unread = [reply for reply in self.unread if not reply.tracker.done]
+        unread = len(self.unread) if sum(reply.size for reply in self.unread) > _UNREAD_ALLOWANCE else 0
+        if len(self.tasks) + unread + parked >= MAX_IN_FLIGHT:
             raise LimitExceeded(
                 f"this connection already has {MAX_IN_FLIGHT} requests unanswered or unread: read a reply first"
             )

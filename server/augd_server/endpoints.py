@@ -4,15 +4,22 @@ import contextlib
 import fcntl
 import grp
 import ipaddress
+import logging
 import os
 import socket
 import stat
+import time
 from pathlib import Path
 
 import zmq
 
 from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
+
+log = logging.getLogger(__name__)
+
+_STOPPING = b"stopping"
+_PATIENCE = 60
 
 
 class AddressInUse(InvalidInput):
@@ -35,9 +42,12 @@ class UnixEndpoint:
             if self.address == addresses.default_address():
                 addresses.own_runtime_folder()
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-            for each in self._paths:
-                _refuse_if_taken(each)
             self._lock = self._take_lock()
+            with contextlib.ExitStack() as undo:
+                undo.callback(self.close)
+                for each in self._paths:
+                    _refuse_if_taken(each)
+                undo.pop_all()
         except OSError as error:
             raise InvalidInput(f"cannot bind {self.address}: {error}") from None
 
@@ -48,6 +58,11 @@ class UnixEndpoint:
         router.set(zmq.USE_FD, -1)
         return self._listener(self._paths[1])
 
+    def mark_stopping(self) -> None:
+        """Tells a successor to wait for the address, where it would otherwise refuse to start."""
+        with contextlib.suppress(OSError):  # a full disk must not stop the draining
+            os.pwrite(self._lock, _STOPPING, 0)
+
     def close(self) -> None:
         for path in (*self._bound, self._lock_path):
             with contextlib.suppress(FileNotFoundError):
@@ -55,15 +70,24 @@ class UnixEndpoint:
         os.close(self._lock)
 
     def _take_lock(self) -> int:
+        deadline = None
         while True:
             lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
+                stopping = os.pread(lock, len(_STOPPING), 0) == _STOPPING
                 os.close(lock)
-                raise AddressInUse(_in_use(self._paths[0])) from None
+                if stopping and deadline is None:
+                    log.info("waiting for the server at %r to finish its work", self.address)
+                    deadline = time.monotonic() + _PATIENCE
+                if not stopping or time.monotonic() > (deadline or 0):
+                    raise AddressInUse(_in_use(self._paths[0])) from None
+                time.sleep(0.05)
+                continue
             # A server that was just leaving may have removed the file that we opened.
             if os.fstat(lock).st_nlink:
+                os.ftruncate(lock, 0)  # its last holder may have been killed as it stopped
                 return lock
             os.close(lock)
 

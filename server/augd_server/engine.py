@@ -19,7 +19,10 @@ from .task import Task
 log = logging.getLogger(__name__)
 
 DEVICE_FAULT_STATUS = 70
-_TIME_TO_SEND = 0.03
+_TIME_TO_SEND = 0.02
+
+# Hands a task to the event loop. The event is set once its message is with ZeroMQ.
+Notify = Callable[[Task], threading.Event]
 
 
 class Engine:
@@ -28,13 +31,7 @@ class Engine:
     `on_alone` and `on_finished` are called from those threads.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        memory: int,
-        on_alone: Callable[[Task], object],
-        on_finished: Callable[[Task], object],
-    ) -> None:
+    def __init__(self, backend: Backend, memory: int, on_alone: Notify, on_finished: Notify) -> None:
         self.pool = Pool(memory)
         self._backend = backend
         self._scheduler = Scheduler(self.pool)
@@ -67,12 +64,11 @@ class Engine:
     def _give_turn(self, task: Task, channel: Channel) -> None:
         try:
             if task.alone and not (task.cancelled or task.retries or task.seconds["upload"]):
-                self._on_alone(task)
-                time.sleep(_TIME_TO_SEND)  # the notice must be out before a kernel can end the process
+                _see_sent(self._on_alone(task))
             if not task.cancelled and not task.run_turn(channel):
                 self._scheduler.pause(task)
                 return
-        except OutOfMemory as error:
+        except (OutOfMemory, MemoryError) as error:
             channel.queue.finish()
             if self._retry_with_empty_pool(task):
                 return
@@ -83,8 +79,13 @@ class Engine:
         except DeviceError as error:
             channel.queue.finish()
             task.error = error
-        self._scheduler.release(task)
-        self._on_finished(task)
+        if task.alone:
+            # Or the next request could crash the server while this one's client thinks that it is running.
+            _see_sent(self._on_finished(task))
+            self._scheduler.release(task)
+        else:
+            self._scheduler.release(task)
+            self._on_finished(task)
 
     def _retry_with_empty_pool(self, task: Task) -> bool:
         """A task has two more tries, the last with the device to itself."""
@@ -100,3 +101,9 @@ class Engine:
         task.start_over()
         self._scheduler.add(task)
         return True
+
+
+def _see_sent(handed_over: threading.Event) -> None:
+    """Lets a message leave before a kernel can end the process. ZeroMQ does not say when it has."""
+    handed_over.wait()
+    time.sleep(_TIME_TO_SEND)

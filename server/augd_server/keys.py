@@ -12,6 +12,8 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from augd_protocol.errors import InvalidInput
 
+_DOMAIN = "augd"
+
 
 def generate(folder: Path, clients: Sequence[str]) -> None:
     """Makes `folder`/server if it is missing, and a folder for each new client. Nothing is overwritten."""
@@ -57,9 +59,9 @@ class ServerKeys:
         """Applies to addresses bound from now on. CURVE alone would admit anyone who knows our public key."""
         authenticator = ThreadAuthenticator(router.context)
         authenticator.start()
-        authenticator.configure_curve("*", self._allowed.absolute())
+        authenticator.configure_curve(_DOMAIN, self._allowed.absolute())
         router.set(zmq.CURVE_SERVER, 1)
         router.set(zmq.CURVE_PUBLICKEY, self._public)
         router.set(zmq.CURVE_SECRETKEY, self._secret)
-        router.set(zmq.ZAP_DOMAIN, b"augd")
+        router.set(zmq.ZAP_DOMAIN, _DOMAIN.encode())
         return authenticator

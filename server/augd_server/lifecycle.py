@@ -86,6 +86,7 @@ async def _run(
         cleanup.callback(context.destroy, _LINGER_MS)
         router = _router(context, limits)
         service = Service(router, backend, limits, owners)
+        cleanup.callback(service.close)
         for endpoint in unix:
             service.regions.serve(cleanup.enter_context(endpoint.listen(router)))
         if keys is not None:
@@ -102,6 +103,8 @@ async def _run(
         if private is not None:
             private.on_ready(backend)
         await stop.wait()
+        for endpoint in unix:
+            endpoint.mark_stopping()
         log.info("stopping: finishing accepted work")
         await service.drain()
 

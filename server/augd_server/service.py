@@ -5,8 +5,9 @@ import contextlib
 import functools
 import logging
 import os
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -21,7 +22,7 @@ from augd_protocol.limits import Limits
 
 from .activity import Activity
 from .admission import Admission, Ticket
-from .connections import Connection, Connections
+from .connections import Connection, Connections, Unread
 from .device.backend import Backend
 from .device.opencl import Bytes
 from .engine import Engine
@@ -53,8 +54,8 @@ class Service:
         self._engine = Engine(
             backend,
             limits.memory,
-            on_alone=lambda task: self._loop.call_soon_threadsafe(self._announce, task),
-            on_finished=lambda task: self._loop.call_soon_threadsafe(self._answer, task),
+            on_alone=functools.partial(self._hand_over, self._announce),
+            on_finished=functools.partial(self._hand_over, self._answer),
         )
         self._loop.add_reader(int(router.get(zmq.FD)), self._receive)
         self._loop.add_reader(int(self._connections.monitor.get(zmq.FD)), self._connections.follow_monitor)
@@ -66,6 +67,9 @@ class Service:
         while self._tickets:
             await asyncio.sleep(0.01)
         self._engine.close()
+
+    def close(self) -> None:
+        """Call before the sockets close: the loop aborts on a descriptor that is closed under it."""
         self._loop.remove_reader(int(self._router.get(zmq.FD)))
         self._loop.remove_reader(int(self._connections.monitor.get(zmq.FD)))
         self._router.disable_monitor()
@@ -153,6 +157,19 @@ class Service:
             connection.tasks.add(task)
             self._engine.submit(task)
 
+    def _hand_over(self, step: Callable[[Task], None], task: Task) -> threading.Event:
+        """Called from the engine's threads."""
+        done = threading.Event()
+
+        def run() -> None:
+            try:
+                step(task)
+            finally:
+                done.set()
+
+        self._loop.call_soon_threadsafe(run)
+        return done
+
     def _announce(self, task: Task) -> None:
         self._send(self._tickets[task].connection.identity, messages.Started(task.request_id))
 
@@ -168,7 +185,7 @@ class Service:
             seconds = {"queue": waited, **task.seconds}
             self._activity.record(task.samples, seconds)
             if tracker := self._send(connection.identity, messages.Done(task.request_id, seconds), task.frames):
-                connection.unread.append(tracker)
+                connection.unread.append(Unread(tracker, sum(frame.size for frame in task.frames)))
         self._invite()
 
     def _invite(self) -> None:

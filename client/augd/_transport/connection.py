@@ -58,6 +58,11 @@ class Connection:
             self.close()
             raise InvalidInput(f"cannot connect to {endpoint.address!r}: {error}") from None
 
+    @property
+    def stale(self) -> bool:
+        """Whether its server went away while it lay idle."""
+        return bool(self._poller.poll(0))
+
     def new_id(self) -> int:
         return next(self._ids)
 

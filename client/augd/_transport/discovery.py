@@ -30,6 +30,8 @@ def locate(server: str | None, deadline: float, *, start: bool) -> Endpoint:
     if server not in (None, "private"):
         address = addresses.check_address(str(server))
         advice = f"Start one with `augd serve --bind {address}`, or check it with `augd status --server {address}`"
+        if address.startswith("tcp://"):
+            advice += ". If it has --keys, check that AUGD_CLIENT_KEYS names a client of this server"
         return Endpoint(address, advice, connect_side(address))
     addresses.own_runtime_folder()
     endpoint = (_daemon() if server is None else None) or private.find()

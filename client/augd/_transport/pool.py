@@ -43,8 +43,10 @@ def connect(endpoint: Endpoint) -> Connection:
 def borrow(server: str | None, deadline: float) -> Connection:
     """A connection that has been welcomed. Give it back or close it."""
     with _process.lock:
-        if idle := _process.idle.get(server):
-            return idle.pop()
+        while idle := _process.idle.get(server):
+            if not (connection := idle.pop()).stale:
+                return connection
+            connection.close()
     while True:
         connection = connect(discovery.locate(server, deadline, start=True))
         try:

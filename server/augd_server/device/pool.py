@@ -36,14 +36,16 @@ class Pool:
         """An arena of at least `size`, or None if it must wait for one to come back."""
         with self._lock:
             room = self.cap - self.in_use
-            if size > room:
+            if max(size, 1) > room:  # OpenCL has no empty buffers
                 return None
             arena = next((arena for arena in self._idle if arena.size >= size), None)
             if arena is not None:
                 self._idle.remove(arena)
             else:
                 # A quarter spare, since the region that a patch needs differs from draw to draw.
-                arena = Arena(min(max(size + size // 4, _SMALLEST), room))
+                # But never the last of the room, which small requests need to run beside a large one.
+                spare = min(max(size // 4, _SMALLEST - size), (room - size) // 2)
+                arena = Arena(max(size + spare, 1))
                 self.created += 1
                 del self._idle[-1:]
                 while sum(idle.size for idle in self._idle) + arena.size > room:

@@ -1,6 +1,7 @@
 """Tries a device in a child process, because a broken driver aborts where it should report."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,8 @@ def trial(info: DeviceInfo) -> str | None:
             text=True,
             errors="replace",
             timeout=_PATIENCE,
+            # A kernel from the cache would run even though no new one can be linked.
+            env=os.environ | {"POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"},
         )
     except subprocess.TimeoutExpired:
         return f"no answer in {_PATIENCE} s"
