@@ -5,6 +5,7 @@ import difflib
 import json
 import math
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,26 +22,52 @@ from ._pipeline import Pipeline
 FORMAT = 1
 
 _LARGEST_FILE = 256 * MIB  # room for a Deform field of 128³
-_CASELESS_VALUES = ("border", "interpolation", "units", "fill", "dtype")
-_NOT_IN_FILES = ("Lambda", "MatrixTransform", "Pipeline", "Target", "Transform")
-_CLASSES: dict[str, Any] = {
-    name: kind
-    for name in augd.__all__
-    if isinstance(kind := getattr(augd, name), type) and issubclass(kind, Configuration) and name not in _NOT_IN_FILES
-}
+_BYTES_PER_NUMBER = 24
+_CASELESS_VALUES = ("axes", "border", "interpolation", "units", "fill", "dtype")
+_NOT_IN_FILES = ("Lambda", "MatrixTransform", "Target", "Transform")
+
+
+def _public(base: type) -> dict[str, Any]:
+    kinds = {name: getattr(augd, name) for name in augd.__all__ if name not in _NOT_IN_FILES}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, base)}
+
+
+# What may be named under each setting. Any other holds plain values, or a Split.
+_KINDS = {"transform": _public(augd.Transform), "target": _public(augd.Target), "range": _public(augd.Split)}
+_TARGET_KEYS = ["type", *{field.name for kind in _KINDS["target"].values() for field in dataclasses.fields(kind)}]
+_HOLDS = {"transforms": "transform", "targets": "target"}
 
 
 def save(pipeline: Pipeline, path: str | os.PathLike[str]) -> None:
     settings = {name: _plain(value) for name, value in pipeline._arguments().items()}
-    steps = ",\n".join(f"    {json.dumps(step)}" for step in settings.pop("transforms"))
-    lines = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in {"format": FORMAT, **settings}.items()]
-    Path(path).write_text("{\n" + ",\n".join([*lines, f'  "transforms": [\n{steps}\n  ]']) + "\n}\n", "utf-8")
+    steps = settings.pop("transforms")
+    lines = [f'  "{name}": {_text(name, value)}' for name, value in {"format": FORMAT, **settings}.items()]
+    text = "{\n" + ",\n".join([*lines, f'  "transforms": {_text("transforms", steps)}']) + "\n}\n"
+    _check_size(len(text), "this pipeline as a file")
+    Path(path).write_text(text, "utf-8")
+
+
+def _text(name: str, value: Any) -> str:
+    """JSON with each transform and target on a line of its own."""
+    if name == "transforms" and value:
+        return "[\n" + ",\n".join(f"    {json.dumps(step)}" for step in value) + "\n  ]"
+    if name == "targets" and value and isinstance(value, dict) and not isinstance(value.get("type"), str):
+        return "{\n" + ",\n".join(f"    {json.dumps(k)}: {json.dumps(v)}" for k, v in value.items()) + "\n  }"
+    return json.dumps(value)
+
+
+def _check_size(size: int, what: str) -> None:
+    if size > _LARGEST_FILE:
+        raise LimitExceeded(
+            f"{what} takes {format_size(size)}, and the most for a pipeline file is {format_size(_LARGEST_FILE)}: "
+            "keep a large Deform field in a file of its own, and add it in Python"
+        )
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Configuration):
         name = type(value).__name__
-        if _CLASSES.get(name) is not type(value):
+        if not any(kinds.get(name) is type(value) for kinds in _KINDS.values()):
             raise InvalidInput(f"{name} is code, which a pipeline file never holds: pickle this pipeline instead")
         return {"type": name} | {key: _plain(item) for key, item in value._arguments().items()}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -48,6 +75,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(_plain, value))
     if isinstance(value, np.ndarray):
+        _check_size(value.size * _BYTES_PER_NUMBER, f"a field of shape {value.shape}")
         return value.tolist()
     if not isinstance(value, str | int | float | None):
         raise InvalidInput(f"JSON cannot hold {value!r}: use string keys, or pickle this pipeline instead")
@@ -56,10 +84,9 @@ def _plain(value: Any) -> Any:
 
 def load(path: str | os.PathLike[str]) -> Pipeline:
     name = os.fspath(path)
-    if os.path.getsize(path) > _LARGEST_FILE:
-        raise LimitExceeded(f"{name} is over {format_size(_LARGEST_FILE)}, the most for a pipeline file")
+    _check_size(os.path.getsize(path), name)
     try:
-        document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats, parse_float=_number)
         return _pipeline(document)
     except json.JSONDecodeError as error:
         raise InvalidInput(
@@ -74,6 +101,12 @@ def load(path: str | os.PathLike[str]) -> Pipeline:
         raise InvalidInput(f"{name}: {error}") from None
 
 
+def _number(text: str) -> float:
+    """JSON has one kind of number, so other tools may write a size of 96 as 96.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
@@ -86,32 +119,57 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _pipeline(document: Any) -> Pipeline:
     if not isinstance(document, dict):
         raise InvalidInput('the file must hold one object, with "format", "axes" and "transforms"')
-    version = _pop(document, "format")
-    if version is None:
-        raise InvalidInput(f'there is no format number: add "format": {FORMAT}')
-    if version != FORMAT or isinstance(version, bool):
-        raise InvalidInput(f"the file's format is {version!r}, and this release reads {FORMAT}: upgrade augd")
+    version = document.pop(_find(document, "format", "the top level", f'add "format": {FORMAT}'))
+    if type(version) is not int or version < FORMAT:
+        raise InvalidInput(f'{json.dumps(version)} is not a format number: write "format": {FORMAT}')
+    if version != FORMAT:
+        raise InvalidInput(f"the file's format is {version}, and this release reads {FORMAT}: upgrade augd")
     pipeline: Pipeline = _build(Pipeline, document, "")
     return pipeline
 
 
-def _pop(fields: dict[str, Any], name: str) -> Any:
-    """Takes out a key in any letter case, unless it names a sample's entry and so holds a target."""
-    key = next((key for key in fields if key.lower() == name and not isinstance(fields[key], dict | list)), None)
-    return None if key is None else fields.pop(key)
+def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
+    """The one key that is `name` in some letter case."""
+    keys = [key for key in fields if key.lower() == name]
+    if len(keys) > 1:
+        raise InvalidInput(f"{place}: {name!r} is given twice: keep one")
+    if not keys:
+        typos = difflib.get_close_matches(name, fields.keys() - _TARGET_KEYS, cutoff=0.7)
+        hint = f"did you mean it by {typos[0]!r}?" if typos else advice
+        raise InvalidInput(f"{place}: there is no {name!r}: {hint}")
+    return keys[0]
 
 
-def _value(value: Any, place: str, must_be_typed: bool = False) -> Any:
+def _value(value: Any, place: str, holds: str) -> Any:
     if isinstance(value, list):
-        return [_value(item, f"{place}[{index}]", must_be_typed) for index, item in enumerate(value)]
-    name = _pop(value, "type") if isinstance(value, dict) else None
-    if name is not None:
-        if str(name).lower() == "lambda":
-            raise InvalidInput(f"{place}: a Lambda is code, which a pipeline file never holds: add it in Python")
-        return _build(_CLASSES[_nearest(str(name), _CLASSES, "type", place)], value, place)
-    if must_be_typed:
-        raise InvalidInput(f'{place}: a transform is an object with a "type", such as {{"type": "Flip"}}')
-    return {key: _value(item, f"{place}.{key}") for key, item in value.items()} if isinstance(value, dict) else value
+        return [_value(item, f"{place}[{index}]", holds) for index, item in enumerate(value)]
+    if isinstance(value, dict) and _is_typed(value, holds):
+        return _typed(value, place, holds)
+    if isinstance(value, dict):
+        return {key: _value(item, f"{place}.{key}", holds) for key, item in value.items()}
+    if holds == "transform" or (holds == "target" and value is not None):
+        raise InvalidInput(f"{place}: {json.dumps(value)} is not a {holds}: write an object, {_example(holds)}")
+    return value
+
+
+def _is_typed(fields: dict[str, Any], holds: str) -> bool:
+    """A mapping of targets holds no plain values, so a sample's entry may be called "type" too."""
+    if holds == "target":
+        plain = [key.lower() for key, value in fields.items() if isinstance(value, str | int | float)]
+        return any(difflib.get_close_matches(key, _TARGET_KEYS, cutoff=0.7) for key in plain)
+    return holds == "transform" or any(key.lower() in ("type", "low", "high") for key in fields)
+
+
+def _typed(fields: dict[str, Any], place: str, holds: str) -> Any:
+    name = str(fields.pop(_find(fields, "type", place, f"add one, {_example(holds)}")))
+    if name.lower() == "lambda":
+        raise InvalidInput(f"{place}: a Lambda is code, which a pipeline file never holds: add it in Python")
+    return _build(_KINDS[holds][_nearest(name, _KINDS[holds], holds, place)], fields, place)
+
+
+def _example(holds: str) -> str:
+    name = {"transform": "Flip", "target": "Image", "range": "Split"}[holds]
+    return f'such as {{"type": "{name}"}}'
 
 
 def _build(kind: Any, given: dict[str, Any], place: str) -> Any:
@@ -122,10 +180,8 @@ def _build(kind: Any, given: dict[str, Any], place: str) -> Any:
         name = _nearest(key, fields, f"setting of {kind.__name__}", where)
         if name in arguments:
             raise InvalidInput(f"{where}: {name!r} is given twice: keep one")
-        if name in _CASELESS_VALUES and isinstance(value, str):
-            value = math.nan if value.lower() == "nan" else value.lower()
         is_data = fields[name].metadata.get("array")
-        arguments[name] = value if is_data else _value(value, f"{place}.{name}".lstrip("."), name == "transforms")
+        arguments[name] = value if is_data else _argument(name, value, f"{place}.{name}".lstrip("."))
     for name, field in fields.items():
         if field.default is dataclasses.MISSING and name not in arguments:
             raise InvalidInput(f"{where}: {kind.__name__} needs {name!r}")
@@ -133,6 +189,17 @@ def _build(kind: Any, given: dict[str, Any], place: str) -> Any:
         return kind(**arguments)
     except InvalidInput as error:
         raise InvalidInput(f"{place}: {error}" if place else str(error)) from None
+    except (TypeError, OverflowError) as error:
+        raise InvalidInput(f"{where}: {kind.__name__} has a value of the wrong kind ({error})") from None
+
+
+def _argument(name: str, value: Any, place: str) -> Any:
+    if name in _CASELESS_VALUES and isinstance(value, str):
+        word = value.strip().lower()
+        return math.nan if word == "nan" else word
+    if name == "ids" and isinstance(value, dict):  # JSON's keys are always text
+        return [(int(old) if re.fullmatch(r"-?\d{1,20}", old) else old, new) for old, new in value.items()]
+    return _value(value, place, _HOLDS.get(name, "range"))
 
 
 def _nearest(name: str, valid: Collection[str], what: str, place: str) -> str:
