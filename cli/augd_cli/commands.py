@@ -9,6 +9,7 @@ import click
 from augd_protocol.errors import AugdError
 from augd_server.settings import Settings, server_options
 
+from .preview import preview
 from .status import describe
 
 
@@ -82,3 +83,6 @@ def keygen(folder: Path, clients: tuple[str, ...]) -> None:
     click.echo(f"For the server, as --keys: {folder / 'server'}")
     for name in clients:
         click.echo(f"For a client, as AUGD_CLIENT_KEYS: {folder / name}")
+
+
+main.add_command(preview)
