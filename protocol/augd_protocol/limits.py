@@ -34,7 +34,8 @@ class Limits(Struct, frozen=True):
             )
 
     def check_request(self, jobs: Sequence[Job], layout: Layout) -> None:
-        self.check("max_stages", sum(len(job.stages) for job in jobs), "the request's number of stages")
+        # An empty job counts as one, or a header full of them would keep the server from answering others.
+        self.check("max_stages", sum(len(job.stages) or 1 for job in jobs), "the request's number of stages")
         self.check("max_request", layout.input_bytes, "the request's input")
         self.check("max_output", layout.output_bytes, "the request's output")
 
