@@ -1,0 +1,78 @@
+"""Every kernel on a simulated device that reports invalid accesses and races."""
+
+import contextlib
+import os
+import random
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import augd
+from augd_server.device import profiles
+from augd_server.device.kernels import _PROGRAMS
+from tests.support.faults import Faults
+from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for
+from tests.support.servers import Server
+from tests.support.wire import Wire
+
+pytestmark = pytest.mark.skipif(
+    shutil.which("oclgrind") is None and os.environ.get("CI") != "true", reason="needs Debian's oclgrind"
+)
+# Optimizing and inlining bring in LLVM intrinsics that Oclgrind cannot interpret.
+UNOPTIMIZED = "-w -cl-opt-disable -Dalways_inline="
+ROUNDS = int(os.environ.get("OCLGRIND_ROUNDS", "4"))
+
+
+@contextlib.contextmanager
+def simulated(profile, folder, **variables):
+    """A server, and a function that returns what Oclgrind has reported."""
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--build-options", UNOPTIMIZED]
+    command += [sys.executable, "-m", "tests.support.oclgrind"]
+    flags = f"--profile={profile}", "--log-level=error"
+    with Server(*flags, command=command, FAULTS=str(folder), PYOPENCL_NO_CACHE="1", **variables) as server:
+        assert "Oclgrind" in server.status()["device"]
+        try:
+            yield server, lambda: re.sub(r"\d+ warnings? generated\.\n", "", server.log.read_text())
+        finally:
+            print(server.log.read_text()[:5000])
+
+
+def run_real_pipelines(address, rng):
+    sample = {
+        "image": rng.random((2, 3, 9), np.float32),
+        "label": rng.integers(0, 4, (3, 9)),
+        "flow": rng.random((2, 3, 9), np.float32),
+    }
+    targets = {"image": augd.Image(fill="min"), "label": augd.Label(smooth=True), "flow": augd.Vectors()}
+    steps = [augd.Rotate(20), augd.Elastic(0.1, grid=4), augd.Gamma(2), augd.Blur(0.6), augd.LowResolution(0.5)]
+    draw = augd.Pipeline(steps, axes="CYX", targets=targets, server=address, timeout=120).draw(sample, key=0)
+    assert np.isfinite(draw.invert(draw(sample))["image"]).all()
+
+
+@pytest.mark.parametrize("profile", ["cpu", "gpu"])
+def test_no_kernel_strays_or_races(profile, tmp_path, rng):
+    with simulated(profile, tmp_path) as (server, report), Wire(server.address) as wire:
+        run_real_pipelines(server.address, rng)
+        for shape in [(1, 1, 1, profiles.CPU.tile_x + 3), (1, 1, profiles.CPU.tile_y + 1, 2)]:
+            jobs = [copy_job(shape), filter_job(shape, weights=3)]
+            assert wire.run(jobs, inputs_for(jobs)) == inputs_for(jobs)
+        assert report() == ""
+        for seed in range(ROUNDS):
+            chooser = random.Random(seed)
+            # One stage to a request puts its arrays at the ends of the buffer, and a batch lets jobs race.
+            batches = [[HostileJob(chooser).build([kind])] for kind in (*STAGE_KINDS, "warp", "warp", "pointwise")]
+            for jobs in [*batches, [HostileJob(chooser).build() for _ in range(2)]]:
+                (wire.run if seed % 2 else wire.run_shared)(jobs, inputs_for(jobs, seed))
+                assert report() == "", jobs
+    assert set(Faults(tmp_path).launches()) == {name for names in _PROGRAMS for name in names} - {"probe"}
+
+
+@pytest.mark.parametrize(("bug", "complaint"), [("OVERRUN", "Invalid write"), ("COLLIDE", "data race")])
+def test_a_planted_bug_is_reported(bug, complaint, tmp_path):
+    with simulated("cpu", tmp_path, **{bug: "1"}) as (server, report), Wire(server.address) as wire:
+        jobs = [copy_job(), copy_job()]
+        wire.run_shared(jobs, inputs_for(jobs))
+        assert complaint in report()

@@ -1,0 +1,181 @@
+"""Status, metrics, logs, doctor and versions."""
+
+import http.client
+import json
+import re
+import sys
+from pathlib import Path
+
+import click
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import augd
+from augd_cli import main
+from augd_protocol import messages
+from augd_server.device import advice, choice
+from augd_server.device.opencl import DeviceInfo
+from tests.support.faults import without_drivers
+from tests.support.plans import filter_job
+from tests.support.servers import ROOT, Server, free_port, wait_until
+from tests.support.traffic import command, shift
+from tests.support.wire import Wire
+
+
+@pytest.mark.parametrize("name", ["serve", "status", "keygen"])
+def test_every_flag_has_a_variable_and_both_are_in_the_manual(name):
+    manual = (ROOT / "docs/server.md").read_text()
+    options = [each for each in main.commands[name].params if isinstance(each, click.Option)]
+    assert options
+    for option in options:
+        assert option.envvar == "AUGD_" + option.opts[0][2:].upper().replace("-", "_")
+        assert option.opts[0] in manual
+        assert option.envvar in manual
+
+
+@pytest.mark.parametrize(
+    ("flag", "complaint"),
+    [
+        ("--memory=lots", "like 512M"),
+        ("--bind=localhost", "ipc://PATH"),
+        ("--metrics=web", "HOST:PORT"),
+        ("--device=tpu", "augd doctor"),
+        ("--device=999", "no OpenCL device matches"),
+    ],
+)
+def test_a_bad_flag_says_what_to_write(flag, complaint, runtime_folder):
+    result = command("serve", flag)
+    assert result.returncode != 0
+    assert complaint in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_status_answers_while_the_device_is_busy_and_counts_what_was_done(start_faulty, faults):
+    server = start_faulty()
+    with Wire(server.address) as wire:
+        wire.run([filter_job()] * 3, [bytes(32)] * 3)
+        report = server.status()
+        assert report["samples_per_second"] > 0
+        assert report["latency_ms"]["p99"] >= report["latency_ms"]["p50"] > 0
+        with faults.holding():
+            wire.submit([filter_job()], [bytes(32)])
+            wait_until(faults.is_held)
+            printed = json.loads(command("status", "--json", AUGD_SERVER=server.address).stdout)
+            text = command("status", "--server", server.address).stdout
+    assert printed.keys() == report.keys()
+    assert (printed["pid"], printed["samples"], printed["requests"]) == (server.process.pid, 3, 1)
+    assert (printed["clients"], printed["queue"]["requests"]) == (1, 1)
+    assert printed["memory"]["in_use"] > 0
+    rows = dict(line.split(maxsplit=1) for line in text.splitlines())
+    assert rows.keys() >= {"device", "clients", "queue", "memory", "throughput", "latency"}
+    assert report["device"] in rows["device"]
+    assert rows["served"] == "3 samples in 1 requests, 0 errors"
+
+
+def test_status_fails_without_a_server_and_starts_none(runtime_folder, server):
+    result = command("status", AUGD_SERVER="")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "augd serve" in result.stderr
+    assert not list(Path(runtime_folder).iterdir())
+    with server.frozen(), pytest.raises(augd.ServerUnavailable, match="within 0.2 s"):
+        augd.status(server.address, timeout=0.2)
+
+
+def listening(server):
+    return [tuple(each.laddr) for each in psutil.Process(server.process.pid).net_connections("inet")]
+
+
+def test_metrics_are_off_by_default_and_on_loopback_when_asked_for(server):
+    assert listening(server) == []
+    port = free_port()
+    with Server(f"--metrics={port}") as measured:
+        assert listening(measured) == [("127.0.0.1", port)]
+        shift(measured.address)
+        scraper = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        scraper.request("GET", "/metrics")
+        families = text_string_to_metric_families(scraper.getresponse().read().decode())
+        samples = {sample.name: sample for family in families for sample in family.samples}
+        scraper.close()
+        assert samples["augd_info"].labels["device"] == measured.status()["device"]
+    assert samples["augd_samples_total"].value == samples["augd_clients"].value == 1
+    assert samples["process_resident_memory_bytes"].value > samples["augd_device_memory_bytes"].value > 0
+    manual = (ROOT / "docs/server.md").read_text()
+    assert [name for name in samples if name.startswith("augd_") and name not in manual] == []
+
+
+def test_the_log_is_plain_lines_that_a_client_can_neither_forge_nor_flood():
+    with Server() as server, Wire(server.address) as wire:
+        for _ in range(300):
+            wire.ask(b"\x81\xa4type\xa9\nforged\x1b[")
+        lines = server.log.read_text().splitlines()
+    assert 100 < len(lines) < 110
+    assert all(re.match(r"[\d-]{10} [\d:]{8} (INFO|WARNING) ", line) and line.isprintable() for line in lines)
+
+
+def test_ends_of_different_versions_say_which_to_upgrade(server, monkeypatch):
+    newer = "from augd_protocol import messages; messages.VERSION += 1; from augd_cli import main; main()"
+    with monkeypatch.context() as patch:
+        patch.setattr(messages, "VERSION", messages.VERSION + 1)
+        augd._transport.pool.close_idle()
+        for call in (shift, augd.status):
+            with pytest.raises(augd.ServerUnavailable, match="upgrade the server"):
+                call(server.address)
+        with Server(command=[sys.executable, "-c", newer]) as future:
+            patch.undo()
+            for call in (shift, augd.status):
+                with pytest.raises(augd.ServerUnavailable, match="upgrade the client"):
+                    call(future.address)
+
+
+def test_doctor_runs_a_kernel_and_notices_a_missing_linker_even_with_that_kernel_cached(tmp_path):
+    healthy = command("doctor")
+    assert healthy.returncode == 0
+    assert "ok: compiled and ran a kernel" in healthy.stdout
+    if "Portable Computing Language 3.0" not in healthy.stdout:
+        pytest.skip("only PoCL's wheel needs the linker")
+    assert "apt-get install binutils" in command("doctor", PATH=str(tmp_path)).stdout
+
+
+def test_doctor_and_serve_say_what_to_install_without_a_driver(tmp_path, runtime_folder):
+    doctor, serve = (command(name, **without_drivers(tmp_path)) for name in ("doctor", "serve"))
+    assert doctor.returncode == serve.returncode == 1
+    assert "pocl-opencl-icd" in doctor.stdout
+    assert "pocl-opencl-icd" in serve.stderr
+
+
+def device(index=0, kind="gpu", platform="NVIDIA CUDA"):
+    return DeviceInfo(index, "card", kind, platform, "1", 2**30, 2**28)
+
+
+@pytest.mark.parametrize(
+    ("platform", "failure", "mend"),
+    [
+        ("Portable Computing Language", "error: unknown target CPU 'generic'", "newer than PoCL"),
+        ("Portable Computing Language", "Could not create top directory for cache", "POCL_CACHE_DIR"),
+        ("Portable Computing Language", "ld: cannot find -lgcc", "libc6-dev"),
+        ("NVIDIA CUDA", "clCreateContext failed: INVALID_DEVICE", "exclusive-process"),
+    ],
+)
+def test_known_driver_failures_get_their_own_advice(platform, failure, mend, monkeypatch):
+    monkeypatch.setenv("POCL_CACHE_DIR", "/nonexistent")
+    assert mend in advice.for_failure(device(platform=platform), failure)
+
+
+def test_a_missing_gpu_is_explained_by_what_is_on_the_host(tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "5.15-microsoft-standard-WSL2")
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: f"lib{name}.so.1")
+    for name, value in {"CUDA_VISIBLE_DEVICES": "", "CUDA_MPS_PIPE_DIRECTORY": "", "OCL_ICD_VENDORS": tmp_path}.items():
+        monkeypatch.setenv(name, str(value))
+    reasons = advice.for_missing_gpu()
+    for reason, word in zip(reasons, ["WSL2", "CUDA_VISIBLE_DEVICES", "MPS", "nvidia.icd"], strict=True):
+        assert word in reason
+    (tmp_path / "nvidia.icd").write_text("libnvidia-opencl.so.1")
+    assert advice.for_missing_gpu() == reasons[:3]
+
+
+def test_a_discrete_gpu_comes_first_and_gpu_never_falls_back_to_the_cpu():
+    devices = [device(0, "cpu", "PoCL"), device(1, "gpu", "Intel"), device(2)]
+    chosen = {wanted: [each.index for each in choice.candidates(devices, wanted)] for wanted in ("auto", "gpu", "1")}
+    assert chosen == {"auto": [2, 1, 0], "gpu": [2, 1], "1": [1]}
+    assert choice.candidates(devices[:1], "gpu") == []

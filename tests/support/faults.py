@@ -1,0 +1,102 @@
+"""The real server on a device that misbehaves on request: `python -m tests.support.faults serve ...`.
+
+Files in the folder $FAULTS say how. Only the kernel behind `augd.Blur` is affected, so other work goes on.
+"""
+
+import contextlib
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "tests.support.faults"]
+_AFFECTED = "filter"
+
+
+class Faults:
+    """The test's end. A fault is `hold`, `fault`, `abort`, or `full` with the allocations to refuse."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        (self.folder / "launches").touch()
+
+    def set(self, name, count=0):
+        (self.folder / name).write_text(str(count))
+
+    def clear(self, name):
+        (self.folder / name).unlink(missing_ok=True)
+
+    def is_set(self, name):
+        return (self.folder / name).exists()
+
+    @contextlib.contextmanager
+    def holding(self):
+        """The affected kernel does not end until this block does."""
+        self.clear("held")
+        self.set("hold")
+        try:
+            yield
+        finally:
+            self.clear("hold")
+
+    def is_held(self):
+        return self.is_set("held")
+
+    def launches(self):
+        return (self.folder / "launches").read_text().split()
+
+    def for_private_server(self, *more):
+        """Variables under which a program's private server has these faults, after the statements in `more`."""
+        lines = ["from tests.support import faults", "faults.install()", *more]
+        code = "import sys\nif 'augd_server.private' in sys.orig_argv:\n" + "".join(f"    {line}\n" for line in lines)
+        return _at_start_up(self.folder, code) | {"FAULTS": str(self.folder)}
+
+
+def without_drivers(folder):
+    """Variables under which OpenCL finds no driver. pyopencl looks for its own PoCL where it says that it lives."""
+    code = f"import os, pyopencl\nos.environ['PYOPENCL_HOME'] = {str(folder)!r}\n"
+    return _at_start_up(folder, code) | {"OCL_ICD_VENDORS": str(folder)}
+
+
+def _at_start_up(folder, code):
+    Path(folder, "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parents[2]), os.getenv("PYTHONPATH", "")])}
+
+
+def install():
+    from augd_server.device import backend, opencl
+
+    faults = Faults(os.environ["FAULTS"])
+    launch, allocate = opencl.Queue.launch, backend.Backend.allocate
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    def faulty_launch(queue, kernel, *arguments):
+        name = kernel.handle.function_name
+        with (faults.folder / "launches").open("a") as journal:
+            print(name, file=journal)
+        if name == _AFFECTED:
+            while faults.is_set("hold"):
+                faults.set("held")
+                time.sleep(0.01)
+            if faults.is_set("abort"):
+                os.abort()
+            if faults.is_set("fault"):
+                raise opencl.DeviceFault("clEnqueueNDRangeKernel failed: OUT_OF_RESOURCES")
+        return launch(queue, kernel, *arguments)
+
+    def faulty_allocate(device, size):
+        for name, error in (("full", opencl.OutOfMemory), ("host-full", MemoryError)):
+            if faults.is_set(name) and (left := int((faults.folder / name).read_text())):
+                faults.set(name, left - 1)
+                raise error("MEM_OBJECT_ALLOCATION_FAILURE")
+        return allocate(device, size)
+
+    opencl.Queue.launch, backend.Backend.allocate = faulty_launch, faulty_allocate
+
+
+if __name__ == "__main__":
+    from augd_cli import main
+
+    install()
+    main(prog_name="augd")

@@ -1,0 +1,224 @@
+"""Plans built by hand: a few plain ones, and random ones that are valid but hold the worst numbers."""
+
+import copy
+import math
+import random
+import struct
+from typing import get_args
+from unittest import mock
+
+import msgspec
+
+from augd_protocol import plan
+from augd_protocol.layout import lay_out
+
+IDENTITY = [1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0]
+HOSTILE = [math.nan, math.inf, -math.inf, 1e300, -1e300, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**24, 1e9, 1e-40, -0.0]
+ARITHMETIC = sorted(plan.ARITHMETIC_DTYPES)
+STAGE_KINDS = ("warp", "pointwise", "filter", "coarsen", "statistics", "turn", "relabel")
+_ROW_WIDTHS = {"linear": 2, "contrast": 2, "gamma": 2, "window": 2, "noise": 1, "shot": 1, "bias": 20, "erase": 13}
+_STATISTICS_READ = {"contrast": 1, "gamma": 1, "standardize": 1, "restore": 2}
+
+
+def copy_job(source=(1, 1, 4, 8), target=None):
+    """Copies uint8 voxels with the warp kernel. Beyond the source it writes zeros."""
+    arrays = [plan.Array("uint8", source, "input"), plan.Array("uint8", target or source, "output")]
+    return plan.Job(arrays, [plan.Warp([plan.Affine(IDENTITY)], "constant", [plan.Layer(0, 1, "nearest")])])
+
+
+def filter_job(shape=(1, 1, 4, 8), weights=1):
+    """Copies uint8 voxels with the filter kernel, at a cost that `weights` sets."""
+    arrays = [plan.Array("uint8", shape, "input"), plan.Array("uint8", shape, "output")]
+    zeros = [0.0] * (weights // 2)
+    return plan.Job(arrays, [plan.Filter(0, 1, 2, [[*zeros, 1.0, *zeros]])])
+
+
+def inputs_for(jobs, seed=0):
+    """Random bits, which as floats include NaN and huge values."""
+    generator = random.Random(seed)
+    return [generator.randbytes(stop - start) for start, stop in lay_out(jobs).inputs]
+
+
+def check_placement(jobs):
+    """Lowers the jobs for each profile, and checks that every array that a kernel is told of lies in its buffer."""
+    from augd_server.device import profiles
+    from augd_server.lowering import program, records
+
+    layout, pack = lay_out(jobs), records.Placed.packed.fget
+    placed = []
+    for profile in profiles.BY_NAME.values():
+        placed.clear()
+        with mock.patch.object(records.Placed, "packed", property(lambda array: placed.append(array) or pack(array))):
+            lowered = program.lower(jobs, layout, profile)
+        assert bool(placed) == any(job.stages for job in jobs)
+        for array in placed:
+            start = array.place & ~records.IN_SCRATCH
+            stop = start + math.prod(array.shape) * plan.ITEMSIZE[array.dtype]
+            if array.place & records.IN_SCRATCH:
+                assert stop <= lowered.scratch_bytes, array
+            else:
+                assert (start, stop) in layout.inputs + layout.outputs, array
+        for launch in lowered.launches:
+            assert launch.directory + 4 * launch.records <= len(lowered.table)
+            assert 0 < launch.units < 2**32
+            assert launch.cost > 0
+
+
+def _slots(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from _slots(value[key])
+
+
+def replace_one_value(header, chooser):
+    """The header with one value, at any depth, swapped for another of its type or for an odd one."""
+    plain = msgspec.msgpack.decode(header)
+    slots = list(_slots(plain))
+    container, key = chooser.choice(slots)
+    alike = [other[name] for other, name in slots if type(other[name]) is type(container[key])]
+    odd = [None, -1, 0, 2**16 - 1, 2**23, 2**64 - 1, math.nan, "float64", "input", b"", [], {}]
+    container[key] = copy.deepcopy(chooser.choice(chooser.choice([alike, odd])))
+    return msgspec.msgpack.encode(plain)
+
+
+class HostileJob:
+    """`chooser` needs only the `choice` and `randint` of `random.Random`."""
+
+    def __init__(self, chooser, longest=19):
+        self._choose, self._between = chooser.choice, chooser.randint
+        self._longest = longest
+        self._arrays, self._stages = [], []
+
+    def build(self, kinds=None):
+        for kind in kinds or [self._choose(STAGE_KINDS) for _ in range(self._between(1, 4))]:
+            self._stages.append(getattr(self, f"_{kind}")())
+        return plan.Job(self._arrays, self._stages)
+
+    def _number(self):
+        return self._choose(HOSTILE) if self._between(0, 5) == 5 else self._between(-12, 12) / 4
+
+    def _numbers(self, count):
+        return [self._number() for _ in range(count)]
+
+    def _origin(self):
+        return tuple(self._choose([0, 0, 1, -3, plan.MAX_AXIS, -plan.MAX_AXIS]) for _ in range(3))
+
+    def _frame(self):
+        return tuple(self._choose([1, 2, 7, plan.MAX_AXIS]) for _ in range(3))
+
+    def _grid(self):
+        return self._between(1, 3), self._between(1, 4), self._between(1, self._longest)
+
+    def _bits(self):
+        return bytes(self._between(0, 255) for _ in range(self._choose([0, 1, 8])))
+
+    def _flag(self):
+        return self._choose([False, True])
+
+    def _declare(self, dtype, shape, role=None):
+        self._arrays.append(plan.Array(dtype, shape, role or self._choose(["output", "output", "temporary"])))
+        return len(self._arrays) - 1
+
+    def _source(self, dtypes=ARITHMETIC, channels=(1, 2, 3, 4)):
+        """An array that an earlier stage read or wrote, or a new input."""
+        earlier = [
+            index
+            for index in sorted({i for stage in self._stages for i in plan.reads(stage) + plan.writes(stage)})
+            if self._arrays[index].dtype in dtypes and self._arrays[index].shape[0] in channels
+        ]
+        if earlier and self._flag():
+            return self._choose(earlier)
+        return self._declare(self._choose(dtypes), (self._choose(channels), *self._grid()), "input")
+
+    def _unary(self, **wanted):
+        source = self._source(**wanted)
+        return source, self._declare(self._choose(ARITHMETIC), self._arrays[source].shape)
+
+    def _groups(self, source):
+        channels = self._arrays[source].shape[0]
+        pairs = [(stride, count) for stride in (1, 2) for count in (1, 2, 3, 4) if channels % (stride * count) == 0]
+        return plan.Groups(*self._choose(pairs))
+
+    def _given_statistics(self, count):
+        return self._declare("float32", (count, 1, 1, plan.STATISTICS_WIDTH), "input")
+
+    def _affine(self):
+        if self._flag():
+            return plan.Affine(self._numbers(12))
+        matrix = list(IDENTITY)  # mostly inside the source, where the fast paths are
+        matrix[self._between(0, 11)] = self._number()
+        return plan.Affine(matrix)
+
+    def _bounds(self):
+        return plan.Bounds(tuple(self._numbers(3)), tuple(self._numbers(3)))
+
+    def _spline(self):
+        shape = tuple(self._choose([1, 4, 5]) for _ in range(3))
+        values = self._numbers(5)
+        control = struct.pack("5f", *(math.copysign(math.inf, v) if abs(v) > 3e38 else v for v in values)) * 75
+        scale, offset = tuple(self._numbers(3)), tuple(self._numbers(3))
+        wanted = self._bounds() if self._flag() else None
+        return plan.Spline(shape, control[: 12 * math.prod(shape)], scale, offset, self._between(0, 3) == 3, wanted)
+
+    def _field(self):
+        return plan.Field(self._source(["float32"], (2, 3)), self._origin(), self._between(0, 3) == 3)
+
+    def _links(self):
+        any_links = [self._choose([self._affine, self._bounds, self._spline, self._field]) for _ in range(2)]
+        return [make() for make in self._choose([[self._affine], [self._spline, self._affine], any_links])]
+
+    def _warp(self):
+        links, grid, layers = self._links(), self._grid(), []
+        for _ in range(self._between(1, 2)):
+            method = self._choose(get_args(plan.Method))
+            copies = method == "vote" or (method == "nearest" and self._flag())
+            source = self._source(list(plan.ITEMSIZE) if copies else ARITHMETIC, (1, 2))
+            dtype = self._arrays[source].dtype if copies else self._choose(ARITHMETIC)
+            target = self._declare(dtype, (self._arrays[source].shape[0], *grid))
+            measured = self._given_statistics(1) if not copies and self._flag() else None
+            origin = self._origin() if self._between(0, 2) == 2 else (0, 0, 0)
+            layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured))
+        return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
+
+    def _operation(self, source):
+        kind, groups = self._choose(get_args(plan.OperationKind)), self._groups(source)
+        rows = [
+            self._numbers(_ROW_WIDTHS.get(kind, 0)) if self._between(0, 4) < 4 else None for _ in range(groups.count)
+        ]
+        arrays = [self._given_statistics(self._choose([1, groups.count])) for _ in range(_STATISTICS_READ.get(kind, 0))]
+        if kind == "mask":
+            arrays = [self._source(list(plan.ITEMSIZE))]
+        return plan.Operation(
+            kind, rows, groups, arrays, (self._between(0, 2**32 - 1), 0), self._bits(), self._origin()
+        )
+
+    def _pointwise(self):
+        source, target = self._unary()
+        operations = [self._operation(source) for _ in range(self._between(0, 3))]
+        return plan.Pointwise(source, target, operations, self._frame(), self._origin())
+
+    def _filter(self):
+        source, target = self._unary()
+        groups = self._groups(source)
+        weights = [self._numbers(self._choose([1, 3, 11])) for _ in range(groups.count)]
+        return plan.Filter(source, target, self._between(0, 2), weights, groups)
+
+    def _coarsen(self):
+        source, target = self._unary()
+        groups = self._groups(source)
+        sizes = [self._frame() for _ in range(groups.count)]
+        return plan.Coarsen(source, target, sizes, self._frame(), self._origin(), groups)
+
+    def _statistics(self):
+        source = self._source()
+        groups = self._groups(source)
+        return plan.Statistics(source, self._declare("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH)), groups)
+
+    def _turn(self):
+        components = self._between(2, 3)
+        return plan.Turn(*self._unary(channels=(components, 2 * components)), self._links(), components)
+
+    def _relabel(self):
+        source = self._source(list(plan.ITEMSIZE))
+        target = self._declare(self._arrays[source].dtype, self._arrays[source].shape)
+        return plan.Relabel(source, target, [(self._bits(), self._bits()) for _ in range(self._between(0, 3))])

@@ -1,0 +1,88 @@
+"""A client that speaks the protocol by hand, so that it can do what augd's own never would."""
+
+import fcntl
+import itertools
+import mmap
+import os
+import socket
+
+import zmq
+
+from augd_protocol import addresses, codec, messages
+from augd_protocol.layout import lay_out
+
+PATIENCE = 120
+
+
+class Wire:
+    def __init__(self, address, greet=True, **options):
+        self._address = address
+        self._ids = itertools.count(1)
+        self._side = None
+        self.dealer = zmq.Context.instance().socket(zmq.DEALER)
+        for name, value in ({"linger": 0, "rcvtimeo": 1000 * PATIENCE} | options).items():
+            setattr(self.dealer, name, value)
+        self.dealer.connect(address)
+        if greet:
+            assert isinstance(self.ask(messages.Hello(0, messages.VERSION)), messages.Welcome)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.dealer.close()
+        if self._side is not None:
+            self._side.close()
+
+    def send(self, header, frames=()):
+        self.dealer.send_multipart([header if isinstance(header, bytes) else codec.encode(header), *frames])
+
+    def receive(self):
+        header, *frames = self.dealer.recv_multipart()
+        return codec.decode_reply(header), frames
+
+    def ask(self, header, frames=()):
+        self.send(header, frames)
+        return self.receive()[0]
+
+    def submit(self, jobs, inputs):
+        request = messages.Run(next(self._ids), jobs)
+        self.send(request, inputs)
+        return request
+
+    def run(self, jobs, inputs):
+        """The outputs, by way of frames."""
+        self.submit(jobs, inputs)
+        reply, outputs = self.receive()
+        assert isinstance(reply, messages.Done), reply
+        return outputs
+
+    def offer(self, descriptor):
+        if self._side is None:
+            self._side = socket.socket(socket.AF_UNIX)
+            self._side.settimeout(PATIENCE)
+            self._side.connect(addresses.side_path(addresses.socket_path(self._address)))
+        socket.send_fds(self._side, [b"\0"], [descriptor])
+        return self._side.recv(messages.TOKEN_BYTES)
+
+    def share(self, size, seals=fcntl.F_SEAL_SHRINK):
+        """A region's token and its memory."""
+        with open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "r+b") as file:
+            file.truncate(size)
+            fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+            return self.offer(file.fileno()), mmap.mmap(file.fileno(), size)
+
+    def run_shared(self, jobs, inputs):
+        """The outputs, by way of a region that is no larger than it must be. Nothing else in it may change."""
+        layout = lay_out(jobs)
+        token, memory = self.share(max(layout.total_bytes, 1))
+        expected = bytearray(b"\x5a" * len(memory))
+        for (start, stop), data in zip(layout.inputs, inputs, strict=True):
+            expected[start:stop] = data
+        memory[:] = expected
+        reply = self.ask(messages.Run(next(self._ids), jobs, token))
+        assert isinstance(reply, messages.Done), reply
+        for start, stop in layout.outputs:
+            expected[start:stop] = memory[start:stop]
+        assert memory[:] == expected, "the server wrote outside the outputs"
+        return [memory[start:stop] for start, stop in layout.outputs]
