@@ -112,7 +112,9 @@ def _grid(sample: Sample) -> tuple[int, ...] | None:
 
 
 def _moved(entry: Coordinates, steps: Sequence[PlannedStep]) -> Any:
-    chain = list(itertools.chain.from_iterable(links.invert(step.backward) for step in steps if isinstance(step, Run)))
+    runs = [step for step in steps if isinstance(step, Run)]
+    chain = list(itertools.chain.from_iterable(links.invert(run.backward) for run in runs))
+    grid = runs[-1].shape if runs else None
     if isinstance(entry.target, Boxes):
-        return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial))
-    return entry.hand_back(coordinates.move_points(entry.table, chain, len(entry.spatial)))
+        return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial), grid)
+    return entry.hand_back(coordinates.move_points(entry.table, chain, len(entry.spatial)), grid)

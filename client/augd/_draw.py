@@ -63,6 +63,9 @@ class Draw:
         header = f"<Draw {record.source.axes} {record.source.shape} -> {record.output.shape}"
         return "\n".join([header + ":", *steps]) + ">" if steps else header + ": nothing fired>"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Draw":
+        return self  # it never changes
+
     def __reduce__(self) -> tuple[Any, ...]:
         from ._stored import FORMAT, restore_draw, store_record
 
@@ -76,6 +79,7 @@ def _apply_on_grid(record: Record, sample: Sample, relation: str) -> Any:
                 f"{entry.name} has spatial shape {entry.shape}, reading its axes as {entry.axes!r}, "
                 f"but this draw {relation} the grid {record.source.shape}"
             )
+    sample.require_canvas(record.source.shape)
     return apply([Application(record, sample)])[0]
 
 

@@ -83,11 +83,16 @@ class Pipeline(Configuration):
         if self.border == "constant":
             _warn_of_rescaled_fill(leaves, self.targets)
 
-    def __call__(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Any:
+    def __call__(self, sample: Any, *rest: Any, key: Any = None, spacing: Any = None) -> Any:
         """The augmented sample, in the same container and array kind.
 
         With `key`, an int or a tuple of ints, the draw depends on `seed` and `key` alone.
+        `aug(image, target)`, as torchvision calls it, is `aug((image, target))`.
         """
+        if rest:
+            if isinstance(sample, Mapping):
+                raise InvalidInput("a mapping is a whole sample, and nothing can follow it: write key=... by name")
+            sample = (sample, *rest)
         return apply([self._application(sample, key, spacing)])[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:

@@ -120,6 +120,8 @@ class Gridded:
 class Coordinates:
     """Points or boxes, as a float64 table."""
 
+    canvas: tuple[int, ...] | None = None  # the grid that they say they lie on
+
     def __init__(self, path: Path, target: Points | Boxes, value: Any, axes: str) -> None:
         self.path = path
         self.name = describe(path)
@@ -139,7 +141,8 @@ class Coordinates:
         # Half precision cannot tell neighbouring voxels apart, and integers cannot hold what lies between.
         self._dtype = "float32" if dtypes.is_float(dtype) and dtype != "float64" else "float64"
 
-    def hand_back(self, table: AnyArray) -> Any:
+    def hand_back(self, table: AnyArray, grid: tuple[int, ...] | None) -> Any:
+        """`grid` is the one that the table now lies on, or None if nothing has moved it."""
         return arrays.hand_back(np.array(table, self._dtype, order="C"), self._dtype, self._is_tensor)
 
     def _as_array(self, value: Any) -> Any:

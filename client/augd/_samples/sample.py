@@ -2,17 +2,18 @@
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Hashable, Mapping, MutableMapping
 from typing import Any
 
 from augd_protocol.errors import InvalidInput
 
-from . import arrays
+from . import arrays, vision
 from .entries import Coordinates, Gridded, Path, describe, is_named
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
 _IMAGE, _LABEL = Image(), Label()
-_BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LABEL, "seg": _LABEL}
+BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LABEL, "seg": _LABEL}
 _PLAIN = (str, bytes, int, float, type(None))
 
 
@@ -36,7 +37,9 @@ class Sample:
         self.coordinates: list[Coordinates] = []
         self._axes = axes
         self._extra_channels = extra_channels
-        if targets is None and arrays.rank(value):
+        self._has_vision = vision.MODULE in sys.modules
+        self._restores: dict[Path, vision.Restore] = {}
+        if targets is None and arrays.rank(value) and not (self._has_vision and vision.target_of(value)):
             targets = _IMAGE
         self._walk(value, targets, None, ())
         if not self.gridded and not self.coordinates:
@@ -51,6 +54,15 @@ class Sample:
                     f"{first.name} has spatial shape {first.shape} but {entry.name} has {entry.shape}, reading "
                     f"their axes as {first.axes!r} and {entry.axes!r}: targets must share one grid"
                 )
+        if self.coordinates and self.gridded:
+            self.require_canvas(self.gridded[0].shape)
+
+    def require_canvas(self, grid: tuple[int, ...]) -> None:
+        for entry in self.coordinates:
+            if entry.canvas not in (None, grid):
+                raise InvalidInput(
+                    f"{entry.name} lies on a canvas of {entry.canvas}, but the grid is {grid}: correct its canvas_size"
+                )
 
     def named(self, name: Hashable) -> list[Gridded | Coordinates]:
         entries: list[Gridded | Coordinates] = [*self.gridded, *self.coordinates]
@@ -64,6 +76,8 @@ class Sample:
         return found[0]
 
     def rebuild(self, replacements: dict[Path, Any]) -> Any:
+        if self._restores:
+            replacements = replacements | {path: back(replacements[path]) for path, back in self._restores.items()}
         touched = {path[:depth] for path in replacements for depth in range(len(path))}
         return _rebuild(self.value, (), replacements, touched)
 
@@ -73,6 +87,8 @@ class Sample:
             return
         if isinstance(value, Mapping):
             self._walk_mapping(value, target, implied, path)
+        elif self._has_vision and vision.target_of(value):
+            self._add_typed(path, *vision.open_typed(path, target, value, self._axes))
         elif isinstance(target, Points | Boxes) and not _holds_tables(value):
             self.coordinates.append(Coordinates(path, target, value, self._axes))
         elif isinstance(value, tuple | list):
@@ -89,7 +105,7 @@ class Sample:
             raise InvalidInput(f"{describe(path)} is a mapping, but its targets are a sequence: give them one form")
         for key, item in value.items():
             declared = target.get(key) if isinstance(target, Mapping) else target
-            self._walk(item, declared, _BY_KEY.get(key, implied), (*path, key))
+            self._walk(item, declared, BY_KEY.get(key, implied), (*path, key))
 
     def _walk_sequence(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, Mapping):
@@ -103,7 +119,21 @@ class Sample:
         for index, item in enumerate(value):
             self._walk(item, target[index] if isinstance(target, tuple) else target, implied, (*path, index))
 
+    def _add_typed(self, path: Path, entry: Gridded | Coordinates, restore: vision.Restore | None) -> None:
+        if isinstance(entry, Gridded):
+            self.gridded.append(entry)
+        else:
+            self.coordinates.append(entry)
+        if restore is not None:
+            self._restores[path] = restore
+
     def _add_array(self, value: Any, target: Any, path: Path) -> None:
+        if self._has_vision:
+            if target is None and path == (0,) and vision.starts_with_image(self.value):
+                target = _IMAGE
+            if arrays.is_picture(value) and vision.takes_picture(target, self._axes) and self._is_torchvisions():
+                self._add_typed(path, *vision.open_picture(path, target, value))
+                return
         if target is None:
             raise InvalidInput(
                 f"{describe(path)} is an array or picture that `targets` does not declare, and it would stop lining "
@@ -117,6 +147,9 @@ class Sample:
                 "pass one, or declare the entry as Keep()"
             )
         self.gridded.append(Gridded(path, target, value, self._axes, self._extra_channels))
+
+    def _is_torchvisions(self) -> bool:
+        return vision.starts_with_image(self.value) or vision.holds_typed(self.value)
 
 
 def _holds_tables(value: Any) -> bool:
