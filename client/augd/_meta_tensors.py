@@ -1,0 +1,121 @@
+"""Keeps the affine and the history of MONAI's MetaTensors in step with a draw, and undoes one from that history."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data.meta_tensor import MetaTensor
+from monai.utils.enums import TraceKeys
+
+from augd_protocol.errors import InvalidInput
+
+from ._draw import Draw
+from ._geometry.box import Floats
+from ._samples.axes import SPATIAL
+from ._samples.entries import Coordinates, Gridded
+from ._samples.targets import Image, Label
+from ._steps import Call
+
+MARK = "augd_mark"  # the key, in a step of a history, of the Augmentd that made it
+
+# Invertd(nearest_interp=True) rewrites any "mode" in a history that holds one of MONAI's own names.
+_MODES = {"nearest": "nearest", "linear": "linear", "cubic": "bicubic"}
+_INTERPOLATIONS: dict[str, Any] = {mode: name for name, mode in _MODES.items()}
+
+
+def spacing(value: MetaTensor, entry: Gridded) -> tuple[float, ...]:
+    affine = _affine(value)
+    sizes = np.linalg.norm(affine[:-1, _columns(entry, affine)], axis=0)
+    if not (np.isfinite(sizes).all() and sizes.all()):
+        raise InvalidInput(f"the affine of {entry.name} gives the spacing {sizes.tolist()}: mend it, or pass `spacing`")
+    return tuple(sizes.tolist())
+
+
+def follow(
+    result: torch.Tensor, source: Any, entry: Gridded | Coordinates, draw: Draw
+) -> tuple[MetaTensor, dict[str, Any]]:
+    """The result with its source's metadata brought up to date, and what `undo` will need."""
+    # A Lambda's function stays out of the history, which is pickled with every batch.
+    ran_lambda = any(isinstance(step, Call) for step in draw._record.steps)
+    extra_info: dict[str, Any] = {"draw": None if ran_lambda else draw, "target": entry.target}
+    if isinstance(entry, Coordinates):
+        return _like(result, source, None), extra_info
+    affine = _affine(source)
+    places = [*_columns(entry, affine), len(affine) - 1]
+    backward = np.eye(len(affine))
+    backward[np.ix_(places, places)] = np.linalg.inv(draw.matrix)
+    extra_info |= {"axes": entry.axes, "channels": entry.channels, "affine": affine.tolist()}
+    if isinstance(entry.target, Image):
+        extra_info["mode"] = _MODES[entry.target.interpolation]
+    return _like(result, source, affine @ backward), extra_info
+
+
+def undo(value: Any, name: str, mark: str) -> MetaTensor:
+    """Only the last step of a history can be undone: any later one has moved the content since."""
+    history = value.applied_operations if isinstance(value, MetaTensor) else []
+    if not any(step.get(MARK) == mark for step in history):
+        raise InvalidInput(
+            f"{name} carries no record of this Augmentd, so it cannot be inverted: pass the MetaTensor that it "
+            "returned, or name that in Invertd's orig_keys, and leave MONAI's tracking on"
+        )
+    if history[-1].get(MARK) != mark:
+        last = history[-1].get(TraceKeys.CLASS_NAME)
+        raise InvalidInput(f"{name} went through {last} after this Augmentd, and that must be undone first")
+    extra_info = history[-1][TraceKeys.EXTRA_INFO]
+    draw = extra_info["draw"]
+    if draw is None:
+        raise InvalidInput(f"{name} cannot be inverted: it ran a Lambda, and augd cannot know what that did")
+    result = draw.invert(value, _inverse_target(value, name, extra_info))
+    restored = _like(result, value, np.array(extra_info["affine"]) if "affine" in extra_info else None)
+    restored.pop_applied_operation()
+    return restored
+
+
+def _inverse_target(value: MetaTensor, name: str, extra_info: dict[str, Any]) -> Any:
+    """The value may be a prediction that has only borrowed this entry's history."""
+    target, draw = extra_info["target"], extra_info["draw"]
+    if "axes" not in extra_info:
+        return target
+    if isinstance(target, Image):
+        return Image(_INTERPOLATIONS[extra_info["mode"]], axes=extra_info["axes"])
+    if isinstance(target, Label):
+        has_other_channels = value.numel() != extra_info["channels"] * np.prod(draw.shape)
+        if target.swap and draw._record.mirrors and has_other_channels:
+            raise InvalidInput(f"{name} has other channels than the label whose ids were swapped: invert its argmax")
+        target = dataclasses.replace(target, smooth=False)
+    return dataclasses.replace(target, axes=extra_info["axes"])
+
+
+def _affine(value: Any) -> Floats:
+    return np.array(value.affine.numpy(), np.float64) if isinstance(value, MetaTensor) else np.eye(4)
+
+
+def _columns(entry: Gridded, affine: Floats) -> list[int]:
+    """The affine's column for each spatial axis. MONAI counts every axis after the channels."""
+    counted = entry.axes if entry.axes[0] in SPATIAL else entry.axes[1:]
+    columns = [counted.index(axis) for axis in entry.spatial]
+    if max(columns) >= len(affine) - 1:
+        raise InvalidInput(
+            f"{entry.name} has a {len(affine) - 1}D affine, which does not cover the axes {entry.axes!r}: "
+            "MONAI's arrays are 'CXY' or 'CXYZ'"
+        )
+    return columns
+
+
+def _like(result: torch.Tensor, source: Any, affine: Floats | None) -> MetaTensor:
+    """A table of coordinates has no affine of its own, and keeps only its history."""
+    tracked = MetaTensor(result)
+    if isinstance(source, MetaTensor):
+        if affine is not None:
+            tracked.meta = dict(source.meta)
+        tracked.applied_operations = list(source.applied_operations)
+    if affine is not None:
+        tracked.affine = torch.from_numpy(affine)
+        if "pixdim" in tracked.meta:  # NIfTI's header field, which MONAI keeps current too
+            sizes = np.linalg.norm(affine[:-1, :-1], axis=0)[:3]
+            pixdim = tracked.meta["pixdim"] = copy.deepcopy(tracked.meta["pixdim"])
+            for axis, size in enumerate(sizes.tolist(), 1):
+                pixdim[axis] = size
+    return tracked

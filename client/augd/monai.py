@@ -1,0 +1,155 @@
+"""MONAI: a pipeline as a dictionary transform that keeps affines true, and that Invertd can undo."""
+
+import copy
+import operator
+import os
+import uuid
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config.type_definitions import KeysCollection
+from monai.data.meta_obj import get_track_meta
+from monai.data.meta_tensor import MetaTensor
+from monai.transforms.inverse import InvertibleTransform
+from monai.transforms.lazy.functional import apply_pending_transforms
+from monai.transforms.transform import MapTransform, Randomizable
+from monai.utils.enums import TraceKeys
+
+from augd_protocol.errors import InvalidInput
+
+from . import _meta_tensors
+from ._apply import Application, apply
+from ._draw import Draw
+from ._pipeline import Pipeline
+from ._randomness import _place, _rank, digest
+from ._record import Record
+from ._samples import arrays
+from ._samples.entries import Coordinates, Gridded
+from ._samples.sample import BY_KEY, Sample
+from ._samples.targets import Image, Keep
+
+__all__ = ["Augmentd"]
+
+# MONAI's own records, whose matrices are no images.
+_BOOKKEEPING = ("_meta_dict", "_transforms")
+
+
+class Augmentd(Randomizable, MapTransform, InvertibleTransform):
+    """Runs a pipeline on a dictionary of channel-first arrays, inside MONAI's `Compose`.
+
+    Args:
+        pipeline: Its axes are usually "CXYZ" or "CXY". Unless it has a spacing, the image's affine gives one.
+        keys: The entries to augment. By default, all that the pipeline has a target for; any other array is
+            then an error.
+        num_samples: Return a list of this many dictionaries, each with a draw of its own.
+        allow_missing_keys: Whether some of `keys` may be absent.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        keys: KeysCollection | None = None,
+        *,
+        num_samples: int | None = None,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        if not isinstance(pipeline, Pipeline):
+            raise InvalidInput(f"Augmentd needs an augd.Pipeline first, not {type(pipeline).__name__}")
+        if num_samples is not None and not (hasattr(num_samples, "__index__") and num_samples >= 1):
+            raise InvalidInput(f"num_samples must be a whole number of 1 or more, or None, not {num_samples!r}")
+        if isinstance(pipeline.targets, tuple) or (keys is None and not isinstance(pipeline.targets, Mapping | None)):
+            raise InvalidInput("Augmentd works on dictionaries: give the pipeline targets={'image': augd.Image(), ...}")
+        self._sees_all = keys is None
+        if keys is None:
+            keys = [key for key, kind in {**BY_KEY, **(pipeline.targets or {})}.items() if not isinstance(kind, Keep)]
+        MapTransform.__init__(self, keys, allow_missing_keys or self._sees_all)
+        self.pipeline = pipeline
+        self.num_samples = None if num_samples is None else operator.index(num_samples)
+        self._seeded_in: int | None = None
+        # MONAI knows a transform by its id(), which does not survive the way to a spawned worker.
+        self._mark = uuid.uuid4().hex
+
+    def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> "Augmentd":
+        super().set_random_state(seed, state)
+        self._seeded_in = os.getpid()
+        return self
+
+    def randomize(self, data: Any = None) -> None:
+        """Keeps no choices on the transform, so that threads can share it: each call draws its own."""
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Any:
+        data = _settled(data)
+        chosen = self._chosen(data)
+        sample = Sample(chosen, self.pipeline.targets, self.pipeline.axes)
+        entries = sample.named(())
+        for entry in entries:
+            if len(entry.path) != 1:
+                raise InvalidInput(f"{entry.name} is nested: Augmentd needs each array under a key of its own")
+        spacing = self._spacing(sample)
+        records = [self.pipeline._draw(sample, self._next_key(), spacing) for _ in range(self.num_samples or 1)]
+        outputs = []
+        for record, result in zip(records, apply([Application(record, sample) for record in records])):
+            moved = {
+                key: self._tracked(result[key], data[key], entry, record)
+                for entry in entries
+                if (key := entry.path[0]) in result
+            }
+            output = {key: value for key, value in data.items() if key in result or key not in chosen} | result
+            if self.num_samples is not None:  # later transforms may change one patch's entries in place
+                output = {key: None if key in moved else copy.deepcopy(value) for key, value in output.items()}
+            outputs.append(output | moved)
+        return outputs[0] if self.num_samples is None else outputs
+
+    def inverse(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """Takes each entry back to the grid that it came in on, or raises. Intensity steps are not undone."""
+        restored = _settled(data)
+        for key in self.key_iterator(restored):
+            if arrays.rank(restored[key]) >= 2:
+                restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
+        return restored
+
+    def _chosen(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        if self._sees_all:
+            return {key: value for key, value in data.items() if key in self.keys or not _is_bookkeeping(key)}
+        spacing = self.pipeline.spacing
+        extra = [spacing] if isinstance(spacing, str) and spacing in data else []
+        return {key: data[key] for key in [*self.key_iterator(data), *extra]}
+
+    def _spacing(self, sample: Sample) -> tuple[float, ...] | None:
+        if self.pipeline.spacing is None:
+            for entry in sorted(sample.gridded, key=lambda entry: not isinstance(entry.target, Image)):
+                if isinstance(value := sample.value[entry.path[0]], MetaTensor):
+                    return _meta_tensors.spacing(value, entry)
+        return None
+
+    def _next_key(self) -> int:
+        # Outside a Compose nothing seeds a transform, so NumPy's global state stands in: set_determinism seeds that.
+        drawn = np.random.bytes(16) if self._seeded_in is None else self.R.bytes(16)
+        # Only MONAI's loader reseeds its workers. With any other, each holds a copy of the same state.
+        return digest("monai", drawn.hex(), _rank(), () if self._seeded_in == os.getpid() else _place())
+
+    def _tracked(self, result: Any, source: Any, entry: Gridded | Coordinates, record: Record) -> torch.Tensor:
+        tensor = torch.as_tensor(result)
+        if not get_track_meta():
+            return tensor
+        tracked, extra_info = _meta_tensors.follow(tensor, source, entry, Draw(record))
+        if self.tracing:
+            step = {TraceKeys.ORIG_SIZE: record.source.shape, TraceKeys.LAZY: False, TraceKeys.EXTRA_INFO: extra_info}
+            tracked.push_applied_operation(self.get_transform_info() | step | {_meta_tensors.MARK: self._mark})
+        return tracked
+
+
+def _is_bookkeeping(key: Hashable) -> bool:
+    return isinstance(key, str) and key.endswith(_BOOKKEEPING)
+
+
+def _settled(data: Any) -> dict[Hashable, Any]:
+    """A new dictionary, with lazy operations carried out. Compose has already done that; a direct call has not."""
+    if not isinstance(data, Mapping):
+        raise InvalidInput(f"Augmentd takes a dictionary such as {{'image': array}}, not a {type(data).__name__}")
+    for key, value in data.items():
+        if isinstance(value, MetaTensor) and value.is_batch:
+            raise InvalidInput(f"sample[{key!r}] is a batch: split it with monai.data.decollate_batch first")
+    return dict(apply_pending_transforms(dict(data), None))
