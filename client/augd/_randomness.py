@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import multiprocessing
 import operator
 import os
 import sys
@@ -50,6 +51,11 @@ def _rank() -> str:
     return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
 
 
+def under_ray() -> bool:
+    """Whether this is a worker of Ray's, or a process that one started."""
+    return "RAY_RAYLET_PID" in os.environ
+
+
 def _place() -> tuple[object, ...]:
     """What tells this process from the program's others, and is the same when the program runs again."""
     identity = _identity()
@@ -57,12 +63,14 @@ def _place() -> tuple[object, ...]:
     loading = sys.modules.get("torch.utils.data")
     worker = loading.get_worker_info() if loading is not None else None
     # A worker's own number counts every process started before it, which its seed does not.
-    return (identity, forks) if worker is None else (identity[:-1], forks, "worker", worker.seed)
+    place = (identity, forks) if worker is None else (identity[:-1], forks, "worker", worker.seed)
+    # Each of Ray's workers is a main process, and nothing that tells them apart would repeat in another run.
+    # The authkey is random in each, and their children inherit it.
+    return (*place, multiprocessing.current_process().authkey.hex()) if under_ray() else place
 
 
 def _identity() -> tuple[int, ...]:
-    processes = sys.modules.get("multiprocessing.process")
-    return tuple(processes.current_process()._identity) if processes is not None else ()
+    return tuple(multiprocessing.current_process()._identity)
 
 
 def _before_fork() -> None:

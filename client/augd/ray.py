@@ -1,0 +1,115 @@
+"""Ray Data: a callable for `map_batches`."""
+
+import dataclasses
+import functools
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from ._pipeline import Pipeline
+from ._randomness import under_ray
+from ._samples.dtypes import AnyArray
+from ._transport.discovery import chosen_server
+
+__all__ = ["Augment"]
+
+
+class Augment:
+    """Augments each row of a batch as one sample, whose entries are the columns.
+
+        dataset.map_batches(Augment, fn_constructor_args=[pipeline], fn_constructor_kwargs={"key": "id"}, num_gpus=1)
+
+    Unless the pipeline or `AUGD_SERVER` names a server, each actor has a private one on the GPU that Ray gave it.
+
+    Args:
+        pipeline: What to apply. Its `targets` and `spacing` name columns.
+        key: The integer column, or several, that keys each row's draw, so that a block which Ray runs again gives
+            the same bytes. With None, every call draws afresh.
+        epoch: Goes before the columns in each key. With one column, that is the key of `AugmentedDataset`.
+    """
+
+    def __init__(self, pipeline: Pipeline, *, key: str | Sequence[str] | None = None, epoch: int | None = None) -> None:
+        if not isinstance(pipeline, Pipeline):
+            raise InvalidInput(f"Augment needs an augd.Pipeline, not {type(pipeline).__name__}")
+        names = [key] if isinstance(key, str) else key
+        if names is not None and not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
+            raise InvalidInput(f"key must be the name of a column, or a list of names, not {key!r}")
+        if epoch is not None and not (hasattr(epoch, "__index__") and epoch >= 0):
+            raise InvalidInput(f"epoch must be a whole number of 0 or more, not {epoch!r}")
+        if epoch is not None and names is None:
+            raise InvalidInput("epoch is part of each row's key, so it needs `key`: name a column of row numbers")
+        self.pipeline = pipeline
+        self.key = tuple(names or ())
+        self.epoch = None if epoch is None else operator.index(epoch)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        rows = _rows(batch)
+        if not rows:
+            return dict(batch)
+        results = self._for_this_worker().batch(rows, keys=self._keys(batch))
+        # A column that passes through is left whole: rebuilt from its rows, it could change its type.
+        changed = [name for name in batch if any(new[name] is not old[name] for new, old in zip(results, rows))]
+        return {**batch, **{name: _column([result[name] for result in results]) for name in changed}}
+
+    def _keys(self, batch: Mapping[str, Any]) -> list[tuple[int, ...]] | None:
+        columns = []
+        for name in self.key:
+            if name not in batch:
+                raise InvalidInput(f"key={name!r} names no column. There are: {', '.join(map(repr, batch))}")
+            try:
+                columns.append([operator.index(value) for value in batch[name]])
+            except TypeError:
+                raise InvalidInput(
+                    f"the key column {name!r} must hold one integer in every row, and no nulls: "
+                    "add a column of row numbers, or of a hash such as zlib.crc32"
+                ) from None
+        first = () if self.epoch is None else (self.epoch,)
+        return [(*first, *key) for key in zip(*columns)] if columns else None
+
+    def _for_this_worker(self) -> Pipeline:
+        """Decided at each call, since the object may have been built in the driver, which has other variables."""
+        if chosen_server(self.pipeline.server) not in (None, "private"):
+            return self.pipeline
+        # Ray sets this to the worker's number of CPUs. On a CPU device, every actor's server would take all cores.
+        if under_ray() and (cores := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+            os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", cores)
+        return self._private
+
+    @functools.cached_property
+    def _private(self) -> Pipeline:
+        """The user's daemon is passed over, because it may be on another GPU."""
+        return dataclasses.replace(self.pipeline, server="private")
+
+
+def _rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if not isinstance(batch, Mapping):
+        raise InvalidInput(f"Augment needs a dict of columns, not a {type(batch).__name__}: use batch_format='numpy'")
+    lengths = {name: len(column) if hasattr(column, "__len__") else None for name, column in batch.items()}
+    if None in lengths.values() or len(set(lengths.values())) > 1:
+        raise InvalidInput(f"columns must all have one length, not {lengths}: use Augment with map_batches, not map")
+    return [dict(zip(batch, map(_unnested, values))) for values in zip(*batch.values())]
+
+
+def _unnested(value: Any) -> Any:
+    """Arrow's lists of lists arrive as 1-D arrays of arrays, which a pipeline would pass through unmoved."""
+    if not (isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1):
+        return value
+    parts = [_unnested(part) for part in value]
+    if not all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in parts):
+        return value
+    return _column(parts) if parts else np.empty(0)
+
+
+def _column(values: list[Any]) -> AnyArray:
+    """One array if the rows agree in shape and dtype, else an array of objects, which is Ray's ragged form."""
+    if all(isinstance(value, np.ndarray) for value in values) and len({(v.shape, v.dtype) for v in values}) == 1:
+        return np.stack(values)
+    column = np.empty(len(values), object)
+    for row, value in enumerate(values):
+        column[row] = value
+    return column
