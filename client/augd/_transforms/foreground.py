@@ -1,5 +1,7 @@
 """Picks a foreground voxel or point for a crop to centre on."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from augd_protocol.errors import InvalidInput
@@ -37,8 +39,9 @@ def pick_foreground(draft: Draft, entry: Gridded | Coordinates, per_class: bool)
         # A slab is drawn by its share of the foreground, and only that one is searched.
         while counts.any():
             number = draft.rng.choice(len(slabs), p=counts / counts.sum())
-            if found := first_inside(_voxels(entry, slabs[number], id_, draft.rng)):
-                return found
+            for candidates in _voxels(entry, slabs[number], id_, draft.rng):
+                if found := first_inside(candidates):
+                    return found
             counts[number] = 0
     return None
 
@@ -62,8 +65,10 @@ def _classes(entry: Gridded, slabs: list[Box], rng: "np.random.Generator") -> li
     return [(counts[ids[index]], ids[index]) for index in rng.permutation(len(ids))]
 
 
-def _voxels(entry: Gridded, slab: Box, id_: float | None, rng: "np.random.Generator") -> Floats:
+def _voxels(entry: Gridded, slab: Box, id_: float | None, rng: "np.random.Generator") -> Iterator[Floats]:
+    """A few foreground voxels at random, and then, if none of those will do, all of them."""
     values = _values(entry, slab)
     found = np.flatnonzero(values > 0 if id_ is None else values == id_)
-    chosen = rng.choice(found, min(_CANDIDATES, len(found)), replace=False)
-    return np.column_stack(np.unravel_index(chosen, values.shape)[-3:]).astype(np.float64) + slab.start
+    for count in sorted({min(_CANDIDATES, len(found)), len(found)}):
+        chosen = rng.choice(found, count, replace=False)
+        yield np.column_stack(np.unravel_index(chosen, values.shape)[-3:]).astype(np.float64) + slab.start
