@@ -30,10 +30,6 @@ class Frame:
     shape: tuple[int, ...]
     spacing: tuple[float, ...]
 
-    @property
-    def centre(self) -> Floats:
-        return np.array([(n - 1) / 2 for n in self.shape])
-
 
 class Draft:
     def __init__(self, rng: np.random.Generator, sample: Sample, frame: Frame, spacing_known: bool) -> None:

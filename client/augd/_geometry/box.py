@@ -78,6 +78,8 @@ class Box(NamedTuple):
 
     def clipped(self, shape: Triple) -> "Box":
         """The part inside a frame. A box wholly outside gives the nearest voxel, so that none is empty."""
+        if min(self.start) >= 0 and min(minus(shape, self.stop)) >= 0:
+            return self
         return Box.spanning(
             [(min(max(start, 0), n - 1), max(min(stop, n), 1)) for start, stop, n in zip(self.start, self.stop, shape)]
         )

@@ -1,5 +1,7 @@
 """Axis names."""
 
+import functools
+
 from augd_protocol.errors import InvalidInput
 
 SPATIAL = "ZYX"
@@ -17,10 +19,12 @@ def parse_axes(axes: object) -> str:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def spatial_axes(axes: str) -> str:
     return "".join(name for name in axes if name in SPATIAL)
 
 
+@functools.lru_cache(maxsize=256)
 def channel_axes(axes: str) -> str:
     """The other axes, with T and C innermost, so that a group of channels is a simple stride."""
     return "".join(sorted((name for name in axes if name not in SPATIAL), key="TC".find))

@@ -1,5 +1,6 @@
 """Transforms that are a matrix, and keep the frame as it is."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._draft import Draft
+from .._draft import Draft, Frame
 from .._geometry.box import Floats
 from . import parameters
 from .base import HasLengths, Transform
@@ -39,11 +40,18 @@ class MatrixTransform(Transform):
 
 
 def _move_about_centre(draft: Draft, physical: Floats) -> None:
-    spacing, centre = np.array(draft.frame.spacing), draft.frame.centre
-    matrix = np.eye(len(centre) + 1)
-    linear = matrix[:-1, :-1] = physical * spacing / spacing[:, None]
-    matrix[:-1, -1] = centre - linear @ centre
-    draft.move(matrix)
+    to_physical, to_indices = _physical_space(draft.frame)
+    matrix = np.zeros_like(to_physical)
+    matrix[:-1, :-1], matrix[-1, -1] = physical, 1
+    draft.move(to_indices @ matrix @ to_physical)
+
+
+@functools.lru_cache(maxsize=64)
+def _physical_space(frame: Frame) -> tuple[Floats, Floats]:
+    """From indices to distances from the frame's centre, and back."""
+    centre = [(n - 1) / 2 for n in frame.shape]
+    scaling = np.array([*frame.spacing, 1])
+    return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
