@@ -4,6 +4,7 @@ The stock collate function copies every sample into fresh shared memory. Here ea
 such a tensor, and its container has a type that tells collate so. Any other collate function sees plain rows.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from ._planning.planner import Allocate, allocate_plainly
 from ._samples import dtypes
 from ._samples.dtypes import AnyArray
 from ._samples.entries import Path
@@ -22,7 +24,11 @@ class Batch:
         self._size = size
         self._stacks: dict[Path, tuple[torch.Tensor, AnyArray, str]] = {}
 
-    def allocate(self, row: int, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+    def allocator(self, row: int, sample: Any) -> Allocate:
+        """A sample with no container to mark will be copied by collate all the same."""
+        return functools.partial(self._allocate, row) if type(sample) in _MARKED else allocate_plainly
+
+    def _allocate(self, row: int, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
         if path not in self._stacks:
             tensor = _empty((self._size, *shape), getattr(torch, dtype))
             rows = tensor.view(torch.uint8).numpy().view(dtypes.storage(dtype))

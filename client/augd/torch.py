@@ -1,6 +1,5 @@
 """PyTorch: a dataset wrapper that sends whole batches, and keys draws by epoch."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -54,7 +53,7 @@ class AugmentedDataset(Dataset[Any]):
         samples = fetch(self.dataset, positions) if fetch else [self.dataset[position] for position in positions]
         batch = Batch(len(samples))
         applications = [
-            self.pipeline._application(sample, self._key(index), allocate=functools.partial(batch.allocate, row))
+            self.pipeline._application(sample, self._key(index), allocate=batch.allocator(row, sample))
             for row, (sample, index) in enumerate(zip(samples, indices))
         ]
         return batch.mark(apply(applications))
