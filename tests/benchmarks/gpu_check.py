@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 import torch
+from msgspec.structs import replace
 
 from augd._transport import session
 from tests.support.servers import AUGD, ROOT, Server, environment
@@ -16,6 +17,8 @@ from tests.support.servers import AUGD, ROOT, Server, environment
 from . import costs, loaders, peers, report, training
 from .report import number, table
 from .workloads import WORKLOADS, Workload
+
+EXTRA_WARPS = 40
 
 _COUNT_DEVICES = """
 import sys
@@ -38,16 +41,32 @@ def card_memory_mib():
     return sum(map(int, values)) if values and all(map(str.isdecimal, values)) else None
 
 
+def with_extra_warps(work, extra):
+    """The same job with its warp run again into temporary arrays."""
+    (warp,), arrays = work.job.stages, list(work.job.arrays)
+    stages = [warp]
+    for _ in range(extra):
+        layers = [replace(layer, target=len(arrays) + number) for number, layer in enumerate(warp.layers)]
+        arrays += [replace(arrays[layer.target], role="temporary") for layer in warp.layers]
+        stages.append(replace(warp, layers=layers))
+    return work._replace(job=replace(work.job, arrays=arrays, stages=stages))
+
+
+def kernel_ms(works, server, extra):
+    """The server's figure includes the end of the upload and its wait, so only differences in it are the kernel's."""
+    session.seconds.clear()
+    for work in works:
+        session.Session(server.address, 60).run([with_extra_warps(work, extra)])
+    return 1000 * session.seconds["kernel"] / len(works)
+
+
 def kernel_alone(workload, server, device):
     """The warp's time beside torch's, and its bytes a second as a share of a plain copy's."""
     sample, aug = workload.sample(), workload.pipeline(server=server.address)
     repeats = 200 if device.type == "cuda" else 5
-    # The server times this from launch to the end of its wait, so it includes any upload still under way.
-    aug(sample)
-    session.seconds.clear()
-    for key in range(repeats):
-        aug(sample, key=key)
-    ours = 1000 * session.seconds["kernel"] / repeats
+    works = [aug._application(sample, key).start_leg() for key in range(8)]
+    once, many = (min(kernel_ms(works, server, extra) for _ in range(3)) for extra in (0, EXTRA_WARPS))
+    ours = (many - once) / EXTRA_WARPS
 
     def torch_ms(call):
         def elapsed():
