@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from .._geometry.box import Box, Triple
 from .._geometry.run import Run
+from .._samples.targets import Vectors
 from .._steps import Adjustment, PlannedStep
 from . import adjustments
 from .filters import radius
@@ -35,6 +36,9 @@ def _before_run(run: Run, after: dict[Track, Box], earlier: Sequence[PlannedStep
     output = next(boxes)
     for box in boxes:
         output = output.union(box)
+    if len(run.backward) > 1 and any(isinstance(track.entry.target, Vectors) for track in after):
+        # A field's Jacobian is one-sided at the ends of this box, which a patch of the frame must not show.
+        output = output.grown((1, 1, 1)).clipped(run.shape)
     after.update(dict.fromkeys(after, output))
     around, shape = run.reads(output), run.source_shape
     before = {}

@@ -1,6 +1,6 @@
 """Picks a foreground voxel or point for a crop to centre on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,9 +10,13 @@ from .._draft import Draft
 from .._geometry import links
 from .._geometry.box import Box, Floats, lift, lift_points
 from .._geometry.run import covering
+from .._planning.host import replace_ids
 from .._samples import dtypes
 from .._samples.entries import Coordinates, Gridded
 from .._samples.targets import Boxes, Vectors
+from .._steps import Replacement
+
+Read = Callable[[Box], dtypes.AnyArray]
 
 # Earlier steps may have left some foreground outside the frame, so several candidates are drawn.
 _CANDIDATES = 64
@@ -35,39 +39,53 @@ def pick_foreground(draft: Draft, entry: Gridded | Coordinates, per_class: bool)
     if isinstance(entry, Coordinates):
         return first_inside(lift_points(draft.rng.permutation(entry.table[:, :ndim])))
     slabs = list(entry.slabs(covering(*links.bound(back, low, high)).clipped(lift(entry.shape, 1))))
-    for counts, id_ in _classes(entry, slabs, draft.rng) if per_class else [(_counts(entry, slabs), None)]:
+    read = _reader(draft, entry)
+    for counts, id_ in _classes(read, slabs, draft.rng) if per_class else [(_counts(read, slabs), None)]:
         # A slab is drawn by its share of the foreground, and only that one is searched.
         while counts.any():
             number = draft.rng.choice(len(slabs), p=counts / counts.sum())
-            for candidates in _voxels(entry, slabs[number], id_, draft.rng):
+            for candidates in _voxels(read, slabs[number], id_, draft.rng):
                 if found := first_inside(candidates):
                     return found
             counts[number] = 0
     return None
 
 
-def _values(entry: Gridded, slab: Box) -> dtypes.AnyArray:
-    return dtypes.numbers(entry.read(slab), entry.dtype)
+def _reader(draft: Draft, entry: Gridded) -> Read:
+    """Reads ids as the Relabel steps so far leave them. Ids that the dtype cannot hold are refused when planning."""
+    replacements = [
+        [pair for pair in step.pairs if all(dtypes.holds(entry.dtype, id_) for id_ in pair)]
+        for step in draft.steps
+        if isinstance(step, Replacement) and step.applies_to(entry)
+    ]
+
+    def read(slab: Box) -> dtypes.AnyArray:
+        values = entry.read(slab)
+        for pairs in replacements:
+            values = replace_ids(values, entry.dtype, pairs)
+        return dtypes.numbers(values, entry.dtype)
+
+    return read
 
 
-def _counts(entry: Gridded, slabs: list[Box]) -> Floats:
-    return np.array([np.count_nonzero(_values(entry, slab) > 0) for slab in slabs], np.float64)
+def _counts(read: Read, slabs: list[Box]) -> Floats:
+    return np.array([np.count_nonzero(read(slab) > 0) for slab in slabs], np.float64)
 
 
-def _classes(entry: Gridded, slabs: list[Box], rng: "np.random.Generator") -> list[tuple[Floats, float | None]]:
+def _classes(read: Read, slabs: list[Box], rng: "np.random.Generator") -> list[tuple[Floats, float | None]]:
     """Each id above 0 with its count in each slab, in a random order."""
     counts: dict[float, Floats] = {}
     for number, slab in enumerate(slabs):
-        values = _values(entry, slab)
+        values = read(slab)
         for id_, count in zip(*np.unique(values[values > 0], return_counts=True)):
             counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
     ids = sorted(counts)
     return [(counts[ids[index]], ids[index]) for index in rng.permutation(len(ids))]
 
 
-def _voxels(entry: Gridded, slab: Box, id_: float | None, rng: "np.random.Generator") -> Iterator[Floats]:
+def _voxels(read: Read, slab: Box, id_: float | None, rng: "np.random.Generator") -> Iterator[Floats]:
     """A few foreground voxels at random, and then, if none of those will do, all of them."""
-    values = _values(entry, slab)
+    values = read(slab)
     found = np.flatnonzero(values > 0 if id_ is None else values == id_)
     for count in sorted({min(_CANDIDATES, len(found)), len(found)}):
         chosen = rng.choice(found, count, replace=False)
