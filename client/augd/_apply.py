@@ -78,8 +78,11 @@ class Application:
         if isinstance(target, Image) and target.dtype is not None and self._call is None:
             return str(target.dtype)
         floated = isinstance(target, Vectors) or any(takes_intensity(entry, only) for only in self.record.floated)
-        if isinstance(target, Image) and target.fill != "min" and target.dtype is not None:
-            floated |= not dtypes.holds(entry.dtype, target.fill)
+        if isinstance(target, Image) and target.dtype is not None:
+            # Ahead of a Lambda, nothing may be rounded away that the final dtype would keep.
+            if dtypes.is_float(target.dtype) and not dtypes.is_float(entry.dtype):
+                return "float64" if target.dtype == "float64" else "float32"
+            floated |= target.fill != "min" and not dtypes.holds(entry.dtype, target.fill)
         return "float32" if floated and not dtypes.is_float(entry.dtype) else entry.dtype
 
     def _new_spacing(self) -> dict[Path, Any]:

@@ -195,3 +195,10 @@ def test_a_draw_applies_to_any_sample_on_its_grid(server, rng):
     assert_array_equal(draw(image[1]), draw({"x": image})["x"][1])
     with pytest.raises(augd.InvalidInput, match=r"\(19, 20\).*grid \(20, 20\)"):
         draw(image[:, 1:])
+
+
+def test_an_integer_image_bound_for_float_is_not_rounded_ahead_of_a_lambda(server):
+    steps = [augd.Shift(0.5, "X"), augd.Lambda(lambda sample, rng: sample)]
+    assert_array_equal(
+        augd.Pipeline(steps, axes="YX", targets=augd.Image(dtype="float32"))(RAMP)[0], [0, 0.5, 1.5, 2.5]
+    )

@@ -192,3 +192,15 @@ def test_positions_stay_exact_deep_inside_a_huge_array():
     ramp = np.broadcast_to((np.arange(4_000_000) % 64).astype(np.float32), (4_000_000, 4_000_000))
     aug = augd.Pipeline([augd.Shift(-0.3), augd.Crop(3_999_936, 16)], axes="YX")
     assert_allclose(aug(ramp), np.broadcast_to(np.arange(16) + 0.3, (16, 16)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("old", "new"), [(16, 12), (14, 21), (100, 30), (1000, 300), (30, 9)])
+def test_the_exact_ties_of_a_resize_fall_one_way(old, new):
+    label = np.arange(old, dtype=np.uint16)[None]
+    centres, remainder = np.divmod((2 * np.arange(new) + 1) * old, 2 * new)
+    assert (remainder == 0).any()
+    for start in (0, new // 3):
+        steps = [augd.Resize({"X": new}), augd.Crop({"X": start}, {"X": new - start})]
+        nearest, smooth = (augd.Pipeline(steps, axes="YX", targets=augd.Label(smooth=s))(label) for s in (False, True))
+        assert_array_equal(nearest[0], centres[start:])
+        assert_array_equal(smooth[0], (centres - (remainder == 0))[start:])

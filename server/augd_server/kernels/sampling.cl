@@ -154,6 +154,8 @@ INLINE Bits sortable(Bits id, Array array) {
 
 INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.high); }
 
+#define VOTE_TIE 0x1p-12f  // weights this close differ only by rounding
+
 // The id with the largest summed linear weight, ties to the lowest. Only the eight neighbours are compared,
 // so the cost does not depend on how many ids there are.
 INLINE Bits sample_vote(Source source, Position p) {
@@ -183,7 +185,7 @@ INLINE Bits sample_vote(Source source, Position p) {
             for (int j = 0; j < corners; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
             Bits order = sortable(ids[k], source.array);
             intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
-            intN wins = (total > most) | ((total == most) & lower);
+            intN wins = (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
             most = wins ? total : most;
             winner.low = wins ? ids[k].low : winner.low;
             winner.high = wins ? ids[k].high : winner.high;

@@ -85,11 +85,12 @@ class StageWriter:
         source, target = self._arrays[layer.source], self._arrays[layer.target]
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
+        nudge = _tie_nudge(source) if layer.method == "nearest" else 0
         return records.LAYER.pack(
             source.packed,
             target.packed,
             ABSENT if measured is None else self._arrays[measured].packed,
-            *layer.origin,
+            *(start - nudge for start in layer.origin),
             records.METHODS["copy" if copies else layer.method],
             layer.fill,
             source.bits(layer.fill_bits),
@@ -192,6 +193,11 @@ class StageWriter:
         cost = _FAN_IN * parts.shape[0] / groups.count
         self.calls.append(Call("merge", self._table.add(record), groups.count * target.shape[2], cost))
         self._scratch.release(parts)
+
+
+def _tie_nudge(source: Placed) -> float:
+    """A little more than float32's error in a position. Resizing lands on exact halves, which must all round up."""
+    return min(max(*source.shape[1:], 256), 4096) / 2**22
 
 
 def _affine_part(links: list[plan.Link]) -> list[float]:
