@@ -117,8 +117,7 @@ def main():
             victims = ["client"] * (round(end * options.client_kills) - round(begin * options.client_kills))
             victims += ["server"] * (0 if begin else options.server_kills)
             soak.run_round(round(begin * options.samples), round(end * options.samples), victims)
-            time.sleep(1)  # for the last clients' sockets to close
-            levels.append(footprint(server))
+            levels.append(footprint(server, settle=2))
             memory, descriptors = levels[-1]
             print(
                 f"{np.count_nonzero(soak.verified)} samples verified, {soak.kills['client']} client kills, "
@@ -128,7 +127,7 @@ def main():
     assert (soak.verified == 1).all(), "samples were lost or repeated"
     assert soak.kills == {"client": options.client_kills, "server": options.server_kills}, "too few samples to kill in"
     assert levels[2][0] < levels[1][0] + MOST_GROWTH, "the server's memory grows"
-    assert levels[2][1] <= levels[1][1] + 1, "the server leaks descriptors"  # one may be our own status query
+    assert levels[2][1] <= levels[1][1], "the server leaks descriptors"
     print("passed")
 
 

@@ -1,10 +1,12 @@
+import random
+
 import pytest
 
 import augd
 from augd_protocol.layout import lay_out
 from augd_protocol.limits import Limits, format_size
 from augd_protocol.plan import Array, Job
-from tests.support.plans import copy_job
+from tests.support.plans import HostileJob, check_placement, copy_job
 
 
 def test_inputs_come_first_then_outputs_each_aligned_and_temporaries_take_no_room():
@@ -28,6 +30,14 @@ def test_empty_jobs_count_toward_the_stages():
     jobs = [Job([], [])] * 3
     with pytest.raises(augd.LimitExceeded, match="--max-stages"):
         Limits(max_stages=2).check_request(jobs, lay_out(jobs))
+
+
+def test_the_check_of_placement_notices_scratch_that_is_too_small(monkeypatch):
+    jobs = [HostileJob(random.Random(0)).build(["statistics"])]
+    check_placement(jobs)
+    monkeypatch.setattr("augd_server.lowering.scratch._room", lambda dtype, shape: 4)
+    with pytest.raises(AssertionError, match="Placed"):
+        check_placement(jobs)
 
 
 def test_sizes_are_shown_in_the_largest_unit_that_fits():

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -71,7 +72,7 @@ def supervised(server):
         thread.join()
 
 
-def footprint(server, clients=0):
+def footprint(server, clients=0, settle=0.1):
     """The server's resident bytes and open descriptors, once all but `clients` have gone."""
 
     def is_quiet():
@@ -82,5 +83,6 @@ def footprint(server, clients=0):
         )
 
     wait_until(is_quiet, what="the server to let go of its clients")
+    time.sleep(settle)  # the two sockets of our own status query are still closing
     process = psutil.Process(server.process.pid)
     return process.memory_info().rss, process.num_fds()
