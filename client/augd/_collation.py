@@ -6,23 +6,32 @@ such a tensor, and its container has a type that tells collate so. Any other col
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from ._handover import shared_bytes
 from ._planning.planner import Allocate, allocate_plainly
 from ._samples import dtypes
 from ._samples.dtypes import AnyArray
 from ._samples.entries import Path
 
 
+class _Stack(NamedTuple):
+    """One entry of every sample. `rows` is the tensor's memory, though perhaps at another address."""
+
+    tensor: torch.Tensor
+    rows: AnyArray
+    dtype: str
+
+
 class Batch:
     def __init__(self, size: int) -> None:
         self._size = size
-        self._stacks: dict[Path, tuple[torch.Tensor, AnyArray, str]] = {}
+        self._stacks: dict[Path, _Stack] = {}
 
     def allocator(self, row: int, sample: Any) -> Allocate:
         """A sample with no container to mark will be copied by collate all the same."""
@@ -30,9 +39,7 @@ class Batch:
 
     def _allocate(self, row: int, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
         if path not in self._stacks:
-            tensor = _empty((self._size, *shape), getattr(torch, dtype))
-            rows = tensor.view(torch.uint8).numpy().view(dtypes.storage(dtype))
-            self._stacks[path] = tensor, rows, dtype
+            self._stacks[path] = _new_stack((self._size, *shape), dtype)
         _, rows, stacked_dtype = self._stacks[path]
         if rows.shape[1:] != shape or stacked_dtype != dtype:
             return np.empty(shape, dtypes.storage(dtype))
@@ -43,12 +50,12 @@ class Batch:
         """Collate looks only at the type of the first sample."""
         if samples and (marked := _MARKED.get(type(samples[0]))):
             samples[0] = marked(samples[0])
-            samples[0].stacks = [tensor for tensor, _, _ in self._stacks.values()]
+            samples[0].stacks = list(self._stacks.values())
         return samples
 
 
 class _Marked:
-    stacks: list[torch.Tensor]
+    stacks: list[_Stack]
     plain: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,27 +77,33 @@ class _List(_Marked, list[Any]):
 _MARKED: dict[type, Any] = {dict: _Dict, tuple: _Tuple, list: _List}
 
 
-def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _new_stack(shape: tuple[int, ...], dtype: str) -> _Stack:
+    size = math.prod(shape) * dtypes.storage(dtype).itemsize
     if get_worker_info() is None:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)  # type: ignore[no-untyped-call]
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
-
-
-def _is_row(value: Any, stack: torch.Tensor, row: int) -> bool:
-    """A collate function of the user's may have replaced, reordered or dropped samples before calling ours."""
-    if type(value) is np.ndarray:
-        address, whole, dtype = (
-            value.ctypes.data,
-            value.flags.c_contiguous,
-            f"torch.{dtypes.name_of(value.dtype)}",
-        )
-    elif type(value) is torch.Tensor and not value.requires_grad:
-        address, whole, dtype = value.data_ptr(), value.is_contiguous(), str(value.dtype)
+        tensor = torch.empty(size, dtype=torch.uint8, device="cpu")
+        memory = tensor.numpy()
     else:
+        tensor, memory = shared_bytes(size)
+    return _Stack(
+        tensor.view(getattr(torch, dtype)).view(shape), memory.view(dtypes.storage(dtype)).reshape(shape), dtype
+    )
+
+
+def _are_rows(values: Any, stack: _Stack) -> bool:
+    """A collate function of the user's may have replaced, reordered or dropped samples before calling ours."""
+    if len(values) != len(stack.rows):
         return False
-    at_row = address == stack.data_ptr() + row * value.nbytes
-    return at_row and whole and value.shape == stack.shape[1:] and dtype == str(stack.dtype)
+    start, shape = stack.rows.ctypes.data, stack.rows.shape[1:]
+    for row, value in enumerate(values):
+        if type(value) is np.ndarray and value.dtype == stack.rows.dtype and value.flags.c_contiguous:
+            address = value.__array_interface__["data"][0]
+        elif type(value) is torch.Tensor and value.dtype == stack.tensor.dtype and value.is_contiguous():
+            address = None if value.requires_grad else value.data_ptr()
+        else:
+            return False
+        if address != start + row * value.nbytes or value.shape != shape:
+            return False
+    return True
 
 
 def _collate_marked(samples: Any, *, collate_fn_map: Any) -> Any:
@@ -98,8 +111,8 @@ def _collate_marked(samples: Any, *, collate_fn_map: Any) -> Any:
 
     def collate_rows(rows: Any, *, collate_fn_map: Any, stock: Any = collate_fn_map) -> Any:
         for stack in stacks:
-            if len(stack) == len(rows) and all(_is_row(value, stack, row) for row, value in enumerate(rows)):
-                return stack
+            if _are_rows(rows, stack):
+                return stack.tensor
         return collate(rows, collate_fn_map=stock)
 
     plain = [samples[0].plain(samples[0]), *samples[1:]]
