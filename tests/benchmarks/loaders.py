@@ -16,7 +16,7 @@ from . import peers
 AUGD, AUGD_PLAIN, FUSED, FLOOR = "augd", "augd in __getitem__", "hand-fused torch", "floor"
 CORES = len(os.sched_getaffinity(0))
 RECIPE_DRAWS = 200
-_FAR_BEHIND = 1.8
+_FAR_BEHIND = 1.6
 
 warnings.filterwarnings("ignore", "This DataLoader will create")
 
@@ -56,21 +56,24 @@ class Contender:
             pass
         return len(self.indices), time.perf_counter() - began
 
-    def warm_up(self):
-        self.run(1)
-        samples, seconds = self.run(1)
-        return samples / seconds
+    def rate_on_one_core(self):
+        """Also warms this process up, and so the workers that are forked from it."""
+        self.dataset[0]
+        began, count = time.perf_counter(), 0
+        while (spent := time.perf_counter() - began) < 0.3:
+            self.dataset[count]
+            count += 1
+        return count / spent
 
-    def find_best_workers(self, seconds, choices, least):
-        rates = {}
+    def find_best_workers(self, guess, seconds, choices):
+        loaders = {}
         for workers in choices:
             self.use_workers(workers)
-            rate = self.warm_up()
-            wanted = max(rate * seconds, least)
-            rates[workers] = rate if wanted <= len(self.indices) else (lambda n, s: n / s)(*self.run(wanted))
-        self.use_workers(max(rates, key=rates.get))
-        self.rate = rates[self.workers]
-        self.run(1)
+            self.run(1)
+            samples, spent = self.run(guess * seconds)
+            loaders[samples / spent] = workers, self.indices, self.loader
+        self.rate = max(loaders)
+        self.workers, self.indices, self.loader = loaders[self.rate]
 
     @property
     def rates(self):
@@ -89,18 +92,28 @@ def contenders_for(workload, server):
     return {name: Contender(dataset, workload.batch) for name, dataset in datasets.items()}
 
 
-def race(workload, server, rounds, seconds, choices=None, recipe_draws=RECIPE_DRAWS):
-    """Contenders alternate for some rounds. Libraries far behind the fastest run in the first only."""
+def race(workload, server, rounds, seconds, choices=None):
+    """Contenders alternate for some rounds. A library far behind the fastest gets one pass, with a worker a core."""
     torch.set_num_threads(1)  # as in a worker; a parent that has used OpenMP's threads cannot safely fork
     contenders = contenders_for(workload, server)
-    least = recipe_draws / rounds if workload.is_recipe else 1
-    for contender in contenders.values():
-        contender.find_best_workers(seconds / 2, choices or (0, CORES, 2 * CORES), least)
     libraries = [name for name in contenders if name in peers.LIBRARIES]
-    best = max((contenders[name].rate for name in libraries), default=0)
-    for number in range(rounds):
+    alone = {name: contender.rate_on_one_core() for name, contender in contenders.items()}
+    best = max((alone[name] for name in libraries), default=0)
+    behind = [name for name in libraries if alone[name] * _FAR_BEHIND < best]
+    for name, contender in contenders.items():
+        if name in behind:
+            contender.use_workers(CORES)
+            contender.passes.append(contender.run(alone[name] * CORES * 2 * seconds))
+            contender.loader = None
+            continue
+        # One core's rate says little of a loader's, so a short pass sets the length of the real ones.
+        contender.use_workers(0)
+        samples, spent = contender.run(24 if workload.is_recipe else 1)
+        contender.find_best_workers(samples / spent, seconds, choices or (0, CORES, 2 * CORES))
+    least = RECIPE_DRAWS / rounds if workload.is_recipe else 1
+    for _ in range(rounds):
         for name, contender in contenders.items():
-            if number == 0 or name not in libraries or contender.rate * _FAR_BEHIND > best:
+            if name not in behind:
                 contender.passes.append(contender.run(max(contender.rate * seconds, least)))
 
     def rate(contender):
