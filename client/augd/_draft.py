@@ -1,6 +1,7 @@
 """A draw in the making. Transforms add to it, and it folds neighbouring spatial steps into runs."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +48,7 @@ class Draft:
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
         self._bends: list[Callable[[Frame], Spline | None]] = []
-        self._variances = np.zeros(3)
+        self._sigmas = (0.0, 0.0, 0.0)
         self._framed = False
 
     def note(self, transform: object, **drawn: Any) -> None:
@@ -57,8 +58,8 @@ class Draft:
     def move(self, matrix: Floats, **changes: Any) -> None:
         """Adds a homogeneous map from this frame's indices to the next one's, which has `changes`."""
         lifted = lift_matrix(matrix)
-        self._forward = lifted @ self._forward
-        self._run_matrix = lifted @ self._run_matrix
+        self._forward = _after(self._forward, lifted)
+        self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
             self.frame = dataclasses.replace(self.frame, **changes)
             if max(self.frame.shape) > plan.MAX_AXIS:
@@ -70,7 +71,8 @@ class Draft:
     def smooth_first(self, sigmas: Floats) -> None:
         """Blurs images at the run's input, by what `sigmas` on this frame's axes come to there."""
         back = np.linalg.inv(self._run_matrix[:3, :3])
-        self._variances = self._variances + back**2 @ np.square(lift(sigmas.tolist(), 0.0))
+        variances = np.square(self._sigmas) + back**2 @ np.square(lift(sigmas.tolist(), 0.0))
+        self._sigmas = lift(np.sqrt(variances).tolist(), 0.0)
 
     def displace(self, dense: Dense) -> None:
         self._backward = [dense, *self._backward_so_far()]
@@ -94,11 +96,10 @@ class Draft:
             return
         splines = [spline for bend in self._bends if (spline := bend(self.frame))]
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
-        z, y, x = np.sqrt(self._variances).tolist()
-        run = Run(self._source_shape, lift(self.frame.shape, 1), backward, self._framed, (z, y, x))
+        run = Run(self._source_shape, lift(self.frame.shape, 1), backward, self._framed, self._sigmas)
         if not run.is_identity:
             self.steps.append(run)
-            self.matrix = self._run_matrix @ self.matrix
+            self.matrix = _after(self.matrix, self._run_matrix)
         self._start_run()
 
     def _backward_so_far(self) -> list[Link]:
@@ -106,6 +107,10 @@ class Draft:
             matrix = Linear(self._forward).inverted()
         except np.linalg.LinAlgError:
             matrix = Linear(np.full((4, 4), np.nan))
-        if not np.abs(matrix.matrix).max() < 1e30:
+        if not math.hypot(*matrix.matrix.ravel().tolist()) < 1e30:
             raise InvalidInput("the spatial steps flatten the image or send it to infinity: check their values")
         return [matrix, *self._backward]
+
+
+def _after(first: Floats, second: Floats) -> Floats:
+    return second if first is _IDENTITY else second @ first

@@ -6,6 +6,7 @@ import multiprocessing
 import operator
 import os
 import sys
+import threading
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
 _counts: dict[int, "itertools.count[int]"] = {}
+_unseeded = threading.local()
 # A bare os.fork leaves multiprocessing's identity as it was, so children are told apart by their birth order.
 _forks = 0
 _lineage: list[tuple[tuple[int, ...], int]] = []
@@ -30,7 +32,11 @@ def generator(seed: int | None, key: Any) -> "np.random.Generator":
     if key is not None:
         entropy = digest("keyed", seed or 0, parse_key(key))
     elif seed is None:
-        entropy = int.from_bytes(os.urandom(16), "little")
+        # Nothing has to repeat, so the thread's own stream goes on: seeding one costs a tenth of a small draw.
+        if not hasattr(_unseeded, "generator"):
+            _unseeded.generator = np.random.default_rng()
+        stream: np.random.Generator = _unseeded.generator
+        return stream
     else:
         count = next(_counts.setdefault(seed, itertools.count()))
         entropy = digest("unkeyed", seed, _rank(), _place(), count)
@@ -80,6 +86,7 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     _counts.clear()
+    vars(_unseeded).clear()
     _lineage.append((_identity(), _forks))
 
 

@@ -45,15 +45,15 @@ class AugmentedDataset(Dataset[Any]):
         return len(self.dataset)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.pipeline(self.dataset[_position(index)], key=self._key(index))
+        return self.pipeline(self.dataset[_position(index)], key=self._key(int(self._epoch), index))
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         positions = list(map(_position, indices))
         fetch = getattr(type(self.dataset), "__getitems__", None)  # not one that __getattr__ finds further in
         samples = fetch(self.dataset, positions) if fetch else [self.dataset[position] for position in positions]
-        batch = Batch(len(samples))
+        batch, epoch = Batch(len(samples)), int(self._epoch)
         applications = [
-            self.pipeline._application(sample, self._key(index), allocate=batch.allocator(row, sample))
+            self.pipeline._application(sample, self._key(epoch, index), allocate=batch.allocator(row, sample))
             for row, (sample, index) in enumerate(zip(samples, indices))
         ]
         return batch.mark(apply(applications))
@@ -62,8 +62,7 @@ class AugmentedDataset(Dataset[Any]):
         self.__dict__.update(state)
         self._epoch.share_memory_()  # a plain pickle or copy leaves it private
 
-    def _key(self, index: Any) -> tuple[Any, ...] | None:
-        epoch = int(self._epoch)
+    def _key(self, epoch: int, index: Any) -> tuple[Any, ...] | None:
         if epoch == _NO_EPOCH:
             return None
         position, *repeat = index if isinstance(index, tuple) else (index,)

@@ -48,7 +48,8 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> Triple:
-        return minus(self.stop, self.start)
+        (z, y, x), (z_stop, y_stop, x_stop) = self
+        return z_stop - z, y_stop - y, x_stop - x
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
@@ -60,8 +61,8 @@ class Box(NamedTuple):
 
     def part_of(self, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
         """A view of the box, on the last three axes."""
-        z, y, x = self.slices
-        return array[..., z, y, x]
+        (z, y, x), (z_stop, y_stop, x_stop) = self
+        return array[..., z:z_stop, y:y_stop, x:x_stop]
 
     def along(self, axis: int, start: int, stop: int) -> "Box":
         ranges = self.ranges
@@ -78,8 +79,8 @@ class Box(NamedTuple):
 
     def clipped(self, shape: Triple) -> "Box":
         """The part inside a frame. A box wholly outside gives the nearest voxel, so that none is empty."""
-        if min(self.start) >= 0 and min(minus(shape, self.stop)) >= 0:
+        (z, y, x), (z_stop, y_stop, x_stop), (depth, height, width) = *self, shape
+        if z >= 0 and y >= 0 and x >= 0 and z_stop <= depth and y_stop <= height and x_stop <= width:
             return self
-        return Box.spanning(
-            [(min(max(start, 0), n - 1), max(min(stop, n), 1)) for start, stop, n in zip(self.start, self.stop, shape)]
-        )
+        start = min(max(z, 0), depth - 1), min(max(y, 0), height - 1), min(max(x, 0), width - 1)
+        return Box(start, (max(min(z_stop, depth), 1), max(min(y_stop, height), 1), max(min(x_stop, width), 1)))

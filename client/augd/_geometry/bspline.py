@@ -1,7 +1,5 @@
 """Cubic B-spline fields, with control points as (3, Z, Y, X). An axis with one point is constant."""
 
-import functools
-
 import numpy as np
 import numpy.typing as npt
 
@@ -45,7 +43,6 @@ def at_points(control: Floats, scale: Floats, points: Floats) -> tuple[Floats, F
     return np.einsum("czn,zn->nc", in_plane, z), np.stack(columns, axis=2) * scale
 
 
-@functools.lru_cache(maxsize=256)
 def lattice(count: int, points: int) -> tuple[Singles, Singles]:
     """`basis` at evenly spaced points from the first knot to the last, as (points, count)."""
     weights, slopes = basis(np.linspace(0, max(count - 3, 0), points), count)

@@ -13,7 +13,7 @@ import numpy.typing as npt
 from augd_protocol.errors import InvalidInput
 
 from . import bspline, newton
-from .box import Floats, Triple
+from .box import Floats, Triple, lift
 
 Range = tuple[Floats, Floats]  # the low and high corner of some positions
 
@@ -33,7 +33,7 @@ class Linear:
         return centre - radius, centre + radius
 
     def inverted(self) -> "Linear":
-        return Linear(np.linalg.inv(self.matrix).astype(np.float64))
+        return Linear(np.linalg.inv(self.matrix).astype(np.float64, copy=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +80,10 @@ class _Displacement:
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
 
-def knot_scale(counts: Sequence[int], shape: Triple) -> Floats:
+@functools.lru_cache(maxsize=64)
+def knot_scale(counts: tuple[int, ...], shape: Triple) -> tuple[float, float, float]:
     """Knots per voxel along each axis."""
-    return np.array([(count - 3) / (n - 1) if count > 1 else 0.0 for count, n in zip(counts, shape)])
+    return lift([(count - 3) / (n - 1) if count > 1 else 0.0 for count, n in zip(counts, shape)], 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +95,11 @@ class Spline(_Displacement):
     reach: Floats
 
     @property
-    def scale(self) -> Floats:
+    def scale(self) -> tuple[float, float, float]:
         return knot_scale(self.control.shape[1:], self.shape)
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        return bspline.at_points(self.control.astype(np.float64), self.scale, points)
+        return bspline.at_points(self.control.astype(np.float64), np.array(self.scale), points)
 
     def bound(self, low: Floats, high: Floats) -> Range:
         return low - self.reach, high + self.reach

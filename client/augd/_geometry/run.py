@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import links
-from .box import Box, Floats, Triple
+from .box import Box, Floats, Triple, minus
 from .links import Dense, Linear, Link, Within
 
 _ROUNDING = 1e-9
+_SMALL = 2**15
 _FAR = 2.0**40
 
 
@@ -45,9 +46,16 @@ class Run:
     def reads(self, box: Box) -> Box:
         """The source voxels on either side of every position that a box of the output reads."""
         if self.whole_voxels is None:
-            return covering(*links.bound(self.backward, np.array(box.start, float), np.array(box.stop) - 1.0))
+            # Sending all of a small source costs less than working out which part to send.
+            if math.prod(self.source_shape) <= min(_SMALL, math.prod(box.shape)):
+                return Box((-1, -1, -1), minus(self.source_shape, (-1, -1, -1)))
+            return reached(self.backward, box)
         ends = [(sign * box.start[axis] + at, sign * (box.stop[axis] - 1) + at) for axis, sign, at in self.whole_voxels]
         return Box.spanning([(min(pair), max(pair) + 1) for pair in ends])
+
+
+def reached(chain: Sequence[Link], box: Box) -> Box:
+    return covering(*links.bound(chain, np.array(box.start, float), np.array(box.stop) - 1.0))
 
 
 def covering(low: Floats, high: Floats) -> Box:

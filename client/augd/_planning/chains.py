@@ -5,33 +5,36 @@ import numpy as np
 from augd_protocol import plan
 
 from .._geometry.box import Box, Floats, Triple, lift, minus
-from .._geometry.links import Dense, Linear, Spline, Within
-from .._geometry.run import Run, covering
+from .._geometry.links import Dense, Spline, Within
+from .._geometry.run import Run, reached
 from .work import HostArray, JobBuilder
 
 
 def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
     """Takes indices within `output` to positions counted from `source_origin`. Fields are added to the job."""
-    low, high = np.array(output.start, np.float64), np.array(output.stop) - 1.0
     origin = output.start
     chain: list[plan.Link] = []
-    for link in run.backward:
-        is_last = link is run.backward[-1]
+    for number, link in enumerate(run.backward):
         if isinstance(link, Spline):
             chain.append(_spline(link, origin))
         elif isinstance(link, Dense):
-            chain.append(_field(link, job, covering(low, high), origin))
+            chain.append(_field(link, job, reached(run.backward[:number], output), origin))
         elif isinstance(link, Within):
             chain.append(_bounds(link.shape, 0.5, origin))
-        if not is_last:
-            low, high = link.bound(low, high)
-        if isinstance(link, Linear):
-            after = source_origin if is_last else lift([int(min(max(end, 0), plan.MAX_AXIS)) for end in low], 0)
-            rows = link.matrix[:3].round() if run.whole_voxels else link.matrix[:3].copy()
-            rows[:, 3] += rows[:, :3] @ origin - after
-            chain.append(plan.Affine(rows.ravel().tolist()))
+        else:
+            after = source_origin
+            if link is not run.backward[-1]:
+                after = reached(run.backward[: number + 1], output).clipped((plan.MAX_AXIS,) * 3).start
+            chain.append(_affine(link.matrix.round() if run.whole_voxels else link.matrix, origin, after))
             origin = after
     return chain
+
+
+def _affine(matrix: Floats, before: Triple, after: Triple) -> plan.Affine:
+    numbers: list[float] = []
+    for (z, y, x, offset), start in zip(matrix.tolist(), after):
+        numbers += z, y, x, offset + z * before[0] + y * before[1] + x * before[2] - start
+    return plan.Affine(numbers)
 
 
 def _vector(values: Floats) -> plan.Vector:
@@ -49,8 +52,8 @@ def _spline(spline: Spline, origin: Triple) -> plan.Spline:
     return plan.Spline(
         lift(control.shape[:3], 1),
         control.astype("<f4", copy=False).tobytes(),
-        _vector(scale),
-        _vector(scale * origin),
+        scale,
+        (scale[0] * origin[0], scale[1] * origin[1], scale[2] * origin[2]),
         spline.inverse,
         # What starts this far out cannot end inside the frame, and need not be solved.
         _bounds(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,

@@ -69,7 +69,7 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
     if source == target:
-        np.copyto(result, array, casting="equiv")
+        result[...] = array
         return
     array = numbers(array, source)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -11,7 +11,7 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._geometry.box import Box, lift
 from . import arrays, dtypes
-from .axes import channel_axes, spatial_axes
+from .axes import arrange, spatial_axes
 from .dtypes import AnyArray
 from .targets import Boxes, Image, Label, Points, Vectors
 
@@ -44,13 +44,9 @@ class Gridded:
         shape = tuple(self._data.shape)
         self.spatial = spatial_axes(axes)
         self.axes = self._name_axes(shape, target.axes or axes, extra_channels)
-        self._sizes: dict[str, int] = dict(zip(self.axes, shape))
-        self._check(value, shape)
-        others = channel_axes(self.axes)
-        self.channel_shape = tuple(self._sizes[name] for name in others)
+        self._sizes, self.channel_shape, self.shape, self._order = arrange(shape, self.axes, self.spatial)
         self.channels = math.prod(self.channel_shape)
-        self.shape = tuple(self._sizes[name] for name in self.spatial)
-        self._order = [self.axes.index(name) for name in others + self.spatial]
+        self._check(value, shape)
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(f"{self.name} has {self.channels} channels, and the most is {plan.MAX_CHANNELS}")
 
@@ -59,6 +55,8 @@ class Gridded:
 
     def read(self, box: Box) -> AnyArray:
         """A view where the array is in memory; only the box is read where it is not."""
+        if type(self._data) is np.ndarray:
+            return box.part_of(self.canonical(self._data))
         window = dict(zip(self.spatial[::-1], box.slices[::-1]))
         return self.canonical(np.asarray(self._data[tuple(window.get(name, slice(None)) for name in self.axes)]))
 
@@ -83,8 +81,10 @@ class Gridded:
         return array if len(self.spatial) == 3 else array[..., None, :, :]
 
     def shape_on(self, grid: tuple[int, ...]) -> tuple[int, ...]:
-        sizes = self._sizes | dict(zip(self.spatial[::-1], grid[::-1]))
-        return tuple(sizes[name] for name in self.axes)
+        shape = [0] * len(self.axes)
+        for axis, length in zip(self._order, self.channel_shape + grid[3 - len(self.spatial) :]):
+            shape[axis] = length
+        return tuple(shape)
 
     def _name_axes(self, shape: tuple[int, ...], axes: str, extra_channels: bool) -> str:
         if sorted(spatial_axes(axes)) != sorted(self.spatial):

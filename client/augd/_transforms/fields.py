@@ -17,7 +17,7 @@ from .base import HasLengths, Transform
 from .parameters import NOT_NEGATIVE, PerAxis, Sizes, is_whole
 
 _MOST_KNOTS = 256
-_MOST_CONTROL_POINTS = 2**16
+_MOST_CONTROL_POINTS = 2**14  # checking more for folds takes hundreds of megabytes
 _DEFAULT_KNOTS = 5
 
 
@@ -61,7 +61,7 @@ class Elastic(HasLengths):
             return None
         in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, frame)], 0.0)
         spline, kept = draw_spline(draft.rng, lift(frame.shape, 1), lift(self._knots(frame.axes), 1), in_voxels)
-        reached = [amount * share for amount, share in zip(amounts, kept.tolist()[3 - len(amounts) :])]
+        reached = [amount * share for amount, share in zip(amounts, kept[3 - len(amounts) :])]
         if reached != amounts and not self._has_warned:
             self._set("_has_warned", True)
             warnings.warn(

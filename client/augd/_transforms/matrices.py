@@ -15,6 +15,8 @@ from . import parameters
 from .base import HasLengths, Transform
 from .parameters import ANY, POSITIVE, PerAxis
 
+_IDENTITIES = {size: np.eye(size) for size in (2, 3, 4)}  # np.eye is slow beside a small image's whole draw
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MatrixTransform(Transform):
@@ -41,7 +43,7 @@ class MatrixTransform(Transform):
 
 def _move_about_centre(draft: Draft, physical: Floats) -> None:
     to_physical, to_indices = _physical_space(draft.frame)
-    matrix = np.zeros_like(to_physical)
+    matrix = np.zeros(to_physical.shape)
     matrix[:-1, :-1], matrix[-1, -1] = physical, 1
     draft.move(to_indices @ matrix @ to_physical)
 
@@ -91,9 +93,8 @@ class Rotate(Transform):
                 degrees = (-180, 180) if planes is None else planes
                 planes = {first + second: degrees for first, second in itertools.combinations(axes, 2)}
             angles = {plane: parameters.draw(value, draft.rng) for plane, value in planes.items()}
-            linear = np.eye(len(spatial))
-            for plane, angle in angles.items():
-                linear = _plane_rotation(spatial, plane, angle) @ linear
+            turns = [_plane_rotation(spatial, plane, angle) for plane, angle in angles.items()]
+            linear = functools.reduce(np.matmul, turns[::-1] or [np.eye(len(spatial))])
             draft.note(self, **angles)
         _move_about_centre(draft, linear)
 
@@ -103,7 +104,7 @@ def _plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
     if degrees % 90 == 0:
         cos, sin = round(cos), round(sin)
     first, second = map(spatial.index, plane)
-    rotation = np.eye(len(spatial))
+    rotation = _IDENTITIES[len(spatial)].copy()
     rotation[first, first] = rotation[second, second] = cos
     rotation[first, second], rotation[second, first] = -sin, sin
     return rotation
@@ -142,7 +143,7 @@ class Scale(Transform):
         factors = parameters.draw_per_axis(self.factor, draft.rng, draft.frame.axes, self.axes, 1, self.isotropic)
         if self.inverse:
             factors = [1 / factor for factor in factors]
-        _move_about_centre(draft, np.diag(factors))
+        _move_about_centre(draft, _IDENTITIES[len(factors)] * factors)
         draft.note(self, **dict(zip(draft.frame.axes, factors)))
 
 
@@ -166,7 +167,7 @@ class Shift(HasLengths):
 
 
 def translation(offsets: list[float] | list[int]) -> Floats:
-    matrix = np.eye(len(offsets) + 1)
+    matrix = _IDENTITIES[len(offsets) + 1].copy()
     matrix[:-1, -1] = offsets
     return matrix
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
-import numpy.typing as npt
 
 from augd_protocol import plan
 
@@ -74,10 +73,11 @@ class Table:
             extents += (0, -1) if row is None else (self.add_numbers("f", row), len(row))
         return self.add_numbers("i", extents)
 
-    def add_spline(self, spline: plan.Spline, linear: npt.NDArray[np.float64]) -> bytes:
-        """Adds the control points, multiplied by `linear`, and returns the struct that finds them."""
+    def add_spline(self, spline: plan.Spline, matrix: Sequence[float]) -> bytes:
+        """Adds the control points times the linear part of `matrix`, and returns the struct that finds them."""
         control = np.frombuffer(spline.control, "<f4").reshape(-1, 3)
-        padded = np.zeros((len(control), 4), np.float32)
+        # Each point becomes (z, y, x, 0).
+        (a, b, c, _), (d, e, f, _), (g, h, i, _) = matrix[:4], matrix[4:8], matrix[8:]
         with np.errstate(all="ignore"):
-            padded[:, :3] = control @ linear.T
-        return SPLINE.pack(*spline.shape, *spline.scale, *spline.offset, self.add(padded.tobytes()))
+            points = control @ np.array([(a, d, g, 0), (b, e, h, 0), (c, f, i, 0)], np.float32)
+        return SPLINE.pack(*spline.shape, *spline.scale, *spline.offset, self.add(points.tobytes()))

@@ -13,7 +13,7 @@ from .records import ABSENT, Placed, Table
 from .scratch import Scratch
 
 _FAN_IN = 64
-_IDENTITY = np.eye(3)
+_IDENTITY = np.eye(3, 4).ravel().tolist()
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
 # Rough costs of a voxel, where one linear sample is 1. They only set the size of a client's turn.
@@ -74,7 +74,7 @@ class StageWriter:
             case [plan.Affine(matrix)]:
                 pass
             case [plan.Spline(inverse=False) as link, plan.Affine(matrix)] if link.scale[2] >= 0:
-                spline = self._table.add_spline(link, np.array(matrix).reshape(3, 4)[:, :3])
+                spline = self._table.add_spline(link, matrix)
             case _:
                 kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
                 cost += _chain_cost(warp.links)
