@@ -17,7 +17,7 @@ from ._transforms.parameters import Split
 from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.tone import Brightness, Contrast, Gamma, Normalize, Window
-from ._transport.status import status
+from ._transport import status
 
 __all__ = [
     "Affine",

@@ -8,6 +8,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from . import _transport
 from ._geometry import coordinates, links
 from ._geometry.run import Run
 from ._planning.planner import Allocate, allocate_plainly, plan_arrays
@@ -19,7 +20,6 @@ from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes, Image, Label, Vectors
 from ._steps import Call, PlannedStep, takes_intensity
-from ._transport.session import Session
 
 
 class Application:
@@ -98,7 +98,7 @@ def apply(applications: Sequence[Application]) -> list[Any]:
     unfinished = applications
     while unfinished:
         record = unfinished[0].record
-        Session(record.server, record.timeout).run(_works(unfinished))
+        _transport.run(_works(unfinished), record.server, record.timeout)
         for application in unfinished:
             application.finish_leg()
         unfinished = [application for application in unfinished if not application.finished]

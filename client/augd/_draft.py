@@ -33,7 +33,7 @@ class Frame:
 
 
 class Draft:
-    def __init__(self, rng: np.random.Generator, sample: Sample, frame: Frame, spacing_known: bool) -> None:
+    def __init__(self, rng: "np.random.Generator", sample: Sample, frame: Frame, spacing_known: bool) -> None:
         self.rng = rng
         self.sample = sample
         self.frame = frame

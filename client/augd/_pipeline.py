@@ -28,7 +28,7 @@ from ._transforms.control import check_transforms
 from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
 from ._transforms.tone import Normalize, Window
-from ._transport.discovery import check_server
+from ._transport import check_server
 
 _BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
 

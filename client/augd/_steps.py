@@ -60,7 +60,7 @@ class Replacement:
 class Call:
     """A Lambda, and the seed of the generator that it is handed."""
 
-    function: Callable[[Any, np.random.Generator], Any]
+    function: Callable[[Any, "np.random.Generator"], Any]
     seed: int
 
 

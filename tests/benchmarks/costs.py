@@ -172,10 +172,9 @@ print(time.perf_counter() - began)
 def start_up():
     def medians(code, folder):
         command = [sys.executable, "-c", code]
-        runs = [
-            subprocess.run(command, env=environment(AUGD_RUNTIME_DIR=folder), capture_output=True, check=True)
-            for _ in range(5)
-        ]
+        # An installed package has its bytecode, and the first run writes that of a checkout.
+        variables = environment(AUGD_RUNTIME_DIR=folder, PYTHONDONTWRITEBYTECODE="")
+        runs = [subprocess.run(command, env=variables, capture_output=True, check=True) for _ in range(5)]
         time.sleep(1)  # the last private server is still clearing up
         return [statistics.median(map(float, column)) for column in zip(*(run.stdout.split() for run in runs))]
 

@@ -11,25 +11,25 @@ Singles = npt.NDArray[np.float32]
 _POLYNOMIALS = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
 
 
-def basis(knots: Floats, count: int) -> tuple[Floats, Floats]:
+def basis(knots: Floats, count: int) -> tuple[Singles, Singles]:
     """Each control point's weight at each knot coordinate, and its slope: both (count, N).
 
     Beyond its ends a field keeps the value that it has there.
     """
     if count == 1:
-        return np.ones((1, len(knots))), np.zeros((1, len(knots)))
+        return np.ones((1, len(knots)), np.float32), np.zeros((1, len(knots)), np.float32)
     inside = np.clip(knots, 0, count - 3)
     span = np.minimum(inside.astype(np.intp), count - 4)
     t, one = inside - span, np.ones(len(knots))
-    weights, slopes = np.zeros((2, count * len(knots)))
+    weights, slopes = np.zeros((2, count * len(knots)), np.float32)
     places = (span + np.arange(4)[:, None]) * len(knots) + np.arange(len(knots))
     weights[places] = _POLYNOMIALS @ np.array([one, t, t * t, t * t * t])
     slopes[places] = _POLYNOMIALS[:, 1:] @ (np.array([one, 2 * t, 3 * t * t]) * (inside == knots))
     return weights.reshape(count, -1), slopes.reshape(count, -1)
 
 
-def at_points(control: Floats, scale: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """The field (N, 3) at scattered points, and its derivatives (N, 3, 3) by index."""
+def at_points(control: Singles, scale: Floats, points: Floats) -> tuple[Floats, Floats]:
+    """The field (N, 3) at scattered points, and its derivatives (N, 3, 3) by index. Only positions need float64."""
     _, nz, ny, nx = control.shape
     (z, dz), (y, dy), (x, dx) = (basis(points[:, axis] * scale[axis], n) for axis, n in enumerate((nz, ny, nx)))
     rows = control.reshape(-1, nx)
@@ -40,7 +40,7 @@ def at_points(control: Floats, scale: Floats, points: Floats) -> tuple[Floats, F
         np.einsum("czn,zn->nc", np.einsum("czyn,yn->czn", along_x, dy), z),
         np.einsum("czn,zn->nc", np.einsum("czyn,yn->czn", slope_x, y), z),
     ]
-    return np.einsum("czn,zn->nc", in_plane, z), np.stack(columns, axis=2) * scale
+    return np.einsum("czn,zn->nc", in_plane, z).astype(np.float64), np.stack(columns, axis=2) * scale
 
 
 def lattice(count: int, points: int) -> tuple[Singles, Singles]:

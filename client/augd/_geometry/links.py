@@ -99,7 +99,7 @@ class Spline(_Displacement):
         return knot_scale(self.control.shape[1:], self.shape)
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        return bspline.at_points(self.control.astype(np.float64), np.array(self.scale), points)
+        return bspline.at_points(self.control, np.array(self.scale), points)
 
     def bound(self, low: Floats, high: Floats) -> Range:
         return low - self.reach, high + self.reach

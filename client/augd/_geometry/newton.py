@@ -11,7 +11,7 @@ from .box import Floats
 Evaluate = Callable[[Floats], tuple[Floats, Floats]]
 
 CHUNK = 1024  # points at a time, which keeps a spline's intermediate products in cache
-_RESIDUAL = 1e-4  # one more step follows, which squares the error
+_RESIDUAL = 5e-4  # one more step follows, which squares the error
 _MOST_ITERATIONS = 200
 
 

@@ -6,20 +6,12 @@ import socket
 import struct
 
 from augd_protocol import addresses
-from augd_protocol.errors import InvalidInput, ServerUnavailable
+from augd_protocol.errors import ServerUnavailable
 
 from . import private
 from .endpoint import Endpoint, connect_side
 
 log = logging.getLogger("augd")
-
-
-def check_server(server: object) -> str | None:
-    if server is None or server == "private":
-        return None if server is None else "private"
-    if not isinstance(server, str):
-        raise InvalidInput(f"server must be 'ipc://PATH', 'tcp://HOST:PORT' or 'private', not {server!r}")
-    return addresses.check_address(server)
 
 
 def chosen_server(server: str | None) -> str | None:

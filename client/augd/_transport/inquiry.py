@@ -11,10 +11,9 @@ from . import discovery, pool
 from .connection import Lost, TimedOut
 
 
-def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
-    """What `augd status --json` prints, for the server that a pipeline would use. It starts nothing."""
+def ask_status(server: str | None, timeout: float) -> dict[str, Any]:
     deadline = time.monotonic() + timeout
-    endpoint = discovery.locate(discovery.chosen_server(discovery.check_server(server)), deadline, start=False)
+    endpoint = discovery.locate(discovery.chosen_server(server), deadline, start=False)
     if endpoint.side is None and addresses.socket_path(endpoint.address):
         raise ServerUnavailable(f"no server is running at {endpoint.address}. {endpoint.advice}")
     with contextlib.closing(pool.connect(endpoint)) as connection, contextlib.suppress(Lost, TimedOut):
