@@ -34,6 +34,7 @@ class Application:
         self._steps = iter(record.steps)
         self._call: Call | None = None
         self._is_first_leg = True
+        self._spacing = record.source.spacing
         self._results: dict[Path, Any] = {}
 
     def start_leg(self) -> Work | None:
@@ -61,10 +62,10 @@ class Application:
     def finish_leg(self) -> None:
         self._is_first_leg = False
         if self._call is None:
-            self.result = self._sample.rebuild(self._results | self._new_spacing())
+            self.result = self._sample.rebuild(self._results | self._new_spacing(self.record.output.spacing))
             self.finished = True
             return
-        record, value = self.record, self._sample.rebuild(self._results)
+        record, value = self.record, self._sample.rebuild(self._results | self._new_spacing(self._call.spacing))
         grid = _grid(Sample(value, record.targets, record.axes))
         changed = self._call.function(value, np.random.default_rng(self._call.seed))
         if changed is None:
@@ -85,12 +86,10 @@ class Application:
             floated |= target.fill != "min" and not dtypes.holds(entry.dtype, target.fill)
         return "float32" if floated and not dtypes.is_float(entry.dtype) else entry.dtype
 
-    def _new_spacing(self) -> dict[Path, Any]:
-        record = self.record
-        if record.spacing_key is None or record.output.spacing == record.source.spacing:
-            return {}
-        found = find_spacing(self._sample.value, record.spacing_key)
-        return {} if found is None else {found[0]: spacing_like(found[1], record.output.spacing, record.output.axes)}
+    def _new_spacing(self, spacing: tuple[float, ...]) -> dict[Path, Any]:
+        key, before, self._spacing = self.record.spacing_key, self._spacing, spacing
+        found = None if key is None or spacing == before else find_spacing(self._sample.value, key)
+        return {} if found is None else {found[0]: spacing_like(found[1], spacing, self.record.output.axes)}
 
 
 def apply(applications: Sequence[Application]) -> list[Any]:

@@ -12,8 +12,9 @@ from ._apply import Application, apply
 from ._configuration import freeze
 from ._record import Record
 from ._samples import arrays
-from ._samples.sample import Sample, check_targets
-from ._samples.targets import Target
+from ._samples.sample import Sample, check_targets, declared
+from ._samples.targets import Image, Target
+from ._steps import Adjustment
 
 
 class Draw:
@@ -42,6 +43,7 @@ class Draw:
         record = self._record
         is_lone = arrays.rank(sample) and not isinstance(record.targets, Target)
         if is_lone:
+            _require_one_kind_of_image(record)
             record = dataclasses.replace(record, targets=None)
         return _apply_on_grid(record, Sample(sample, record.targets, record.axes), "is for")
 
@@ -70,6 +72,16 @@ class Draw:
         from ._stored import FORMAT, restore_draw, store_record
 
         return restore_draw, (FORMAT, store_record(self._record))
+
+
+def _require_one_kind_of_image(record: Record) -> None:
+    """A lone array has no key, so it can only be treated as a plain image would be."""
+    adjustments = [step for step in record.steps if isinstance(step, Adjustment)]
+    by_name = any(step.only is not None or step.reference is not None for step in adjustments)
+    if by_name or any(isinstance(target, Image) and target != Image() for _, target in declared(record.targets)):
+        raise InvalidInput(
+            "this draw treats entries by their keys, and a lone array has none: pass it as, say, {'image': array}"
+        )
 
 
 def _apply_on_grid(record: Record, sample: Sample, relation: str) -> Any:

@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,8 +18,8 @@ from ._planning.planner import Allocate, allocate_plainly
 from ._randomness import generator
 from ._record import Record
 from ._samples.axes import parse_axes, spatial_axes
-from ._samples.entries import Path, is_named
-from ._samples.sample import Sample, check_targets
+from ._samples.entries import is_named
+from ._samples.sample import Sample, check_targets, declared
 from ._samples.spacing import find_spacing, parse_spacing
 from ._samples.targets import Image
 from ._steps import Names
@@ -166,20 +166,12 @@ def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]
     return parse_spacing(found[1], spatial, f"the entry {spacing!r}")
 
 
-def _declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(targets, Mapping | tuple):
-        for key, target in targets.items() if isinstance(targets, Mapping) else enumerate(targets):
-            yield from _declared(target, (*path, key))
-    else:
-        yield path, targets
-
-
 def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:
     spatial = [number for number, leaf in enumerate(leaves) if not leaf._ends_run]
     for leaf in leaves[spatial[0] : spatial[-1]] if spatial else ():
         if not isinstance(leaf, Window | Normalize):
             continue
-        for path, target in _declared(targets):
+        for path, target in declared(targets):
             listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)
             if listed and isinstance(target, Image) and target.intensity and target.fill not in (0, "min"):
                 warnings.warn(

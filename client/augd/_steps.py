@@ -58,10 +58,11 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Call:
-    """A Lambda, and the seed of the generator that it is handed."""
+    """A Lambda, the seed of the generator that it is handed, and the voxel size at that point."""
 
     function: Callable[[Any, "np.random.Generator"], Any]
     seed: int
+    spacing: tuple[float, ...]
 
 
 PlannedStep = Run | Adjustment | Replacement

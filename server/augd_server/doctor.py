@@ -6,6 +6,7 @@ from augd_protocol.limits import format_size
 
 from .device import advice, environment
 from .device.choice import candidates
+from .device.kernels import EVERY_PROGRAM
 from .device.opencl import list_devices
 from .device.trial import trial
 
@@ -17,9 +18,9 @@ def examine(say: Callable[[str], None]) -> bool:
     working = []
     for info in devices:
         say(f"{info.index}: {info.name} ({info.kind}, {format_size(info.memory)}), {info.platform} {info.driver}")
-        failure = trial(info)
+        failure = trial(info, EVERY_PROGRAM)
         if failure is None:
-            say("   ok: compiled and ran a kernel")
+            say("   ok: compiled all kernels, and ran a kernel")
             working.append(info)
         else:
             say(f"   FAILED: {failure!r}\n   {advice.for_failure(info, failure)}")

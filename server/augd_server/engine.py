@@ -10,7 +10,7 @@ from augd_protocol.errors import DeviceError
 from augd_protocol.limits import format_size
 
 from .device.backend import Backend
-from .device.opencl import OutOfMemory
+from .device.opencl import DeviceFault, OutOfMemory
 from .device.pool import Pool
 from .device.transfer import Channel
 from .scheduler import Scheduler
@@ -37,9 +37,13 @@ class Engine:
         self._scheduler = Scheduler(self.pool)
         self._on_alone = on_alone
         self._on_finished = on_finished
+        try:
+            channels = [Channel(backend) for _ in range(backend.profile.threads)]
+        except (OutOfMemory, DeviceFault) as error:
+            raise DeviceError(f"{backend.info.name} has no room for the server ({error}): free some memory") from None
         self._threads = [
-            threading.Thread(target=self._work, args=(Channel(backend),), name="augd-device", daemon=True)
-            for _ in range(backend.profile.threads)
+            threading.Thread(target=self._work, args=(channel,), name="augd-device", daemon=True)
+            for channel in channels
         ]
         for thread in self._threads:
             thread.start()
@@ -69,7 +73,7 @@ class Engine:
                 self._scheduler.pause(task)
                 return
         except (OutOfMemory, MemoryError) as error:
-            channel.queue.finish()
+            channel.recover()
             if self._retry_with_empty_pool(task):
                 return
             task.error = DeviceError(
@@ -77,7 +81,7 @@ class Engine:
                 f"({error}): free memory on the device, or use smaller patches"
             )
         except DeviceError as error:
-            channel.queue.finish()
+            channel.recover()
             task.error = error
         if task.alone:
             # Or the next request could crash the server while this one's client thinks that it is running.

@@ -66,7 +66,7 @@ class Scheduler:
             return task.cancelled
         if not task.cancelled:
             must_wait = any(task.alone or other.alone for other in self._started)
-            task.arena = None if must_wait else self._pool.take(task.memory)
+            task.arena = None if must_wait else self._pool.take(task.memory, exactly=task.retries > 0)
             if task.arena is None:
                 self._first_in_line = task
                 return False

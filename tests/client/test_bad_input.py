@@ -89,6 +89,7 @@ WHEN_CALLED = [
     ({}, {"image": FLAT, "photo": PIL.Image.new("L", (5, 4))}, "'photo'.*does not declare"),
     ({}, {"image": FLAT, "more": Holder(FLAT)}, "dataclass"),
     ({}, {"image": FLAT.tolist(), "label": FLAT}, "needs an array"),
+    ({}, {"image": FLAT, "mask": FLAT.tolist()}, "'mask'.*needs an array"),
     ({}, {"image": FLAT, "label": FLAT.T}, r"\(4, 5\).*\(5, 4\)"),
     ({}, PIL.Image.new("P", (5, 4)), "palette"),
     ({"axes": "CYX"}, PIL.Image.new("RGB", (5, 4)), "'YXC'"),

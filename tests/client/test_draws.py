@@ -206,3 +206,9 @@ def test_different_seeds_and_keys_are_independent():
     keys = [(7, 1), (7, 1, 0), (1, 7), 8, (8, 0), 0, -1, 2**64, (0, 1)]
     assert len({shift(seed, key) for seed in (0, 1) for key in keys}) == 2 * len(keys)
     assert shift(None, (7, 1)) == shift(0, (np.int32(7), np.uint8(1)))
+
+
+@pytest.mark.parametrize("p", [0, 1])
+def test_a_group_ends_runs_only_where_its_flat_list_would(p):
+    steps = [augd.Compose([augd.Lambda(lambda sample, rng: sample, p=p), augd.Shift(2)]), augd.Shift(-2)]
+    assert augd.Pipeline(steps, axes="YX")(np.ones((4, 4))).sum() == 16

@@ -1,6 +1,7 @@
 """Containers, array kinds and dtypes."""
 
 import collections
+import time
 
 import h5py
 import numpy as np
@@ -202,3 +203,40 @@ def test_an_integer_image_bound_for_float_is_not_rounded_ahead_of_a_lambda(serve
     assert_array_equal(
         augd.Pipeline(steps, axes="YX", targets=augd.Image(dtype="float32"))(RAMP)[0], [0, 0.5, 1.5, 2.5]
     )
+
+
+def test_a_lambda_sees_the_spacing_of_the_arrays_that_it_is_given(server):
+    note = augd.Lambda(lambda sample, rng: sample | {"seen": sample["spacing"]})
+    aug = augd.Pipeline([augd.Resample(0.5), note, augd.Resample(1)], axes="YX", spacing="spacing")
+    result = aug({"image": RAMP, "spacing": (1, 1)})
+    assert (result["seen"], result["spacing"]) == ((0.5, 0.5), (1, 1))
+
+
+@pytest.mark.parametrize(
+    ("step", "target"), [(augd.Noise(1, only=["image"]), None), (augd.Shift(1), augd.Image(fill=5))]
+)
+def test_a_draw_that_goes_by_keys_refuses_a_lone_array(step, target):
+    draw = augd.Pipeline([step], axes="YX", targets={"image": target}).draw({"image": RAMP})
+    with pytest.raises(augd.InvalidInput, match="a lone array has none"):
+        draw(RAMP)
+
+
+def test_a_reference_for_statistics_keeps_its_bits(server):
+    targets = {"raw": augd.Image("nearest", intensity=False)}
+    sample = {"image": RAMP, "raw": np.full((3, 4), 2**24 + 1, np.int32)}
+    result = augd.Pipeline([augd.Normalize("raw"), augd.Shift(0.3)], axes="YX", targets=targets)(sample)
+    assert_array_equal(result["raw"], sample["raw"])
+
+
+def test_time_spent_reading_a_slow_array_is_not_held_against_the_server(server):
+    class Slow:
+        shape, dtype = RAMP.shape, RAMP.dtype
+
+        def __getitem__(self, index):
+            time.sleep(2.2)
+            return RAMP[index]
+
+    large, options = np.ones((1100, 1100), np.float32), {"axes": "YX", "targets": augd.Image(fill="min")}
+    augd.Pipeline([augd.Shift(0.5)], **options)(large)  # compiles the kernel
+    aug = augd.Pipeline([augd.Shift(0.5)], timeout=2, **options)
+    assert_array_equal(aug.batch([large, Slow()])[1], aug(RAMP))

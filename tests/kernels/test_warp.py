@@ -204,3 +204,11 @@ def test_the_exact_ties_of_a_resize_fall_one_way(old, new):
         nearest, smooth = (augd.Pipeline(steps, axes="YX", targets=augd.Label(smooth=s))(label) for s in (False, True))
         assert_array_equal(nearest[0], centres[start:])
         assert_array_equal(smooth[0], (centres - (remainder == 0))[start:])
+
+
+@pytest.mark.parametrize(("interpolation", "reached"), [("linear", 2), ("cubic", 4)])
+def test_a_nan_spreads_only_to_voxels_that_give_it_weight(interpolation, reached):
+    image = np.zeros((9, 9, 40), np.float32)
+    image[4, 4, 20] = np.nan
+    result = augd.Pipeline([augd.Shift(0.5, "Y")], axes="ZYX", targets=augd.Image(interpolation))(image)
+    assert np.isnan(result).sum() == np.isnan(result[4, :, 20]).sum() == reached

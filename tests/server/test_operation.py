@@ -131,7 +131,7 @@ def test_ends_of_different_versions_say_which_to_upgrade(server, monkeypatch):
 def test_doctor_runs_a_kernel_and_notices_a_missing_linker_even_with_that_kernel_cached(tmp_path):
     healthy = command("doctor")
     assert healthy.returncode == 0
-    assert "ok: compiled and ran a kernel" in healthy.stdout
+    assert "ok: compiled all kernels, and ran a kernel" in healthy.stdout
     if "Portable Computing Language 3.0" not in healthy.stdout:
         pytest.skip("only PoCL's wheel needs the linker")
     assert "apt-get install binutils" in command("doctor", PATH=str(tmp_path)).stdout

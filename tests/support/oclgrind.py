@@ -17,7 +17,7 @@ def _sabotage(change):
 
 
 if __name__ == "__main__":
-    pool.Pool.take = lambda _, size: pool.Arena(size)
+    pool.Pool.take = lambda _, size, exactly: pool.Arena(size)
     pool.Pool.give_back = lambda *_: None
     transfer.STAGING_BYTES = 1024  # the race detector sweeps every buffer after every kernel
     if "OVERRUN" in os.environ:

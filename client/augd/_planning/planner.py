@@ -18,7 +18,7 @@ from .._samples.entries import Gridded, Path
 from .._samples.targets import Label, Vectors
 from .._steps import Adjustment, PlannedStep
 from . import host
-from .adjustments import add_adjustment, add_replacement, reference_of
+from .adjustments import add_adjustment, add_replacement
 from .needs import find_needs
 from .runs import add_run, interpolates
 from .track import Track
@@ -88,8 +88,6 @@ def _mark_computing(tracks: list[Track], steps: Sequence[PlannedStep]) -> None:
                 track.computes |= interpolates(track, step)
             elif isinstance(step, Adjustment) and step.applies_to(track.entry):
                 track.computes = True
-                if step.kind != "mask" and (reference := reference_of(step, tracks)):
-                    reference.computes = True
 
 
 def _check_size(track: Track, needs: list[dict[Track, Box]]) -> None:

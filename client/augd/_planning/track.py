@@ -97,9 +97,19 @@ class Track:
         self._operations.append(operation)
 
     def statistics(self, groups: plan.Groups) -> int:
-        source = self.on_device()
+        only_copied = not self.computes and dtypes.on_wire(self.dtype) not in plan.ARITHMETIC_DTYPES
+        source = self._float_copy() if only_copied else self.on_device()
         if (source, groups) not in self._statistics:
             target = self.job.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
             self.job.stages.append(plan.Statistics(source, target, groups))
             self._statistics[source, groups] = target
         return self._statistics[source, groups]
+
+    def _float_copy(self) -> int:
+        """For measuring an array whose own bits must stay as they are."""
+        if self.host is None:
+            raise InvalidInput(
+                f"{self.entry.name} is {self.dtype} and sampled by nearest, so the device cannot measure it after a "
+                "warp: convert it to float32, or put Normalize first"
+            )
+        return self.job.add_input(self.host, "float32", (self.entry.channels, *self.box.shape))

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from augd_protocol.errors import InvalidInput
@@ -17,15 +17,21 @@ BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LAB
 _PLAIN = (str, bytes, int, float, type(None))
 
 
-def check_targets(targets: Any, path: Path = ()) -> None:
+def declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(targets, Mapping | tuple | list):
         for key, target in targets.items() if isinstance(targets, Mapping) else enumerate(targets):
-            check_targets(target, (*path, key))
-    elif targets is not None and not isinstance(targets, Target):
-        raise InvalidInput(
-            f"the target for {describe(path)} is {targets!r}: write augd.Image(), Label(), Points(), Boxes(), "
-            "Vectors() or Keep(), with the brackets"
-        )
+            yield from declared(target, (*path, key))
+    else:
+        yield path, targets
+
+
+def check_targets(targets: Any) -> None:
+    for path, target in declared(targets):
+        if target is not None and not isinstance(target, Target):
+            raise InvalidInput(
+                f"the target for {describe(path)} is {target!r}: write augd.Image(), Label(), Points(), Boxes(), "
+                "Vectors() or Keep(), with the brackets"
+            )
 
 
 class Sample:
@@ -114,7 +120,7 @@ class Sample:
             target = tuple(target.get(name) for name in value._fields)
         if isinstance(target, tuple) and len(target) != len(value):
             raise InvalidInput(f"{describe(path)} has {len(value)} entries, but there are {len(target)} targets for it")
-        if implied is _IMAGE and target is None and value and isinstance(value[0], list | tuple):
+        if implied is not None and target is None and value and isinstance(value[0], list | tuple):
             target = implied  # rows of pixels in nested lists are refused, not passed through
         for index, item in enumerate(value):
             self._walk(item, target[index] if isinstance(target, tuple) else target, implied, (*path, index))

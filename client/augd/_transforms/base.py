@@ -31,8 +31,11 @@ class Transform(Configuration):
         """Adds this transform to a draw, given that it fires."""
         raise NotImplementedError
 
+    def _fires(self, draft: Draft) -> bool:
+        return self.p == 1 or draft.rng.random() < self.p
+
     def _add_to(self, draft: Draft) -> None:
-        if self.p == 1 or draft.rng.random() < self.p:
+        if self._fires(draft):
             self._draw(draft)
         if self._ends_run:
             draft.end_run()

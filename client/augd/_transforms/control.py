@@ -36,11 +36,15 @@ class _Group(Transform):
             yield from transform._leaves()
 
     def _add_to(self, draft: Draft) -> None:
-        before = len(draft.steps)
-        super()._add_to(draft)
-        # An intensity step ends a run even when it is passed over.
-        if len(draft.steps) == before and any(leaf._ends_run for leaf in self._leaves()):
+        if self._fires(draft):
+            self._draw(draft)
+        elif _would_end_run(self):
             draft.end_run()
+
+
+def _would_end_run(transform: Transform) -> bool:
+    """An intensity step ends a run even when it is passed over."""
+    return any(leaf._ends_run for leaf in transform._leaves())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,13 +77,17 @@ class OneOf(_Group):
 
     def _draw(self, draft: Draft) -> None:
         totals = np.cumsum(self.weights or [1] * len(self.transforms))
-        self.transforms[np.searchsorted(totals, draft.rng.random() * totals[-1], "right")]._add_to(draft)
+        chosen = self.transforms[np.searchsorted(totals, draft.rng.random() * totals[-1], "right")]
+        chosen._add_to(draft)
+        if _would_end_run(self) and not _would_end_run(chosen):
+            draft.end_run()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Lambda(Transform):
-    """Runs `function(sample, rng)` in the worker, on copies of the arrays. It returns the sample, keeping shapes.
+    """Runs `function(sample, rng)` in the worker. It returns the sample, keeping shapes.
 
+    Targets are copies that it may change in place; entries that pass through are the caller's own.
     The function is never sent to the server. cloudpickle carries it to spawned workers, so a lambda will do.
     """
 
@@ -97,5 +105,5 @@ class Lambda(Transform):
         return self._arguments() | {"function": ByValue(self.function)}
 
     def _draw(self, draft: Draft) -> None:
-        draft.add(Call(self.function, int(draft.rng.integers(2**63))))
+        draft.add(Call(self.function, int(draft.rng.integers(2**63)), draft.frame.spacing))
         draft.note(self, function=getattr(self.function, "__name__", type(self.function).__name__))

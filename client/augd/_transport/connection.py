@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -91,8 +92,10 @@ class Connection:
             raise Lost from None
 
     def receive(self, deadline: float) -> tuple[messages.AnyReply, list[AnyArray]]:
-        while (left := deadline - time.monotonic()) > 0:
-            ready = dict(self._poller.poll(int(1000 * min(left, 3600)) + 1))
+        while True:
+            # A reply that is waiting is taken however late we look, as after a suspended job resumes.
+            left = max(deadline - time.monotonic(), 0)
+            ready = dict(self._poller.poll(math.ceil(1000 * min(left, 3600))))
             if self._dealer in ready:
                 header, *frames = self._dealer.recv_multipart(copy=False)
                 reply = codec.decode_reply(header.bytes)
@@ -107,7 +110,8 @@ class Connection:
                 self._poller.unregister(next(iter(ready)))
                 if not self._dealer.poll(100):
                     raise Lost
-        raise TimedOut
+            elif not left:
+                raise TimedOut
 
     def region(self, slot: int, size: int, deadline: float) -> Region | None:
         """Shared memory of at least `size`, or None if arrays must travel in frames."""

@@ -52,10 +52,13 @@ class Session:
 
     def run(self, works: Iterable[Work]) -> None:
         try:
+            began = time.monotonic()
             for group in _grouped(works):
+                self._charge("plan", began)
                 self._waiting.append(_Request.of(group))
                 while self._waiting:
                     self._advance()
+                began = time.monotonic()
             while self._waiting or self._in_flight:
                 self._advance()
         finally:

@@ -21,6 +21,8 @@ _PROGRAMS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("measure", "merge"): ("statistics",),
 }
 
+EVERY_PROGRAM = [names[0] for names in _PROGRAMS]
+
 
 class Kernels:
     def __init__(self, device: Device, profile: Profile) -> None:

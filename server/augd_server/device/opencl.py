@@ -176,7 +176,13 @@ class Queue:
                 while event.command_execution_status > cl.command_execution_status.COMPLETE:
                     time.sleep(nap)
                     nap = min(1.5 * nap, _LONGEST_NAP)
-            event.wait()
+            try:
+                event.wait()
+            except cl.Error as error:
+                # NVIDIA allocates a buffer at its first use, and may report the failure only here.
+                if int(event.command_execution_status) == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
+                    raise OutOfMemory(str(error)) from error
+                raise
 
     def finish(self) -> None:
         with _translated_errors():

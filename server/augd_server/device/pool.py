@@ -32,7 +32,7 @@ class Pool:
         with self._lock:
             return self.in_use + sum(arena.size for arena in self._idle)
 
-    def take(self, size: int) -> Arena | None:
+    def take(self, size: int, *, exactly: bool = False) -> Arena | None:
         """An arena of at least `size`, or None if it must wait for one to come back."""
         with self._lock:
             room = self.cap - self.in_use
@@ -44,7 +44,7 @@ class Pool:
             else:
                 # A quarter spare, since the region that a patch needs differs from draw to draw.
                 # But never the last of the room, which small requests need to run beside a large one.
-                spare = min(max(size // 4, _SMALLEST - size), (room - size) // 2)
+                spare = 0 if exactly else min(max(size // 4, _SMALLEST - size), (room - size) // 2)
                 arena = Arena(max(size + spare, 1))
                 self.created += 1
                 del self._idle[-1:]

@@ -62,6 +62,11 @@ class Channel:
                 for offset, host in members:
                     host[:] = self._staging[(number - 1) % 2][offset - start : offset - start + host.size]
 
+    def recover(self) -> None:
+        """After a failed request: waits for what it left queued, and forgets its copies."""
+        self.queue.finish()
+        self._uploads = [None, None]
+
     def _settle(self, side: int) -> None:
         event, self._uploads[side] = self._uploads[side], None
         if event is not None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 
 from augd_protocol.errors import DeviceError
 
@@ -12,12 +13,12 @@ from .backend import Backend
 from .environment import cache_folder
 from .opencl import DeviceFault, DeviceInfo, OutOfMemory, list_devices
 
-_PATIENCE = 45
+_PATIENCE = 120
 
 
-def trial(info: DeviceInfo) -> str | None:
-    """What went wrong, or None if a kernel ran."""
-    command = [sys.executable, "-P", "-m", __spec__.name, str(info.index)]
+def trial(info: DeviceInfo, kernels: Sequence[str]) -> str | None:
+    """What went wrong, or None if a kernel ran and `kernels` compiled."""
+    command = [sys.executable, "-P", "-m", __spec__.name, str(info.index), *kernels]
     try:
         child = subprocess.run(
             command,
@@ -42,7 +43,7 @@ def remembered_trial(info: DeviceInfo) -> str | None:
     marker = cache_folder() / f"passed-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
     if marker.exists():
         return None
-    failure = trial(info)
+    failure = trial(info, ["warp"])
     if failure is None:
         marker.touch()
     return failure
@@ -50,6 +51,9 @@ def remembered_trial(info: DeviceInfo) -> str | None:
 
 if __name__ == "__main__":
     try:
-        Backend(list_devices()[int(sys.argv[1])]).probe()
+        backend = Backend(list_devices()[int(sys.argv[1])])
+        backend.probe()
+        for name in sys.argv[2:]:
+            backend.kernels[name]
     except (DeviceError, DeviceFault, OutOfMemory) as error:
         sys.exit(str(error))

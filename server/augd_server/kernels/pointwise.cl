@@ -53,7 +53,11 @@ INLINE void apply(Memory memory, __global const Operation *operation, const int 
     if (kind == SCALE_AND_OFFSET) {
         EACH_VECTOR values[v] = values[v] * row[0] + row[1];
     } else if (kind == WINDOW) {
-        EACH_VECTOR values[v] = keep_nan(values[v], clamp_value((values[v] - row[0]) / (row[1] - row[0]), 0.0f, 1.0f));
+        // A GPU's division need not be exact, so the top is set outright.
+        EACH_VECTOR {
+            floatN unit = values[v] >= row[1] ? 1.0f : (values[v] - row[0]) / (row[1] - row[0]);
+            values[v] = keep_nan(values[v], clamp_value(unit, 0.0f, 1.0f));
+        }
     } else if (kind == CONTRAST) {
         Statistics s = statistics_of(memory, operation->arrays[0], group);
         EACH_VECTOR values[v] = s.pivot + (s.excess + row[0] * centred(values[v], s));

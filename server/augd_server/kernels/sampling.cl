@@ -102,15 +102,15 @@ INLINE floatN sample_linear(Source source, Position p) {
     return framed(source, p, value);
 }
 
-typedef struct { Tap tap[4]; floatN t; } Quad;
+typedef struct { Tap tap[4]; floatN t; } Four;
 
-INLINE Quad quad_at(floatN position, int length, int border) {
+INLINE Four four_at(floatN position, int length, int border) {
     position = tame(position);
     intN second = floor_index(position);
-    Quad quad;
-    quad.t = position - to_float(second);
-    for (int k = 0; k < 4; k++) quad.tap[k] = tap_at(quad.t > 0.0f ? second + (k - 1) : second, length, border);
-    return quad;
+    Four four;
+    four.t = position - to_float(second);
+    for (int k = 0; k < 4; k++) four.tap[k] = tap_at(four.t > 0.0f ? second + (k - 1) : second, length, border);
+    return four;
 }
 
 // Written in differences, so that a constant stays exactly constant.
@@ -121,9 +121,9 @@ INLINE floatN catmull_rom(const floatN *v, floatN t) {
 }
 
 INLINE floatN sample_cubic(Source source, Position p) {
-    Quad z = quad_at(p.z, source.array.z, source.border);
-    Quad y = quad_at(p.y, source.array.y, source.border);
-    Quad x = quad_at(p.x, source.array.x, source.border);
+    Four z = four_at(p.z, source.array.z, source.border);
+    Four y = four_at(p.y, source.array.y, source.border);
+    Four x = four_at(p.x, source.array.x, source.border);
     int planes = some(z.t > 0.0f) ? 4 : 1;
     floatN along_z[4], along_y[4], along_x[4];
 #pragma unroll 1
