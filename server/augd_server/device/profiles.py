@@ -20,7 +20,8 @@ class Profile:
 
     def options(self, kernel: str) -> list[str]:
         macros = {"LANES": self.lanes, "GROUP": self.group, "TILE_X": self.tile_x, "MEASURED": self.measured}
-        return ["-cl-std=CL1.2", f"-DTILE_Y={self.rows(kernel)}", *(f"-D{k}={v}" for k, v in macros.items())]
+        # Without -w, PoCL prints a bare count of its warnings into the log.
+        return ["-cl-std=CL1.2", "-w", f"-DTILE_Y={self.rows(kernel)}", *(f"-D{k}={v}" for k, v in macros.items())]
 
 
 # Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
