@@ -23,6 +23,11 @@ class Limits(Struct, frozen=True):
     max_connections: int = 1024
     memory: int = 4 * GIB
 
+    @property
+    def most_sockets(self) -> int:
+        """Twice the connections, so that a client just past that limit lasts long enough to be told so."""
+        return 2 * self.max_connections + 8
+
     def check(self, name: str, amount: int, what: str) -> None:
         """Refuses `amount` if it is past the limit called `name`."""
         limit = getattr(self, name)

@@ -74,7 +74,7 @@ class Connections:
     def _accepted(self, descriptor: int) -> None:
         self._by_descriptor[descriptor] = []
         # Peers that never say hello could use up every descriptor, and libzmq aborts when they run out.
-        if len(self._by_descriptor) > 2 * self._limits.max_connections + 8:
+        if len(self._by_descriptor) > self._limits.most_sockets:
             with (
                 contextlib.suppress(OSError),
                 socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as peer,

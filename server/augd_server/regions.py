@@ -65,8 +65,7 @@ class RegionExchange:
             peer, _ = listener.accept()
         except OSError:
             return
-        # Twice the limit, so that a client just past it lasts long enough to be told so.
-        if len(self._peers) >= 2 * self._limits.max_connections + 8:
+        if len(self._peers) >= self._limits.most_sockets:
             peer.close()
             return
         peer.setblocking(False)

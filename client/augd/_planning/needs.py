@@ -8,7 +8,7 @@ from .._samples.targets import Vectors
 from .._steps import Adjustment, PlannedStep
 from . import adjustments
 from .filters import radius
-from .runs import antialias_sigmas, reads_of
+from .runs import antialias_sigmas, reads_of, sees_minimum
 from .track import Track
 
 
@@ -47,7 +47,7 @@ def _before_run(run: Run, after: dict[Track, Box], earlier: Sequence[PlannedStep
         box = _resolve(wanted, shape, border, may_wrap=not earlier and not any(sigmas))
         if any(sigmas):
             box = box.grown([radius(sigma) for sigma in sigmas]).clipped(shape)
-        if track.fills_with_minimum and border == "constant" and wanted != wanted.clipped(shape):
+        if sees_minimum(track, run, wanted, border):
             adjusted = any(isinstance(step, Adjustment) and step.applies_to(track.entry) for step in earlier)
             box = Box.of(shape) if adjusted else box
         before[track] = box

@@ -34,12 +34,16 @@ def reads_of(track: Track, run: Run, around: Box) -> Box:
     return around
 
 
+def sees_minimum(track: Track, run: Run, wanted: Box, border: str) -> bool:
+    """Whether reading `wanted` can show a fill of "min"."""
+    return track.fills_with_minimum and border == "constant" and wanted != wanted.clipped(run.source_shape)
+
+
 def add_run(run: Run, tracks: list[Track], output: Box, border: plan.Border) -> None:
     around = run.reads(output) if any(track.fills_with_minimum for track in tracks) else output
     warped = []
     for track in tracks:
-        wanted = reads_of(track, run, around)
-        sees_fill = track.fills_with_minimum and border == "constant" and wanted != wanted.clipped(run.source_shape)
+        sees_fill = sees_minimum(track, run, reads_of(track, run, around), border)
         if not interpolates(track, run):
             track.make_room_for_fill()
         if run.whole_voxels is not None and track.host is not None:
