@@ -18,10 +18,12 @@ from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.tone import Brightness, Contrast, Gamma, Normalize, Window
 from ._transport import status
+from ._warnings import AugdWarning
 
 __all__ = [
     "Affine",
     "AugdError",
+    "AugdWarning",
     "BiasField",
     "Blur",
     "Boxes",
