@@ -1,0 +1,48 @@
+"""Pickles of AugmentedDataset and Augmentd that release 0.1.0 wrote, from the two functions here."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.testing import assert_array_equal
+from torch.utils.data import DataLoader
+
+import augd
+from augd.monai import Augmentd
+from augd.torch import AugmentedDataset
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+PIPELINE = augd.Pipeline([augd.Flip(), augd.RandomCrop(4)], axes="CXY", seed=2)
+SAMPLES = [{"image": np.arange(36, dtype=np.float32).reshape(1, 6, 6) + 100 * index} for index in range(4)]
+
+
+def dataset():
+    wrapped = AugmentedDataset(SAMPLES, PIPELINE)
+    wrapped.set_epoch(3)
+    return wrapped
+
+
+def transform():
+    return Augmentd(PIPELINE, ["image", "label"], num_samples=2, allow_missing_keys=True).set_random_state(5)
+
+
+def test_a_released_dataset_keeps_its_epoch_and_takes_another():
+    opened = pickle.loads((GOLDEN / "dataset-1.pickle").read_bytes())
+    loader = DataLoader(opened, 2, num_workers=1, persistent_workers=True)
+    for epoch in (3, 4):
+        expected = [PIPELINE(sample, key=(epoch, index))["image"] for index, sample in enumerate(SAMPLES)]
+        assert_array_equal(torch.cat([batch["image"] for batch in loader]), expected)
+        assert_array_equal(opened[1]["image"], expected[1])
+        opened.set_epoch(epoch + 1)
+
+
+def test_a_released_augmentd_draws_and_inverts():
+    opened, fresh = pickle.loads((GOLDEN / "augmentd-1.pickle").read_bytes()), transform()
+    assert opened.R.bytes(8) == fresh.R.bytes(8)
+    patches, expected = (each.set_random_state(1)(SAMPLES[0]) for each in (opened, fresh))
+    assert_array_equal([patch["image"] for patch in patches], [patch["image"] for patch in expected])
+    assert len(patches) == 2
+    restored = opened.inverse(patches[1])["image"].numpy()
+    assert_array_equal(restored[restored > 0], SAMPLES[0]["image"][restored > 0])
+    assert np.count_nonzero(restored) >= 15
