@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from monai.data.meta_tensor import MetaTensor
 from monai.utils.enums import TraceKeys
+from monai.utils.misc import ImageMetaKey
 
 from augd_protocol.errors import InvalidInput
 
@@ -50,6 +51,12 @@ def follow(
     if isinstance(entry.target, Image):
         extra_info["mode"] = _MODES[entry.target.interpolation]
     return _like(result, source, affine @ backward), extra_info
+
+
+def number_patch(patch: MetaTensor, index: int, count: int) -> None:
+    """MONAI's writers name files by this. Patches of an earlier transform's patches are counted through."""
+    earlier = patch.meta.get(ImageMetaKey.PATCH_INDEX, 0)
+    patch.meta[ImageMetaKey.PATCH_INDEX] = index + (count * int(earlier) if hasattr(earlier, "__index__") else 0)
 
 
 def undo(value: Any, name: str, mark: str) -> MetaTensor:
@@ -118,4 +125,6 @@ def _like(result: torch.Tensor, source: Any, affine: Floats | None) -> MetaTenso
             pixdim = tracked.meta["pixdim"] = copy.deepcopy(tracked.meta["pixdim"])
             for axis, size in enumerate(sizes.tolist(), 1):
                 pixdim[axis] = size
+    if hasattr(source, "spatial_ndim"):
+        tracked.spatial_ndim = source.spatial_ndim  # setting an affine guesses it, and a 2D image's is often 4x4
     return tracked

@@ -89,7 +89,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
                 raise InvalidInput(f"{entry.name} is nested: Augmentd needs each array under a key of its own")
         spacing = self._spacing(sample)
         records = [self.pipeline._draw(sample, self._next_key(), spacing) for _ in range(self.num_samples or 1)]
-        outputs = []
+        outputs: list[dict[Hashable, Any]] = []
         for record, result in zip(records, apply([Application(record, sample) for record in records])):
             moved = {
                 key: self._tracked(result[key], data[key], entry, record)
@@ -99,6 +99,9 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
             output = {key: value for key, value in data.items() if key in result or key not in chosen} | result
             if self.num_samples is not None:  # later transforms may change one patch's entries in place
                 output = {key: None if key in moved else copy.deepcopy(value) for key, value in output.items()}
+                for patch in moved.values():
+                    if isinstance(patch, MetaTensor):
+                        _meta_tensors.number_patch(patch, len(outputs), self.num_samples)
             outputs.append(output | moved)
         return outputs[0] if self.num_samples is None else outputs
 
