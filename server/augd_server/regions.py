@@ -1,7 +1,6 @@
 """Shared memory that clients pass over the side socket."""
 
 import asyncio
-import fcntl
 import logging
 import mmap
 import os
@@ -10,7 +9,7 @@ import socket
 
 import numpy as np
 
-from augd_protocol import messages
+from augd_protocol import memfd, messages
 from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import Limits
 
@@ -24,8 +23,7 @@ class Region:
 
     def __init__(self, descriptor: int, largest: int) -> None:
         # Touching a page that was truncated away, or a huge page that cannot be had, is SIGBUS.
-        sealed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
-        if not sealed or os.fstatvfs(descriptor).f_bsize != mmap.PAGESIZE:
+        if not memfd.cannot_shrink(descriptor) or os.fstatvfs(descriptor).f_bsize != mmap.PAGESIZE:
             raise ValueError("it is not a memfd of ordinary pages sealed against shrinking")
         self.memory = np.frombuffer(mmap.mmap(descriptor, min(os.fstat(descriptor).st_size, largest)), np.uint8)
         self._buffer: Buffer | None = None

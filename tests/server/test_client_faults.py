@@ -62,7 +62,7 @@ def test_a_client_may_not_fill_the_queue_with_its_requests(start_faulty, faults)
 def test_memory_that_could_shrink_under_the_server_is_refused(server, tmp_path):
     with Wire(server.address) as wire, open(tmp_path / "file", "w+b") as file:
         file.truncate(4096)
-        assert wire.share(4096, seals=0)[0] == messages.REFUSED_TOKEN
+        assert wire.share(4096, sealed=False)[0] == messages.REFUSED_TOKEN
         assert wire.offer(file.fileno()) == messages.REFUSED_TOKEN
         assert wire.share(4096)[0] != messages.REFUSED_TOKEN
 

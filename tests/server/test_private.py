@@ -62,7 +62,7 @@ def test_workers_that_race_and_come_and_go_share_one_server_which_leaves_nothing
     assert os.listdir(runtime_folder) == []
 
 
-@pytest.mark.parametrize("change", ["pass", "import os; del os.pidfd_open"], ids=["pidfd", "no pidfd"])
+@pytest.mark.parametrize("change", ["pass", "import os; vars(os).pop('pidfd_open', None)"], ids=["pidfd", "no pidfd"])
 def test_it_ends_when_its_program_is_killed_even_before_that_is_reaped(change, faults):
     with program(PRELUDE + "attempt(); input()", **faults.for_private_server(change)) as client:
         pid = int(client.stdout.readline())

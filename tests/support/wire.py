@@ -1,14 +1,12 @@
 """A client that speaks the protocol by hand, so that it can do what augd's own never would."""
 
-import fcntl
 import itertools
 import mmap
-import os
 import socket
 
 import zmq
 
-from augd_protocol import addresses, codec, messages
+from augd_protocol import addresses, codec, memfd, messages
 from augd_protocol.layout import lay_out
 
 PATIENCE = 120
@@ -65,11 +63,12 @@ class Wire:
         socket.send_fds(self._side, [b"\0"], [descriptor])
         return self._side.recv(messages.TOKEN_BYTES)
 
-    def share(self, size, seals=fcntl.F_SEAL_SHRINK):
+    def share(self, size, sealed=True):
         """A region's token and its memory."""
-        with open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "r+b") as file:
+        with open(memfd.create("test"), "r+b") as file:
             file.truncate(size)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+            if sealed:
+                memfd.seal(file.fileno())
             return self.offer(file.fileno()), mmap.mmap(file.fileno(), size)
 
     def run_shared(self, jobs, inputs):

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import zmq
 
-from augd_protocol import codec, messages
+from augd_protocol import addresses, codec, messages
 from augd_protocol.errors import BY_NAME, AugdError, InvalidInput, ServerUnavailable
 from augd_protocol.limits import Limits
 
 from .._samples.dtypes import AnyArray
+from .._warnings import warn
 from .endpoint import Endpoint, connect_side
 from .region import Region
 
@@ -36,7 +37,8 @@ class Connection:
         self.endpoint = endpoint
         self.limits = Limits()
         self._side = endpoint.side
-        self._shares_memory = hasattr(os, "memfd_create") and os.environ.get("AUGD_TRANSPORT") != "frames"
+        self._shares_memory = endpoint.address.startswith("ipc://") and os.environ.get("AUGD_TRANSPORT") != "frames"
+        self._why_frames: str | None = None
         self._regions: dict[int, Region] = {}
         self._ids = itertools.count(1)
         keys = _client_keys() if endpoint.address.startswith("tcp://") else {}
@@ -115,7 +117,13 @@ class Connection:
 
     def region(self, slot: int, size: int, deadline: float) -> Region | None:
         """Shared memory of at least `size`, or None if arrays must travel in frames."""
-        if self._side is None or not self._shares_memory:
+        if not self._shares_memory:
+            return None
+        if self._side is None:
+            self._fall_back(
+                f"{addresses.side_path(self.endpoint.address)} does not answer. "
+                "Between containers, share the socket's whole folder"
+            )
             return None
         region = self._regions.get(slot)
         if region is None or not region.suits(size):
@@ -129,16 +137,29 @@ class Connection:
                 raise TimedOut from None
             except ConnectionError:
                 raise Lost from None
-            except OSError:  # a sandbox without memfd
-                self._shares_memory = False
+            except OSError as error:
+                self._fall_back(
+                    f"this process cannot make shared memory ({error.strerror}). "
+                    "Check `ulimit -n` and `ulimit -v`, and that a sandbox allows memfd_create"
+                )
                 return None
             if len(region.token) != messages.TOKEN_BYTES:
                 raise Lost
             if region.token == messages.REFUSED_TOKEN:
-                self._shares_memory = False
+                self._fall_back("the server refused this process's shared memory. Its log says why")
                 return None
             self._regions[slot] = region
         return region
+
+    def explain_frames(self) -> None:
+        """Call once frames have been answered: a server that is only leaving also has no side socket."""
+        reason, self._why_frames = self._why_frames, None
+        if reason is not None:
+            warn(
+                ("frames", reason),
+                f"augd is sending arrays through a socket, which is slower than shared memory, because {reason}. "
+                "Set AUGD_TRANSPORT=frames if that is what you want.",
+            )
 
     def close(self) -> None:
         """Regions go too: a kernel that is still running must not write into the next call's input."""
@@ -153,6 +174,9 @@ class Connection:
         self._regions.clear()
         if self._side is not None:
             self._side.close()
+
+    def _fall_back(self, reason: str) -> None:
+        self._shares_memory, self._why_frames = False, reason
 
     def _raise_for_event(self) -> None:
         event = int.from_bytes(self._monitor.recv_multipart()[0][:2], "little")

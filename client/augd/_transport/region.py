@@ -1,12 +1,12 @@
 """Shared memory: a sealed memfd, which has no name, dies with its owners and cannot shrink under the server."""
 
-import fcntl
 import mmap
 import os
 import socket
 
 import numpy as np
 
+from augd_protocol import memfd
 from augd_protocol.layout import aligned
 
 _SHRINK_AFTER = 32  # requests in a row that used under a third of it
@@ -18,10 +18,10 @@ class Region:
         self.token = b""
         self._underused = 0
         size = aligned(size, mmap.PAGESIZE)
-        descriptor = os.memfd_create("augd", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        descriptor = memfd.create("augd")
         try:
             os.ftruncate(descriptor, size)
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            memfd.seal(descriptor)
             self.memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
             socket.send_fds(side, [bytes([slot])], [descriptor], socket.MSG_NOSIGNAL)
         finally:

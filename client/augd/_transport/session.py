@@ -130,6 +130,8 @@ class Session:
             began = time.monotonic()
             if request.region is not None:
                 frames = [request.region.memory[start:stop] for start, stop in request.layout.outputs]
+            else:
+                self._connection.explain_frames()
             codec.check_frames([frame.size for frame in frames], request.layout.outputs)
             remaining = iter(frames)
             for work in request.works:
