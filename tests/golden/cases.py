@@ -1,0 +1,174 @@
+"""Keyed draws of every transform, and their results, as a release gave them. It needs only NumPy and augd.
+
+`python -m tests.golden.cases NAME...` pins those cases with the augd that it imports. Pin an old case again only to
+correct a wrong result, and name it in the commit.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import augd
+
+FOLDER = Path(__file__).with_name("keyed")
+# Devices round float32 differently. This is a share of the image's largest magnitude.
+IMAGE_TOLERANCE = 1e-4
+# Matrices, control points and bias weights pass through BLAS, whose last bits depend on the processor.
+_DERIVED = {"matrix", "control", "reach", "bias"}
+_DERIVED_TOLERANCE = 1e-5
+
+PLANE, VOLUME = (13, 18), (6, 8, 11)
+
+
+class Case(NamedTuple):
+    pipeline: augd.Pipeline
+    shape: tuple
+    keys: tuple = (1, (2, 3))
+    stride: int = 1  # large results are pinned on every so many voxels
+
+    def sample(self):
+        """Made from whole numbers, so that it is the same on every processor."""
+        grid = np.indices(self.shape)
+        smooth = sum((3 + 2 * axis) * along for axis, along in enumerate(grid)) % 64
+        image = ((smooth + grid.prod(axis=0) % 7) / 16).astype(np.float32)
+        label = (sum(along * 4 // n for along, n in zip(grid, self.shape)) % 4).astype(np.int8)
+        if "C" in self.pipeline.axes:
+            image = np.stack([image, 3 - image / 2][: 4 - len(self.shape)])
+        sample = {"image": image, "label": label}
+        if "points" in (self.pipeline.targets or {}):
+            sample["points"] = np.array([[n / 3 for n in self.shape], [n / 2 + 0.25 for n in self.shape]])
+        return sample
+
+    def thinned(self, array):
+        return array if self.stride == 1 else array[(..., *[slice(None, None, self.stride)] * len(self.shape))]
+
+
+class Squash(augd.MatrixTransform):
+    def linear(self, rng, axes):
+        return np.diag([rng.uniform(0.5, 1) if axis == "Y" else 1 for axis in axes])
+
+
+def jitter(sample, rng):
+    return sample | {"image": sample["image"] + np.float32(rng.random())}
+
+
+def _steps(shape):
+    ndim = len(shape)
+    field = (np.indices(shape)[::-1] % 5 - 2) * np.float32(0.17)
+    warp = [augd.Rotate((-30, 30)), augd.Elastic(0.6, grid=3)]
+    return {
+        "Affine": [augd.Affine(np.eye(ndim, ndim + 1) + np.arange(ndim * (ndim + 1)).reshape(ndim, -1) / 97)],
+        "BiasField": [augd.BiasField((0.1, 0.5), per="C")],
+        "Blur": [augd.Blur((0.5, 1.5), isotropic=False, per="C")],
+        "Brightness": [augd.Brightness((0.5, 2), (-1, 1), per="C", p_channel=0.7)],
+        "CenterCrop": [augd.CenterCrop(9)],
+        "Compose": [augd.Compose([augd.Flip(), augd.Brightness((0.5, 2))], p=0.9)],
+        "Contrast": [augd.Contrast(augd.Split(0.5, 2), keep_range=True)],
+        "Crop": [augd.Crop(-2, 7)],
+        "Cutout": [augd.Cutout(3, (1, 3), value=-1)],
+        "Deform": [augd.Deform(field)],
+        "DropPlanes": [augd.DropPlanes((1, 2))],
+        "Elastic": [augd.Elastic((0.3, 0.8), grid=4)],
+        "Flip": [augd.Flip()],
+        "Gamma": [augd.Gamma((0.7, 1.5)), augd.Gamma((0.7, 1.5), invert=True, keep_stats=True, per="C")],
+        "Lambda": [augd.Shift((-1, 1)), augd.Lambda(jitter), augd.Flip()],
+        "LowResolution": [augd.LowResolution((0.4, 0.9))],
+        "MatrixTransform": [Squash()],
+        "Noise": [augd.Noise((0.1, 0.5))],
+        "Normalize": [augd.Normalize(per="C")],
+        "OneOf": [augd.OneOf([augd.Rotate(), augd.Noise(0.2), augd.Flip()], [2, 2, 1])],
+        "RandomCrop": [augd.RandomCrop(5)],
+        "RandomCrop-foreground": [augd.Flip(), augd.RandomCrop(5, "label", 0.9, per_class=True)],
+        "RandomCrop-then-warp": [augd.RandomCrop(6, "label"), *warp],
+        "Relabel": [augd.Relabel({1: 2, 2: -1})],
+        "Resample": [augd.Resample(1.4, antialias=True)],
+        "Resize": [augd.Resize(9)],
+        "Rot90": [augd.Rot90()],
+        "Rotate": [augd.Rotate((-40, 40))],
+        "Rotate-uniform": [augd.Rotate()],
+        "Scale": [augd.Scale((0.7, 1.4), isotropic=False)],
+        "Shear": [augd.Shear((-0.3, 0.3))],
+        "Shift": [augd.Shift((-3, 3))],
+        "ShotNoise": [augd.ShotNoise((5, 20))],
+        "Transpose": [augd.Transpose()],
+        "Window": [augd.Window((0.5, 1), (2, 3))],
+        "ZeroWhere": [augd.ZeroWhere("label", 2, [0])],
+    }
+
+
+def _cases():
+    cases = {}
+    for shape in (PLANE, VOLUME):
+        ndim, marks = len(shape), {"points": augd.Points()}
+        common = {"axes": "C" + "ZYX"[-ndim:], "spacing": (1.25, 1, 0.75)[-ndim:], "seed": 11}
+        for name, steps in _steps(shape).items():
+            cases[f"{name}-{ndim}d"] = Case(augd.Pipeline(steps, targets=marks, **common), shape)
+        for border, interpolation in zip(("nearest", "reflect", "mirror", "wrap"), ("cubic", "nearest") * 2):
+            targets = marks | {"image": augd.Image(interpolation), "label": augd.Label(smooth=True)}
+            steps = [augd.Rotate((-40, 40)), augd.Scale((0.6, 0.9)), augd.Elastic(0.5, grid=3)]
+            cases[f"border-{border}-{ndim}d"] = Case(
+                augd.Pipeline(steps, targets=targets, border=border, **common), shape
+            )
+    readme = [augd.Flip(), augd.Rotate((-30, 30)), augd.Scale((0.8, 1.2)), augd.Elastic(5), augd.RandomCrop(96)]
+    cases["readme"] = Case(augd.Pipeline(readme, axes="ZYX"), (128, 128, 128), stride=7)
+    cases["nnunet"] = Case(augd.recipes.nnunet((24, 32, 32), masked_channels=[0]), (30, 41, 45), tuple(range(24)), 5)
+    return cases
+
+
+CASES = _cases()
+
+
+def pin(name):
+    case, arrays = CASES[name], {}
+    for number, key in enumerate(case.keys):
+        draw = case.pipeline.draw(case.sample(), key=key)
+        arrays[f"{number} draw"] = np.frombuffer(pickle.dumps(draw), np.uint8)
+        arrays |= {f"{number} {entry}": case.thinned(value) for entry, value in draw(case.sample()).items()}
+    np.savez_compressed(FOLDER / f"{name}.npz", **arrays)
+
+
+def check_draws(name):
+    case = CASES[name]
+    with np.load(FOLDER / f"{name}.npz") as pinned:
+        for number, key in enumerate(case.keys):
+            then, now = pickle.loads(pinned[f"{number} draw"].tobytes()), case.pipeline.draw(case.sample(), key=key)
+            _assert_same(now.__reduce_ex__(4)[1], then.__reduce_ex__(4)[1], exactly=True)
+
+
+def check_results(name):
+    """Both a fresh keyed call and the release's own pickled draw must give the release's result."""
+    case, sample = CASES[name], CASES[name].sample()
+    with np.load(FOLDER / f"{name}.npz") as pinned:
+        for number, key in enumerate(case.keys):
+            for result in (case.pipeline(sample, key=key), pickle.loads(pinned[f"{number} draw"].tobytes())(sample)):
+                image = pinned[f"{number} image"]
+                assert result["image"].dtype == image.dtype
+                assert_allclose(case.thinned(result["image"]), image, 0, IMAGE_TOLERANCE * np.abs(image).max())
+                assert_array_equal(case.thinned(result["label"]), pinned[f"{number} label"], strict=True)
+                if "points" in sample:
+                    assert_allclose(result["points"], pinned[f"{number} points"], 0, 1e-4)
+
+
+def _assert_same(now, then, exactly):
+    if isinstance(then, dict):
+        assert now.keys() == then.keys()
+        for name in then.keys() - {"function"}:
+            _assert_same(now[name], then[name], exactly and not {name, then.get("kind")} & _DERIVED)
+    elif isinstance(then, list | tuple):
+        for pair in zip(now, then, strict=True):
+            _assert_same(*pair, exactly)
+    elif not exactly and isinstance(then, float | np.ndarray):
+        assert_allclose(now, then, _DERIVED_TOLERANCE, 1e-9)
+    else:
+        assert_array_equal(now, then)
+
+
+if __name__ == "__main__":
+    from tests.golden import cases  # so that pickles name this module, and not __main__
+
+    for each in sys.argv[1:]:
+        cases.pin(each)
