@@ -2,7 +2,6 @@
 
 import operator
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -29,6 +28,7 @@ from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
 from ._transforms.tone import Normalize, Window
 from ._transport import check_server
+from ._warnings import warn
 
 _BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
 
@@ -174,9 +174,10 @@ def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:
         for path, target in declared(targets):
             listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)
             if listed and isinstance(target, Image) and target.intensity and target.fill not in (0, "min"):
-                warnings.warn(
-                    f"fill={target.fill} is used as it is both before and after {type(leaf).__name__}, which changes "
-                    "what values mean. Use fill='min', or put all spatial steps on one side of it.",
-                    stacklevel=5,
+                warn(
+                    ("rescaled fill", target.fill, type(leaf).__name__),
+                    f"A fill is used as it is on two scales: fill={target.fill} serves both before and after "
+                    f"{type(leaf).__name__}, which changes what values mean. Use fill='min', or put all spatial steps "
+                    "on one side of it.",
                 )
                 return
