@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from augd_protocol.errors import DeviceError
+from augd_protocol.errors import AugdError, DeviceError
 from augd_protocol.limits import format_size
 
 from .device.backend import Backend
@@ -83,6 +83,12 @@ class Engine:
         except DeviceError as error:
             channel.recover()
             task.error = error
+        except DeviceFault:
+            raise
+        except Exception as error:
+            log.exception("could not run a request")
+            channel.recover()
+            task.error = AugdError(f"server bug: {error!r}")
         if task.alone:
             # Or the next request could crash the server while this one's client thinks that it is running.
             _see_sent(self._on_finished(task))

@@ -88,7 +88,7 @@ class RegionExchange:
         self._regions.pop(slots.pop(slot, b""), None)
         try:
             region = Region(descriptor, self._limits.max_request + self._limits.max_output)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # whatever it is, the client is waiting for an answer and can use frames
             log.warning("refused a client's shared memory: %s", error)
             return messages.REFUSED_TOKEN
         token = slots[slot] = secrets.token_bytes(messages.TOKEN_BYTES)

@@ -118,8 +118,7 @@ class Service:
             except AugdError as error:
                 self._refuse(identity.bytes, codec.request_id(header.buffer), error)
             except Exception as error:
-                log.exception("could not handle a request")
-                self._refuse(identity.bytes, codec.request_id(header.buffer), AugdError(f"server bug: {error!r}"))
+                self._report_bug(identity.bytes, codec.request_id(header.buffer), error)
         self._loop.call_soon(self._receive)
 
     def _handle(self, identity: bytes, header: zmq.Frame, frames: list[zmq.Frame]) -> None:
@@ -181,12 +180,18 @@ class Service:
         if connection.open and task.error is not None:
             self._refuse(connection.identity, task.request_id, task.error)
         elif connection.open:
-            waited = time.perf_counter() - task.accepted_at - sum(task.seconds.values())
-            seconds = {"queue": waited, **task.seconds}
-            self._activity.record(task.samples, seconds)
-            if tracker := self._send(connection.identity, messages.Done(task.request_id, seconds), task.frames):
-                connection.unread.append(Unread(tracker, sum(frame.size for frame in task.frames)))
+            try:
+                self._send_result(connection, task)
+            except Exception as error:
+                self._report_bug(connection.identity, task.request_id, error)
         self._invite()
+
+    def _send_result(self, connection: Connection, task: Task) -> None:
+        waited = time.perf_counter() - task.accepted_at - sum(task.seconds.values())
+        seconds = {"queue": waited, **task.seconds}
+        self._activity.record(task.samples, seconds)
+        if tracker := self._send(connection.identity, messages.Done(task.request_id, seconds), task.frames):
+            connection.unread.append(Unread(tracker, sum(frame.size for frame in task.frames)))
 
     def _invite(self) -> None:
         for ticket in self._admission.invitations():
@@ -201,6 +206,10 @@ class Service:
         if time.monotonic() - self._last_busy > _IDLE_BEFORE_FREEING:
             self._engine.pool.free_idle()
         self._loop.call_later(0.25, self._tick)
+
+    def _report_bug(self, identity: bytes, request_id: int, error: Exception) -> None:
+        log.exception("could not handle a request")
+        self._refuse(identity, request_id, AugdError(f"server bug: {error!r}"))
 
     def _refuse(self, identity: bytes, request_id: int, error: AugdError) -> None:
         self._activity.errors += 1
