@@ -13,7 +13,7 @@ from ._configuration import freeze
 from ._record import Record
 from ._samples import arrays
 from ._samples.sample import Sample, check_targets, declared
-from ._samples.targets import Image, Target
+from ._samples.targets import Image, Label, Target, Vectors
 from ._steps import Adjustment
 
 
@@ -51,11 +51,12 @@ class Draw:
         """Takes a sample on the output grid back to the input's exact shape.
 
         Intensity steps are skipped, any number of channels will do, and the result is fill wherever the
-        output did not see the input. `targets` defaults to the pipeline's; a lone array is a plain `Image()`.
+        output did not see the input. `targets` defaults to the pipeline's. A lone array is a plain `Image()`,
+        unless the pipeline's one target says that it holds ids or vectors.
         """
         check_targets(targets)
-        if targets is None and not arrays.rank(sample):
-            targets = self._record.targets
+        if targets is None:
+            targets = _lone_target(self._record, sample) if arrays.rank(sample) else self._record.targets
         record = self._record.inverse(freeze(targets))
         return _apply_on_grid(record, Sample(sample, record.targets, record.axes, extra_channels=True), "inverts from")
 
@@ -72,6 +73,24 @@ class Draw:
         from ._stored import FORMAT, restore_draw, store_record
 
         return restore_draw, (FORMAT, store_record(self._record))
+
+
+def _lone_target(record: Record, array: Any) -> Target | None:
+    """The array may be a model's scores, so an image's dtype and fill do not carry over, nor axes that do not fit."""
+    target, ndim = record.targets, len(record.source.axes)
+    if not isinstance(target, Image | Label | Vectors):
+        return None
+    shape, axes = getattr(array, "shape", ()), target.axes or record.axes
+    sizes = dict(zip(axes, shape)) if len(shape) == len(axes) else {}
+    fits = tuple(map(sizes.get, record.source.axes)) == record.output.shape
+    own_axes = target.axes if fits else None
+    if isinstance(target, Vectors):
+        return target if fits and sizes.get("C") == ndim else None
+    if isinstance(target, Label):
+        return dataclasses.replace(target, axes=own_axes)
+    if target.interpolation == "nearest":
+        return Image("nearest", axes=own_axes)
+    return Image(axes=own_axes) if own_axes else None
 
 
 def _require_one_kind_of_image(record: Record) -> None:
