@@ -1,10 +1,11 @@
 """A draw in the making. Transforms add to it, and it folds neighbouring spatial steps into runs."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from ._geometry import links
 from ._geometry.box import Floats, lift, lift_matrix
-from ._geometry.links import Dense, Linear, Link, Spline
+from ._geometry.links import Dense, Linear, Link, Spline, Within
 from ._geometry.run import Run
 from ._samples.sample import Sample
 from ._steps import Adjustment, Call, Replacement, Step
@@ -21,6 +22,7 @@ from ._steps import Adjustment, Call, Replacement, Step
 Note = tuple[str, dict[str, Any]]
 
 _IDENTITY = np.eye(4)
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ class Frame:
     spacing: tuple[float, ...]
 
 
+class Bend(NamedTuple):
+    """A field that waits for its run's last frame.
+
+    Both functions take a frame, and for each of its axes the axis that it was when the field was listed.
+    """
+
+    draw: Callable[[Frame, list[int]], Spline | None]
+    reach: Callable[[Frame, list[int]], list[float]]  # the most voxels that it can move along each axis
+
+
 class Draft:
     def __init__(self, rng: "np.random.Generator", sample: Sample, frame: Frame, spacing_known: bool) -> None:
         self.rng = rng
@@ -41,13 +53,19 @@ class Draft:
         self.matrix = _IDENTITY
         self.steps: list[Step] = []
         self.notes: list[Note] = []
+        self.warped = False  # whether a step may have moved the data out of line with the frame
+        self.resized = False
+        self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
+        # Every move so far, with the bounds of the input, of each crop and of each run. Fields point backwards.
+        self._trail: list[Link] = []
         self._start_run()
 
     def _start_run(self) -> None:
         self._source_shape = lift(self.frame.shape, 1)
+        self._trail.append(Within(self._source_shape))
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
-        self._bends: list[Callable[[Frame], Spline | None]] = []
+        self._bends: list[tuple[Bend, int]] = []  # each with its place in the trail
         self._sigmas = (0.0, 0.0, 0.0)
         self._framed = False
 
@@ -58,6 +76,11 @@ class Draft:
     def move(self, matrix: Floats, **changes: Any) -> None:
         """Adds a homogeneous map from this frame's indices to the next one's, which has `changes`."""
         lifted = lift_matrix(matrix)
+        self._trail.append(Linear(lifted))
+        if not changes:
+            self.warped = True
+            if 1 in self.frame.shape:
+                self._watch_flat_axes(np.abs(lifted - np.diag(lifted.diagonal()))[:3].max(axis=1))
         self._forward = _after(self._forward, lifted)
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
@@ -65,8 +88,12 @@ class Draft:
             if max(self.frame.shape) > plan.MAX_AXIS:
                 raise LimitExceeded(f"the shape would be {self.frame.shape}, and no axis can pass {plan.MAX_AXIS}")
 
+    def keep_to_frame(self) -> None:
+        """Later crops find their place inside the present frame, though the run can still read beyond it."""
+        self._trail.append(Within(lift(self.frame.shape, 1)))
+
     def keep_edges(self) -> None:
-        self._framed = True
+        self._framed = self.resized = True
 
     def smooth_first(self, sigmas: Floats) -> None:
         """Blurs images at the run's input, by what `sigmas` on this frame's axes come to there."""
@@ -77,10 +104,17 @@ class Draft:
     def displace(self, dense: Dense) -> None:
         self._backward = [dense, *self._backward_so_far()]
         self._forward = _IDENTITY
+        self._trail.append(dense)
+        self.warped = True
+        self._watch_flat_axes(dense.field.reach)
 
-    def bend_last(self, draw_spline: Callable[[Frame], Spline | None]) -> None:
-        """Defers a field until the run's last frame is known."""
-        self._bends.append(draw_spline)
+    def bend_last(self, bend: Bend) -> None:
+        self._bends.append((bend, len(self._trail)))
+
+    def reach_of_bends(self) -> list[float]:
+        """The most voxels that the fields which are still waiting can move along each axis."""
+        reaches = [bend.reach(self.frame, self._axes_since(place)) for bend, place in self._bends]
+        return [sum(reach[axis] for reach in reaches) for axis in range(len(self.frame.axes))]
 
     def add(self, step: Adjustment | Replacement | Call) -> None:
         self.end_run()
@@ -91,16 +125,38 @@ class Draft:
         earlier = [link for step in reversed(self.steps) if isinstance(step, Run) for link in step.backward]
         return [*self._backward_so_far(), *earlier]
 
+    def from_input(self) -> list[Link]:
+        """The chain from the sample's grid to the present frame, with the bounds of each frame that holds the data."""
+        self._backward_so_far()  # refuses a map that has no inverse
+        return [link.inverted() if isinstance(link, Dense | Spline) else link for link in self._trail]
+
     def end_run(self) -> None:
         if self._run_matrix is _IDENTITY and not self._backward and not self._bends:
             return
-        splines = [spline for bend in self._bends if (spline := bend(self.frame))]
+        splines = [spline for bend, place in self._bends if (spline := bend.draw(self.frame, self._axes_since(place)))]
+        self._trail += splines
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
         run = Run(self._source_shape, lift(self.frame.shape, 1), backward, self._framed, self._sigmas)
         if not run.is_identity:
             self.steps.append(run)
             self.matrix = _after(self.matrix, self._run_matrix)
         self._start_run()
+
+    def _axes_since(self, place: int) -> list[int]:
+        """For each axis of the frame, the axis that it was at a place in the trail."""
+        ndim = len(self.frame.axes)
+        sources = list(range(ndim))
+        for link in self._trail[place:]:
+            if isinstance(link, Linear):
+                sources = [sources[axis] for axis in _axis_order(link.matrix[3 - ndim : 3, 3 - ndim : 3].tolist())]
+        return sources
+
+    def _watch_flat_axes(self, movements: Floats) -> None:
+        """Notes a movement along an axis on which the run has only one plane to read. A crop's one plane has more."""
+        flat = np.equal(self._source_shape, 1)
+        for axis, (name, length) in enumerate(zip(self.frame.axes, self.frame.shape), 3 - len(self.frame.axes)):
+            if length == 1 and movements[axis] > _ROUNDING and self._run_matrix[axis, :3][flat].any():
+                self.flat_axis_left = name
 
     def _backward_so_far(self) -> list[Link]:
         try:
@@ -110,6 +166,14 @@ class Draft:
         if not math.hypot(*matrix.matrix.ravel().tolist()) < 1e30:
             raise InvalidInput("the spatial steps flatten the image or send it to infinity: check their values")
         return [matrix, *self._backward]
+
+
+def _axis_order(rows: list[list[float]]) -> tuple[int, ...]:
+    """The input axis that each output axis comes from. Axes stay as they are unless the matrix rules that out."""
+    for order in itertools.permutations(range(len(rows))):
+        if min([abs(row[axis]) for row, axis in zip(rows, order)]) > _ROUNDING:
+            return order
+    return tuple(range(len(rows)))
 
 
 def _after(first: Floats, second: Floats) -> Floats:

@@ -138,6 +138,8 @@ class Pipeline(Configuration):
         for transform in self.transforms:
             transform._add_to(draft)
         draft.end_run()
+        if draft.flat_axis_left is not None and self.border == "constant":
+            _warn_of_flat_axis(draft.flat_axis_left, source)
         floated: tuple[Names, ...] = vars(self)["_floated"]
         return Record(
             source=source,
@@ -164,6 +166,16 @@ def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]
     if found is None:
         raise InvalidInput(f"spacing={spacing!r} names no entry of the sample: add it, or pass numbers")
     return parse_spacing(found[1], spatial, f"the entry {spacing!r}")
+
+
+def _warn_of_flat_axis(axis: str, source: Frame) -> None:
+    others = source.axes.replace(axis, "")
+    fix = f"Give Rotate, Shift and Shear axes={others!r}" if len(others) > 1 else f"Warp only along {others}"
+    warn(
+        ("flat axis", axis),
+        f"A warp moves the data along an axis of length 1: {axis}, in a sample of shape {source.shape}. The result is "
+        f"blended with fill, or is all fill. {fix}, or use border='nearest'.",
+    )
 
 
 def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:

@@ -48,9 +48,10 @@ def default_pipeline(subject: Subject) -> augd.Pipeline:
     axes = spatial.replace(spatial[extents.argmin()], "") if is_slab else spatial
     degrees = 15 if len(axes) == 3 else 30
     amount = 0.035 * min(extents[spatial.index(axis)] for axis in axes)
+    is_line = any(shape[spatial.index(axis)] == 1 for axis in axes)
     transforms = [
         augd.Flip(axes),
-        augd.Rotate((-degrees, degrees), axes),
+        *([] if is_line else [augd.Rotate((-degrees, degrees), axes)]),
         augd.Scale((0.85, 1.2), axes),
         augd.Elastic(float(f"{amount:.2g}"), axes=axes),
         augd.Gamma((0.8, 1.25)),
@@ -96,7 +97,7 @@ def augment(subject: Subject, pipeline: augd.Pipeline, count: int, seed: int | N
             view.steps = [line.strip() for line in repr(draw)[:-1].splitlines()[1:]] or ["nothing fired"]
             view.is_rescaled = is_rescaled
             views.append(view)
-    subject.notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
+    subject.notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is augd.AugdWarning)
     if any(view.sources is None for view in views):
         subject.notes.append("a Deform field folds, so there is no grid to draw")
     return views

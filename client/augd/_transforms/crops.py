@@ -4,7 +4,13 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from augd_protocol.plan import MAX_AXIS
+
 from .._draft import Draft
+from .._geometry import links
+from .._geometry.box import lift
+from .._geometry.links import Within
+from .._geometry.placing import Placing
 from .base import Transform
 from .foreground import pick_foreground
 from .matrices import translation
@@ -18,6 +24,7 @@ class _Crop(Transform):
 
     def _cut(self, draft: Draft, start: Sequence[int], size: tuple[int, ...]) -> None:
         draft.move(translation([-index for index in start]), shape=size)
+        draft.keep_to_frame()
         draft.note(self, start=tuple(start), size=size)
 
 
@@ -57,11 +64,13 @@ class CenterCrop(_Crop):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RandomCrop(_Crop):
-    """A patch of `size` voxels, anywhere inside the frame with equal chance.
+    """A patch of `size` voxels, anywhere on the data with equal chance.
+
+    After a warp it follows the data, wherever the warp has taken it.
 
     Args:
         foreground: Names a label (its voxels above 0) or points. The patch is centred on one of them and
-            then moved inside the frame. If there are none, it is uniform.
+            then moved inside the data, as far as it still holds that one. If there are none, it is uniform.
         p_foreground: The chance of that, in place of a uniform patch.
         per_class: First pick among the ids present with equal chance, so that small classes are seen.
     """
@@ -81,16 +90,51 @@ class RandomCrop(_Crop):
             self._fail("per_class and p_foreground need `foreground`, the key of a label or points entry")
 
     def _draw(self, draft: Draft) -> None:
-        size, centre = self._size(self.size, draft), None
-        if self.foreground is not None:
-            entry = draft.sample.one_named(self.foreground, "RandomCrop: foreground")
-            if draft.rng.random() < self.p_foreground:
-                centre = pick_foreground(draft, entry, self.per_class)
-        start = []
-        for axis, (n, length) in enumerate(zip(draft.frame.shape, size)):
-            low, high = sorted((0, n - length))
-            if centre is None:
-                start.append(int(draft.rng.integers(low, high + 1)))
+        size, frame = self._size(self.size, draft), draft.frame
+        placing = Placing(draft.from_input(), lift(size, 1), draft.resized) if draft.warped else None
+        if placing is not None and placing.is_just(lift(frame.shape, 1)):
+            placing = None
+        voxel = self._foreground_voxel(draft, beyond_frame=placing is not None)
+        ranges = [sorted((0, n - length)) for n, length in zip(frame.shape, size)]
+        if voxel is None:
+            if placing is None:
+                start = [int(draft.rng.integers(low, high + 1)) for low, high in ranges]
             else:
-                start.append(min(max(math.floor(centre[axis] + 0.5) - length // 2, low), high))
+                start = placing.anywhere(draft.rng)[-len(size) :]
+        else:
+            start = [index - length // 2 for index, length in zip(voxel, size)]
+            if placing is None:
+                start = [min(max(index, low), high) for index, (low, high) in zip(start, ranges)]
+            else:
+                start = placing.nearest_to(lift(start, 0))[-len(size) :]
+            start = list(map(_holding, start, size, voxel, _margins(draft, placing)))
         self._cut(draft, start, size)
+
+    def _foreground_voxel(self, draft: Draft, beyond_frame: bool) -> list[int] | None:
+        if self.foreground is None:
+            return None
+        entry = draft.sample.one_named(self.foreground, "RandomCrop: foreground")
+        if draft.rng.random() >= self.p_foreground:
+            return None
+        if beyond_frame:
+            forward = draft.from_input()
+        else:
+            forward = [*links.invert(draft.back_to_input()), Within(lift(draft.frame.shape, 1))]
+        position = pick_foreground(draft, entry, self.per_class, forward)
+        return None if position is None else [math.floor(along + 0.5) for along in position]
+
+
+def _margins(draft: Draft, placing: Placing | None) -> list[int]:
+    """How far a foreground voxel can end up, along each axis, from the voxel that is nearest to it now."""
+    reaches = draft.reach_of_bends()
+    oblique = [False] * 3 if placing is None else placing.oblique
+    return [
+        math.ceil(min(reach, MAX_AXIS)) + (reach > 0 or tilted)
+        for reach, tilted in zip(reaches, oblique[-len(reaches) :])
+    ]
+
+
+def _holding(start: int, length: int, index: int, margin: int) -> int:
+    """The nearest start that leaves `index` inside the patch, and `margin` from its ends if there is room."""
+    margin = min(margin, (length - 1) // 2)
+    return min(max(start, index + margin + 1 - length), index - margin)

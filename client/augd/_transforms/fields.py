@@ -1,17 +1,19 @@
 """Transforms that bend the image."""
 
 import dataclasses
-import warnings
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._draft import Draft, Frame
+from .._draft import Bend, Draft, Frame
 from .._geometry.box import lift
 from .._geometry.elastic import draw_spline
 from .._geometry.links import Dense, DenseField, Spline
 from .._samples import arrays, dtypes
+from .._warnings import warn
 from . import parameters
 from .base import HasLengths, Transform
 from .parameters import NOT_NEGATIVE, PerAxis, Sizes, is_whole
@@ -19,6 +21,7 @@ from .parameters import NOT_NEGATIVE, PerAxis, Sizes, is_whole
 _MOST_KNOTS = 256
 _MOST_CONTROL_POINTS = 2**14  # checking more for folds takes hundreds of megabytes
 _DEFAULT_KNOTS = 5
+_OVERSHOOT = 1.05  # a field's largest movement is within this of its amount
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -27,7 +30,7 @@ class Elastic(HasLengths):
 
     `amount` is the largest movement along each axis. The field acts last in its run wherever it is listed,
     so it spans the patch. It never folds: too large an amount is reduced, with one warning.
-    With `axes="YX"`, every plane of a volume is bent alike.
+    With `axes="YX"`, every plane of a volume is bent alike. Axes are named as they are where the step is listed.
     """
 
     amount: PerAxis
@@ -53,22 +56,31 @@ class Elastic(HasLengths):
         return [count if axis in (self.axes or spatial) else 1 for axis, count in zip(spatial, knots)]
 
     def _draw(self, draft: Draft) -> None:
-        draft.bend_last(lambda frame: self._spline(draft, frame))
+        draft.bend_last(Bend(functools.partial(self._spline, draft), self._reach))
 
-    def _spline(self, draft: Draft, frame: Frame) -> Spline | None:
+    def _reach(self, frame: Frame, sources: list[int]) -> list[float]:
+        amounts = (
+            self.amount if isinstance(self.amount, Mapping) else dict.fromkeys(self.axes or frame.axes, self.amount)
+        )
+        ranges = [parameters.ends(amounts.get(frame.axes[axis])) or (0, 0) for axis in sources]
+        return self._in_voxels([_OVERSHOOT * high for _, high in ranges], frame)
+
+    def _spline(self, draft: Draft, frame: Frame, sources: list[int]) -> Spline | None:
         amounts = parameters.draw_per_axis(self.amount, draft.rng, frame.axes, self.axes, 0, together=True)
         if not any(amounts):
             return None
+        knots = self._knots(frame.axes)
+        amounts, knots = [amounts[axis] for axis in sources], [knots[axis] for axis in sources]
         in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, frame)], 0.0)
-        spline, kept = draw_spline(draft.rng, lift(frame.shape, 1), lift(self._knots(frame.axes), 1), in_voxels)
+        spline, kept = draw_spline(draft.rng, lift(frame.shape, 1), lift(knots, 1), in_voxels)
         reached = [amount * share for amount, share in zip(amounts, kept[3 - len(amounts) :])]
         if reached != amounts and not self._has_warned:
-            self._set("_has_warned", True)
-            warnings.warn(
+            warn(
+                ("fold", repr(self)),
                 f"{self!r} would fold a grid of shape {frame.shape}, so such draws are reduced (this one to "
                 f"{tuple(round(amount, 2) for amount in reached)}). Use a smaller amount or fewer knots.",
-                stacklevel=2,
             )
+            self._set("_has_warned", True)  # finding the user's line takes longer than a small draw
         draft.note(self, **dict(zip(frame.axes, reached)))
         return spline
 

@@ -9,6 +9,7 @@ from augd_protocol.errors import InvalidInput
 from .._draft import Draft
 from .._geometry import links
 from .._geometry.box import Box, Floats, lift, lift_points
+from .._geometry.links import Link, Within
 from .._geometry.run import covering
 from .._planning.host import replace_ids
 from .._samples import dtypes
@@ -18,27 +19,29 @@ from .._steps import Replacement
 
 Read = Callable[[Box], dtypes.AnyArray]
 
-# Earlier steps may have left some foreground outside the frame, so several candidates are drawn.
+# Earlier steps may have left some foreground out of bounds, so several candidates are drawn.
 _CANDIDATES = 64
 
 
-def pick_foreground(draft: Draft, entry: Gridded | Coordinates, per_class: bool) -> list[float] | None:
-    """A position in the present frame, or None if no foreground lies in it."""
+def pick_foreground(
+    draft: Draft, entry: Gridded | Coordinates, per_class: bool, forward: list[Link]
+) -> list[float] | None:
+    """A position on the present frame's grid, or None if no foreground stays within the bounds along `forward`."""
     if isinstance(entry.target, Boxes | Vectors) or (per_class and isinstance(entry, Coordinates)):
         wanted = "a label, as per_class needs" if per_class else "a label or points"
         raise InvalidInput(f"RandomCrop: the foreground, {entry.name}, is {entry.target!r} and not {wanted}")
     ndim = len(draft.frame.axes)
-    back, low, high = draft.back_to_input(), np.full(3, -0.5), np.array(lift(draft.frame.shape, 1)) - 0.5
-    forward = links.invert(back)
 
     def first_inside(candidates: Floats) -> list[float] | None:
-        moved = links.move(forward, candidates)
-        inside = moved[((moved >= low) & (moved < high)).all(axis=1)]
-        return inside[0, 3 - ndim :].tolist() if len(inside) else None
+        for link in forward:
+            if isinstance(link, Within):
+                candidates = candidates[((candidates >= -0.5) & (candidates + 0.5 < link.shape)).all(axis=1)]
+            candidates = link.move(candidates)
+        return candidates[0, 3 - ndim :].tolist() if len(candidates) else None
 
     if isinstance(entry, Coordinates):
         return first_inside(lift_points(draft.rng.permutation(entry.table[:, :ndim])))
-    slabs = list(entry.slabs(covering(*links.bound(back, low, high)).clipped(lift(entry.shape, 1))))
+    slabs = list(entry.slabs(_kept_part(forward).clipped(lift(entry.shape, 1))))
     read = _reader(draft, entry)
     for counts, id_ in _classes(read, slabs, draft.rng) if per_class else [(_counts(read, slabs), None)]:
         # A slab is drawn by its share of the foreground, and only that one is searched.
@@ -49,6 +52,12 @@ def pick_foreground(draft: Draft, entry: Gridded | Coordinates, per_class: bool)
                     return found
             counts[number] = 0
     return None
+
+
+def _kept_part(forward: list[Link]) -> Box:
+    """A box of the input that holds all that stays within the bounds along a chain."""
+    place, shape = [(place, link.shape) for place, link in enumerate(forward) if isinstance(link, Within)][-1]
+    return covering(*links.bound(links.invert(forward[:place]), np.full(3, -0.5), np.array(shape) - 0.5))
 
 
 def _reader(draft: Draft, entry: Gridded) -> Read:

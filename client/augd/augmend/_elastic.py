@@ -11,7 +11,7 @@ from numpy.random import RandomState
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from .._draft import Draft
+from .._draft import Bend, Draft
 from .._geometry.box import Floats, lift
 from .._geometry.bspline import Singles
 from .._geometry.links import Spline
@@ -98,4 +98,5 @@ class _GivenSpline(Transform):
         control = np.zeros((3, *lift(self.control.shape[1:], 1)), np.float32)
         control[-len(self.control) :] = self.control.reshape(-1, *control.shape[1:])
         reach = np.abs(control).max(axis=(1, 2, 3)).astype(np.float64)
-        draft.bend_last(lambda frame: Spline(control, lift(frame.shape, 1), reach))
+        spline = Spline(control, lift(draft.frame.shape, 1), reach)  # it runs alone, so this frame is the last
+        draft.bend_last(Bend(lambda *_: spline, lambda *_: reach[-len(self.control) :].tolist()))
