@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import multiprocessing
 import os
@@ -33,6 +34,7 @@ class SourceLine(NamedTuple):
 
 
 _blamed: ContextVar[SourceLine | None] = ContextVar("blamed", default=None)
+_is_silenced = ContextVar("is_silenced", default=False)
 # Each warning given, with the filters then in force: a new `catch_warnings` block sees it again.
 _given: dict[tuple[Hashable, SourceLine], object] = {}
 
@@ -47,9 +49,14 @@ def users_line() -> SourceLine:
         if not file.startswith(_AUGD) and (file, frame.f_code.co_name) != ("<string>", "__init__"):
             outside.append(SourceLine(file, frame.f_lineno, frame.f_globals.get("__name__", "")))
         frame = frame.f_back  # type: ignore[assignment]
-    libraries = ("<frozen", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
-    own = [line for line in outside if not line.file.startswith(libraries)]
+    own = [line for line in outside if not line.file.startswith(_libraries())]
     return (own or outside or [SourceLine(__file__, 1, __name__)])[0]
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    """Cached, since a program that has been warned asks on every call."""
+    return ("<frozen", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
 
 
 @contextlib.contextmanager
@@ -62,8 +69,19 @@ def blaming(line: SourceLine | None) -> Iterator[None]:
         _blamed.reset(token)
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def warn(cause: Hashable, message: str) -> None:
     """Warns once for each `cause`, a value with a stable repr. `message` says what is wrong and how to fix it."""
+    if _is_silenced.get():
+        return
     line = _blamed.get() or users_line()
     if _given.get((cause, line)) is warnings.filters:
         return
