@@ -1,22 +1,40 @@
 """The base of transforms and targets: immutable values that print, compare and pickle as their arguments."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from . import _hydra
+
+
+class FrozenDict(dict[Any, Any]):
+    """Unlike a MappingProxyType it pickles and copies, as users' own transforms that hold one must."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("augd's pipelines, transforms and targets are immutable: build a new one")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._stored import restore_mapping
+
+        return restore_mapping, (dict(self),)
+
 
 def freeze(value: Any) -> Any:
     """A copy that the caller can no longer change."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    elif _hydra.is_dict(value):
+        value = _hydra.put_together(value, Configuration)
     if isinstance(value, Mapping):
-        return MappingProxyType({key: freeze(item) for key, item in value.items()})
-    return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+        return FrozenDict({key: freeze(item) for key, item in value.items()})
+    return tuple(map(freeze, value)) if isinstance(value, list | tuple) or _hydra.is_list(value) else value
 
 
 def thaw(value: Any) -> Any:
@@ -28,9 +46,11 @@ def thaw(value: Any) -> Any:
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Configuration:
     def __post_init__(self) -> None:
+        if _hydra.MODULE in sys.modules:
+            _hydra.allow_taking_apart(type(self))
         for field in dataclasses.fields(self):
-            if not field.metadata.get("array"):
-                self._set(field.name, freeze(getattr(self, field.name)))
+            value = getattr(self, field.name)
+            self._set(field.name, _hydra.plain_lists(value) if field.metadata.get("array") else freeze(value))
         self._validate()
 
     def _validate(self) -> None:

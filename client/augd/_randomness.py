@@ -13,6 +13,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from . import _hydra
+
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
@@ -45,7 +47,7 @@ def generator(seed: int | None, key: Any) -> "np.random.Generator":
 
 def parse_key(key: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, key if isinstance(key, tuple | list) else (key,)))
+        return tuple(map(operator.index, key if isinstance(key, tuple | list) or _hydra.is_list(key) else (key,)))
     except TypeError:
         raise InvalidInput(f"key must be an int or a tuple of ints, such as (epoch, index), not {key!r}") from None
 

@@ -11,13 +11,14 @@ from typing import Any
 import augd
 from augd_protocol.errors import InvalidInput
 
-from ._configuration import freeze, thaw
+from ._configuration import FrozenDict, freeze, thaw
 from ._draft import Frame
 from ._draw import Draw
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
 from ._record import Record
 from ._steps import Adjustment, Call, Replacement
+from ._warnings import silenced
 
 FORMAT = 1
 
@@ -48,7 +49,12 @@ class ByValue:
 
 def restore_configuration(version: int, name: str, arguments: dict[str, Any]) -> Any:
     _check(version)
-    return getattr(augd, name)(**arguments)
+    with silenced():  # it warned when it was built, and each spawned worker would do so again
+        return getattr(augd, name)(**arguments)
+
+
+def restore_mapping(items: dict[Any, Any]) -> FrozenDict:
+    return FrozenDict(items)
 
 
 def restore_draw(version: int, stored: dict[str, Any]) -> Draw:

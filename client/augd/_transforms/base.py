@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, ClassVar
 
-from .._configuration import Configuration, thaw
+from .._configuration import Configuration, FrozenDict, thaw
 from .._draft import Draft, Frame
 from .._samples.axes import SPATIAL
 from . import parameters
@@ -86,7 +85,7 @@ class Transform(Configuration):
                 self._fail(f"{name} names an axis twice")
             if not set("".join(by_axis)) <= set(getattr(self, "axes", None) or SPATIAL):
                 self._fail(f"{name} sets an axis that `axes` leaves out: drop one of them")
-            self._set(name, MappingProxyType(by_axis))
+            self._set(name, FrozenDict(by_axis))
         if not all(map(valid, values)):
             self._fail(f"{name} must be {description}, not {thaw(value)!r}")
 

@@ -1,0 +1,65 @@
+"""Users' own transforms and pipelines copy, pickle and reach spawned workers."""
+
+import copy
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+import augd
+from tests.support.servers import run_script
+
+
+@dataclasses.dataclass(frozen=True)
+class Stretch(augd.MatrixTransform):
+    factors: dict
+
+    def linear(self, rng, axes):
+        return np.diag([rng.uniform(*self.factors.get(axis, (1, 1))) for axis in axes])
+
+
+class OwnShift(augd.Shift):
+    pass
+
+
+class OwnPipeline(augd.Pipeline):
+    def __init__(self):
+        steps = [Stretch({"Y": (1, 2)}), OwnShift({"x": (-3, 3)})]
+        super().__init__(steps, axes="YX", targets={"views": [{"a": augd.Image()}]}, seed=1)
+        self.notes = {"name": "own"}
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda aug: pickle.loads(pickle.dumps(aug))])
+def test_a_clone_has_the_same_class_and_draws_and_is_immutable(clone):
+    aug, sample = OwnPipeline(), {"views": [{"a": np.ones((8, 8))}]}
+    cloned = clone(aug)
+    assert (type(cloned), type(cloned.notes)) == (OwnPipeline, dict)
+    assert (cloned.draw(sample, key=2).matrix == aug.draw(sample, key=2).matrix).all()
+    with pytest.raises(TypeError):
+        cloned.transforms[0].factors["X"] = (1, 2)
+
+
+PROGRAM = """
+import dataclasses, multiprocessing, numpy, augd
+
+@dataclasses.dataclass(frozen=True)
+class Mirror(augd.MatrixTransform):
+    signs: dict
+
+    def linear(self, rng, axes):
+        return numpy.diag([self.signs[axis] for axis in axes])
+
+class Own(augd.Pipeline):
+    def __call__(self, image):
+        return super().__call__({"x": image})["x"].tolist()
+
+if __name__ == "__main__":
+    aug = Own([Mirror({"Y": 1, "X": -1})], axes="YX", targets={"x": augd.Label()})
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(aug, [numpy.array([[1, 2, 3]])]))
+"""
+
+
+def test_they_reach_a_spawned_worker(tmp_path):
+    assert run_script(PROGRAM, tmp_path).stdout.strip() == "[[3, 2, 1]]"
