@@ -18,8 +18,11 @@ from ._samples.axes import SPATIAL
 from ._samples.entries import Coordinates, Gridded
 from ._samples.targets import Image, Label
 from ._steps import Call
+from ._warnings import warn
 
 MARK = "augd_mark"  # the key, in a step of a history, of the Augmentd that made it
+
+_LARGEST_SKEW = 0.02  # as a cosine: about one degree
 
 # Invertd(nearest_interp=True) rewrites any "mode" in a history that holds one of MONAI's own names.
 _MODES = {"nearest": "nearest", "linear": "linear", "cubic": "bicubic"}
@@ -45,6 +48,8 @@ def follow(
         return _like(result, source, None), extra_info
     affine = _affine(source)
     places = [*_columns(entry, affine), len(affine) - 1]
+    if isinstance(source, MetaTensor):
+        _warn_of_tilt(affine[:-1, places[:-1]], draw)
     backward = np.eye(len(affine))
     backward[np.ix_(places, places)] = np.linalg.inv(draw.matrix)
     extra_info |= {"axes": entry.axes, "channels": entry.channels, "affine": affine.tolist()}
@@ -78,6 +83,28 @@ def undo(value: Any, name: str, mark: str) -> MetaTensor:
     restored = _like(result, value, np.array(extra_info["affine"]) if "affine" in extra_info else None)
     restored.pop_applied_operation()
     return restored
+
+
+def _warn_of_tilt(steps: Floats, draw: Draw) -> None:
+    """Angles are drawn as if the axes were at right angles. Under a tilted CT gantry they are not."""
+    sizes = np.linalg.norm(steps, axis=0)
+    if not (np.isfinite(sizes).all() and sizes.all()):
+        return
+    cosines = (steps / sizes).T @ (steps / sizes)
+    skew = np.abs(cosines - np.eye(len(sizes))).max()
+    if skew < _LARGEST_SKEW:
+        return
+    physical = np.diag(draw.spacing) @ draw.matrix[:-1, :-1] / draw._record.source.spacing
+    left, _, right = np.linalg.svd(physical)
+    rotation = left @ right
+    only_flips = np.allclose(np.abs(rotation), np.eye(len(sizes)), atol=1e-6)
+    if not only_flips and np.abs(rotation.T @ cosines @ rotation - cosines).max() >= _LARGEST_SKEW:
+        degrees = np.degrees(np.arcsin(min(skew, 1)))
+        warn(
+            "tilted grid",
+            f"A rotation on a tilted grid also shears: this affine's axes are {degrees:.0f}° "
+            "from a right angle. Resample the scan onto square axes first, as MONAI's Spacingd does.",
+        )
 
 
 def _inverse_target(value: MetaTensor, name: str, extra_info: dict[str, Any]) -> Any:
