@@ -45,6 +45,9 @@ class Application:
                 self._call = step
                 break
             steps.append(step)
+        if self._sample.strays and any(isinstance(step, Run) for step in steps):
+            for stray in self._sample.strays:
+                stray.warn()
         self._results = {entry.path: _moved(entry, steps) for entry in self._sample.coordinates}
         entries = self._sample.gridded
         if not entries:

@@ -9,10 +9,9 @@ import numpy.typing as npt
 from augd_protocol.errors import InvalidInput
 
 from ._apply import Application, apply
-from ._configuration import freeze
 from ._record import Record
 from ._samples import arrays
-from ._samples.sample import Sample, check_targets, declared
+from ._samples.sample import Sample, declared, parse_targets
 from ._samples.targets import Image, Label, Target, Vectors
 from ._steps import Adjustment
 
@@ -54,10 +53,10 @@ class Draw:
         output did not see the input. `targets` defaults to the pipeline's. A lone array is a plain `Image()`,
         unless the pipeline's one target says that it holds ids or vectors.
         """
-        check_targets(targets)
+        targets = parse_targets(targets)
         if targets is None:
             targets = _lone_target(self._record, sample) if arrays.rank(sample) else self._record.targets
-        record = self._record.inverse(freeze(targets))
+        record = self._record.inverse(targets)
         return _apply_on_grid(record, Sample(sample, record.targets, record.axes, extra_channels=True), "inverts from")
 
     def __repr__(self) -> str:

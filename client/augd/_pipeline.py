@@ -17,8 +17,8 @@ from ._planning.planner import Allocate, allocate_plainly
 from ._randomness import generator
 from ._record import Record
 from ._samples.axes import parse_axes, spatial_axes
-from ._samples.entries import is_named
-from ._samples.sample import Sample, check_targets, declared
+from ._samples.entries import describe, is_named
+from ._samples.sample import Sample, declared, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
 from ._samples.targets import Image
 from ._steps import Names
@@ -62,7 +62,7 @@ class Pipeline(Configuration):
 
     def _validate(self) -> None:
         check_transforms(self.transforms, "Pipeline")
-        check_targets(self.targets)
+        self._set("targets", parse_targets(self.targets))
         self._set("axes", parse_axes(self.axes))
         self._set("server", check_server(self.server))
         spatial = spatial_axes(self.axes)
@@ -82,6 +82,8 @@ class Pipeline(Configuration):
         self._set("_floated", tuple({leaf._names: None for leaf in leaves if isinstance(leaf, Intensity)}))
         if self.border == "constant":
             _warn_of_rescaled_fill(leaves, self.targets)
+        elif not all(leaf._ends_run for leaf in leaves):
+            _warn_of_unused_fill(self.border, self.targets)
 
     def __call__(self, sample: Any, *rest: Any, key: Any = None, spacing: Any = None) -> Any:
         """The augmented sample, in the same container and array kind.
@@ -176,6 +178,16 @@ def _warn_of_flat_axis(axis: str, source: Frame) -> None:
         f"A warp moves the data along an axis of length 1: {axis}, in a sample of shape {source.shape}. The result is "
         f"blended with fill, or is all fill. {fix}, or use border='nearest'.",
     )
+
+
+def _warn_of_unused_fill(border: str, targets: Any) -> None:
+    for path, target in declared(targets):
+        if getattr(target, "fill", 0) != 0:
+            warn(
+                ("unused fill", path, border),
+                f"A fill is unused: {describe(path)} has fill={target.fill!r}, but border={border!r} takes what lies "
+                "beyond the edge from the array itself. Write border='constant', or drop the fill.",
+            )
 
 
 def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:

@@ -120,7 +120,7 @@ def test_num_samples_gives_independent_patches_that_collate():
 def test_cached_draws_never_repeat_in_a_run_and_repeat_between_runs(loader, options):
     def run(seed):
         set_determinism(seed)
-        compose = mt.Compose([mt.Flipd("image", 0), augmentd(augd.Rotate((-30, 30)), augd.CenterCrop(4))])
+        compose = mt.Compose([mt.Flipd(["image", "label"], 0), augmentd(augd.Rotate((-30, 30)), augd.CenterCrop(4))])
         batches = loader(CacheDataset([volume()] * 8, compose, progress=False), **options)
         return fingerprints(batch["image"] for _ in range(2) for batch in batches)
 

@@ -87,7 +87,7 @@ WHEN_CALLED = [
     ({}, (FLAT, FLAT), r"sample\[0\].*does not declare"),
     ({}, {"image": FLAT, "extra": {"depth": FLAT}}, r"\['extra'\]\['depth'\].*does not declare"),
     ({}, {"image": FLAT, "photo": PIL.Image.new("L", (5, 4))}, "'photo'.*does not declare"),
-    ({}, {"image": FLAT, "more": Holder(FLAT)}, "dataclass"),
+    ({}, {"image": FLAT, "more": Holder(FLAT)}, r"\['more'\]\['array'\].*does not declare"),
     ({}, {"image": FLAT.tolist(), "label": FLAT}, "needs an array"),
     ({}, {"image": FLAT, "mask": FLAT.tolist()}, "'mask'.*needs an array"),
     ({}, {"image": FLAT, "label": FLAT.T}, r"\(4, 5\).*\(5, 4\)"),

@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 import augd
 from tests.files import everything
 
+# These pipelines set every argument, whether or not it has an effect.
+pytestmark = pytest.mark.filterwarnings("ignore:A fill is unused")
+
 GOLDEN = Path(__file__).with_name("format-1.json")
 SMALL = augd.Pipeline(
     [augd.Flip("X"), augd.OneOf([augd.Rotate((-30, 30)), augd.Shift({"Y": 2.5}, units="voxels")])],

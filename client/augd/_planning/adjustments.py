@@ -28,6 +28,8 @@ def reference_of(step: Adjustment, tracks: Iterable[Track]) -> Track | None:
         raise InvalidInput(
             f"{user}={step.reference!r} must name one entry of the sample that is an augd.{kind.__name__}"
         )
+    if found[0].entry.empty_shape:
+        raise InvalidInput(f"{user}={step.reference!r} names {found[0].entry.name}, which is empty: name another entry")
     return found[0]
 
 

@@ -1,20 +1,20 @@
 """The kinds of array that users bring. torch and PIL are only recognised if the user has imported them."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import dtypes
+from . import containers, dtypes
 from .dtypes import AnyArray
+from .lazy import LazyArray, stated_dtype
 
 
 class Opened(NamedTuple):
-    """`data` is an ndarray, or anything that gives one when sliced."""
-
-    data: Any
+    data: AnyArray | LazyArray
     dtype: str
     is_tensor: bool
 
@@ -30,24 +30,34 @@ def is_tensor(value: object) -> bool:
 
 
 def rank(value: object) -> int:
-    """How many axes a value has. Anything but an array has none."""
+    """How many axes a value has. Anything but an array has none, even a container with an entry called "shape"."""
+    if type(value) is np.ndarray:
+        return value.ndim
     shape = getattr(value, "shape", None)
-    return len(shape) if isinstance(shape, tuple) else 2 if is_picture(value) else 0
+    if not isinstance(shape, tuple):
+        return 2 if is_picture(value) else 0
+    is_container = not is_tensor(value) and (isinstance(value, Mapping | tuple) or containers.is_dataclass(value))
+    return 0 if is_container else len(shape)
 
 
 def open_array(value: Any, name: str) -> Opened:
-    if is_tensor(value):
-        return _open_tensor(value, name)
-    if is_picture(value):
-        value = np.asarray(value)
-    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray:
-        if hasattr(value, "mask"):
+    if type(value) is not np.ndarray:
+        if is_tensor(value):
+            return _open_tensor(value, name)
+        if not isinstance(value, np.ndarray) and not is_picture(value):
+            return _open_lazy(value, name)
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             raise InvalidInput(f"{name} is a masked array, whose mask would be lost: pass `.filled(value)`")
         value = np.asarray(value)
-    if not isinstance(getattr(value, "dtype", None), np.dtype) or not hasattr(value, "__getitem__"):
-        raise InvalidInput(f"{name} is a {type(value).__name__}, which augd cannot read: pass a NumPy array")
     dtype = _supported(dtypes.name_of(value.dtype), name)
-    return Opened(np.asarray(value).view(np.uint16) if dtype == "bfloat16" else value, dtype, False)
+    return Opened(value.view(np.uint16) if dtype == "bfloat16" else value, dtype, False)
+
+
+def readable_form(value: object) -> str:
+    """What to pass in place of an image that augd cannot read."""
+    if type(value).__module__.startswith("SimpleITK"):
+        return "`SimpleITK.GetArrayFromImage` of it"
+    return "its `.dataobj`" if hasattr(value, "dataobj") else "a NumPy array"
 
 
 def hand_back(array: AnyArray, dtype: str, as_tensor: bool) -> Any:
@@ -61,6 +71,14 @@ def hand_back(array: AnyArray, dtype: str, as_tensor: bool) -> Any:
     if "ml_dtypes" not in sys.modules:
         raise InvalidInput("NumPy has no bfloat16: pass tensors, or choose another Image(dtype=...)")
     return array.view(sys.modules["ml_dtypes"].bfloat16)
+
+
+def _open_lazy(value: Any, name: str) -> Opened:
+    stated = stated_dtype(value)
+    if stated is None or not hasattr(value, "__getitem__") or not hasattr(value, "shape"):
+        raise InvalidInput(f"{name} is a {type(value).__name__}, which augd cannot read: pass {readable_form(value)}")
+    lazy = LazyArray(value, stated, name)
+    return Opened(lazy, _supported(dtypes.name_of(lazy.dtype), name), False)
 
 
 def _open_tensor(value: Any, name: str) -> Opened:

@@ -7,6 +7,9 @@ from augd_protocol.errors import InvalidInput
 
 SPATIAL = "ZYX"
 
+_MOST_COLOURS = 4
+_FEWEST_ROWS = 16
+
 
 def parse_axes(axes: object) -> str:
     """The names of an array's axes, in capitals."""
@@ -37,6 +40,7 @@ class Arrangement(NamedTuple):
     channel_shape: tuple[int, ...]
     spatial_shape: tuple[int, ...]
     order: tuple[int, ...]
+    likelier_axes: str | None  # where the channels seem to be at the other end
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,4 +51,18 @@ def arrange(shape: tuple[int, ...], axes: str, spatial: str) -> Arrangement:
         tuple(sizes[name] for name in others),
         tuple(sizes[name] for name in spatial),
         tuple(map(axes.index, others + spatial)),
+        _likelier_axes(sizes, axes),
     )
+
+
+def _likelier_axes(sizes: dict[str, int], axes: str) -> str | None:
+    spatial = spatial_axes(axes)
+    if "C" + spatial in axes:
+        end, likelier = spatial[-1], axes.replace("C" + spatial, spatial + "C")
+    elif spatial + "C" in axes:
+        end, likelier = spatial[0], axes.replace(spatial + "C", "C" + spatial)
+    else:
+        return None
+    # A few planes with many channels are common enough, so along Z it takes more channels than rows.
+    fewest = max(_FEWEST_ROWS, min(sizes["Y"], sizes["X"]) if end == "Z" and len(spatial) == 3 else 0)
+    return likelier if sizes[end] <= _MOST_COLOURS and sizes["C"] >= fewest else None

@@ -68,6 +68,10 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
+    if source == target == "bool":
+        # True can be any byte but 0: in a one-bit picture it is 255. The device reads those bytes as numbers.
+        np.not_equal(array.view(np.uint8), 0, out=result)
+        return
     if source == target:
         result[...] = array
         return

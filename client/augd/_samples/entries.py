@@ -9,13 +9,14 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
+from .. import _hydra
 from .._geometry.box import Box, lift
+from .._warnings import warn
 from . import arrays, dtypes
 from .axes import arrange, spatial_axes
+from .containers import Path as Path
 from .dtypes import AnyArray
 from .targets import Boxes, Image, Label, Points, Vectors
-
-Path = tuple[Hashable, ...]
 
 _SLAB_VOXELS = 2**20
 
@@ -40,15 +41,29 @@ class Gridded:
         self.path = path
         self.name = describe(path)
         self.target = target
+        self.source = value
         self._data, self.dtype, self.is_tensor = arrays.open_array(value, self.name)
         shape = tuple(self._data.shape)
         self.spatial = spatial_axes(axes)
         self.axes = self._name_axes(shape, target.axes or axes, extra_channels)
-        self._sizes, self.channel_shape, self.shape, self._order = arrange(shape, self.axes, self.spatial)
+        self.empty_shape = shape if 0 in shape else None
+        if self.empty_shape:
+            shape = self._stand_in(shape)
+        self._sizes, self.channel_shape, self.shape, self._order, likelier = arrange(shape, self.axes, self.spatial)
         self.channels = math.prod(self.channel_shape)
         self._check(value, shape)
+        if likelier:
+            warn(
+                ("misplaced channels", self.axes),
+                f"The channels seem to be at the other end: axes={self.axes!r} gives {self.name}, of shape {shape}, "
+                f"{self._sizes['C']} channels on a grid of {self.shape}. Write axes={likelier!r}, or transpose it.",
+            )
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(f"{self.name} has {self.channels} channels, and the most is {plan.MAX_CHANNELS}")
+
+    def emptied(self, result: Any) -> Any:
+        """Drops the blank that stood in for an empty stack."""
+        return result[tuple(slice(None if length else 0) for length in self.empty_shape or ())]
 
     def size_of(self, axis: str) -> int:
         return self._sizes.get(axis, 1)
@@ -58,7 +73,7 @@ class Gridded:
         if type(self._data) is np.ndarray:
             return box.part_of(self.canonical(self._data))
         window = dict(zip(self.spatial[::-1], box.slices[::-1]))
-        return self.canonical(np.asarray(self._data[tuple(window.get(name, slice(None)) for name in self.axes)]))
+        return self.canonical(self._data[tuple(window.get(name, slice(None)) for name in self.axes)])
 
     def slabs(self, box: Box) -> Iterator[Box]:
         """The box in parts small enough to read from an array that is larger than memory."""
@@ -100,9 +115,15 @@ class Gridded:
             "or only the spatial ones. Change the pipeline's axes, or give this target its own"
         )
 
-    def _check(self, value: Any, shape: tuple[int, ...]) -> None:
-        if 0 in shape:
+    def _stand_in(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """An image with no instances has no masks. A blank one goes through the steps, to come out on the new grid."""
+        if any(length == 0 for axis, length in zip(self.axes, shape) if axis in self.spatial):
             raise InvalidInput(f"{self.name} is empty, with shape {shape}")
+        shape = tuple(max(length, 1) for length in shape)
+        self._data = np.broadcast_to(np.zeros((), dtypes.storage(self.dtype)), shape)
+        return shape
+
+    def _check(self, value: Any, shape: tuple[int, ...]) -> None:
         if arrays.is_picture(value):
             if self.spatial != "YX" or (len(shape) == 3 and self.axes[:2] != "YX"):
                 raise InvalidInput(f"{self.name} is a picture, whose axes are 'YX' or 'YXC', not {self.axes!r}")
@@ -133,7 +154,7 @@ class Coordinates:
             raise InvalidInput(f"{self.name} is on a grid with {ndim} axes: write Boxes(format={right!r})")
         width = 2 * ndim if isinstance(target, Boxes) else ndim
         data, dtype, self._is_tensor = arrays.open_array(self._as_array(value), self.name)
-        self.table = dtypes.numbers(np.asarray(data[...]), dtype).astype(np.float64)
+        self.table = dtypes.numbers(data[...], dtype).astype(np.float64)
         if self.table.shape == (0,):
             self.table = self.table.reshape(0, width)
         if self.table.ndim != 2 or self.table.shape[1] < width:
@@ -146,6 +167,7 @@ class Coordinates:
         return arrays.hand_back(np.array(table, self._dtype, order="C"), self._dtype, self._is_tensor)
 
     def _as_array(self, value: Any) -> Any:
+        value = _hydra.plain_lists(value)
         try:
             return np.array(value, np.float64) if isinstance(value, list | tuple) else value
         except (TypeError, ValueError):

@@ -1,20 +1,22 @@
 """Walks a nested sample beside its targets, and builds it again with new entries."""
 
-import copy
 import dataclasses
 import sys
-from collections.abc import Hashable, Iterator, Mapping, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import arrays, vision
+from .._configuration import FrozenDict, freeze
+from . import arrays, containers, strays, vision
 from .entries import Coordinates, Gridded, Path, describe, is_named
+from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
 _IMAGE, _LABEL = Image(), Label()
 BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LABEL, "seg": _LABEL}
-_PLAIN = (str, bytes, int, float, type(None))
 
 
 def declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -25,13 +27,31 @@ def declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, targets
 
 
-def check_targets(targets: Any) -> None:
+def parse_targets(targets: Any) -> Any:
+    """The targets as frozen mappings and tuples."""
+    targets = _as_mappings(targets)
     for path, target in declared(targets):
         if target is not None and not isinstance(target, Target):
             raise InvalidInput(
                 f"the target for {describe(path)} is {target!r}: write augd.Image(), Label(), Points(), Boxes(), "
                 "Vectors() or Keep(), with the brackets"
             )
+    return targets
+
+
+def _as_mappings(targets: Any) -> Any:
+    targets = freeze(targets)
+    if containers.is_dataclass(targets):
+        # The sample's own class may serve, with its other fields left at their defaults.
+        defaults = {field.name: field.default for field in dataclasses.fields(targets)}
+        targets = {
+            name: item
+            for name, default in defaults.items()
+            if isinstance(item := getattr(targets, name, None), Target) or item is not default
+        }
+    if isinstance(targets, Mapping):
+        return FrozenDict({key: _as_mappings(item) for key, item in targets.items()})
+    return tuple(map(_as_mappings, targets)) if isinstance(targets, tuple) else targets
 
 
 class Sample:
@@ -41,10 +61,13 @@ class Sample:
         self.value = value
         self.gridded: list[Gridded] = []
         self.coordinates: list[Coordinates] = []
+        self.strays: list[Stray] = []
         self._axes = axes
         self._extra_channels = extra_channels
         self._has_vision = vision.MODULE in sys.modules
         self._restores: dict[Path, vision.Restore] = {}
+        self._open_dataclasses: list[int] = []
+        self._in_metadata = False
         if targets is None and arrays.rank(value) and not (self._has_vision and vision.target_of(value)):
             targets = _IMAGE
         self._walk(value, targets, None, ())
@@ -53,6 +76,7 @@ class Sample:
                 f"the sample, a {type(value).__name__}, holds nothing to augment: pass an array, "
                 "a mapping with the key 'image', or say in `targets` what its entries are"
             )
+        may_carry_geometry = False
         for entry in self.gridded[1:]:
             first = self.gridded[0]
             if entry.shape != first.shape:
@@ -60,6 +84,11 @@ class Sample:
                     f"{first.name} has spatial shape {first.shape} but {entry.name} has {entry.shape}, reading "
                     f"their axes as {first.axes!r} and {entry.axes!r}: targets must share one grid"
                 )
+            may_carry_geometry |= type(entry.source) is not np.ndarray and type(entry.source).__module__ != "torch"
+        if may_carry_geometry:
+            from .placement import warn_of_disagreement
+
+            warn_of_disagreement(self.gridded)
         if self.coordinates and self.gridded:
             self.require_canvas(self.gridded[0].shape)
 
@@ -84,12 +113,11 @@ class Sample:
     def rebuild(self, replacements: dict[Path, Any]) -> Any:
         if self._restores:
             replacements = replacements | {path: back(replacements[path]) for path, back in self._restores.items()}
-        touched = {path[:depth] for path in replacements for depth in range(len(path))}
-        return _rebuild(self.value, (), replacements, touched)
+        return containers.rebuild(self.value, replacements)
 
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
-        if isinstance(target, Keep) or value is None:
+        if isinstance(target, Keep) or value is None or (target is None and isinstance(value, PLAIN)):
             return
         if isinstance(value, Mapping):
             self._walk_mapping(value, target, implied, path)
@@ -99,39 +127,72 @@ class Sample:
             self.coordinates.append(Coordinates(path, target, value, self._axes))
         elif isinstance(value, tuple | list):
             self._walk_sequence(value, target, implied, path)
-        elif target is not None or arrays.rank(value) >= 2:
+        elif arrays.rank(value) >= 2:
             self._add_array(value, implied if target is None else target, path)
-        elif not isinstance(value, _PLAIN) and dataclasses.is_dataclass(value):
-            fields = dataclasses.fields(value)
-            if any(arrays.rank(getattr(value, field.name, None)) >= 2 for field in fields):
-                raise InvalidInput(f"{describe(path)} is a dataclass that holds arrays: pass a dict, or declare Keep()")
+        elif containers.is_dataclass(value):
+            self._walk_dataclass(value, target, implied, path)
+        elif containers.is_listlike(value) and (target is not None or (implied and _holds_arrays(value))):
+            self._walk_sequence(value, target, implied, path)
+        elif target is not None:
+            self._add_array(value, target, path)
+        elif stray := strays.in_object(value, path, implied is not None):
+            self.strays.append(stray)
 
     def _walk_mapping(self, value: Mapping[Any, Any], target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, tuple):
             raise InvalidInput(f"{describe(path)} is a mapping, but its targets are a sequence: give them one form")
+        is_by_key = target is not None and isinstance(target, Mapping)
+        if is_by_key and not all(map(value.__contains__, target)):
+            strays.warn_of_misspelt(target, value, path)
         for key, item in value.items():
-            declared = target.get(key) if isinstance(target, Mapping) else target
-            self._walk(item, declared, BY_KEY.get(key, implied), (*path, key))
+            self._walk(item, target.get(key) if is_by_key else target, BY_KEY.get(key, implied), (*path, key))
+
+    def _walk_dataclass(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
+        if id(value) in self._open_dataclasses:  # a field that points back at what holds it
+            return
+        fields = containers.fields_of(value)
+        if isinstance(target, tuple):
+            raise InvalidInput(f"{describe(path)} is a dataclass, but its targets are a sequence: name its fields")
+        was_in_metadata = self._in_metadata
+        # An undeclared dataclass with no array of its own is often a record about the sample. It may pass through.
+        self._in_metadata |= bool(path) and target is None and not _holds_arrays(fields.values())
+        self._open_dataclasses.append(id(value))
+        self._walk_mapping(fields, target, implied, path)
+        self._open_dataclasses.pop()
+        self._in_metadata = was_in_metadata
+        beside = strays.beside_fields(value, fields, path)
+        self.strays += [each for each in beside if not (isinstance(target, Mapping) and each.path[-1] in target)]
 
     def _walk_sequence(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, Mapping):
             if not hasattr(value, "_fields"):
                 raise InvalidInput(f"{describe(path)} is a sequence, but its targets are a mapping: give them one form")
+            strays.warn_of_misspelt(target, dict(zip(value._fields, value)), path)
             target = tuple(target.get(name) for name in value._fields)
         if isinstance(target, tuple) and len(target) != len(value):
             raise InvalidInput(f"{describe(path)} has {len(value)} entries, but there are {len(target)} targets for it")
-        if implied is not None and target is None and value and isinstance(value[0], list | tuple):
-            target = implied  # rows of pixels in nested lists are refused, not passed through
+        if target is None and value:
+            if implied is not None and isinstance(value[0], list | tuple) and not self._in_metadata:
+                target = implied  # rows of pixels in nested lists are refused, not passed through
+            elif stray := strays.in_numbers(value, path):
+                self.strays.append(stray)
+                return
         for index, item in enumerate(value):
             self._walk(item, target[index] if isinstance(target, tuple) else target, implied, (*path, index))
 
     def _add_typed(self, path: Path, entry: Gridded | Coordinates, restore: vision.Restore | None) -> None:
-        if isinstance(entry, Gridded):
-            self.gridded.append(entry)
-        else:
-            self.coordinates.append(entry)
         if restore is not None:
             self._restores[path] = restore
+        if isinstance(entry, Gridded):
+            self._add_gridded(entry)
+        else:
+            self.coordinates.append(entry)
+
+    def _add_gridded(self, entry: Gridded) -> None:
+        self.gridded.append(entry)
+        if entry.empty_shape:
+            restore = self._restores.get(entry.path, lambda result: result)
+            self._restores[entry.path] = lambda result: restore(entry.emptied(result))
 
     def _add_array(self, value: Any, target: Any, path: Path) -> None:
         if self._has_vision:
@@ -140,6 +201,10 @@ class Sample:
             if arrays.is_picture(value) and vision.takes_picture(target, self._axes) and self._is_torchvisions():
                 self._add_typed(path, *vision.open_picture(path, target, value))
                 return
+        if target is None and self._in_metadata:
+            if strays.holds_array([value]):
+                self.strays.append(strays.undeclared_array(path))
+            return
         if target is None:
             raise InvalidInput(
                 f"{describe(path)} is an array or picture that `targets` does not declare, and it would stop lining "
@@ -150,33 +215,19 @@ class Sample:
         if not arrays.rank(value):
             raise InvalidInput(
                 f"{describe(path)} is a {type(value).__name__}, but {target!r} needs an array: "
-                "pass one, or declare the entry as Keep()"
+                f"pass {arrays.readable_form(value)}, or declare the entry as Keep()"
             )
-        self.gridded.append(Gridded(path, target, value, self._axes, self._extra_channels))
+        self._add_gridded(Gridded(path, target, value, self._axes, self._extra_channels))
 
     def _is_torchvisions(self) -> bool:
         return vision.starts_with_image(self.value) or vision.holds_typed(self.value)
 
 
 def _holds_tables(value: Any) -> bool:
-    return isinstance(value, tuple | list) and bool(value) and arrays.rank(value[0]) == 2
+    if isinstance(value, tuple | list) or containers.is_listlike(value):
+        return bool(value) and arrays.rank(value[0]) == 2
+    return containers.is_dataclass(value)
 
 
-def _rebuild(value: Any, path: Path, replacements: dict[Path, Any], touched: set[Path]) -> Any:
-    if path in replacements:
-        return replacements[path]
-    if path not in touched:
-        return value
-    if isinstance(value, Mapping):
-        items = {key: _rebuild(item, (*path, key), replacements, touched) for key, item in value.items()}
-        if type(value) is dict or not isinstance(value, MutableMapping):
-            return items
-        # A shallow copy of any other mapping may share its store with the input, which must not change.
-        if not (isinstance(value, dict) or hasattr(value, "__copy__")):
-            return items
-        same_kind = copy.copy(value)
-        for key, item in items.items():
-            same_kind[key] = item
-        return same_kind
-    rebuilt = [_rebuild(item, (*path, index), replacements, touched) for index, item in enumerate(value)]
-    return type(value)(*rebuilt) if hasattr(value, "_fields") else type(value)(rebuilt)
+def _holds_arrays(items: Iterable[Any]) -> bool:
+    return any(arrays.rank(item) >= 2 for item in items)

@@ -8,7 +8,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import arrays
+from .. import _hydra
+from . import arrays, containers
 from .entries import Path
 
 
@@ -32,15 +33,15 @@ def parse_spacing(spacing: Any, spatial: str, name: str = "spacing") -> tuple[fl
 def find_spacing(sample: Any, key: str) -> tuple[Path, Any] | None:
     """The shallowest entry with this key."""
     level: list[tuple[Path, Any]] = [((), sample)]
+    seen: dict[int, Any] = {}  # a dataclass may point back at what holds it
     while level:
         deeper: list[tuple[Path, Any]] = []
         for path, value in level:
-            if isinstance(value, Mapping):
-                if key in value:
-                    return (*path, key), value[key]
-                deeper += [((*path, name), item) for name, item in value.items()]
-            elif isinstance(value, tuple | list):
-                deeper += [((*path, index), item) for index, item in enumerate(value)]
+            if (items := containers.items_of(value)) is not None and id(value) not in seen:
+                if key in items:
+                    return (*path, key), items[key]
+                seen[id(value)] = value
+                deeper += [((*path, name), item) for name, item in items.items()]
         level = deeper
     return None
 
@@ -55,4 +56,4 @@ def spacing_like(old: Any, spacing: tuple[float, ...], spatial: str) -> Any:
         return np.array(spacing, old.dtype if old.dtype.kind == "f" else np.float64)
     if isinstance(old, Mapping):
         return dict(zip(spatial, spacing))
-    return list(spacing) if isinstance(old, list) else spacing
+    return list(spacing) if isinstance(old, list) or _hydra.is_list(old) else spacing

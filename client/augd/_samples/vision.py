@@ -10,7 +10,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import arrays
+from . import arrays, containers
 from .axes import spatial_axes
 from .dtypes import AnyArray
 from .entries import Coordinates, Gridded, Path, describe
@@ -43,6 +43,8 @@ def _target_of_type(kind: type) -> Any:
 def holds_typed(value: Any) -> bool:
     if isinstance(value, Mapping | tuple | list):
         return any(map(holds_typed, value.values() if isinstance(value, Mapping) else value))
+    if containers.is_dataclass(value):
+        return any(map(target_of, containers.fields_of(value).values()))
     return target_of(value) is not None
 
 
@@ -70,10 +72,6 @@ def open_typed(path: Path, declared: Any, value: Any, axes: str) -> tuple[Gridde
         names = "ABDNYX" if isinstance(target, Label) else "ABTCYX"
         target = dataclasses.replace(target, axes=names[-value.ndim :])
     wrap = functools.partial(sys.modules[MODULE].wrap, like=value)
-    if isinstance(target, Label) and value.ndim == 3 and not len(value):
-        # An image with no instances has no masks. A blank one stands in, so that the result has the new canvas.
-        blank = value.new_zeros((1, *value.shape[1:]))
-        return Gridded(path, target, blank, axes, False), lambda result: wrap(result[:0])
     return Gridded(path, target, value, axes, False), wrap
 
 

@@ -1,0 +1,77 @@
+"""The containers that a sample is made of, and how each is built again around new entries."""
+
+import collections
+import copy
+import dataclasses
+from collections.abc import Hashable, Mapping, MutableMapping
+from typing import Any
+
+from .. import _hydra
+from .._configuration import Configuration
+
+Path = tuple[Hashable, ...]
+
+
+def is_dataclass(value: object) -> bool:
+    """A lazy array may be written as a dataclass, and augd's own transforms and targets are. Neither is a container."""
+    kind = type(value)
+    if not hasattr(kind, "__dataclass_fields__") or isinstance(value, Configuration):
+        return False
+    return not (hasattr(kind, "__getitem__") and hasattr(value, "shape") and hasattr(value, "dtype"))
+
+
+def is_listlike(value: object) -> bool:
+    return isinstance(value, collections.deque | collections.UserList) or _hydra.is_list(value)
+
+
+def fields_of(value: Any) -> dict[Hashable, Any]:
+    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+
+
+def items_of(value: Any) -> Mapping[Any, Any] | None:
+    """What a container holds, by key or index. None for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple | list) or is_listlike(value):
+        return dict(enumerate(value))
+    return fields_of(value) if is_dataclass(value) else None
+
+
+def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:
+    """Copies the containers on the way to each replaced entry, and shares all others with `value`."""
+    touched = {path[:depth] for path in replacements for depth in range(len(path))}
+    return _rebuild(value, (), replacements, touched)
+
+
+def _rebuild(value: Any, path: Path, replacements: dict[Path, Any], touched: set[Path]) -> Any:
+    if path in replacements:
+        return replacements[path]
+    if path not in touched:
+        return value
+    if isinstance(value, Mapping):
+        items = {key: _rebuild(item, (*path, key), replacements, touched) for key, item in value.items()}
+        return items if type(value) is dict else _mapping_like(value, items)
+    if not isinstance(value, tuple | list) and is_dataclass(value):
+        # Not dataclasses.replace: __post_init__ may convert or normalise, and must not do so twice.
+        same_kind = copy.copy(value)
+        for name, item in fields_of(value).items():
+            if (new := _rebuild(item, (*path, name), replacements, touched)) is not item:
+                object.__setattr__(same_kind, str(name), new)
+        return same_kind
+    rebuilt = [_rebuild(item, (*path, index), replacements, touched) for index, item in enumerate(value)]
+    if _hydra.is_list(value):
+        return rebuilt
+    return type(value)(*rebuilt) if hasattr(value, "_fields") else type(value)(rebuilt)
+
+
+def _mapping_like(old: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+    # A shallow copy of some mappings shares its store with the input, which must not change.
+    if not isinstance(old, MutableMapping) or not (isinstance(old, dict) or hasattr(old, "__copy__")):
+        return items
+    try:
+        same_kind = copy.copy(old)
+        for key, item in items.items():
+            same_kind[key] = item
+    except Exception:  # it is read-only or typed, as a config can be, and each library has its own error for that
+        return items
+    return same_kind
