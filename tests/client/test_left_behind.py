@@ -158,7 +158,8 @@ def test_channels_at_the_other_end_warn(axes, shape, likelier):
 
 
 @pytest.mark.parametrize(
-    ("axes", "shape"), [("CYX", (200, 32, 32)), ("CXYZ", (1, 64, 64, 3)), ("ZYXC", (3, 64, 64, 40))]
+    ("axes", "shape"),
+    [("CYX", (200, 32, 32)), ("CYX", (200, 3, 3)), ("CXYZ", (1, 64, 64, 3)), ("ZYXC", (3, 64, 64, 40))],
 )
 def test_many_channels_and_thin_stacks_are_not_warned_of(axes, shape):
     assert augd.Pipeline(FLIP, axes=axes)(np.zeros(shape, np.uint8)).shape == shape

@@ -65,4 +65,5 @@ def _likelier_axes(sizes: dict[str, int], axes: str) -> str | None:
         return None
     # A few planes with many channels are common enough, so along Z it takes more channels than rows.
     fewest = max(_FEWEST_ROWS, min(sizes["Y"], sizes["X"]) if end == "Z" and len(spatial) == 3 else 0)
-    return likelier if sizes[end] <= _MOST_COLOURS and sizes["C"] >= fewest else None
+    is_narrow = sizes[end] <= _MOST_COLOURS < max(sizes[axis] for axis in spatial)
+    return likelier if is_narrow and sizes["C"] >= fewest else None
