@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from augd_protocol.errors import InvalidInput
 
+from .._forking import cached_property
 from . import bspline, newton
 from .box import Floats, Triple, lift
 
@@ -113,7 +114,7 @@ class DenseField:
         self.reach = np.zeros(3)
         self.reach[3 - len(values) :] = [max(-component.min(), component.max()) for component in values]
 
-    @functools.cached_property
+    @cached_property
     def first_fold(self) -> tuple[int, ...] | None:
         """An index at which the Jacobian's determinant is not positive, if there is one."""
         ndim = len(self.values)

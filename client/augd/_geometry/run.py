@@ -1,12 +1,12 @@
 """A run: neighbouring spatial steps, folded into one resampling."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from .._forking import cached_property
 from . import links
 from .box import Box, Floats, Triple, minus
 from .links import Dense, Linear, Link, Within
@@ -25,7 +25,7 @@ class Run:
     antialias: tuple[float, float, float] = (0, 0, 0)  # sigmas for images, on the source's axes
     live: Box | None = None  # all beyond this is known to be fill
 
-    @functools.cached_property
+    @cached_property
     def whole_voxels(self) -> list[tuple[int, int, int]] | None:
         """If the run only moves whole voxels: for each source axis, its (output axis, direction, offset)."""
         if len(self.backward) > 1 or not isinstance(self.backward[0], Linear) or any(self.antialias):

@@ -1,10 +1,9 @@
 """One array on its way through a plan."""
 
-import functools
-
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from .._forking import cached_property
 from .._geometry.box import Box, Triple
 from .._samples import dtypes
 from .._samples.entries import Gridded
@@ -46,7 +45,7 @@ class Track:
                 "array to a dtype that holds it"
             )
 
-    @functools.cached_property
+    @cached_property
     def _minimum(self) -> float:
         return self.entry.minimum()
 
