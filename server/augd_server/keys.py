@@ -43,23 +43,28 @@ def generate(folder: Path, clients: Sequence[str]) -> None:
 
 class ServerKeys:
     def __init__(self, folder: Path) -> None:
-        self._allowed = folder / "allowed"
         try:
             self._public, secret = zmq.auth.load_certificate(folder / "server.key_secret")
-            listed = zmq.auth.load_certificates(self._allowed)
+            # pyzmq's own listing reads the folder's path as a pattern, in which `run[1]` means `run1`.
+            files = [file for file in (folder / "allowed").iterdir() if re.fullmatch(r"[^.].*\.key", file.name)]
+            self._allowed = {zmq.auth.load_certificate(file)[0] for file in files}
         except (OSError, ValueError) as error:
             raise InvalidInput(
                 f"cannot read keys ({error}): give --keys the `server` folder from `augd keygen`"
             ) from None
-        if secret is None or not listed:
+        if secret is None or not self._allowed:
             raise InvalidInput(f"{str(folder)!r} needs a secret key and an allowed client: run `augd keygen`")
         self._secret = secret
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        """Whether to admit a client. The authenticator calls this, by this name."""
+        return key in self._allowed
 
     def protect(self, router: "zmq.Socket[bytes]") -> ThreadAuthenticator:
         """Applies to addresses bound from now on. CURVE alone would admit anyone who knows our public key."""
         authenticator = ThreadAuthenticator(router.context)
         authenticator.start()
-        authenticator.configure_curve(_DOMAIN, self._allowed.absolute())
+        authenticator.configure_curve_callback(_DOMAIN, self)
         router.set(zmq.CURVE_SERVER, 1)
         router.set(zmq.CURVE_PUBLICKEY, self._public)
         router.set(zmq.CURVE_SECRETKEY, self._secret)
