@@ -1,7 +1,6 @@
 """Ray Data: a callable for `map_batches`."""
 
 import dataclasses
-import functools
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from ._forking import cached_property
 from ._pipeline import Pipeline
 from ._randomness import under_ray
 from ._samples.dtypes import AnyArray
@@ -22,7 +22,14 @@ __all__ = ["Augment"]
 class Augment:
     """Augments each row of a batch as one sample, whose entries are the columns.
 
-        dataset.map_batches(Augment, fn_constructor_args=[pipeline], fn_constructor_kwargs={"key": "id"}, num_gpus=1)
+        dataset.map_batches(
+            Augment,
+            fn_constructor_args=[pipeline],
+            fn_constructor_kwargs={"key": "id"},
+            batch_size=8,
+            concurrency=1,  # the number of actors
+            num_gpus=1,
+        )
 
     Unless the pipeline or `AUGD_SERVER` names a server, each actor has a private one on the GPU that Ray gave it.
 
@@ -80,7 +87,7 @@ class Augment:
             os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", cores)
         return self._private
 
-    @functools.cached_property
+    @cached_property
     def _private(self) -> Pipeline:
         """The user's daemon is passed over, because it may be on another GPU."""
         return dataclasses.replace(self.pipeline, server="private")

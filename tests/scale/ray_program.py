@@ -6,6 +6,7 @@ import pickle
 import re
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,11 @@ def run_the_manual():
     return names["batch"]["image"].shape
 
 
+def run_the_docstring(dataset):
+    example = textwrap.dedent(Augment.__doc__.split("\n\n")[1])
+    return eval(example, {"dataset": dataset, "Augment": Augment, "pipeline": PIPELINE}).take(1)[0]
+
+
 def main(folder):
     require_isolation()
     import ray
@@ -125,6 +131,7 @@ def main(folder):
     seen["unkeyed"] = [*ray.get([drawer.draws.remote() for drawer in drawers]), [unkeyed_draw()]]
     del drawers
     seen["from_a_task"] = ray.data.from_items([row(0)]).map_batches(Augment(PIPELINE, key="id", epoch=2)).take(1)[0]
+    seen["docstring"] = run_the_docstring(ray.data.from_items([row(0)]))
     seen["manual"] = run_the_manual()
     (folder / "seen").write_bytes(pickle.dumps(seen))
     ray.shutdown()

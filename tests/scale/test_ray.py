@@ -56,6 +56,8 @@ def test_on_a_cluster(server):
     assert len(set(draws)) == len(draws) == 9
 
     assert_same(seen["from_a_task"], rows[0])
+    if server.status()["device_kind"] == "cpu":
+        assert_same(seen["docstring"], PIPELINE(row(0), key=0))
     assert seen["manual"] == (8, 48, 48)
 
 
