@@ -8,6 +8,7 @@ import logging
 import os
 import socket
 import stat
+import sys
 import time
 from pathlib import Path
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _STOPPING = b"stopping"
 _PATIENCE = 60
+_PAUSE = 0.05
 
 
 class AddressInUse(InvalidInput):
@@ -37,7 +39,8 @@ class UnixEndpoint:
         self._paths = [path, addresses.side_path(path)]
         self._lock_path = f"{path}.lock"
         self._group = None if group is None else _group_id(group)
-        self._bound: list[str] = []
+        self._bound: dict[str, os.stat_result] = {}
+        self._pins = contextlib.ExitStack()
         try:
             if self.address == addresses.default_address():
                 addresses.own_runtime_folder()
@@ -64,13 +67,16 @@ class UnixEndpoint:
             os.pwrite(self._lock, _STOPPING, 0)
 
     def close(self) -> None:
-        for path in (*self._bound, self._lock_path):
+        """If our files were deleted under us, those now at their paths are a successor's."""
+        for path, ours in (*self._bound.items(), (self._lock_path, os.fstat(self._lock))):
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
+                if os.path.samestat(os.lstat(path), ours):
+                    os.unlink(path)
+        self._pins.close()
         os.close(self._lock)
 
     def _take_lock(self) -> int:
-        deadline = None
+        pauses = 0  # counted, since a clock would run on while both servers are suspended
         while True:
             lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
@@ -78,12 +84,12 @@ class UnixEndpoint:
             except BlockingIOError:
                 stopping = os.pread(lock, len(_STOPPING), 0) == _STOPPING
                 os.close(lock)
-                if stopping and deadline is None:
+                if stopping and not pauses:
                     log.info("waiting for the server at %r to finish its work", self.address)
-                    deadline = time.monotonic() + _PATIENCE
-                if not stopping or time.monotonic() > (deadline or 0):
+                if not stopping or pauses * _PAUSE > _PATIENCE:
                     raise AddressInUse(_in_use(self._paths[0])) from None
-                time.sleep(0.05)
+                time.sleep(_PAUSE)
+                pauses += 1
                 continue
             # A server that was just leaving may have removed the file that we opened.
             if os.fstat(lock).st_nlink:
@@ -98,7 +104,9 @@ class UnixEndpoint:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             listener.bind(path)
-            self._bound.append(path)
+            self._bound[path] = os.lstat(path)
+            if sys.platform == "linux":  # or a successor's socket could be given this one's inode number
+                self._pins.callback(os.close, os.open(path, os.O_PATH))
             # Nobody can connect before listen, so the mode is right before it matters.
             if self._group is not None:
                 os.chown(path, -1, self._group)
