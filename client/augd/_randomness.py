@@ -13,9 +13,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import _hydra
-
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+from . import _hydra, _ranks
+from ._forking import preload
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
 _counts: dict[int, "itertools.count[int]"] = {}
@@ -31,6 +30,7 @@ def digest(*parts: object) -> int:
 
 
 def generator(seed: int | None, key: Any) -> "np.random.Generator":
+    preload("numpy.random")
     if key is not None:
         entropy = digest("keyed", seed or 0, parse_key(key))
     elif seed is None:
@@ -53,10 +53,16 @@ def parse_key(key: Any) -> tuple[int, ...]:
 
 
 def _rank() -> str:
+    """What tells this rank from the job's others, on any host."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return str(distributed.get_rank())
-    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+    if rank := _ranks.variable("RANK"):
+        return rank
+    # None of these is enough alone: Lightning can start several ranks in one SLURM task, and on several hosts.
+    names = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "NODE_RANK", "LOCAL_RANK")
+    values = [value for value in map(_ranks.variable, names) if value] or ["0"]
+    return values[0] if len(set(values)) == 1 else ",".join(values)
 
 
 def under_ray() -> bool:

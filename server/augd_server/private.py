@@ -4,6 +4,7 @@ It writes one line of JSON to the descriptor `--report` once it is listening or 
 """
 
 import contextlib
+import fcntl
 import json
 import os
 from pathlib import Path
@@ -24,15 +25,27 @@ def _report(descriptor: int, **outcome: str) -> None:
         print(json.dumps(outcome), file=pipe)
 
 
+def _clear_away(address: str, log: Path, start_lock: Path) -> None:
+    """Removes the program's files, unless a successor that uses them is starting or has started."""
+    with contextlib.suppress(OSError), start_lock.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not os.path.lexists(address.removeprefix("ipc://")):
+            log.unlink(missing_ok=True)
+            start_lock.unlink()
+
+
 @click.command()
 @click.option("--address", required=True)
 @click.option("--owner", type=int, required=True)
 @click.option("--report", type=int, required=True)
-@click.option("--leftover", type=click.Path(path_type=Path), multiple=True)
-@click.option("--rank", type=click.IntRange(0), envvar=["LOCAL_RANK", "SLURM_LOCALID"], default=0)
-@click.option("--ranks", type=click.IntRange(1), envvar="LOCAL_WORLD_SIZE", default=1)
+@click.option("--log", type=click.Path(path_type=Path), required=True)
+@click.option("--start-lock", type=click.Path(path_type=Path), required=True)
+@click.option("--rank", type=click.IntRange(0), required=True)
+@click.option("--ranks", type=click.IntRange(1), required=True)
 @server_options(access=False)
-def main(address: str, owner: int, report: int, leftover: list[Path], rank: int, ranks: int, **options: Any) -> None:
+def main(
+    address: str, owner: int, report: int, log: Path, start_lock: Path, rank: int, ranks: int, **options: Any
+) -> None:
     # The worker that started us may be pinned to one core.
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setaffinity(0, os.sched_getaffinity(owner))
@@ -47,8 +60,7 @@ def main(address: str, owner: int, report: int, leftover: list[Path], rank: int,
     except AugdError as error:
         _report(report, outcome="failed", error=type(error).__name__, message=str(error))
     else:
-        for path in leftover:
-            path.unlink(missing_ok=True)
+        _clear_away(address, log, start_lock)
 
 
 if __name__ == "__main__":

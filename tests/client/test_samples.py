@@ -1,7 +1,6 @@
 """Containers, array kinds and dtypes."""
 
 import collections
-import time
 
 import h5py
 import numpy as np
@@ -12,6 +11,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
+from tests.support.clock import Clock
 
 FLIP = [augd.Flip("X", 1)]
 TURN = [augd.Rotate(20), augd.CenterCrop(12)]
@@ -228,15 +228,17 @@ def test_a_reference_for_statistics_keeps_its_bits(server):
     assert_array_equal(result["raw"], sample["raw"])
 
 
-def test_time_spent_reading_a_slow_array_is_not_held_against_the_server(server):
+def test_time_spent_reading_a_slow_array_is_not_held_against_the_server(server, monkeypatch):
+    clock = Clock(monkeypatch, is_running=lambda: False)
+
     class Slow:
         shape, dtype = RAMP.shape, RAMP.dtype
 
         def __getitem__(self, index):
-            time.sleep(2.2)
+            clock.now += 1000
             return RAMP[index]
 
     large, options = np.ones((1100, 1100), np.float32), {"axes": "YX", "targets": augd.Image(fill="min")}
-    augd.Pipeline([augd.Shift(0.5)], **options)(large)  # compiles the kernel
     aug = augd.Pipeline([augd.Shift(0.5)], timeout=2, **options)
     assert_array_equal(aug.batch([large, Slow()])[1], aug(RAMP))
+    assert clock.now >= 1000

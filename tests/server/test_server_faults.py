@@ -9,6 +9,7 @@ import pytest
 
 import augd
 from augd_protocol import messages
+from tests.support.clock import Clock
 from tests.support.plans import copy_job, filter_job
 from tests.support.servers import Server, wait_until
 from tests.support.traffic import blur, command, program, shift, supervised
@@ -44,14 +45,17 @@ def test_a_late_reply_is_never_taken_for_the_next(transport, start_faulty, fault
 
 
 GIVES_UP = """
-import sys, time, numpy, augd
+import os, sys, numpy, augd, pytest
+from tests.support.clock import Clock
+clock = Clock(pytest.MonkeyPatch(), is_running=lambda: os.path.exists(sys.argv[2]))
 pipeline = augd.Pipeline([augd.Blur(1)], axes="YX", server=sys.argv[1], timeout=2)
+value = 0
 while input() == "call":
-    value, began = time.monotonic() % 100, time.monotonic()
+    value, began = value + 1, clock.now
     try:
         print(numpy.allclose(pipeline(numpy.full((8, 8), value, "float32")), value), flush=True)
     except augd.ServerUnavailable as error:
-        print(time.monotonic() - began, error, flush=True)
+        print(clock.now - began, error, flush=True)
 """
 
 
@@ -60,7 +64,7 @@ def test_a_server_that_stops_mid_request_times_out_and_the_call_after_a_restart_
 ):
     server = start_faulty()
     blur(server.address)
-    with program(GIVES_UP, server.address) as client:
+    with program(GIVES_UP, server.address, faults.folder / "time passes") as client:
 
         def order(word):
             print(word, file=client.stdin, flush=True)
@@ -69,9 +73,11 @@ def test_a_server_that_stops_mid_request_times_out_and_the_call_after_a_restart_
             order("call")
             wait_until(faults.is_held)
             with server.frozen():
+                faults.set("time passes")
                 seconds, message = client.stdout.readline().split(" ", 1)
+                faults.clear("time passes")
             server.kill()
-        assert 2 <= float(seconds) < 6
+        assert float(seconds) == pytest.approx(2, abs=0.01)
         assert f"no answer from {server.address} within 2 s" in message
         assert "augd serve" in message
 
@@ -81,18 +87,19 @@ def test_a_server_that_stops_mid_request_times_out_and_the_call_after_a_restart_
         assert client.stdout.readline() == "True\n"
 
         with server.frozen():
+            faults.set("time passes")
             order("call")
             assert "no answer" in client.stdout.readline()
             order("exit")
-            assert client.wait(10) == 0
+            assert client.wait(60) == 0
 
 
-def test_a_server_that_is_not_there_is_named_with_how_to_start_it(runtime_folder):
+def test_a_server_that_is_not_there_is_named_with_how_to_start_it(runtime_folder, monkeypatch):
     address = f"ipc://{runtime_folder}/gone.sock"
-    began = time.monotonic()
+    clock = Clock(monkeypatch)
     with pytest.raises(augd.ServerUnavailable, match=f"augd serve --bind {address}"):
-        shift(address, timeout=0.3)
-    assert time.monotonic() - began < 5
+        shift(address, timeout=30)
+    assert clock.now == pytest.approx(30, abs=0.01)
 
 
 @pytest.mark.parametrize(("fault", "status"), [("fault", 70), ("abort", -signal.SIGABRT)])

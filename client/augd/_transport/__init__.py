@@ -9,6 +9,7 @@ from typing import Any
 from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
 
+from .._forking import preload
 from .._planning.work import Work
 
 
@@ -21,6 +22,7 @@ def check_server(server: object) -> str | None:
 
 
 def run(works: Iterable[Work], server: str | None, timeout: float) -> None:
+    preload("augd._transport.session")
     from .session import Session
 
     Session(server, timeout).run(works)
@@ -28,6 +30,7 @@ def run(works: Iterable[Work], server: str | None, timeout: float) -> None:
 
 def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
     """What `augd status --json` prints, for the server that a pipeline would use. It starts nothing."""
+    preload("augd._transport.inquiry")
     from .inquiry import ask_status
 
     return ask_status(check_server(server), timeout)

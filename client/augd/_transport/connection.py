@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import math
 import os
-import time
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zmq
+import zmq.utils.garbage  # or pyzmq would import it at the first send of frames, where a fork could interrupt
 
 from augd_protocol import addresses, codec, messages
 from augd_protocol.errors import BY_NAME, AugdError, InvalidInput, ServerUnavailable
@@ -18,6 +19,7 @@ from augd_protocol.limits import Limits
 
 from .._samples.dtypes import AnyArray
 from .._warnings import warn
+from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
 from .region import Region
 
@@ -51,7 +53,10 @@ class Connection:
         }
         for option, value in (options | keys).items():
             self._dealer.set(option, value)
-        self._monitor = self._dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSALS)
+        self._monitor = self._dealer.get_monitor_socket(
+            zmq.EVENT_DISCONNECTED | _REFUSALS,
+            f"inproc://monitor-{os.urandom(8).hex()}",  # pyzmq's own choice may still be a closing socket's
+        )
         self._poller = zmq.Poller()
         for source in (self._dealer, self._monitor, *([self._side.fileno()] if self._side else [])):
             self._poller.register(source, zmq.POLLIN)
@@ -69,7 +74,7 @@ class Connection:
     def new_id(self) -> int:
         return next(self._ids)
 
-    def greet(self, deadline: float) -> None:
+    def greet(self, deadline: Deadline) -> None:
         reply = self.ask(messages.Hello(self.new_id(), messages.VERSION, self.endpoint.owner), deadline)
         if not isinstance(reply, messages.Welcome):
             raise ServerUnavailable(f"{self.endpoint.address} did not answer hello as an augd server does")
@@ -78,7 +83,7 @@ class Connection:
         if self._side is None:  # a named server may have come up while we waited
             self._side = connect_side(self.endpoint.address)
 
-    def ask(self, request: messages.Message, deadline: float) -> messages.AnyReply:
+    def ask(self, request: messages.Message, deadline: Deadline) -> messages.AnyReply:
         self.send(codec.encode(request))
         reply, _ = self.receive(deadline)
         if isinstance(reply, messages.Failed):
@@ -93,11 +98,11 @@ class Connection:
         except zmq.Again:
             raise Lost from None
 
-    def receive(self, deadline: float) -> tuple[messages.AnyReply, list[AnyArray]]:
+    def receive(self, deadline: Deadline) -> tuple[messages.AnyReply, list[AnyArray]]:
         while True:
             # A reply that is waiting is taken however late we look, as after a suspended job resumes.
-            left = max(deadline - time.monotonic(), 0)
-            ready = dict(self._poller.poll(math.ceil(1000 * min(left, 3600))))
+            wait = deadline.next_wait()
+            ready = dict(self._poller.poll(math.ceil(1000 * wait)))
             if self._dealer in ready:
                 header, *frames = self._dealer.recv_multipart(copy=False)
                 reply = codec.decode_reply(header.bytes)
@@ -112,10 +117,10 @@ class Connection:
                 self._poller.unregister(next(iter(ready)))
                 if not self._dealer.poll(100):
                     raise Lost
-            elif not left:
+            elif not wait:
                 raise TimedOut
 
-    def region(self, slot: int, size: int, deadline: float) -> Region | None:
+    def region(self, slot: int, size: int, deadline: Deadline) -> Region | None:
         """Shared memory of at least `size`, or None if arrays must travel in frames."""
         if not self._shares_memory:
             return None
@@ -131,10 +136,7 @@ class Connection:
             try:
                 # Pages that are never touched cost nothing, and fresh ones cost twenty times what reused ones do.
                 region = Region(2 * size, slot, self._side)
-                self._side.settimeout(max(deadline - time.monotonic(), 1e-3))
-                region.token = self._side.recv(messages.TOKEN_BYTES)
-            except TimeoutError:
-                raise TimedOut from None
+                region.token = _receive_token(self._side, deadline)
             except ConnectionError:
                 raise Lost from None
             except OSError as error:
@@ -150,6 +152,11 @@ class Connection:
                 return None
             self._regions[slot] = region
         return region
+
+    def shrink_unused(self, slot_in_use: int, deadline: Deadline) -> None:
+        """Call when only one slot has a request. A small call never asks for the others, which would stay large."""
+        for slot in self._regions.keys() - {slot_in_use}:
+            self.region(slot, 1, deadline)
 
     def explain_frames(self) -> None:
         """Call once frames have been answered: a server that is only leaving also has no side socket."""
@@ -190,6 +197,16 @@ class Connection:
 
 def error_in(reply: messages.Failed) -> AugdError:
     return BY_NAME.get(reply.error, AugdError)(reply.message)
+
+
+def _receive_token(side: socket.socket, deadline: Deadline) -> bytes:
+    while True:
+        wait = deadline.next_wait()
+        side.settimeout(wait)
+        with contextlib.suppress(TimeoutError, BlockingIOError):
+            return side.recv(messages.TOKEN_BYTES)
+        if not wait:
+            raise TimedOut
 
 
 def _client_keys() -> dict[int, Any]:

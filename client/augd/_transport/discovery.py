@@ -5,20 +5,23 @@ import os
 import socket
 import struct
 
-from augd_protocol import addresses
+from augd_protocol import addresses, streams
 from augd_protocol.errors import ServerUnavailable
 
+from .._ranks import local_rank
 from . import private
+from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
 
 log = logging.getLogger("augd")
 
 
 def chosen_server(server: str | None) -> str | None:
-    return server or os.environ.get("AUGD_SERVER") or ("private" if "LOCAL_RANK" in os.environ else None)
+    return server or os.environ.get("AUGD_SERVER") or (None if local_rank() is None else "private")
 
 
-def locate(server: str | None, deadline: float, *, start: bool) -> Endpoint:
+def locate(server: str | None, deadline: Deadline, *, start: bool) -> Endpoint:
+    streams.fill_closed()
     if server not in (None, "private"):
         address = addresses.check_address(str(server))
         advice = f"Start one with `augd serve --bind {address}`, or check it with `augd status --server {address}`"

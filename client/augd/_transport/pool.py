@@ -1,18 +1,28 @@
 """This process's connections. A call borrows one, so threads never share a socket."""
 
 import atexit
+import collections
 import os
 import threading
-import time
 import weakref
+from typing import NamedTuple
 
 import zmq
 
+from .._forking import no_forks
 from . import discovery
 from .connection import Connection, Lost, TimedOut
+from .deadline import Deadline
 from .endpoint import Endpoint
+from .turns import Turns
 
-_RETRY_PAUSE = 0.05
+_CLOSE_AFTER = 100  # calls that did without a connection, whose shared memory may be large
+
+
+class _Idle(NamedTuple):
+    server: str | None
+    connection: Connection
+    since_call: int
 
 
 class _Process:
@@ -20,7 +30,10 @@ class _Process:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.idle: dict[str | None, list[Connection]] = {}
+        self.context: zmq.Context[zmq.Socket[bytes]] | None = None
+        self.turns = Turns()
+        self.calls = 0
+        self.idle: collections.deque[_Idle] = collections.deque()  # the longest idle first
         self.open: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
@@ -33,20 +46,28 @@ class NoAnswer(Exception):
         self.endpoint = endpoint
 
 
+def turns() -> Turns:
+    return _process.turns
+
+
 def connect(endpoint: Endpoint) -> Connection:
-    with _process.lock:
-        connection = Connection(zmq.Context.instance(), endpoint)  # pyzmq makes a new instance after a fork
+    with no_forks:
+        # Not `Context.instance()`: that is the program's to terminate, which waits for every socket in it.
+        _process.context = _process.context or zmq.Context()
+        connection = Connection(_process.context, endpoint)
         _process.open.add(connection)
     return connection
 
 
-def borrow(server: str | None, deadline: float) -> Connection:
+def borrow(server: str | None, deadline: Deadline) -> Connection:
     """A connection that has been welcomed. Give it back or close it."""
     with _process.lock:
-        while idle := _process.idle.get(server):
-            if not (connection := idle.pop()).stale:
-                return connection
-            connection.close()
+        for idle in reversed(_process.idle.copy()):
+            if idle.server == server:
+                _process.idle.remove(idle)
+                if not idle.connection.stale:
+                    return idle.connection
+                idle.connection.close()
     while True:
         connection = connect(discovery.locate(server, deadline, start=True))
         try:
@@ -55,24 +76,24 @@ def borrow(server: str | None, deadline: float) -> Connection:
             connection.close()
             if not isinstance(error, Lost | TimedOut):
                 raise
-            if time.monotonic() + _RETRY_PAUSE > deadline:
+            if not deadline.pause():
                 raise NoAnswer(connection.endpoint) from None
-            time.sleep(_RETRY_PAUSE)
         else:
             return connection
 
 
 def give_back(server: str | None, connection: Connection) -> None:
     with _process.lock:
-        _process.idle.setdefault(server, []).append(connection)
+        _process.calls += 1
+        _process.idle.append(_Idle(server, connection, _process.calls))
+        while _process.idle[0].since_call < _process.calls - _CLOSE_AFTER:
+            _process.idle.popleft().connection.close()
 
 
 def close_idle() -> None:
     with _process.lock:
-        idle, _process.idle = _process.idle, {}
-    for connections in idle.values():
-        for connection in connections:
-            connection.close()
+        while _process.idle:
+            _process.idle.pop().connection.close()
 
 
 def _after_fork() -> None:

@@ -11,20 +11,22 @@ import selectors
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from augd_protocol import addresses
 from augd_protocol.errors import BY_NAME, DeviceError, InvalidInput, ServerUnavailable
 
+from .. import _ranks
+from .._forking import no_forks
+from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
 
 log = logging.getLogger("augd")
 
-_CHOOSE_THE_DEVICE = ("AUGD_DEVICE", "AUGD_PROFILE", "CUDA_VISIBLE_DEVICES", "LOCAL_RANK")
+_CHOOSE_THE_DEVICE = ("AUGD_DEVICE", "AUGD_PROFILE", "CUDA_VISIBLE_DEVICES")
 _USAGE_STATUS = 2
-_PAUSE = 0.02
+_PAUSE = 0.005
 
 
 def find() -> Endpoint | None:
@@ -35,14 +37,13 @@ def find() -> Endpoint | None:
     return Endpoint(address, f"This program's private server logs to {_file('log')}", side, _owner())
 
 
-def start(deadline: float) -> Endpoint:
+def start(deadline: Deadline) -> Endpoint:
     with _start_lock(deadline):
         deaths = 0
         while (endpoint := find()) is None:
-            _check(deadline)
             status = _launch(deadline)
             if status is None:
-                time.sleep(_PAUSE / 4)
+                _pause(deadline)
                 continue
             # Once may be someone's kill; twice is the server's own doing.
             deaths += 1
@@ -59,7 +60,7 @@ def start(deadline: float) -> Endpoint:
 def _file(suffix: str) -> Path:
     # Every process that multiprocessing starts inherits the authkey, however it is started.
     program = bytes(multiprocessing.current_process().authkey)
-    device = repr([os.environ.get(name) for name in _CHOOSE_THE_DEVICE]).encode()
+    device = repr([*map(os.environ.get, _CHOOSE_THE_DEVICE), _ranks.local_rank()]).encode()
     return addresses.runtime_folder() / f"private-{hashlib.sha256(program + device).hexdigest()[:16]}.{suffix}"
 
 
@@ -70,42 +71,58 @@ def _address() -> str:
 def _owner() -> int:
     """Workers come and go with each epoch, so they name their parent."""
     parent = multiprocessing.parent_process()
-    return parent.pid if parent is not None and parent.pid and parent.is_alive() else os.getpid()
+    if parent is None or parent.pid is None:
+        return os.getpid()
+    # joblib's workers have no sentinel for `is_alive` to read. A fork server's are not their parent's children.
+    sentinel: int | None = parent.sentinel
+    alive = os.getppid() == parent.pid if sentinel is None else parent.is_alive()
+    return parent.pid if alive else os.getpid()
 
 
-def _check(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise ServerUnavailable(f"the private server did not start in time: raise `timeout`, or see {_file('log')}")
+def _pause(deadline: Deadline) -> None:
+    if not deadline.pause(_PAUSE):
+        raise _too_slow()
+
+
+def _too_slow() -> ServerUnavailable:
+    return ServerUnavailable(f"the private server did not start in time: raise `timeout`, or see {_file('log')}")
 
 
 @contextlib.contextmanager
-def _start_lock(deadline: float) -> Iterator[None]:
+def _start_lock(deadline: Deadline) -> Iterator[None]:
     with open(_file("start"), "a") as lock:
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                _check(deadline)
-                time.sleep(_PAUSE)
+                if not deadline.pause():
+                    raise _too_slow() from None
         try:
             yield
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough: a fork may hold a copy
 
 
-def _launch(deadline: float) -> int | None:
+def _launch(deadline: Deadline) -> int | None:
     """Starts a server and waits for its report. Returns its exit status if it died without one."""
-    reading, writing = os.pipe()
-    options = {"address": _address(), "owner": _owner(), "report": writing}
+    options = {
+        "address": _address(),
+        "owner": _owner(),
+        "rank": _ranks.device_rank(),
+        "ranks": _ranks.ranks_sharing_cores(),
+        "log": _file("log"),
+        "start-lock": _file("start"),
+    }
     command = [sys.executable, "-P", "-m", "augd_server.private", *(f"--{k}={v}" for k, v in options.items())]
-    command += [f"--leftover={_file(suffix)}" for suffix in ("log", "start")]
     # The server must find augd wherever this program did, but the script's own folder must not shadow a library.
     search = os.pathsep.join(os.path.abspath(folder) for folder in (*sys.path[1:], *sys.path[:1]))
+    reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as pipe, selectors.DefaultSelector() as selector:
-        with open(writing, "wb"), open(_file("log"), "ab") as output:
+        # Popen waits for a pipe of its own to close, which a forked child would keep open.
+        with no_forks, open(writing, "wb"), open(_file("log"), "ab") as output:
             server = subprocess.Popen(
-                command,
+                [*command, f"--report={writing}"],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -116,8 +133,9 @@ def _launch(deadline: float) -> int | None:
         threading.Thread(target=server.wait, name="augd-reaper", daemon=True).start()
         selector.register(pipe, selectors.EVENT_READ)
         # A fork on another thread may hold the pipe open, so the process is watched too.
-        while not (readable := selector.select(0.1)) and server.returncode is None:
-            _check(deadline)
+        while not (readable := selector.select(deadline.next_wait())) and server.returncode is None:
+            if deadline.left <= 0:
+                raise _too_slow()
         line = pipe.read(2**16) if readable or selector.select(0) else b""
     if not line:
         return server.wait()

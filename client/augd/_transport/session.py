@@ -14,8 +14,10 @@ from augd_protocol.layout import Layout, lay_out
 from .._planning.work import Work
 from . import discovery, pool
 from .connection import Connection, Lost, TimedOut, error_in
+from .deadline import Deadline
 from .endpoint import Endpoint
 from .region import Region
+from .turns import Turns
 
 # Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
 _REQUEST_BYTES = 8 * 2**20
@@ -28,7 +30,7 @@ seconds: dict[str, float] = collections.defaultdict(float)  # this process's tim
 class _Request:
     works: list[Work]
     layout: Layout
-    deadline: float | None = None
+    deadline: Deadline | None = None
     id: int = 0
     region: Region | None = None
     alone: bool = False  # a server died with this in flight
@@ -44,8 +46,10 @@ class Session:
     """Keeps two requests in flight, each in its own slot of shared memory, so that our copies overlap the device."""
 
     def __init__(self, server: str | None, timeout: float) -> None:
-        self._server = discovery.chosen_server(server)
+        self._named = server
+        self._server: str | None = None
         self._timeout = timeout
+        self._turns: Turns | None = None
         self._connection: Connection | None = None
         self._waiting: collections.deque[_Request] = collections.deque()
         self._in_flight: dict[int, _Request] = {}  # by slot
@@ -54,7 +58,7 @@ class Session:
         try:
             began = time.monotonic()
             for group in _grouped(works):
-                self._charge("plan", began)
+                seconds["plan"] += time.monotonic() - began
                 self._waiting.append(_Request.of(group))
                 while self._waiting:
                     self._advance()
@@ -66,6 +70,8 @@ class Session:
                 pool.give_back(self._server, self._connection)
             elif self._connection is not None:
                 self._connection.close()
+            if self._turns is not None:
+                self._turns.end(self)
 
     def _advance(self) -> None:
         """Sends one request or takes one reply."""
@@ -86,11 +92,17 @@ class Session:
 
     def _send(self, slot: int, same_id: bool = False) -> None:
         request = self._in_flight[slot]
-        deadline = request.deadline = request.deadline or time.monotonic() + self._timeout
+        if self._turns is None:
+            self._server = discovery.chosen_server(self._named)
+            self._turns = pool.turns()
+            self._turns.take(self, self._timeout)
+        deadline = request.deadline = request.deadline or Deadline(self._timeout)
         connection = self._connection = self._connection or pool.borrow(self._server, deadline)
         jobs, layout = [work.job for work in request.works], request.layout
         try:
             connection.limits.check_request(jobs, layout)
+            if len(self._in_flight) == 1:
+                connection.shrink_unused(slot, deadline)
             region = request.region = connection.region(slot, layout.total_bytes, deadline)
             request.id = request.id if same_id else connection.new_id()
             header = codec.encode(messages.Run(request.id, jobs, region.token if region else None, request.alone))
@@ -105,12 +117,14 @@ class Session:
         frames = [memory[start:stop] for start, stop in layout.inputs]
         for source, frame in zip((source for work in request.works for source in work.inputs), frames):
             source.write(frame)
-        self._charge("copy in", began)
+        seconds["copy in"] += time.monotonic() - began
         connection.send(header, () if region else frames)
 
     def _take_reply(self) -> None:
         assert self._connection is not None
-        reply, frames = self._connection.receive(min(request.deadline or 0 for request in self._in_flight.values()))
+        oldest = next(iter(self._in_flight.values()))
+        assert oldest.deadline is not None
+        reply, frames = self._connection.receive(oldest.deadline)
         if isinstance(reply, messages.Failed) and reply.id == 0:
             raise error_in(reply)
         slot = next((slot for slot, request in self._in_flight.items() if request.id == reply.id), None)
@@ -136,14 +150,7 @@ class Session:
             remaining = iter(frames)
             for work in request.works:
                 work.deliver([next(remaining) for array in work.job.arrays if array.role == "output"])
-            self._charge("copy out", began)
-
-    def _charge(self, phase: str, began: float) -> None:
-        """Time that we spend on arrays, which may be on a slow disk, does not count against the server."""
-        spent = time.monotonic() - began
-        seconds[phase] += spent
-        for request in self._in_flight.values():
-            request.deadline = request.deadline and request.deadline + spent
+            seconds["copy out"] += time.monotonic() - began
 
     def _split_or_raise(self, slot: int, error: Exception) -> None:
         """A batch is never refused for a limit that each of its samples is within."""
@@ -168,7 +175,7 @@ class Session:
                     "this request crashed the server twice while it ran alone, so it is not sent again. "
                     f"Run `augd doctor`, and look for the driver's message in the log of {endpoint.address}"
                 )
-            if time.monotonic() > (request.deadline or 0):
+            if request.deadline is None or not request.deadline.next_wait():
                 raise self._unavailable(endpoint)
             self._waiting.appendleft(request)
 
