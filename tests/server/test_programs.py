@@ -1,6 +1,7 @@
 """Programs that fork, use many threads, have ZeroMQ sockets of their own, lack standard streams or are suspended."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 import augd
-from tests.support.servers import AUGD, Server, has_exited, run_script, wait_until
+from tests.support.servers import AUGD, ROOT, Server, has_exited, run_script, wait_until
 from tests.support.traffic import program, shift
 
 PRELUDE = """
@@ -67,6 +68,11 @@ def test_a_fork_during_another_threads_first_call(reached, server, tmp_path):
     if "numpy" in reached and np.__version__ < "2":
         pytest.skip("NumPy 1 imports its generators at once")
     run_script(PRELUDE + FORK.format(reached=reached), tmp_path)
+
+
+def test_the_client_has_no_cached_property_that_locks():
+    locking = re.compile(r"@functools.cached_property|from functools import .*cached_property")
+    assert [file.name for file in (ROOT / "client").rglob("*.py") if locking.search(file.read_text())] == []
 
 
 def test_a_fork_while_another_thread_starts_the_private_server(runtime_folder):

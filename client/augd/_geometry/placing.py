@@ -6,13 +6,13 @@ for that. Without rotation or shear this is the rule for a crop that is listed f
 stick out, as they do when a crop is rotated afterwards, and so the data's own edges and corners are still seen.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from .._forking import cached_property
 from . import links
 from .box import Floats, Triple
 from .links import Linear, Link, Spline, Within
@@ -83,7 +83,7 @@ class Placing:
         """Whether the data fills this frame, and none lies beyond it."""
         return all(window.holds(frame) for window in self._windows) and self._windows[0].has_volume_of(frame)
 
-    @functools.cached_property
+    @cached_property
     def oblique(self) -> list[bool]:
         """For each axis of the frame, whether it cuts across the input's grid."""
         window = self._windows[-1]
