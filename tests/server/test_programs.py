@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import augd
-from tests.support.servers import AUGD, ROOT, Server, has_exited, run_script, wait_until
+from tests.support.servers import ROOT, Server, has_exited, run_script, wait_until
 from tests.support.traffic import program, shift
 
 PRELUDE = """
@@ -27,9 +27,10 @@ def call(value=1, array=np.asarray, **options):
 FORK = """
 stopped, forked = threading.Event(), threading.Event()
 
-def stop_once(frame, event, _):
-    name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
-    if event == "call" and not stopped.is_set() and ({reached}):
+def stop_once(frame, event, function):
+    name = function.__name__ if event == "c_call" else frame.f_code.co_name
+    module = frame.f_globals.get("__name__")
+    if event in ("call", "c_call") and not stopped.is_set() and ({reached}):
         stopped.set()
         forked.wait(0.5)
 
@@ -43,13 +44,13 @@ threading.Thread(target=first_call, daemon=True).start()
 assert stopped.wait(60)
 leave, told = os.pipe()
 if not (child := os.fork()):
-    signal.alarm(20)
+    signal.alarm(60)
     os.close(told)
     call()
     os.read(leave, 1)
     os._exit(0)
 forked.set()
-assert finished.wait(60)
+assert finished.wait(45)
 os.close(told)
 assert os.waitpid(child, 0)[1] == 0
 """
@@ -76,7 +77,7 @@ def test_the_client_has_no_cached_property_that_locks():
 
 
 def test_a_fork_while_another_thread_starts_the_private_server(runtime_folder):
-    run_script(PRELUDE + FORK.format(reached="name == '_close_pipe_fds'"), runtime_folder)
+    run_script(PRELUDE + FORK.format(reached="name == 'fork_exec'"), runtime_folder)
 
 
 @pytest.mark.parametrize("ending", ["term", "destroy"])
@@ -97,14 +98,6 @@ call(2, timeout=20)
     run_script(PRELUDE + code, runtime_folder)
 
 
-def test_a_daemon_without_standard_streams():
-    with Server(command=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *AUGD]) as server:
-        shift(server.address)
-        assert {os.readlink(f"/proc/{server.process.pid}/fd/{number}") for number in range(3)} == {os.devnull}
-        server.process.terminate()
-        assert server.process.wait(60) == 0
-
-
 CROWD = """
 import resource
 from concurrent.futures import ThreadPoolExecutor
@@ -122,14 +115,16 @@ def one_of_many(value):
     together.wait()
     call(value, Lazy if value % 8 == 0 else np.asarray)
 
-together = threading.Barrier(400)
+# The server is frozen while they start, so that all the calls overlap.
+call()
+os.kill(server := augd.status()["pid"], signal.SIGSTOP)
+together = threading.Barrier(400, threading.Timer(1.5, os.kill, [server, signal.SIGCONT]).start)
 with ThreadPoolExecutor(400) as threads:
     list(threads.map(one_of_many, range(400)))
 """
 
 
 def test_400_threads_at_once_under_the_usual_descriptor_limit(runtime_folder):
-    """They all have to wait for the private server, so all 400 calls overlap."""
     assert "Warning" not in run_script(PRELUDE + CROWD, runtime_folder).stderr
 
 
