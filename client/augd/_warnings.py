@@ -4,21 +4,28 @@ import atexit
 import contextlib
 import functools
 import hashlib
+import math
 import multiprocessing
 import os
+import site
 import sys
 import sysconfig
+import time
 import warnings
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from augd_protocol import addresses
 from augd_protocol.errors import AugdError
 
 _AUGD = os.path.dirname(__file__) + os.sep
 _LONGEST_FILTER = 40
+_ABANDONED_AFTER = 7 * 24 * 3600  # seconds
+_IMPORTED_IN = os.getpid()
+_FIRST_FILTERS = warnings.filters  # `catch_warnings` puts another list in its place
 
 
 class AugdWarning(UserWarning):
@@ -28,9 +35,25 @@ class AugdWarning(UserWarning):
 
 
 class SourceLine(NamedTuple):
+    """Pickles of datasets and transforms name this class."""
+
     file: str
     number: int
     module: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is None:
+            return SourceLine, tuple(self)
+        # A spawned worker lacks the filters that were set under `if __name__ == "__main__"`.
+        ours = [(*each[:2], AugdWarning, *each[3:]) for each in warnings.filters if issubclass(AugdWarning, each[2])]
+        return _line_with_filters, (tuple(self), ours)
+
+
+def _line_with_filters(line: tuple[str, int, str], filters: list[Any]) -> SourceLine:
+    for action, message, category, module, number in reversed(filters):
+        message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
+        warnings.filterwarnings(action, message, category, module, number)
+    return SourceLine(*line)
 
 
 _blamed: ContextVar[SourceLine | None] = ContextVar("blamed", default=None)
@@ -56,7 +79,8 @@ def users_line() -> SourceLine:
 @functools.cache
 def _libraries() -> tuple[str, ...]:
     """Cached, since a program that has been warned asks on every call."""
-    return ("<frozen", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return ("<frozen", *(folder + os.sep for folder in folders))
 
 
 @contextlib.contextmanager
@@ -85,40 +109,49 @@ def warn(cause: Hashable, message: str) -> None:
     line = _blamed.get() or users_line()
     if _given.get((cause, line)) is warnings.filters:
         return
-    mark = hashlib.sha256(repr((cause, line.file, line.number)).encode()).hexdigest()
-    if multiprocessing.parent_process() is None or mark not in _given_by_others():
+    name = hashlib.sha256(repr((cause, line.file, line.number)).encode()).hexdigest()[:16]
+    mark = addresses.runtime_folder() / (_prefix() + name)
+    is_caught = warnings.filters is not _FIRST_FILTERS and multiprocessing.parent_process() is None
+    if _claim(mark) or is_caught:
         text = f"{message} To silence this: warnings.filterwarnings('ignore', {_pattern(message)!r})"
-        warnings.warn_explicit(text, AugdWarning, line.file, line.number, line.module)
-        _tell_others(mark)
+        try:
+            warnings.warn_explicit(text, AugdWarning, line.file, line.number, line.module)
+        except AugdWarning:  # a filter made it an error, which must come every time
+            _remove(mark.name)
+            raise
     _given[cause, line] = warnings.filters
 
 
 def _pattern(message: str) -> str:
     """A regular expression for the start of a message, with no backslashes to read."""
-    return "".join(each if each.isalnum() or each in " _=," else "." for each in message[:_LONGEST_FILTER]).rstrip()
+    start = message.partition("\n")[0][:_LONGEST_FILTER]
+    return "".join(each if each.isalnum() or each in " _=," else "." for each in start).rstrip()
 
 
-def _journal() -> Path:
-    """Workers are new in each epoch, so a file remembers for them. They all inherit the program's authkey."""
-    program = hashlib.sha256(bytes(multiprocessing.current_process().authkey)).hexdigest()[:16]
-    return addresses.runtime_folder() / f"warned-{program}"
+def _prefix() -> str:
+    """Workers are new in each epoch, so empty files remember for them. They all inherit the program's authkey."""
+    return f"warned-{hashlib.sha256(bytes(multiprocessing.current_process().authkey)).hexdigest()[:16]}-"
 
 
-def _given_by_others() -> list[str]:
-    with contextlib.suppress(OSError):
-        return _journal().read_text().split()
-    return []
-
-
-def _tell_others(mark: str) -> None:
-    with contextlib.suppress(OSError, AugdError):  # the warning then only comes more often
+def _claim(mark: Path) -> bool:
+    """Whether this process is the program's first to ask. Where no file can be made, each is."""
+    try:
         addresses.own_runtime_folder()
-        with _journal().open("a") as journal:
-            print(mark, file=journal)
+        mark.touch(exist_ok=False)
+    except (OSError, AugdError) as error:
+        return not isinstance(error, FileExistsError)
+    _remove("warned-*", older_than=time.time() - _ABANDONED_AFTER)  # those of programs that were killed
+    return True
+
+
+def _remove(pattern: str, older_than: float = math.inf) -> None:
+    with contextlib.suppress(OSError):
+        for mark in addresses.runtime_folder().glob(pattern):
+            if mark.stat().st_mtime < older_than:
+                mark.unlink()
 
 
 @atexit.register
-def _remove_journal() -> None:
-    if multiprocessing.parent_process() is None:
-        with contextlib.suppress(OSError):
-            _journal().unlink()
+def _remove_marks() -> None:
+    if multiprocessing.parent_process() is None and os.getpid() == _IMPORTED_IN:
+        _remove(f"{_prefix()}*")
