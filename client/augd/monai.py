@@ -29,6 +29,7 @@ from ._samples import arrays
 from ._samples.entries import Coordinates, Gridded
 from ._samples.sample import BY_KEY, Sample
 from ._samples.targets import Image, Keep
+from ._warnings import SourceLine, blaming, users_line
 
 __all__ = ["Augmentd"]
 
@@ -46,6 +47,8 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         num_samples: Return a list of this many dictionaries, each with a draw of its own.
         allow_missing_keys: Whether some of `keys` may be absent.
     """
+
+    _built_at: SourceLine | None = None  # for pickles that are older than this attribute
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         MapTransform.__init__(self, keys, allow_missing_keys or self._sees_all)
         self.pipeline = pipeline
         self.num_samples = None if num_samples is None else operator.index(num_samples)
+        self._built_at = users_line()
         self._seeded_in: int | None = None
         # MONAI knows a transform by its id(), which does not survive the way to a spawned worker.
         self._mark = uuid.uuid4().hex
@@ -80,7 +84,10 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         """Keeps no choices on the transform, so that threads can share it: each call draws its own."""
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Any:
-        data = _settled(data)
+        with blaming(self._built_at):
+            return self._augment(_settled(data))
+
+    def _augment(self, data: dict[Hashable, Any]) -> Any:
         chosen = self._chosen(data)
         sample = Sample(chosen, self.pipeline.targets, self.pipeline.axes)
         entries = sample.named(())
@@ -110,7 +117,8 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         restored = _settled(data)
         for key in self.key_iterator(restored):
             if arrays.rank(restored[key]) >= 2:
-                restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
+                with blaming(self._built_at):
+                    restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
         return restored
 
     def _chosen(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

@@ -1,20 +1,26 @@
 """Workers reuse the memory of batches that the consumer has dropped, and of no others."""
 
+import errno
+import itertools
 import os
+import sys
 
 import numpy as np
+import psutil
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from monai.data import ThreadDataLoader, list_data_collate
+from torch.utils.data import DataLoader, default_collate
 
 import augd
 from augd.torch import AugmentedDataset
+from tests.support.loading import UseStrategy, sharing
 
 COUNT = 200
 
 
-def numbered(kind=np.asarray):
-    samples = [{"image": kind(np.full((8, 8), index, np.float32))} for index in range(COUNT)]
+def numbered(kind=np.asarray, count=COUNT):
+    samples = [{"image": kind(np.full((8, 8), index, np.float32))} for index in range(count)]
     return AugmentedDataset(samples, augd.Pipeline([augd.Flip()], axes="YX"))
 
 
@@ -54,6 +60,63 @@ def test_rows_that_a_collate_function_keeps_never_change(kind):
 
 
 def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create")
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(os, "memfd_create", refuse, raising=False)
     batches = [batch["image"][:, 0, 0] for batch in DataLoader(numbered(), 50, num_workers=1)]
     assert torch.cat(batches).tolist() == list(range(COUNT))
+
+
+def test_batches_are_reused_under_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert len({memory_of(batch["image"]) for batch in DataLoader(numbered(), 5, num_workers=1)}) < 10
+
+
+@pytest.mark.parametrize("collate", [list_data_collate, default_collate])
+def test_workers_that_are_threads_get_their_own_samples(collate):
+    loader = ThreadDataLoader(numbered(count=400), use_thread_workers=True, num_workers=4, collate_fn=collate)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(3):
+            assert [int(batch["image"].max()) for batch in loader] == list(range(400))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+STRATEGIES = pytest.mark.parametrize(
+    ("consumer", "workers"), list(itertools.product(["file_descriptor", "file_system"], repeat=2))
+)
+
+
+@STRATEGIES
+def test_batches_that_the_consumer_shares_again_come_once_and_never_change(consumer, workers):
+    with sharing(consumer):
+        loader = DataLoader(numbered(count=40), 2, num_workers=1, worker_init_fn=UseStrategy(workers))
+        kept = [batch["image"].share_memory_() for batch in loader]
+    assert torch.cat(kept)[:, 0, 0].tolist() == list(range(40))
+
+
+@STRATEGIES
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_rows_that_are_kept_and_also_collated_never_change(consumer, workers, kind):
+    kept = []
+
+    def keep(samples):
+        kept.append(samples[1]["image"])
+        return default_collate(samples), [float(row[0, 0]) for row in kept]
+
+    with sharing(consumer):
+        loader = DataLoader(numbered(kind, 40), 2, num_workers=1, collate_fn=keep, worker_init_fn=UseStrategy(workers))
+        assert [rows for _, rows in loader][-1] == list(range(1, 40, 2))
+
+
+def test_a_worker_lets_go_of_one_huge_batch():
+    samples = [{"image": np.ones((side, side), np.float32)} for side in [2000] + [8] * 60]
+    dataset = AugmentedDataset(samples, augd.Pipeline([augd.Flip()], axes="YX"))
+    loader = DataLoader(dataset, num_workers=1, persistent_workers=True)
+    assert [batch["image"].shape[1] for batch in loader] == [2000] + [8] * 60
+    (worker,) = loader._iterator._workers
+    mapped = [each.size for each in psutil.Process(worker.pid).memory_maps(grouped=False) if "augd-batch" in each.path]
+    assert 0 < sum(mapped) < 2**20

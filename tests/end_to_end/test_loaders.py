@@ -121,7 +121,8 @@ def test_set_epoch_reaches_persistent_workers_of_a_copy(server, method):
 def test_a_sampler_can_tell_repeats_apart(server):
     dataset = AugmentedDataset([IMAGE], augd.Pipeline(STEPS, axes="YX"))
     dataset.set_epoch(0)
-    assert len(set(epoch_bytes(DataLoader(dataset, 2, sampler=[(0, 0), (0, 1), (0, 2), (0, 1)])))) == 3
+    first, second = (epoch_bytes(DataLoader(dataset, 2, sampler=[(0, n), (0, n + 1)])) for n in (0, 1))
+    assert len({*first, *second}) == 3
 
 
 def test_a_batch_of_small_samples_is_one_request(server):
@@ -154,13 +155,14 @@ def test_whole_batches_collate_as_single_samples_do(server, workers, collate):
 
 
 @pytest.mark.parametrize("container", [tuple, list])
-def test_the_stock_collate_does_not_copy_a_batch(server, container):
+def test_the_stock_collate_does_not_copy_a_batch(server, container, monkeypatch):
     aug = augd.Pipeline(STEPS, axes="YX", targets=(augd.Image(), augd.Keep()))
-    samples = AugmentedDataset([container([IMAGE, 5])] * 3, aug).__getitems__([0, 1, 2])
-    images, classes = default_collate(samples)
-    assert np.shares_memory(images.numpy()[2], samples[2][0])
+    dataset = AugmentedDataset([container([IMAGE, 5])] * 3, aug)
+    dataset.set_epoch(0)
+    monkeypatch.delattr(torch, "stack")
+    ((images, classes),) = DataLoader(Subset(dataset, range(3)), 3)
+    assert_array_equal(images, [dataset[index][0] for index in range(3)])
     assert classes.tolist() == [5, 5, 5]
-    assert type(pickle.loads(pickle.dumps(samples[0]))) is container
 
 
 def test_samples_of_different_shapes_reach_a_collate_function_whole(server):

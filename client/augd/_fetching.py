@@ -1,0 +1,55 @@
+"""What a dataset can learn, from the stack, of the DataLoader that calls it.
+
+PyTorch tells a dataset neither which collate function comes next nor where a pass begins. A caller that is not
+recognised gets ordinary samples in memory of their own, so a change in PyTorch can cost speed but not correctness.
+"""
+
+import multiprocessing
+import threading
+from types import FrameType
+from typing import Any
+
+from torch.utils.data import Subset, default_collate, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+_SUBSET = Subset.__getitems__.__code__
+_KNOWN_COLLATORS = ("torch.", "monai.", "augd.")
+
+
+def in_worker_process() -> bool:
+    """Workers that are threads, as MONAI's can be, set the worker info of the consumer's own process."""
+    return get_worker_info() is not None and multiprocessing.current_process().daemon
+
+
+def current_pass(frame: FrameType | None) -> Any:
+    """The loader's fetcher, or None. Each worker makes a new one for each pass over the data."""
+    while frame is not None and not _is_fetch(frame):
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals.get("self")
+
+
+def stock_fetch(caller: FrameType | None) -> FrameType | None:
+    """The loader's frame, if only the stock collate function will see the samples that `caller` asks for."""
+    while caller is not None and caller.f_code is _SUBSET:
+        caller = caller.f_back
+    if caller is None or not _is_fetch(caller):
+        return None
+    is_stock = getattr(caller.f_locals.get("self"), "collate_fn", None) is default_collate and all(
+        str(getattr(collator, "__module__", "")).startswith(_KNOWN_COLLATORS)
+        for collator in default_collate_fn_map.values()
+    )
+    return caller if is_stock else None
+
+
+def sends_to_consumer(fetch: FrameType) -> bool:
+    """Whether the collated batch is next pickled for another process, with no code in between."""
+    is_stock_worker = fetch.f_back is not None and _is(fetch.f_back, "torch.utils.data._utils.worker", "_worker_loop")
+    return is_stock_worker and threading.current_thread() is threading.main_thread()
+
+
+def _is_fetch(frame: FrameType) -> bool:
+    return _is(frame, "torch.utils.data._utils.fetch", "fetch")
+
+
+def _is(frame: FrameType, module: str, function: str) -> bool:
+    return frame.f_code.co_name == function and frame.f_globals.get("__name__") == module

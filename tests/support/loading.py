@@ -1,0 +1,66 @@
+"""Parts of DataLoaders, in a module that spawned workers can import."""
+
+import contextlib
+
+import torch
+from torch.utils._pytree import tree_map
+from torch.utils.data import Dataset, default_collate
+
+
+@contextlib.contextmanager
+def sharing(strategy):
+    before = torch.multiprocessing.get_sharing_strategy()
+    torch.multiprocessing.set_sharing_strategy(strategy)
+    try:
+        yield
+    finally:
+        torch.multiprocessing.set_sharing_strategy(before)
+
+
+class UseStrategy:
+    def __init__(self, strategy):
+        self.strategy = strategy
+
+    def __call__(self, worker):
+        torch.multiprocessing.set_sharing_strategy(self.strategy)
+
+
+class KeyedCalls(Dataset):
+    """What AugmentedDataset must equal."""
+
+    def __init__(self, samples, pipeline, epoch):
+        self.samples, self.pipeline, self.epoch = samples, pipeline, epoch
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, index):
+        return self.pipeline(self.samples[index], key=(self.epoch, index))
+
+
+def doubling(samples):
+    return default_collate([tree_map(lambda leaf: leaf * 2, sample) for sample in samples])
+
+
+def twice(samples):
+    """One entry under two names, one of which is then changed."""
+    first, second = default_collate([(sample, sample) for sample in samples])
+    return tree_map(lambda leaf: leaf.zero_(), first), second
+
+
+def collated_and_loose(samples):
+    """Changes the batch, and reads the samples afterwards."""
+    return tree_map(lambda leaf: leaf.add_(1), default_collate(samples)), samples
+
+
+def changing_afterwards(samples):
+    batch = default_collate(samples)
+    tree_map(lambda leaf: leaf.__imul__(0) if hasattr(leaf, "shape") else leaf, samples[-1])
+    return batch
+
+
+def reordering(samples):
+    return default_collate(samples[:1] + samples[:0:-1])
+
+
+COLLATES = [list, doubling, twice, collated_and_loose, changing_afterwards, reordering]
