@@ -1,23 +1,29 @@
 """Many clients on one server, with both being killed: `make soak`.
 
-Every sample is checked against SciPy. The server is killed in the first round only, so that one process lives
-through the other two, and its memory and descriptors after each can be compared.
+Every sample is checked against SciPy. One client in four reads through a DataLoader with workers. The server is killed
+in the first round only, so that one process lives through the other two, and its memory and descriptors after each
+can be compared.
 """
 
 import argparse
+import collections
+import contextlib
 import itertools
 import mmap
 import multiprocessing
 import os
 import random
 import signal
+import tempfile
 import time
 
 import numpy as np
 import psutil
 from scipy import ndimage
+from torch.utils.data import DataLoader, default_collate
 
 import augd
+from augd.torch import AugmentedDataset
 from augd_protocol.limits import MIB
 from tests.support.servers import Server, short_folder
 from tests.support.traffic import footprint
@@ -27,28 +33,70 @@ MOST_GROWTH = 16 * MIB
 DESCRIPTOR_SLACK = 16  # ZeroMQ closes a lost connection in the background
 
 
-def make_image(index):
-    rng = np.random.default_rng(index)
-    return rng.random(rng.integers(8, 200 if index % 50 == 0 else 40, 2), np.float32)
+def make_image(index, shaped_as):
+    shape = np.random.default_rng(shaped_as).integers(8, 200 if shaped_as % 50 == 0 else 40, 2)
+    return np.random.default_rng(index).random(shape, np.float32)
 
 
-def client(address, indices, verified, in_frames):
+def in_batches(indices):
+    while indices:
+        batch, indices = indices[: (count := 1 + indices[0] % 7 % 4)], indices[count:]
+        yield batch
+
+
+def through_calls(pipeline, indices):
+    """Yields each sample's index, input and result."""
+    for batch in in_batches(indices):
+        images = [make_image(index, index) for index in batch]
+        yield from zip(batch, images, pipeline.batch(images, keys=[(0, index) for index in batch]), strict=True)
+
+
+def through_a_loader(pipeline, indices, collate):
+    """As `through_calls`. Some batches are held for a while, and must not change as the workers reuse memory."""
+    batches = list(in_batches(indices))
+    # Runs of batches share a shape, or no memory could be reused.
+    shaped_as = {index: batches[number // 20 * 20][0] for number, batch in enumerate(batches) for index in batch}
+    samples = {index: {"image": make_image(index, shaped_as[index])} for index in indices}
+    dataset = AugmentedDataset(samples, pipeline)
+    dataset.set_epoch(0)
+    held = collections.deque(maxlen=3)
+    loader = DataLoader(dataset, batch_sampler=batches, num_workers=2, collate_fn=collate)
+    for number, (batch, collated) in enumerate(zip(batches, loader, strict=True)):
+        results = collated["image"].numpy()
+        if number % 5 == 0:
+            held.append((results, results.copy()))
+        assert all(np.array_equal(*pair) for pair in held), "a batch changed while it was held"
+        yield from zip(batch, [samples[index]["image"] for index in batch], results, strict=True)
+
+
+def client(address, indices, verified, seat):
     """Works through `indices`, and ends with a traceback at the first wrong sample or error."""
-    os.environ["AUGD_TRANSPORT"] = "frames" if in_frames else "shared"
+    os.setpgid(0, 0)
+    os.environ["AUGD_TRANSPORT"] = "frames" if seat % 4 == 0 else "shared"
     steps = [augd.Rotate((-180, 180)), augd.Scale((0.8, 1.2)), augd.Brightness(2, 1)]
     pipeline = augd.Pipeline(steps, axes="YX", border="nearest", server=address, timeout=120)
+    if seat % 4 == 1:
+        results = through_a_loader(pipeline, indices, None if seat % 16 < 12 else lambda rows: default_collate(rows))
+    else:
+        results = through_calls(pipeline, indices)
     first_descriptors = None
-    while indices:
-        keys, indices = indices[: (count := 1 + indices[0] % 7 % 4)], indices[count:]
-        images = [make_image(key) for key in keys]
-        for key, image, result in zip(keys, images, pipeline.batch(images, keys=keys), strict=True):
-            backward = np.linalg.inv(pipeline.draw(image, key=key).matrix)
-            expected = 2 * ndimage.affine_transform(image, backward, order=1, mode="nearest") + 1
-            assert result.shape == image.shape, f"sample {key} has the wrong shape"
-            assert np.abs(result - expected).max() < 2e-3, f"sample {key} is wrong"
-            verified[key] += 1
+    for index, image, result in results:
+        backward = np.linalg.inv(pipeline.draw(image, key=(0, index)).matrix)
+        expected = 2 * ndimage.affine_transform(image, backward, order=1, mode="nearest") + 1
+        assert result.shape == image.shape, f"sample {index} has the wrong shape"
+        assert np.abs(result - expected).max() < 2e-3, f"sample {index} is wrong"
+        verified[index] += 1
         first_descriptors = first_descriptors or psutil.Process().num_fds()
     assert psutil.Process().num_fds() <= (first_descriptors or 2**20) + DESCRIPTOR_SLACK, "a client leaks descriptors"
+
+
+def kill_with_workers(process):
+    """Each client leads a process group, which holds its loader's workers."""
+    if process.exitcode is None:
+        process.kill()
+        with contextlib.suppress(ProcessLookupError):  # it had no group yet
+            os.killpg(process.pid, signal.SIGKILL)
+    process.join()
 
 
 class Soak:
@@ -83,8 +131,7 @@ class Soak:
                     self.kills["client"] += 1
         finally:
             for process in self._clients.values():
-                process.kill()
-                process.join()
+                kill_with_workers(process)
 
     def _running(self):
         statuses = {seat: process.exitcode for seat, process in self._clients.items()}
@@ -93,13 +140,12 @@ class Soak:
 
     def _start_client(self, seat, start, stop):
         left = [index for index in range(start + seat, stop, self._options.clients) if not self.verified[index]]
-        arguments = self._server.address, left, self.verified, seat % 4 == 0
+        arguments = self._server.address, left, self.verified, seat
         self._clients[seat] = multiprocessing.get_context("fork").Process(target=client, args=arguments)
         self._clients[seat].start()
 
     def _kill_client(self, seat):
-        self._clients[seat].kill()
-        self._clients[seat].join()
+        kill_with_workers(self._clients[seat])
         assert self._clients[seat].exitcode in (0, -signal.SIGKILL), "a client failed"
 
 
@@ -112,6 +158,7 @@ def main():
     options = parser.parse_args()
 
     with short_folder() as folder, Server(f"--profile={options.profile}", AUGD_RUNTIME_DIR=folder) as server:
+        tempfile.tempdir = folder  # killed workers leave their sockets' folders behind
         soak, levels = Soak(server, options), []
         for begin, end in itertools.pairwise(ROUNDS):
             victims = ["client"] * (round(end * options.client_kills) - round(begin * options.client_kills))
