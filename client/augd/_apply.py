@@ -11,7 +11,7 @@ from augd_protocol.errors import InvalidInput
 from . import _transport
 from ._geometry import coordinates, links
 from ._geometry.run import Run
-from ._planning.planner import Allocate, allocate_plainly, plan_arrays
+from ._planning.planner import Allocate, Planner, allocate_plainly
 from ._planning.work import Work
 from ._record import Record
 from ._samples import dtypes
@@ -36,8 +36,15 @@ class Application:
         self._is_first_leg = True
         self._spacing = record.source.spacing
         self._results: dict[Path, Any] = {}
+        self._more_works: Iterator[Work] | None = None  # of a leg that takes several round trips
 
     def start_leg(self) -> Work | None:
+        works = self._more_works or self._plan_leg()
+        work = next(works, None)
+        self._more_works = works if work is not None and work.is_part else None
+        return work
+
+    def _plan_leg(self) -> Iterator[Work]:
         steps: list[PlannedStep] = []
         self._call = None
         for step in self._steps:
@@ -51,18 +58,19 @@ class Application:
         self._results = {entry.path: _moved(entry, steps) for entry in self._sample.coordinates}
         entries = self._sample.gridded
         if not entries:
-            return None
+            return iter(())
         has_swaps = any(isinstance(entry.target, Label) and entry.target.swap for entry in entries)
-        return plan_arrays(
+        planner = Planner(
             {entry: self._final_dtype(entry) for entry in entries},
             steps,
             self.record.border,
             self._is_first_leg and has_swaps and self.record.mirrors,
-            self._allocate if self._call is None else allocate_plainly,
-            self._results,
         )
+        return planner.works(self._allocate if self._call is None else allocate_plainly, self._results)
 
     def finish_leg(self) -> None:
+        if self._more_works is not None:
+            return
         self._is_first_leg = False
         if self._call is None:
             self.result = self._sample.rebuild(self._results | self._new_spacing(self.record.output.spacing))

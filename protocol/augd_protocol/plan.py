@@ -14,6 +14,9 @@ MAX_CHANNELS = 2**16
 MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
 MAX_CONTROL_POINTS = 258
 MAX_ROW = 8192
+MAX_ARRAYS = 2**16  # in one job
+MAX_LINKS = 64
+MAX_LAYERS = 1024
 
 ITEMSIZE = {
     "uint8": 1,
@@ -33,7 +36,7 @@ ITEMSIZE = {
 ARITHMETIC_DTYPES = frozenset(["uint8", "int8", "uint16", "int16", "float16", "bfloat16", "float32"])
 STATISTICS_WIDTH = 8
 
-Index = Annotated[int, Meta(ge=0, lt=2**16)]
+Index = Annotated[int, Meta(ge=0, lt=MAX_ARRAYS)]
 Length = Annotated[int, Meta(ge=1, le=MAX_AXIS)]
 Channels = Annotated[int, Meta(ge=1, le=MAX_CHANNELS)]
 Offset = Annotated[int, Meta(ge=-MAX_AXIS, le=MAX_AXIS)]
@@ -113,7 +116,7 @@ class Field(Tagged, frozen=True):
 
 
 Link = Affine | Bounds | Spline | Field
-Links = Annotated[list[Link], Meta(min_length=1, max_length=64)]
+Links = Annotated[list[Link], Meta(min_length=1, max_length=MAX_LINKS)]
 
 
 class Layer(Record, frozen=True):
@@ -133,7 +136,7 @@ class Warp(Tagged, frozen=True):
 
     links: Links
     border: Border
-    layers: Annotated[list[Layer], Meta(min_length=1, max_length=1024)]
+    layers: Annotated[list[Layer], Meta(min_length=1, max_length=MAX_LAYERS)]
 
 
 class Groups(Record, frozen=True):

@@ -43,6 +43,12 @@ class Run:
     def is_identity(self) -> bool:
         return self.shape == self.source_shape and self.whole_voxels == [(0, 1, 0), (1, 1, 0), (2, 1, 0)]
 
+    @property
+    def keeps_every_voxel(self) -> bool:
+        """Whether it only reorders or pads its source."""
+        whole = Box.of(self.source_shape)
+        return self.whole_voxels is not None and self.reads(Box.of(self.shape)).clipped(self.source_shape) == whole
+
     def reads(self, box: Box) -> Box:
         """The source voxels on either side of every position that a box of the output reads."""
         if self.whole_voxels is None:

@@ -19,6 +19,10 @@ from .track import Track
 _MEASURING = ("contrast", "gamma", "gamma_keeping_statistics", "standardize")
 
 
+def measures(step: object) -> bool:
+    return isinstance(step, Adjustment) and step.kind in _MEASURING
+
+
 def reference_of(step: Adjustment, tracks: Iterable[Track]) -> Track | None:
     if step.reference is None:
         return None
@@ -62,10 +66,11 @@ def add_adjustment(step: Adjustment, tracks: list[Track]) -> None:
         measured = {image: _statistics(reference or image, image, step.per) for image in images}
     for image in images:
         groups, rows = _groups(image.entry, step.per), _rows(step, image.entry)
-        image.adjusted = True
+        image.changed = True
         if step.kind == "blur":
             add_blur(image, [row or (0, 0, 0) for row in rows], groups)
         elif step.kind == "coarsen":
+            image.require_addressable()
             sizes = [lift([int(n) for n in row], 1) if row else image.shape for row in rows]
             source, target = image.advance("float32")
             image.job.stages.append(plan.Coarsen(source, target, sizes, image.shape, image.box.start, groups))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from augd_protocol import plan
+from augd_protocol.errors import LimitExceeded
 
 from .._geometry.box import Box, Floats, Triple, lift, minus
 from .._geometry.links import Dense, Spline, Within
@@ -12,6 +13,11 @@ from .work import HostArray, JobBuilder
 
 def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
     """Takes indices within `output` to positions counted from `source_origin`. Fields are added to the job."""
+    if len(run.backward) > plan.MAX_LINKS:
+        raise LimitExceeded(
+            f"one resampling would chain {len(run.backward)} maps, and the most is {plan.MAX_LINKS}. Each Elastic or "
+            "Deform adds one or two, and in an inverse each run adds two: use fewer, or list spatial steps side by side"
+        )
     origin = output.start
     chain: list[plan.Link] = []
     for number, link in enumerate(run.backward):

@@ -1,5 +1,6 @@
 """Gaussian filters as stages."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,9 +23,11 @@ def radius(sigma: float) -> int:
 def add_blur(track: Track, sigmas: Sequence[Sequence[float]], groups: plan.Groups) -> None:
     """One pass for each axis that needs it. `sigmas` has three for each group."""
     for axis in range(3):
-        weights = [_weights(row[axis]) for row in sigmas]
-        if track.shape[axis] > 1 and any(len(row) > 1 for row in weights):
+        along = [row[axis] for row in sigmas]
+        reach = sum(map(radius, along))
+        if track.shape[axis] > 1 and reach:
             source, target = track.advance("float32")
+            weights = track.job.late_rows.add(2 * reach + len(along), functools.partial(map, _weights, along))
             track.job.stages.append(plan.Filter(source, target, axis, weights, groups))
 
 

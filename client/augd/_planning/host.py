@@ -1,26 +1,34 @@
 """What needs no device: moving whole voxels and replacing ids. Mostly these are views."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._geometry.box import Box, Triple
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-from .._samples.entries import Gridded
 
 Moves = Sequence[tuple[int, int, int]]
 
 
-def read_wrapped(entry: Gridded, box: Box, shape: Triple, axis: int = 0) -> AnyArray:
-    """Reads a box that may run off one end of an axis and on from the other."""
+def wrapped_parts(box: Box, shape: Triple) -> list[Box]:
+    """The parts of a frame that make up a box which may run off one end of an axis and on from the other."""
+    return list(map(Box.spanning, itertools.product(*map(_wrapped_ranges, box.start, box.shape, shape))))
+
+
+def read_wrapped(read: Callable[[Box], AnyArray], box: Box, shape: Triple, axis: int = 0) -> AnyArray:
+    """Joins the `wrapped_parts` of a box."""
     if axis == 3:
-        return entry.read(box)
-    length, start = shape[axis], box.start[axis] % shape[axis]
-    stop = start + box.shape[axis]
-    ranges = [(start, stop)] if stop <= length else [(start, length), (0, stop - length)]
-    parts = [read_wrapped(entry, box.along(axis, *part), shape, axis + 1) for part in ranges]
+        return read(box)
+    ranges = _wrapped_ranges(box.start[axis], box.shape[axis], shape[axis])
+    parts = [read_wrapped(read, box.along(axis, *part), shape, axis + 1) for part in ranges]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis - 3)
+
+
+def _wrapped_ranges(first: int, count: int, length: int) -> list[tuple[int, int]]:
+    start = first % length
+    return [(start, start + count)] if start + count <= length else [(start, length), (0, start + count - length)]
 
 
 def move_voxels(

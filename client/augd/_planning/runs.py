@@ -54,6 +54,8 @@ def add_run(run: Run, tracks: list[Track], output: Box, border: plan.Border) -> 
         _warp(run, warped, output, "framed" if run.framed and border == "constant" else border)
     for track in tracks:
         track.shape = run.shape
+        if track.fills_with_minimum and not run.keeps_every_voxel:
+            track.changed = True
 
 
 def _move_on_host(track: Track, values: HostArray, run: Run, output: Box, border: str, fill: float) -> None:
@@ -72,16 +74,18 @@ def _warp(run: Run, warped: list[tuple[Track, bool]], output: Box, border: plan.
     origin = min((track.box for track, _ in warped), key=lambda box: math.prod(box.shape)).start
     layers = []
     for track, sees_fill in warped:
-        minimum = track.statistics(plan.Groups()) if sees_fill and track.adjusted else None
+        minimum = track.minimum_on_device() if sees_fill else None
+        fill = track.fill(sees_fill and minimum is None)
         if any(sigmas := antialias_sigmas(track, run)):
             add_blur(track, [sigmas], plan.Groups())
-        offset, fill = minus(track.box.start, origin), track.fill(sees_fill and not track.adjusted)
+        offset = minus(track.box.start, origin)
         source, target = track.advance("float32" if interpolates(track, run) else None, output)
         method = "nearest" if run.whole_voxels else track.method
         bits = dtypes.scalar(fill, track.dtype).tobytes()
         layers.append(plan.Layer(source, target, method, offset, float(fill), bits, minimum))
     links = chain_on_wire(run, job, output, origin)
-    job.stages.append(plan.Warp(links, border, layers))
+    for first in range(0, len(layers), plan.MAX_LAYERS):
+        job.stages.append(plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS]))
     for track, _ in warped:
         if isinstance(track.entry.target, Vectors):
             source, target = track.advance("float32")

@@ -1,7 +1,9 @@
 """One array on its way through a plan."""
 
+import numpy as np
+
 from augd_protocol import plan
-from augd_protocol.errors import InvalidInput
+from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._forking import cached_property
 from .._geometry.box import Box, Triple
@@ -25,7 +27,7 @@ class Track:
         self.dtype = entry.dtype
         self.host: HostArray | None = None
         self.computes = False  # whether any step does arithmetic on it
-        self.adjusted = False  # whether an intensity step has changed its values yet
+        self.changed = False  # whether its least value may no longer be the entry's
         self._index: int | None = None
         self._operations: list[plan.Operation] = []
         self._statistics: dict[tuple[int, plan.Groups], int] = {}
@@ -51,7 +53,18 @@ class Track:
 
     def fill(self, is_reached: bool) -> float:
         """Finding a minimum reads the whole array, so that is left undone where no fill can be seen."""
-        return self._minimum if self.fills_with_minimum and is_reached else self._fill
+        if not (self.fills_with_minimum and is_reached):
+            return self._fill
+        if self.changed and self.host is not None:
+            least: float = np.fmin.reduce(dtypes.numbers(self.host.load(), self.dtype), axis=None).item()
+            return least
+        return self._minimum
+
+    def minimum_on_device(self) -> int | None:
+        """The statistics that hold the present minimum, if only the device knows it and can measure it."""
+        if self.changed and self.host is None and dtypes.on_wire(self.dtype) in plan.ARITHMETIC_DTYPES:
+            return self.statistics(plan.Groups())
+        return None
 
     def hold_on_host(self, host: HostArray) -> None:
         self.host, self.dtype, self._index = host, host.dtype, None
@@ -90,10 +103,19 @@ class Track:
 
     def add_operation(self, operation: plan.Operation) -> None:
         """Neighbouring operations share one pass, which is added when their result is first needed."""
+        self.require_addressable()
         if self._index is None or len(self._operations) == _MOST_OPERATIONS:
             self.on_device()
         self.host = None
         self._operations.append(operation)
+
+    def require_addressable(self) -> None:
+        """For stages that are told where in its frame a box lies."""
+        if max(self.shape) > plan.MAX_AXIS:
+            raise LimitExceeded(
+                f"{self.entry.name} has an axis of {max(self.shape)} voxels at an intensity step, and the most is "
+                f"{plan.MAX_AXIS}: list a crop ahead of that step"
+            )
 
     def statistics(self, groups: plan.Groups) -> int:
         only_copied = not self.computes and dtypes.on_wire(self.dtype) not in plan.ARITHMETIC_DTYPES

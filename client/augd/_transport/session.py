@@ -103,6 +103,10 @@ class Session:
             connection.limits.check_request(jobs, layout)
             if len(self._in_flight) == 1:
                 connection.shrink_unused(slot, deadline)
+            if late_bytes := sum([work.late_rows.header_bytes for work in request.works]):
+                connection.limits.check("max_header", late_bytes, "the part of the request's header for Blur's weights")
+                for work in request.works:
+                    work.late_rows.write()
             region = request.region = connection.region(slot, layout.total_bytes, deadline)
             request.id = request.id if same_id else connection.new_id()
             header = codec.encode(messages.Run(request.id, jobs, region.token if region else None, request.alone))
