@@ -8,7 +8,10 @@ from scipy import ndimage
 import augd
 from tests.support import oracle
 
-pytestmark = [pytest.mark.usefixtures("each_profile"), pytest.mark.filterwarnings("ignore:.*would fold")]
+pytestmark = [
+    pytest.mark.usefixtures("each_profile"),
+    pytest.mark.filterwarnings("ignore:.*(would fold|axis of length 1)"),
+]
 
 BORDERS = list(oracle.SCIPY_MODE)
 INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
