@@ -1,43 +1,68 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := client:protocol:server:cli
+SOURCES := $(CURDIR)/client:$(CURDIR)/protocol:$(CURDIR)/server:$(CURDIR)/cli
+RELEASE := 925eb22
+POCL := .venv-opencl/etc/OpenCL/vendors
+# The GPU machine's Python.
+GPU_PYTHON ?= 3.12
 
-.PHONY: demo test lint bench gpu-check soak fuzz clean
+.PHONY: demo test test-platforms lint kernels bench gpu-wheels gpu-check soak fuzz clean
 
-demo: .venv/.demo
+demo: .venv/.demo kernels
 	$(BIN)/python examples/demo.py
 
-test: lint .venv-vision/.vision
-	$(BIN)/pytest -q -n 2 --ignore=tests/vision
+test: lint kernels .venv-opencl/.pocl .release/.unpacked .venv-vision/.vision
+	$(BIN)/pytest -q -n 2 --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
 	.venv-vision/bin/pytest -q tests/vision
+
+# Built wheels, other processors, other Pythons and another OpenCL runtime. It needs qemu-user.
+test-platforms: .venv/.test kernels .venv-opencl/.pocl
+	tools/test-platforms $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.bench
-	$(BIN)/python -m tests.benchmarks $(ARGS)
+# Compiles the CPU kernels again if their sources have changed.
+kernels: .venv/.build
+	$(BIN)/python hatch_build.py
 
-# Installs nothing, so that it runs on a machine with a GPU and no network. ARGS=--rehearse uses the CPU.
+bench: .venv/.bench kernels .venv-opencl/.pocl .release/.unpacked
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network.
+gpu-wheels:
+	rm -rf wheels
+	$(PYTHON) -m pip download --quiet --dest wheels --only-binary=:all: --python-version $(GPU_PYTHON) \
+		$(foreach glibc,2_17 2_24 2_27 2_28,--platform manylinux_$(glibc)_x86_64) --platform manylinux2014_x86_64 \
+		$$($(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])") \
+		psutil pytest pytest-timeout
+	rm wheels/numpy-*
+	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps batchgeneratorsv2==0.3.6
+
+# It changes nothing outside the checkout. ARGS=--rehearse uses an OpenCL CPU device.
 gpu-check:
-	PYTHONPATH=$(subst :,:$(CURDIR)/,$(CURDIR)/$(SOURCES)):$$PYTHONPATH $(PYTHON) -m tests.benchmarks.gpu_check $(ARGS)
+	for wheel in $(wildcard wheels/*.whl); do $(PYTHON) -m zipfile -e $$wheel wheels/unpacked; done
+	PYTHONPATH=$(SOURCES):$(CURDIR)/wheels/unpacked:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
-soak: .venv/.test
+soak: .venv/.test kernels
 	$(BIN)/python -m tests.soak $(ARGS)
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 clean:
-	rm -rf .venv .venv-vision out dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-* .release wheels out dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -f server/augd_server/device/native/*.so
 
 # Each stamp stands for one of pyproject.toml's dependency groups.
 define install
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
-	$(@D)/bin/python -m pip install --quiet --editable . --group $(subst .,,$(@F))
-	touch $@
+	$(@D)/bin/python -m pip install --quiet --group build --group $(subst .,,$(@F))
+	$(@D)/bin/python -m pip install --quiet --no-build-isolation --editable .
+	touch $@ $(@D)/.build
 endef
 
 .venv/.%: pyproject.toml
@@ -45,3 +70,14 @@ endef
 
 .venv-vision/.%: pyproject.toml
 	$(install)
+
+# A real OpenCL runtime, on which the GPU profile is tested.
+.venv-opencl/.pocl: | .venv/.test
+	$(BIN)/python tools/conda.py $(@D) "pocl-cpu>=7.1"
+	touch $@
+
+.release/.unpacked:
+	mkdir -p $(@D)
+	git archive --output=$(@D)/release.tar $(RELEASE) client protocol server cli
+	tar -xf $(@D)/release.tar -C $(@D)
+	touch $@

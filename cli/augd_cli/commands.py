@@ -1,4 +1,4 @@
-"""The subcommands. Each imports what it needs, so that `status` never loads OpenCL."""
+"""The subcommands. Each imports what it needs, so that `status` never loads the server."""
 
 import json
 from pathlib import Path
@@ -57,7 +57,7 @@ def status(server: str | None, as_json: bool, timeout: float) -> None:
 
 @main.command()
 def doctor() -> None:
-    """Run a kernel on every OpenCL device, and say how to mend what fails."""
+    """Run every kernel on every device, and say how to fix what fails."""
     from augd_server.doctor import examine
 
     raise SystemExit(0 if examine(click.echo) else 1)

@@ -26,7 +26,7 @@ class ServerUnavailable(AugdError, ConnectionError):
 
 
 class DeviceError(AugdError):
-    """No OpenCL device works, or the device failed on this request."""
+    """No device works, or the device failed on this request."""
 
     __module__ = "augd"
 

@@ -1,33 +1,27 @@
-"""Tries every OpenCL device, and says how to mend what fails."""
+"""Tries every device, and says how to fix what fails."""
 
 from collections.abc import Callable
 
 from augd_protocol.limits import format_size
 
-from .device import advice, environment
-from .device.choice import candidates
-from .device.kernels import EVERY_PROGRAM
-from .device.opencl import list_devices
-from .device.trial import trial
+from .device import choice
+from .device.cores import cpu_threads
 
 
 def examine(say: Callable[[str], None]) -> bool:
     """Returns whether some device works."""
-    environment.prepare()
-    devices = list_devices()
+    devices = choice.list_devices()
     working = []
-    for info in devices:
+    for info in devices.listed:
         say(f"{info.index}: {info.name} ({info.kind}, {format_size(info.memory)}), {info.platform} {info.driver}")
-        failure = trial(info, EVERY_PROGRAM)
+        failure = choice.failure_of(info, cpu_threads(None))
         if failure is None:
-            say("   ok: compiled all kernels, and ran a kernel")
+            say("   ok: every kernel gave the known answers")
             working.append(info)
         else:
-            say(f"   FAILED: {failure!r}\n   {advice.for_failure(info, failure)}")
-    if not devices:
-        say(advice.NO_DEVICE)
-    if not any(info.kind == "gpu" for info in devices):
-        say("\n".join(["OpenCL lists no GPU.", *advice.for_missing_gpu()]))
+            say(f"   FAILED: {failure}")
+    for reason in devices.why_no_gpu:
+        say(reason)
     if working:
-        say(f"`augd serve` will use device {candidates(working, 'auto')[0].index}.")
+        say(f"`augd serve` will use device {choice.candidates(working, 'auto')[0].index}.")
     return bool(working)

@@ -10,7 +10,7 @@ from augd_protocol.errors import AugdError, DeviceError
 from augd_protocol.limits import format_size
 
 from .device.backend import Backend
-from .device.opencl import DeviceFault, OutOfMemory
+from .device.interface import DeviceFault, OutOfMemory
 from .device.pool import Pool
 from .device.transfer import Channel
 from .scheduler import Scheduler
@@ -38,7 +38,7 @@ class Engine:
         self._on_alone = on_alone
         self._on_finished = on_finished
         try:
-            channels = [Channel(backend) for _ in range(backend.profile.threads)]
+            channels = [Channel(backend) for _ in range(backend.requests_at_once)]
         except (OutOfMemory, DeviceFault) as error:
             raise DeviceError(f"{backend.info.name} has no room for the server ({error}): free some memory") from None
         self._threads = [

@@ -16,9 +16,9 @@ from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import MAX_IN_FLIGHT, Limits, format_size
 
-from .device import advice, environment
+from .device import choice
 from .device.backend import Backend
-from .device.choice import open_backend
+from .device.cores import cpu_threads
 from .endpoints import UnixEndpoint, bind_tcp, resolve_tcp
 from .keys import ServerKeys
 from .owners import Owners
@@ -59,9 +59,19 @@ def serve(settings: Settings, private: Private | None = None) -> None:
             claims.enter_context(contextlib.closing(UnixEndpoint(path, settings.group)))
             for path in filter(None, map(addresses.socket_path, wanted))
         ]
-        environment.prepare(private.ranks if private else 1)
-        backend = open_backend(settings.device, settings.profile, private.rank if private else 0)
+        backend = _open_backend(settings, private)
         uvloop.run(_run(settings, backend, unix, tcp, keys, private))
+
+
+def _open_backend(settings: Settings, private: Private | None) -> Backend:
+    rank, ranks = (private.rank, private.ranks) if private else (0, 1)
+    devices, threads = choice.list_devices(), cpu_threads(settings.threads, ranks)
+    backend = choice.open_backend(
+        devices, settings.device, settings.profile, threads, rank if rank or ranks > 1 else None
+    )
+    if backend.info.kind == "cpu":
+        log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *devices.why_no_gpu]))
+    return backend
 
 
 async def _run(
@@ -151,6 +161,4 @@ def _announce(backend: Backend, limits: Limits, bound: list[str]) -> None:
         "device %d: %s (%s), %s profile, up to %s",
         *(info.index, info.name, info.platform, backend.profile.name, format_size(limits.memory)),
     )
-    if info.kind == "cpu":
-        log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *advice.for_missing_gpu()]))
     log.info("listening on %s", ", ".join(map(repr, bound)))

@@ -20,7 +20,7 @@ from .lifecycle import Private, serve
 from .settings import Settings, server_options
 
 
-def _report(descriptor: int, **outcome: str) -> None:
+def _report(descriptor: int, **outcome: object) -> None:
     with contextlib.suppress(OSError), open(descriptor, "w") as pipe:  # the starter may have been killed
         print(json.dumps(outcome), file=pipe)
 
@@ -51,7 +51,9 @@ def main(
         os.sched_setaffinity(0, os.sched_getaffinity(owner))
 
     def on_ready(backend: Backend) -> None:
-        _report(report, outcome="ready", device=backend.info.name, kind=backend.info.kind)
+        _report(
+            report, outcome="ready", device=backend.info.name, kind=backend.info.kind, passed_over=backend.passed_over
+        )
 
     try:
         serve(Settings.from_options(bind=(address,), **options), Private(owner, rank, ranks, on_ready))

@@ -13,7 +13,7 @@ from augd_protocol import memfd, messages
 from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import Limits
 
-from .device.opencl import Buffer, Device
+from .device.interface import Buffer, Device
 
 log = logging.getLogger(__name__)
 

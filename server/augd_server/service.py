@@ -24,7 +24,7 @@ from .activity import Activity
 from .admission import Admission, Ticket
 from .connections import Connection, Connections, Unread
 from .device.backend import Backend
-from .device.opencl import Bytes
+from .device.interface import Bytes
 from .engine import Engine
 from .owners import Owners
 from .regions import Region, RegionExchange
@@ -88,7 +88,7 @@ class Service:
             "device_kind": info.kind,
             "platform": info.platform,
             "profile": self._backend.profile.name,
-            "cpu_threads": int(os.environ["POCL_MAX_PTHREAD_COUNT"]) if info.kind == "cpu" else None,
+            "cpu_threads": self._backend.cpu_threads,
             "clients": len(self._connections),
             "queue": {
                 "requests": len(self._tickets),

@@ -23,6 +23,7 @@ class Settings:
     group: str | None = None
     keys: Path | None = None
     metrics: tuple[str, int] | None = None
+    threads: int | None = None
 
     @classmethod
     def from_options(cls, **options: Any) -> "Settings":
@@ -88,7 +89,8 @@ _ACCESS = [
     _option("metrics", "Serve Prometheus metrics here.", type=_parse_metrics, metavar="[HOST:]PORT"),
 ]
 _OPERATION = [
-    _option("device", "The OpenCL device.", type=_parse_device, metavar="auto|gpu|cpu|INDEX", default="auto"),
+    _option("device", "The device to compute on.", type=_parse_device, metavar="auto|gpu|cpu|INDEX", default="auto"),
+    _option("threads", "Threads on the CPU device. By default, one a core.", type=click.IntRange(1, 4096), metavar="N"),
     _option("profile", "Force a launch profile.", **_one_of("auto", "cpu", "gpu")),
     _size_limit("memory", "The most device memory to hold."),
     _size_limit("max-request", "The most input in one request."),

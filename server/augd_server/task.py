@@ -10,7 +10,7 @@ from augd_protocol.layout import Extent, Layout, aligned
 from augd_protocol.messages import Run
 
 from .device.backend import Backend
-from .device.opencl import Arguments, Buffer, Bytes
+from .device.interface import Arguments, Buffer, Bytes
 from .device.pool import Arena
 from .device.transfer import Channel, Piece
 from .lowering.program import Launch, lower, slabs
@@ -62,11 +62,12 @@ class Task:
         began = time.perf_counter()
         if self._next is None:
             channel.upload(arena, self._inputs())
-            profile = self._backend.profile
-            self._slabs = (slab for launch in self._program.launches for slab in slabs(launch, profile))
+            group, pace = self._backend.profile.group, self._backend.pace
+            self._slabs = (slab for launch in self._program.launches for slab in slabs(launch, group, pace))
             self._next = next(self._slabs, None)
             began = self._charge("upload", began)
-        self._compute(channel, arena.buffer)
+        cost = self._compute(channel, arena.buffer)
+        self._backend.pace.record(cost, time.perf_counter() - began)
         began = self._charge("kernel", began)
         if self._next is not None:
             return False
@@ -74,22 +75,23 @@ class Task:
         self._charge("download", began)
         return True
 
-    def _compute(self, channel: Channel, arena: Buffer) -> None:
+    def _compute(self, channel: Channel, arena: Buffer) -> float:
+        """Returns the cost of what it ran."""
         backend, exchange = self._backend, arena
         if self._in_place and isinstance(self._data, Region):
             exchange = self._data.buffer(backend.device)
         spent, event = 0.0, None
-        while self._next is not None and spent < backend.profile.turn_cost:
+        while self._next is not None and spent < backend.pace.turn_cost:
             slab = self._next
             arguments = Arguments(
                 exchange, arena, self._scratch_start, self._table_start, slab.directory, slab.first_unit
             )
-            kernel = backend.kernels[slab.kernel]
-            event = channel.queue.launch(kernel, arguments, slab.units, slab.records, backend.profile.group)
+            event = channel.queue.launch(slab.kernel, arguments, slab.units, slab.records, slab.cost)
             spent += slab.cost
             self._next = next(self._slabs, None)
         if event is not None:
             channel.queue.wait(event)
+        return spent
 
     def _inputs(self) -> list[Piece]:
         table = Piece(self._table_start, np.frombuffer(self._program.table, np.uint8))

@@ -11,14 +11,13 @@ from tests.scale.isolation import run_isolated
 from tests.support.servers import Server, short_folder
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-TWO_DEVICES = {"POCL_DEVICES": "pthread pthread", "AUGD_DEVICE": "cpu"}
 
 
 def run_job(*nodes, arguments=()):
     """What the ranks noted, by kind."""
     with short_folder() as folder:
         commands = [[*TORCHRUN, *flags, "-m", "tests.scale.ddp_program", folder, *arguments] for flags in nodes]
-        run_isolated(*commands, folder=folder, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **TWO_DEVICES)
+        run_isolated(*commands, folder=folder, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
         lines = [line for path in sorted(Path(folder).glob("*.jsonl")) for line in path.read_text().splitlines()]
     notes = {}
     for note in map(json.loads, lines):
@@ -32,7 +31,7 @@ def pick(notes, *names):
 
 def without_torchrun(monkeypatch):
     dataset, found = AugmentedDataset(SAMPLES, PIPELINE), set()
-    with Server(**TWO_DEVICES) as server:
+    with Server() as server:
         monkeypatch.setenv("AUGD_SERVER", server.address)
         for epoch in range(EPOCHS):
             dataset.set_epoch(epoch)
@@ -45,13 +44,12 @@ def test_ranks_nodes_and_a_restart(monkeypatch):
     restarted = run_job(["--nproc-per-node=2", "--max-restarts=1"], arguments=["--die-once"])
     two_nodes = run_job(*(["--nnodes=2", f"--node-rank={node}"] for node in range(2)))
 
-    # Each rank has one private server, which served its workers too. Its device and cores go by the local rank.
+    # Each rank has one private server, which served its workers too. The ranks of a node divide its cores.
     cores = len(os.sched_getaffinity(0))
-    facts = ("rank", "attempt", "device_index", "cpu_threads")
+    facts = ("rank", "attempt", "cpu_threads")
     half = max(1, cores // 2)
-    first = min(note["device_index"] for note in restarted["server"])  # a machine's GPUs may be listed before
-    assert pick(restarted["server"], *facts) == [(r, attempt, first + r, half) for r in (0, 1) for attempt in (0, 1)]
-    assert pick(two_nodes["server"], *facts) == [(0, 0, first, cores), (1, 0, first, cores)]
+    assert pick(restarted["server"], *facts) == [(r, attempt, half) for r in (0, 1) for attempt in (0, 1)]
+    assert pick(two_nodes["server"], *facts) == [(0, 0, cores), (1, 0, cores)]
     for job in (restarted, two_nodes):
         assert set(pick(job["server"], "private", "samples")) == {(True, 5)}
         assert len(set(pick(job["server"], "pid"))) == len(job["server"])

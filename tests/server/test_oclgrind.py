@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import augd
-from augd_server.device import profiles
-from augd_server.device.kernels import _PROGRAMS
+from augd_server.device import profiles, programs
 from tests.support.faults import Faults
 from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for
 from tests.support.servers import Server
@@ -31,7 +30,7 @@ def simulated(profile, folder, **variables):
     """A server, and a function that returns what Oclgrind has reported."""
     command = ["oclgrind", "--data-races", "--uniform-writes", "--build-options", UNOPTIMIZED]
     command += [sys.executable, "-m", "tests.support.oclgrind"]
-    flags = f"--profile={profile}", "--log-level=error"
+    flags = f"--profile={profile}", "--device=0", "--log-level=error"
     with Server(*flags, command=command, FAULTS=str(folder), PYOPENCL_NO_CACHE="1", **variables) as server:
         assert "Oclgrind" in server.status()["device"]
         try:
@@ -67,7 +66,7 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
             for jobs in [*batches, [HostileJob(chooser).build() for _ in range(2)]]:
                 (wire.run if seed % 2 else wire.run_shared)(jobs, inputs_for(jobs, seed))
                 assert report() == "", jobs
-    assert set(Faults(tmp_path).launches()) == {name for names in _PROGRAMS for name in names} - {"probe"}
+    assert set(Faults(tmp_path).launches()) == set(programs.BY_KERNEL)
 
 
 @pytest.mark.parametrize(("bug", "complaint"), [("OVERRUN", "Invalid write"), ("COLLIDE", "data race")])

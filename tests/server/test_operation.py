@@ -1,4 +1,4 @@
-"""Status, metrics, logs, doctor and versions."""
+"""Status, metrics, logs and versions."""
 
 import http.client
 import json
@@ -14,9 +14,6 @@ from prometheus_client.parser import text_string_to_metric_families
 import augd
 from augd_cli import main
 from augd_protocol import messages
-from augd_server.device import advice, choice
-from augd_server.device.opencl import DeviceInfo
-from tests.support.faults import without_drivers
 from tests.support.plans import filter_job
 from tests.support.servers import ROOT, Server, free_port, wait_until
 from tests.support.traffic import command, shift
@@ -41,7 +38,7 @@ def test_every_flag_has_a_variable_and_both_are_in_the_manual(name):
         ("--bind=localhost", "ipc://PATH"),
         ("--metrics=web", "HOST:PORT"),
         ("--device=tpu", "augd doctor"),
-        ("--device=999", "no OpenCL device matches"),
+        ("--device=999", "no device matches"),
     ],
 )
 def test_a_bad_flag_says_what_to_write(flag, complaint, runtime_folder):
@@ -126,56 +123,3 @@ def test_ends_of_different_versions_say_which_to_upgrade(server, monkeypatch):
             for call in (shift, augd.status):
                 with pytest.raises(augd.ServerUnavailable, match="upgrade the client"):
                     call(future.address)
-
-
-def test_doctor_runs_a_kernel_and_notices_a_missing_linker_even_with_that_kernel_cached(tmp_path):
-    healthy = command("doctor")
-    assert healthy.returncode == 0
-    assert "ok: compiled all kernels, and ran a kernel" in healthy.stdout
-    if "Portable Computing Language 3.0" not in healthy.stdout:
-        pytest.skip("only PoCL's wheel needs the linker")
-    assert "apt-get install binutils" in command("doctor", PATH=str(tmp_path)).stdout
-
-
-def test_doctor_and_serve_say_what_to_install_without_a_driver(tmp_path, runtime_folder):
-    doctor, serve = (command(name, **without_drivers(tmp_path)) for name in ("doctor", "serve"))
-    assert doctor.returncode == serve.returncode == 1
-    assert "pocl-opencl-icd" in doctor.stdout
-    assert "pocl-opencl-icd" in serve.stderr
-
-
-def device(index=0, kind="gpu", platform="NVIDIA CUDA"):
-    return DeviceInfo(index, "card", kind, platform, "1", 2**30, 2**28)
-
-
-@pytest.mark.parametrize(
-    ("platform", "failure", "mend"),
-    [
-        ("Portable Computing Language", "error: unknown target CPU 'generic'", "newer than PoCL"),
-        ("Portable Computing Language", "Could not create top directory for cache", "POCL_CACHE_DIR"),
-        ("Portable Computing Language", "ld: cannot find -lgcc", "libc6-dev"),
-        ("NVIDIA CUDA", "clCreateContext failed: INVALID_DEVICE", "exclusive-process"),
-    ],
-)
-def test_known_driver_failures_get_their_own_advice(platform, failure, mend, monkeypatch):
-    monkeypatch.setenv("POCL_CACHE_DIR", "/nonexistent")
-    assert mend in advice.for_failure(device(platform=platform), failure)
-
-
-def test_a_missing_gpu_is_explained_by_what_is_on_the_host(tmp_path, monkeypatch):
-    monkeypatch.setattr("platform.release", lambda: "5.15-microsoft-standard-WSL2")
-    monkeypatch.setattr("ctypes.util.find_library", lambda name: f"lib{name}.so.1")
-    for name, value in {"CUDA_VISIBLE_DEVICES": "", "CUDA_MPS_PIPE_DIRECTORY": "", "OCL_ICD_VENDORS": tmp_path}.items():
-        monkeypatch.setenv(name, str(value))
-    reasons = advice.for_missing_gpu()
-    for reason, word in zip(reasons, ["WSL2", "CUDA_VISIBLE_DEVICES", "MPS", "nvidia.icd"], strict=True):
-        assert word in reason
-    (tmp_path / "nvidia.icd").write_text("libnvidia-opencl.so.1")
-    assert advice.for_missing_gpu() == reasons[:3]
-
-
-def test_a_discrete_gpu_comes_first_and_gpu_never_falls_back_to_the_cpu():
-    devices = [device(0, "cpu", "PoCL"), device(1, "gpu", "Intel"), device(2)]
-    chosen = {wanted: [each.index for each in choice.candidates(devices, wanted)] for wanted in ("auto", "gpu", "1")}
-    assert chosen == {"auto": [2, 1, 0], "gpu": [2, 1], "1": [1]}
-    assert choice.candidates(devices[:1], "gpu") == []

@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.faults import without_drivers
 from tests.support.servers import Server, has_exited, run_script, wait_until
 from tests.support.traffic import command, program, supervised
 
@@ -141,14 +140,17 @@ def test_variables_set_its_limits_and_a_wrong_one_is_named(tmp_path):
     assert "AUGD_MEMORY" in said
 
 
-def test_without_a_driver_the_error_says_what_to_install(tmp_path):
-    said = run_script(PRELUDE + "attempt()", tmp_path, **without_drivers(tmp_path)).stdout
-    assert said.startswith("DeviceError")
-    assert "pocl-opencl-icd" in said
+def test_it_needs_no_driver_no_tools_and_no_home(tmp_path):
+    home = tmp_path / "home"
+    assert (
+        run_script(PRELUDE + "attempt()", tmp_path, PATH="", HOME=str(home), XDG_CACHE_HOME="")
+        .stdout.strip()
+        .isdecimal()
+    )
+    assert not home.exists()
 
 
-def test_without_a_linker_the_error_says_what_to_install(tmp_path):
-    variables = {"PATH": str(tmp_path), "OCL_ICD_VENDORS": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
-    said = run_script(PRELUDE + "attempt()", tmp_path, **variables).stdout
+def test_a_gpu_that_is_required_and_missing_is_explained(tmp_path):
+    said = run_script(PRELUDE + "attempt()", tmp_path, AUGD_DEVICE="gpu").stdout
     assert said.startswith("DeviceError")
-    assert "apt-get install binutils" in said
+    assert "CUDA_VISIBLE_DEVICES" in said

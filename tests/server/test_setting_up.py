@@ -1,6 +1,5 @@
 """Key folders with awkward names."""
 
-
 import pytest
 
 import augd

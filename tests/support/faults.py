@@ -4,6 +4,7 @@ Files in the folder $FAULTS say how. Only the kernel behind `augd.Blur` is affec
 """
 
 import contextlib
+import functools
 import os
 import resource
 import sys
@@ -50,29 +51,26 @@ class Faults:
         """Variables under which a program's private server has these faults, after the statements in `more`."""
         lines = ["from tests.support import faults", "faults.install()", *more]
         code = "import sys\nif 'augd_server.private' in sys.orig_argv:\n" + "".join(f"    {line}\n" for line in lines)
-        return _at_start_up(self.folder, code) | {"FAULTS": str(self.folder)}
+        return at_start_up(self.folder, code) | {"FAULTS": str(self.folder)}
 
 
-def without_drivers(folder):
-    """Variables under which OpenCL finds no driver. pyopencl looks for its own PoCL where it says that it lives."""
-    code = f"import os, pyopencl\nos.environ['PYOPENCL_HOME'] = {str(folder)!r}\n"
-    return _at_start_up(folder, code) | {"OCL_ICD_VENDORS": str(folder)}
-
-
-def _at_start_up(folder, code):
+def at_start_up(folder, code):
+    """Variables under which every Python first runs this code."""
     Path(folder, "sitecustomize.py").write_text(code)
     return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parents[2]), os.getenv("PYTHONPATH", "")])}
 
 
 def install():
-    from augd_server.device import backend, opencl
+    from augd_server import known_answers
+    from augd_server.device import backend, interface
+    from augd_server.device.native.device import NativeQueue
+    from augd_server.device.opencl.device import OpenCLQueue
 
     faults = Faults(os.environ["FAULTS"])
-    launch, allocate = opencl.Queue.launch, backend.Backend.allocate
+    allocate = backend.Backend.allocate
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    def faulty_launch(queue, kernel, *arguments):
-        name = kernel.handle.function_name
+    def faulty_launch(queue, launch, name, *arguments):
         with (faults.folder / "launches").open("a") as journal:
             print(name, file=journal)
         if name == _AFFECTED:
@@ -82,17 +80,21 @@ def install():
             if faults.is_set("abort"):
                 os.abort()
             if faults.is_set("fault"):
-                raise opencl.DeviceFault("clEnqueueNDRangeKernel failed: OUT_OF_RESOURCES")
-        return launch(queue, kernel, *arguments)
+                raise interface.DeviceFault("clEnqueueNDRangeKernel failed: OUT_OF_RESOURCES")
+        return launch(queue, name, *arguments)
 
     def faulty_allocate(device, size):
-        for name, error in (("full", opencl.OutOfMemory), ("host-full", MemoryError)):
+        for name, error in (("full", interface.OutOfMemory), ("host-full", MemoryError)):
             if faults.is_set(name) and (left := int((faults.folder / name).read_text())):
                 faults.set(name, left - 1)
                 raise error("MEM_OBJECT_ALLOCATION_FAILURE")
         return allocate(device, size)
 
-    opencl.Queue.launch, backend.Backend.allocate = faulty_launch, faulty_allocate
+    for queue in (NativeQueue, OpenCLQueue):
+        queue.launch = functools.partialmethod(faulty_launch, queue.launch)
+    backend.Backend.allocate = faulty_allocate
+    known_answers.check = lambda _: None  # the faults are for a device that is already serving
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = "4"  # other work goes on beside a held kernel, even on one core
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class Server:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self._command, env=self._environment, stdout=log, stderr=log)
-        wait_until(self._is_up, 120, "the server to start")
+        wait_until(self._is_up, 280, "the server to start")
         return self
 
     def _is_up(self):

@@ -143,6 +143,8 @@ def _launch(deadline: Deadline) -> int | None:
     if report["outcome"] == "failed":
         raise BY_NAME[report["error"]](report["message"])
     if report["outcome"] == "ready":
+        for failure in report["passed_over"]:
+            log.warning("augd: %s", failure)
         _name_device(report["device"], report["kind"])
     return None
 

@@ -1,1 +1,4 @@
-"""Choosing an OpenCL device, compiling for it, and holding and moving its memory."""
+"""The devices that run kernels, and their memory.
+
+`interface` says what a device is. `opencl` and `native` are the two kinds, and only `choice` knows both.
+"""

@@ -1,40 +1,36 @@
-"""An open device with its profile and kernels."""
+"""An open device, with how the server drives it."""
 
 import numpy as np
 
-from augd_protocol.errors import DeviceError
 from augd_protocol.layout import ALIGNMENT
 
 from . import profiles
-from .kernels import Kernels
-from .opencl import Arguments, Buffer, Bytes, Device, DeviceInfo
+from .interface import Buffer, Bytes, Device
+from .pace import Pace
 
 
 class Backend:
-    def __init__(self, info: DeviceInfo, profile: str = "auto") -> None:
-        self.info = info
-        self.profile = profiles.BY_NAME.get(profile, profiles.CPU if info.kind == "cpu" else profiles.GPU)
-        # Whether kernels work directly in host memory. The GPU profile never does, so PoCL can test its copies.
-        self.direct = self.profile is profiles.CPU and info.kind == "cpu"
-        self.device = Device(info)
-        self.kernels = Kernels(self.device, self.profile)
+    def __init__(self, device: Device, profile: profiles.Profile, cpu_threads: int) -> None:
+        self.device = device
+        self.info = device.info
+        self.profile = profile
+        self.pace = Pace(profile.turn_cost)
+        self.cpu_threads = cpu_threads if self.info.kind == "cpu" else None
+        # On the CPU, the thread that drives a request computes it too.
+        self.requests_at_once = min(profile.threads, self.cpu_threads or profile.threads)
+        # Whether kernels work directly in host memory. The GPU profile never does, so a CPU can test its copies.
+        self.direct = profile is profiles.CPU and self.info.kind == "cpu"
+        self.passed_over: list[str] = []  # why each better device is not in use
 
     def allocate(self, size: int) -> tuple[Buffer, Bytes | None]:
         """A buffer, and the host memory that it is if the device works there."""
         if not self.direct:
             return self.device.allocate(size), None
-        padded = np.empty(size + ALIGNMENT, np.uint8)
-        skip = -padded.ctypes.data % ALIGNMENT
-        host = padded[skip : skip + size]
+        host = aligned_bytes(size)
         return self.device.wrap(host), host
 
-    def probe(self) -> None:
-        """Runs a real kernel. PoCL aborts the process here if it cannot link."""
-        squares = np.zeros(2 * self.profile.group, np.uint32)
-        queue = self.device.queue(polling=False)
-        buffer = self.device.allocate(squares.nbytes)
-        arguments = Arguments(buffer, buffer, 0, 0, 0, 0)
-        queue.launch(self.kernels["probe"], arguments, squares.size, 1, self.profile.group)
-        queue.wait(queue.download(buffer, 0, squares.view(np.uint8)))
-        if not np.array_equal(squares, np.arange(squares.size) ** 2):
-            raise DeviceError(f"{self.info.name} ran a kernel and gave a wrong result")
+
+def aligned_bytes(size: int) -> Bytes:
+    padded = np.empty(size + ALIGNMENT, np.uint8)
+    skip = -padded.ctypes.data % ALIGNMENT
+    return padded[skip : skip + size]

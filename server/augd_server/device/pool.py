@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 
-from .opencl import Buffer, Bytes
+from .interface import Buffer, Bytes
 
 _SMALLEST = 2**16
 

@@ -7,24 +7,27 @@ from dataclasses import dataclass
 class Profile:
     name: str
     lanes: int  # voxels in a vector
-    group: int  # work-items in a work-group; fixed, because PoCL compiles again for each size
+    group: int  # work-items in a work-group; fixed, because some drivers compile again for each size
     tile_x: int
     tile_y: int
     solved_y: int  # tile_y where maps are inverted: each row starts from those above it, so taller is cheaper
     measured: int  # voxels that one work-item reduces to statistics
     threads: int  # requests on the device at once
-    turn_cost: int  # work done for one client before the next has a turn, in voxels sampled
+    turn_cost: int  # the most work done for one client before the next has a turn, in voxels sampled
 
     def rows(self, kernel: str) -> int:
         return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
 
-    def options(self, kernel: str) -> list[str]:
+    def macros(self, kernel: str) -> list[str]:
         macros = {"LANES": self.lanes, "GROUP": self.group, "TILE_X": self.tile_x, "MEASURED": self.measured}
-        # Without -w, PoCL prints a bare count of its warnings into the log.
-        return ["-cl-std=CL1.2", "-w", f"-DTILE_Y={self.rows(kernel)}", *(f"-D{k}={v}" for k, v in macros.items())]
+        return [f"-DTILE_Y={self.rows(kernel)}", *(f"-D{name}={value}" for name, value in macros.items())]
 
 
 # Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
 CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=16, solved_y=32, measured=4096, threads=2, turn_cost=2**23)
 GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, solved_y=16, measured=64, threads=4, turn_cost=2**27)
 BY_NAME = {profile.name: profile for profile in (CPU, GPU)}
+
+
+def for_device(kind: str, wanted: str = "auto") -> Profile:
+    return BY_NAME.get(wanted, CPU if kind == "cpu" else GPU)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .backend import Backend
-from .opencl import Buffer, Bytes, Event
+from .interface import Buffer, Bytes, Event
 from .pool import Arena
 
 STAGING_BYTES = 2**22

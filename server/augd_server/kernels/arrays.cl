@@ -12,10 +12,12 @@ typedef struct { float count, low, high, pivot, excess, deviation, squares, unus
 typedef struct { __global uchar *exchange, *scratch; __global const uchar *table; } Memory;
 
 // Every kernel takes these. Dimension 0 counts units of work, and dimension 1 the records of a launch.
+#ifndef KERNEL
 #define KERNEL(name)                                                                                \
     __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void name(                          \
         __global uchar *exchange, __global uchar *arena, ulong scratch_start, ulong table_start,    \
         uint directory, uint first_unit)
+#endif
 #define MEMORY {exchange, arena + scratch_start, arena + table_start}
 #define UNIT (first_unit + (uint)get_global_id(0))
 #define IN_TABLE(type, offset) ((__global const type *)(memory.table + (offset)))

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from augd_protocol import plan
 from augd_protocol.layout import Extent, Layout, aligned
 
+from ..device.pace import Pace
 from ..device.profiles import Profile
 from .records import Placed, Table
 from .scratch import Scratch
 from .stages import Call, StageWriter
 
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension
+# Inverting a field that folds can take 70 times the usual work, and a slab must still end before a GPU's watchdog.
+_MAY_SOLVE, _SOLVING_SHARE = ("chained_warp", "positions"), 1 / 8
 
 
 class Launch(NamedTuple):
@@ -48,13 +51,14 @@ def lower(jobs: Sequence[plan.Job], layout: Layout, profile: Profile) -> Program
     return Program(table.data, scratch.size, launches)
 
 
-def slabs(launch: Launch, profile: Profile) -> Iterator[Launch]:
+def slabs(launch: Launch, group: int, pace: Pace) -> Iterator[Launch]:
     """Cuts a launch into parts of at most about one turn each."""
-    unit_cost = launch.cost / launch.units
-    width = aligned(max(1, int(profile.turn_cost / unit_cost)), profile.group)
-    for first in range(0, launch.units, width):
-        units = min(width, launch.units - first)
+    unit_cost, first = launch.cost / launch.units, 0
+    share = _SOLVING_SHARE if launch.kernel in _MAY_SOLVE else 1
+    while first < launch.units:
+        units = min(aligned(max(1, int(share * pace.turn_cost / unit_cost)), group), launch.units - first)
         yield launch._replace(first_unit=first, units=units, cost=units * unit_cost)
+        first += units
 
 
 def _shared_launch(calls: list[Call], table: Table, profile: Profile) -> Launch:

@@ -21,14 +21,8 @@ def cache_folder() -> Path:
     return home / "augd"
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    allotted = os.environ.get("SLURM_CPUS_PER_TASK", "")  # only some clusters bind a task to its cores
-    return min(cores, int(allotted)) if allotted.isdecimal() else cores
-
-
-def prepare(sharers: int = 1) -> None:
-    """Call before listing devices. `sharers` is how many servers divide this host's cores."""
+def prepare(cpu_threads: int) -> None:
+    """Call before a driver compiles anything, here or in a child."""
     os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
     # PoCL otherwise starts a thread for every core of the host, whatever our affinity.
-    os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(max(1, usable_cores() // sharers)))
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = str(cpu_threads)

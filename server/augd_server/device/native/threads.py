@@ -1,0 +1,64 @@
+"""Spreads launches over the cores. ctypes releases the GIL, so these are ordinary Python threads."""
+
+import ctypes
+import queue
+import threading
+
+from ..interface import Arguments
+
+# In voxels sampled. Waking a thread takes about as long as sampling the first; threads take the second at a time.
+_WORTH_A_THREAD = 2**16
+_CHUNK_COST = 2**16
+
+
+class _Cores(ctypes.Structure):
+    _fields_ = (("busy", ctypes.c_int), ("most", ctypes.c_int))
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("kernel", "exchange", "arena")),
+        *((name, ctypes.c_uint64) for name in ("scratch_start", "table_start")),
+        *((name, ctypes.c_uint32) for name in ("directory", "first_unit", "units", "records")),
+        *((name, ctypes.c_uint64) for name in ("chunk", "taken", "done")),
+    )
+
+
+class Threads:
+    """The caller runs its own launch. Helpers join in while cores are free, and leave when another caller needs one."""
+
+    def __init__(self, library: ctypes.CDLL, count: int) -> None:
+        self._run = library.augd_run
+        self._run.argtypes = ctypes.POINTER(_Launch), ctypes.POINTER(_Cores), ctypes.c_int
+        self._cores = _Cores(0, count)
+        self._wanted: queue.SimpleQueue[tuple[_Launch, threading.Lock]] = queue.SimpleQueue()
+        self._helpers = 0
+        self._hiring = threading.Lock()
+
+    def run(self, kernel: int, arguments: Arguments, units: int, records: int, cost: float) -> None:
+        exchange, arena, *numbers = arguments
+        items, free = units * records, self._cores.most - 1
+        helpers = min(free, int(cost / _WORTH_A_THREAD) - 1, items - 1)
+        chunk = max(1, int(items * _CHUNK_COST / cost)) if helpers > 0 else items
+        launch = _Launch(kernel, exchange.address, arena.address, *numbers, units, records, chunk)
+        unfinished = threading.Lock()
+        unfinished.acquire()
+        if helpers > self._helpers:
+            self._hire(helpers)
+        for _ in range(helpers):
+            self._wanted.put((launch, unfinished))
+        # A helper that comes late finds no chunk left, and so never touches memory that has been given back.
+        if not self._run(launch, self._cores, False):
+            unfinished.acquire()
+
+    def _hire(self, helpers: int) -> None:
+        with self._hiring:
+            while self._helpers < helpers:
+                threading.Thread(target=self._help, name="augd-cpu", daemon=True).start()
+                self._helpers += 1
+
+    def _help(self) -> None:
+        while True:
+            launch, unfinished = self._wanted.get()
+            if self._run(launch, self._cores, True):
+                unfinished.release()

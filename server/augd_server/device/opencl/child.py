@@ -1,0 +1,46 @@
+"""The process in which a driver is first loaded: `list`, or `try INDEX PROFILE`."""
+
+import contextlib
+import ctypes
+import sys
+
+import msgspec
+
+from augd_protocol.errors import DeviceError
+
+from ... import known_answers
+from .. import profiles
+from ..backend import Backend
+from ..interface import DeviceFault, OutOfMemory
+from .device import OpenCLDevice, list_devices
+from .trial import Listing
+
+# By name first, which also searches LD_LIBRARY_PATH. Kubernetes mounts the driver in the second place.
+_NVIDIA_LIBRARIES = ("libnvidia-opencl.so.1", "/usr/local/nvidia/lib64/libnvidia-opencl.so.1")
+
+
+def _loadable_nvidia_library() -> str | None:
+    for name in _NVIDIA_LIBRARIES:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name)
+            return name
+    return None
+
+
+def _list() -> None:
+    devices = list_devices()
+    has_nvidia = any("NVIDIA" in device.platform for device in devices)
+    listing = Listing(devices, None if has_nvidia else _loadable_nvidia_library())
+    print(f"\0{msgspec.json.encode(listing).decode()}\0", flush=True)
+
+
+def _try(index: str, profile_name: str) -> None:
+    profile = profiles.BY_NAME[profile_name]
+    try:
+        known_answers.check(Backend(OpenCLDevice(list_devices()[int(index)], profile), profile, 1))
+    except (DeviceError, DeviceFault, OutOfMemory) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    _list() if sys.argv[1] == "list" else _try(*sys.argv[2:])

@@ -1,0 +1,77 @@
+"""Lists and tries OpenCL's devices, each time in a child process. `child` is the other end."""
+
+import hashlib
+import os
+import subprocess
+import sys
+
+import msgspec
+
+from augd_protocol.errors import DeviceError
+
+from .. import programs
+from ..interface import DeviceInfo
+from ..profiles import Profile
+from .environment import cache_folder
+
+_SECONDS_TO_LIST = 30
+_SECONDS_TO_TRY = 600  # Intel's CPU runtime takes minutes to compile every program
+
+
+class Listing(msgspec.Struct):
+    devices: list[DeviceInfo]
+    nvidia_library: str | None = None  # where NVIDIA's driver loads from, if it offered no device
+    failure: str | None = None
+
+
+def list_devices() -> Listing:
+    """May set a variable that this process and its children then need, to see the same devices."""
+    listing = _list()
+    if listing.nvidia_library is None:
+        return listing
+    # Containers and clusters often have NVIDIA's library, and no ICD file that names it.
+    named = os.pathsep.join(filter(None, [os.environ.get("OCL_ICD_FILENAMES"), listing.nvidia_library]))
+    with_nvidia = _list(OCL_ICD_FILENAMES=named)
+    if not {device.platform for device in with_nvidia.devices} - {device.platform for device in listing.devices}:
+        return listing
+    os.environ["OCL_ICD_FILENAMES"] = named
+    return with_nvidia
+
+
+def check(info: DeviceInfo, profile: Profile, *, remembered: bool) -> None:
+    """Raises unless the device gives the known answers. A pass is remembered until the driver or a kernel changes."""
+    setup = repr((info.name, info.platform, info.driver, sys.prefix, programs.digest(profile)))
+    marker = cache_folder() / f"passed-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
+    if not (remembered and marker.exists()):
+        marker.unlink(missing_ok=True)
+        _ask_child("try", str(info.index), profile.name, seconds=_SECONDS_TO_TRY)
+        marker.touch()
+
+
+def _list(**variables: str) -> Listing:
+    try:
+        # Drivers may print before and after it.
+        answer = _ask_child("list", seconds=_SECONDS_TO_LIST, **variables).split("\0")[1]
+    except DeviceError as error:
+        return Listing([], failure=f"OpenCL could not list its devices. It said: {str(error)!r}")
+    return msgspec.json.decode(answer, type=Listing)
+
+
+def _ask_child(*arguments: str, seconds: int, **variables: str) -> str:
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", f"{__package__}.child", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables,
+        )
+    except subprocess.TimeoutExpired:
+        raise DeviceError(f"no answer in {seconds} s") from None
+    if child.returncode:
+        raise DeviceError(
+            child.stderr.strip()[-1500:] or f"the driver ended the process with status {child.returncode}"
+        )
+    return child.stdout

@@ -1,0 +1,46 @@
+"""The kernels' sources, as the programs that every device compiles. The package's build reads this too.
+
+Shapes and dtypes are data, so there are these programs and no more.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from .profiles import Profile
+
+SOURCES = Path(__file__).parents[1] / "kernels"
+
+
+class Program(NamedTuple):
+    kernels: tuple[str, ...]
+    files: tuple[str, ...]  # after lanes.cl and arrays.cl
+
+    def source(self, profile: Profile) -> str:
+        stems = (stem.format(profile=profile.name) for stem in ("lanes", "arrays", *self.files))
+        return joined(SOURCES / f"{stem}.cl" for stem in stems)
+
+    def macros(self, profile: Profile) -> list[str]:
+        return profile.macros(self.kernels[0])
+
+
+PROGRAMS = (
+    Program(("warp",), ("sampling", "spline", "warp", "warp_{profile}")),
+    Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "warp_{profile}")),
+    Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
+    Program(("pointwise", "relabel"), ("sampling", "random", "pointwise")),
+    Program(("filter", "coarsen"), ("sampling", "filters")),
+    Program(("measure", "merge"), ("statistics",)),
+)
+BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
+
+
+def joined(files: Iterable[Path]) -> str:
+    return "".join(f'#line 1 "{file.name}"\n{file.read_text("utf-8")}\n' for file in files)
+
+
+def digest(profile: Profile) -> str:
+    """Changes whenever a device would compile anything differently."""
+    parts = [(program.source(profile), program.macros(profile)) for program in PROGRAMS]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

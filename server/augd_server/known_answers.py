@@ -1,0 +1,137 @@
+"""A small job for every kernel, with its answer from NumPy. Drivers have been seen to compile and then give garbage."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol import plan
+from augd_protocol.errors import DeviceError
+from augd_protocol.layout import lay_out
+from augd_protocol.messages import Run
+
+from .device.backend import Backend
+from .device.pool import Arena
+from .device.transfer import Channel, Piece
+from .task import Task
+
+Array = npt.NDArray[Any]
+
+# Rows of whole vectors, at the border and inside, and a part of one.
+_SHAPE = (1, 5, 6, 29)
+_SHIFT = (0.25, -0.375, 0.625)
+_TOLERANCE = 1e-3
+# Threefry-2x32-20 under the key (1, 2), as normal variates for the first voxels of a frame.
+_NOISE = (-1.8800, -0.2260, -0.6289, 0.3036, -1.7386, 0.1608, 0.3463, -0.9710, 0.2345)
+
+
+class Question(NamedTuple):
+    """Arrays are numbered through `inputs` and on through `answers`. An answer of NaN is not checked."""
+
+    about: str
+    inputs: list[Array]
+    stages: list[plan.Stage]
+    answers: list[Array]
+
+    @property
+    def job(self) -> plan.Job:
+        arrays = [plan.Array(array.dtype.name, array.shape, "input") for array in self.inputs]
+        arrays += [plan.Array(array.dtype.name, array.shape, "output") for array in self.answers]
+        return plan.Job(arrays, self.stages)
+
+
+def check(backend: Backend) -> None:
+    channel = Channel(backend)
+    for question in questions():
+        frames = [array.ravel().view(np.uint8) for array in question.inputs]
+        task = Task(None, Run(0, [question.job]), lay_out([question.job]), frames, backend)
+        task.arena = Arena(task.memory, *backend.allocate(task.memory))
+        # Or a kernel that wrote nothing could pass on what the last one left.
+        channel.upload(task.arena, [Piece(0, np.full(task.memory, 0x7F, np.uint8))])
+        while not task.run_turn(channel):
+            pass
+        for frame, answer in zip(task.frames, question.answers):
+            error = np.abs(frame.view(answer.dtype).astype(np.float64) - answer.ravel())
+            if not ((error <= _TOLERANCE) | np.isnan(answer.ravel())).all():
+                raise DeviceError(f"{backend.info.name} gave a wrong result for {question.about}")
+
+
+def questions() -> Iterator[Question]:
+    counts = np.arange(np.prod(_SHAPE)).reshape(_SHAPE)
+    image, label = (counts**2 % 17).astype(np.float32), (counts % _SHAPE[3] // 3).astype(np.uint8)
+    yield from _about_warps(image, label)
+    yield from _about_intensity(image, label)
+
+
+def _about_warps(image: Array, label: Array) -> Iterator[Question]:
+    def nearest(array: Array) -> Array:
+        return _shifted(array, lambda distance: distance < 0.5)
+
+    def linear(array: Array) -> Array:
+        return _shifted(array, lambda distance: np.maximum(1 - distance, 0))
+
+    def catmull_rom(d: Array) -> Array:
+        return np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, (d < 2) * (((2.5 - 0.5 * d) * d - 4) * d + 2))
+
+    def spline(sign: int) -> plan.Spline:
+        """The same everywhere, so that it shifts, and its inverse shifts back."""
+        control = np.tile(np.multiply(sign, _SHIFT), 5**3).astype("<f4").tobytes()
+        return plan.Spline((5, 5, 5), control, (0.5, 0.4, 0.07), (0, 0, 0), inverse=sign < 0)
+
+    def affine(scale: float, shift: plan.Vector = (0, 0, 0)) -> plan.Affine:
+        return plan.Affine(np.column_stack([scale * np.eye(3), shift]).ravel().tolist())
+
+    wide = (image * 512).astype(np.int16)  # every weight is a multiple of 1/512
+    inputs = [image, label, wide]
+    layers = [plan.Layer(0, 3, "linear"), plan.Layer(0, 4, "cubic"), plan.Layer(1, 5, "nearest")]
+    layers += [plan.Layer(1, 6, "vote"), plan.Layer(2, 7, "linear")]
+    answers = [linear(image), _shifted(image, catmull_rom), nearest(label), nearest(label), linear(wide)]
+    chains: dict[str, list[plan.Link]] = {
+        "an affine warp": [affine(1, _SHIFT)],
+        "an elastic warp": [spline(1), affine(1)],
+        "an inverse warp": [spline(-1), affine(1)],
+    }
+    for about, links in chains.items():
+        yield Question(about, inputs, [plan.Warp(links, "nearest", layers)], answers)
+    vectors = np.concatenate([image, -image, image + 1])
+    yield Question("turning vectors", [vectors], [plan.Turn(0, 1, [spline(1), affine(2)], 3)], [vectors / 2])
+
+
+def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
+    frame = _SHAPE[1:]
+    measured = np.full((1, 1, 1, plan.STATISTICS_WIDTH), np.nan, np.float32)
+    measured.flat[[0, 1, 2, 5]] = image.size, image.min(), image.max(), image.std()
+    stages: list[plan.Stage] = [
+        plan.Statistics(0, 1),
+        plan.Pointwise(0, 2, [plan.Operation("standardize", [[]], arrays=[1])], frame),
+        plan.Pointwise(0, 3, [plan.Operation("gamma", [[0.5, 0]], arrays=[1])], frame),
+    ]
+    answers = [measured, (image - image.mean()) / image.std(), np.sqrt(image * image.max())]
+    yield Question("statistics and gamma", [image], stages, answers)
+
+    noise = np.array(_NOISE, np.float32).reshape(1, 1, 1, -1)
+    add_noise = plan.Pointwise(0, 1, [plan.Operation("noise", [[1]], key=(1, 2))], (1, 1, noise.size))
+    yield Question("noise", [np.zeros_like(noise)], [add_noise], [noise])
+
+    relabelled = np.where(label == 2, np.uint8(200), label)
+    yield Question("replacing ids", [label], [plan.Relabel(0, 1, [(bytes([2]), bytes([200]))])], [relabelled])
+
+    padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (1, 1)], "symmetric")
+    blurred = 0.25 * padded[..., :-2] + 0.5 * image + 0.25 * padded[..., 2:]
+    yield Question("a blur", [image], [plan.Filter(0, 1, 2, [[0.25, 0.5, 0.25]])], [blurred])
+
+    middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
+    yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
+
+
+def _shifted(array: Array, weight_at: Callable[[Array], Array]) -> Array:
+    """The array read at _SHIFT past each index, with its edge voxels repeated beyond it."""
+    result = array.astype(np.float64)
+    for axis, shift in enumerate(_SHIFT, start=1):
+        indices = np.arange(array.shape[axis])
+        taps = (
+            weight_at(np.abs(step - shift)) * result.take(indices + step, axis, mode="clip") for step in range(-2, 3)
+        )
+        result = np.sum(list(taps), axis=0)
+    return result.astype(array.dtype)
