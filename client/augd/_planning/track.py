@@ -1,7 +1,5 @@
 """One array on its way through a plan."""
 
-import numpy as np
-
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
@@ -56,8 +54,7 @@ class Track:
         if not (self.fills_with_minimum and is_reached):
             return self._fill
         if self.changed and self.host is not None:
-            least: float = np.fmin.reduce(dtypes.numbers(self.host.load(), self.dtype), axis=None).item()
-            return least
+            return dtypes.least_finite(self.host.load(), self.dtype)
         return self._minimum
 
     def minimum_on_device(self) -> int | None:

@@ -58,6 +58,15 @@ def numbers(array: AnyArray, dtype: str) -> AnyArray:
     return (array.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else array
 
 
+def least_finite(array: AnyArray, dtype: str) -> float:
+    """Infinity if there is none, as on the device."""
+    values = numbers(array, dtype)
+    least: float = np.fmin.reduce(values, axis=None).item()
+    if not math.isfinite(least):
+        least = values.min(where=np.isfinite(values), initial=np.inf).item()
+    return least
+
+
 def convert(array: AnyArray, source: str, target: str) -> AnyArray:
     if source == target:
         return array

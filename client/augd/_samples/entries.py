@@ -86,9 +86,8 @@ class Gridded:
             yield box.along(axis, start, min(start + step, box.stop[axis]))
 
     def minimum(self) -> float:
-        parts = (dtypes.numbers(self.read(slab), self.dtype) for slab in self.slabs(Box.of(lift(self.shape, 1))))
-        least: float = np.fmin.reduce([np.fmin.reduce(part, axis=None) for part in parts]).item()
-        return least
+        slabs = self.slabs(Box.of(lift(self.shape, 1)))
+        return min(dtypes.least_finite(self.read(slab), self.dtype) for slab in slabs)
 
     def canonical(self, array: AnyArray) -> AnyArray:
         """A view, as (*channels, Z, Y, X), of an array with this entry's axes."""

@@ -91,7 +91,7 @@ KERNEL(coarsen) {
         Pair y = lane_survivors(row, 0, stage.origin[1], array.y, stage.frame[1], size[1]);
         for (int v = 0; v < vectors; v++) {
             floatN value = linear_in_plane(source, z.tap[0], y, along_x[v]);
-            if (some(z.t > 0.0f)) value = lerp(value, linear_in_plane(source, z.tap[1], y, along_x[v]), z.t);
+            if (some(z.t > 0.0f)) value = blend(value, linear_in_plane(source, z.tap[1], y, along_x[v]), z.t);
             store_values(target, stage.target, index_of(array, tile.z, row, tile.x + v * LANES), count - v * LANES, value);
         }
     }

@@ -2,7 +2,7 @@
 // All other files are written against these types, so both profiles run the same arithmetic.
 //
 // A true comparison is 1 in a scalar and -1 in a vector: combine masks only with &, |, ! and ?:.
-// Hot paths avoid built-ins such as floor, clamp and vload, which PoCL's wheel calls instead of inlining.
+// Hot paths avoid built-ins such as floor, clamp and vload, which some drivers call instead of inlining.
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -96,6 +96,8 @@ INLINE intN floor_index(floatN value) {
     intN whole = truncated(value);
     return to_float(whole) > value ? whole - 1 : whole;
 }
+
+INLINE intN is_finite(floatN value) { return (REINTERPRET(value, int) & 0x7fffffff) < 0x7f800000; }
 
 INLINE floatN lerp(floatN a, floatN b, floatN t) { return a + t * (b - a); }
 INLINE floatN lane_positions(int first) { return to_float(LANE_INDEX + first); }

@@ -21,10 +21,12 @@ INLINE float reciprocal_or_zero(float value) { return value > FLT_MIN ? 1.0f / v
 
 INLINE floatN keep_nan(floatN value, floatN result) { return value != value ? value : result; }
 
+INLINE floatN keep_bad(floatN value, floatN result) { return is_finite(value) ? result : value; }
+
 INLINE floatN apply_gamma(floatN value, float gamma, bool invert, Statistics s) {
     float start = invert ? s.high : s.low, range = s.high - s.low, direction = invert ? -1.0f : 1.0f;
     floatN unit = clamp_value(direction * (value - start) * reciprocal_or_zero(range), 0.0f, 1.0f);
-    return keep_nan(value, start + direction * range * (unit > 0.0f ? exp2(gamma * log2(unit)) : 0.0f));
+    return keep_bad(value, start + direction * range * (unit > 0.0f ? exp2(gamma * log2(unit)) : 0.0f));
 }
 
 INLINE float unit_scale(int length) { return length > 1 ? 1.0f / (length - 1) : 0.0f; }
@@ -60,8 +62,8 @@ INLINE void apply(Memory memory, __global const Operation *operation, const int 
         }
     } else if (kind == CONTRAST) {
         Statistics s = statistics_of(memory, operation->arrays[0], group);
-        EACH_VECTOR values[v] = s.pivot + (s.excess + row[0] * centred(values[v], s));
-        if (row[1] != 0.0f) EACH_VECTOR values[v] = keep_nan(values[v], clamp_value(values[v], s.low, s.high));
+        EACH_VECTOR values[v] = keep_bad(values[v], s.pivot + (s.excess + row[0] * centred(values[v], s)));
+        if (row[1] != 0.0f) EACH_VECTOR values[v] = keep_bad(values[v], clamp_value(values[v], s.low, s.high));
     } else if (kind == GAMMA) {
         Statistics s = statistics_of(memory, operation->arrays[0], group);
         EACH_VECTOR values[v] = apply_gamma(values[v], row[0], row[1] != 0.0f, s);
@@ -70,17 +72,17 @@ INLINE void apply(Memory memory, __global const Operation *operation, const int 
         float scale = reciprocal_or_zero(s.deviation);
         // Against a constant reference there is no scale, and differences from it are kept as they are.
         if (kind == STANDARDIZE && scale == 0.0f) scale = 1.0f;
-        EACH_VECTOR values[v] = centred(values[v], s) * scale;
+        EACH_VECTOR values[v] = keep_bad(values[v], centred(values[v], s) * scale);
         if (kind == RESTORE) {
             Statistics wanted = statistics_of(memory, operation->arrays[1], group);
-            EACH_VECTOR values[v] = wanted.pivot + (wanted.excess + wanted.deviation * values[v]);
+            EACH_VECTOR values[v] = keep_bad(values[v], wanted.pivot + (wanted.excess + wanted.deviation * values[v]));
         }
     } else if (kind == NOISE || kind == SHOT) {
         uint2 key = (uint2)(operation->key[0], operation->key[1] + (uint)place.channel);
         uintN line = (uint)place.z * (uint)frame[1] + (uint)place.y;
         EACH_VECTOR {
             Uniforms u = uniforms(key, REINTERPRET(LANE_INDEX + (place.x + v * LANES), uint), line);
-            floatN light = values[v] > 0.0f ? values[v] : 0.0f;
+            floatN light = (values[v] > 0.0f) & is_finite(values[v]) ? values[v] : 0.0f;
             if (kind == NOISE) values[v] += row[0] * gaussian(u);
             else values[v] = values[v] - light + poisson(light * row[0], u) / row[0];
         }

@@ -87,10 +87,16 @@ INLINE floatN framed(Source source, Position p, floatN value) {
     return beyond(source.array, p, 0.5f) ? source.fill : value;
 }
 
+// As lerp, but an infinite end gives that infinity, where the difference would give NaN.
+INLINE floatN blend(floatN a, floatN b, floatN t) {
+    floatN value = lerp(a, b, t);
+    return value == value ? value : a + b;
+}
+
 INLINE floatN linear_in_plane(Source source, Tap z, Pair y, Pair x) {
-    floatN upper = lerp(value_at(source, z, y.tap[0], x.tap[0]), value_at(source, z, y.tap[0], x.tap[1]), x.t);
-    floatN lower = lerp(value_at(source, z, y.tap[1], x.tap[0]), value_at(source, z, y.tap[1], x.tap[1]), x.t);
-    return lerp(upper, lower, y.t);
+    floatN upper = blend(value_at(source, z, y.tap[0], x.tap[0]), value_at(source, z, y.tap[0], x.tap[1]), x.t);
+    floatN lower = blend(value_at(source, z, y.tap[1], x.tap[0]), value_at(source, z, y.tap[1], x.tap[1]), x.t);
+    return blend(upper, lower, y.t);
 }
 
 INLINE floatN sample_linear(Source source, Position p) {
@@ -98,7 +104,7 @@ INLINE floatN sample_linear(Source source, Position p) {
     Pair y = pair_at(p.y, source.array.y, source.border);
     Pair x = pair_at(p.x, source.array.x, source.border);
     floatN value = linear_in_plane(source, z.tap[0], y, x);
-    if (some(z.t > 0.0f)) value = lerp(value, linear_in_plane(source, z.tap[1], y, x), z.t);
+    if (some(z.t > 0.0f)) value = blend(value, linear_in_plane(source, z.tap[1], y, x), z.t);
     return framed(source, p, value);
 }
 
@@ -107,9 +113,11 @@ typedef struct { Tap tap[4]; floatN t; } Four;
 INLINE Four four_at(floatN position, int length, int border) {
     position = tame(position);
     intN second = floor_index(position);
-    Four four;
-    four.t = position - to_float(second);
-    for (int k = 0; k < 4; k++) four.tap[k] = tap_at(four.t > 0.0f ? second + (k - 1) : second, length, border);
+    floatN t = position - to_float(second);
+    intN step = t > 0.0f ? (intN)1 : (intN)0;
+    // An initialiser, because Mesa's rusticl 25.0 miscompiles a loop that fills a returned struct.
+    Four four = {{tap_at(second - step, length, border), tap_at(second, length, border),
+                  tap_at(second + step, length, border), tap_at(second + 2 * step, length, border)}, t};
     return four;
 }
 
@@ -118,6 +126,12 @@ INLINE floatN catmull_rom(const floatN *v, floatN t) {
     floatN before = v[0] - v[1], after = v[2] - v[1], far = v[3] - v[1];
     floatN cubic = far - before - 3.0f * after, square = 2.0f * before + 4.0f * after - far;
     return v[1] + 0.5f * t * (after - before + t * (square + t * cubic));
+}
+
+// Among infinite values, the sum has their sign. The curve's negative lobes would turn it round, or give NaN.
+INLINE floatN blend_cubic(const floatN *v, floatN t) {
+    floatN value = catmull_rom(v, t);
+    return is_finite(value) ? value : v[0] + v[1] + v[2] + v[3];
 }
 
 INLINE floatN sample_cubic(Source source, Position p) {
@@ -131,11 +145,11 @@ INLINE floatN sample_cubic(Source source, Position p) {
 #pragma unroll 1
         for (int j = 0; j < 4; j++) {
             for (int i = 0; i < 4; i++) along_x[i] = value_at(source, z.tap[k], y.tap[j], x.tap[i]);
-            along_y[j] = catmull_rom(along_x, x.t);
+            along_y[j] = blend_cubic(along_x, x.t);
         }
-        along_z[k] = catmull_rom(along_y, y.t);
+        along_z[k] = blend_cubic(along_y, y.t);
     }
-    return framed(source, p, planes == 1 ? along_z[0] : catmull_rom(along_z, z.t));
+    return framed(source, p, planes == 1 ? along_z[0] : blend_cubic(along_z, z.t));
 }
 
 // Bits that compare, as unsigned numbers, in the order of the ids that they stand for.

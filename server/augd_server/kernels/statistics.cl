@@ -1,10 +1,13 @@
-// Minimum, maximum, mean and deviation, as a tree with a fixed order, so that results repeat to the bit.
+// Minimum, maximum, mean and deviation of the finite voxels, as a tree with a fixed order, so that results repeat
+// to the bit.
 //
 // A mean is kept as a float `pivot` near it plus a small `excess`, and squares are summed about the pivot.
 // That keeps float32 accurate on faint signal over a large offset.
 
 // The target has a row of partial results for each channel.
 typedef struct { Array source, target; } Measure;
+
+#define NO_VOXELS {0.0f, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f}
 
 INLINE float lane_sum(floatN vector) {
     FloatLanes lanes = {vector};
@@ -13,13 +16,23 @@ INLINE float lane_sum(floatN vector) {
     return sum;
 }
 
-INLINE Statistics finished(Statistics s) {
-    s.squares = s.squares < 0.0f || s.low == s.high ? 0.0f : s.squares;
-    s.deviation = sqrt(s.squares / s.count);
-    if (s.low == s.high && s.pivot == s.pivot) {
-        s.pivot = s.low;
-        s.excess = 0.0f;
-    }
+// Sums are taken in this power of two, near the largest magnitude, so that no square overflows or vanishes.
+typedef struct { float unit, per_unit; } Scale;
+
+INLINE Scale scale_of(Statistics s) {
+    int exponent = as_int(fmin(fmax(fmax(-s.low, s.high), FLT_MIN), 0x1p126f)) >> 23;
+    Scale scale = {as_float(exponent << 23), as_float((254 - exponent) << 23)};
+    return scale;
+}
+
+// Takes the pivot, excess and squares out of their scale.
+INLINE Statistics finished(Statistics s, Scale scale) {
+    bool constant_value = s.low == s.high;
+    s.squares = s.squares < 0.0f || constant_value ? 0.0f : s.squares;
+    s.deviation = sqrt(s.squares / s.count) * scale.unit;
+    s.squares = s.squares * scale.unit * scale.unit;
+    s.pivot = constant_value ? s.low : s.pivot * scale.unit;
+    s.excess = constant_value ? 0.0f : s.excess * scale.unit;
     return s;
 }
 
@@ -35,39 +48,47 @@ KERNEL(measure) {
     uint stop = min(block + GROUP * MEASURED, voxels);
     __global const uchar *base = channel_start(memory, stage.source, channel);
 
-    Statistics s = {0.0f, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f};
+    Statistics s = NO_VOXELS;
     FloatLanes low = {(floatN)INFINITY}, high = {(floatN)-INFINITY};
-    floatN sum = 0.0f, squares = 0.0f;
+    floatN counted = 0.0f, sum = 0.0f, squares = 0.0f;
     for (uint first = start; first < stop; first += stride) {
         int count = lesser(stop - first, LANES);
         floatN value = load_values(base, stage.source, first, count);
-        low.vector = value < low.vector ? value : low.vector;
-        high.vector = value > high.vector ? value : high.vector;
-        sum += LANE_INDEX < count ? value : 0.0f;
-        s.count += count;
+        intN counts = (LANE_INDEX < count) & is_finite(value);
+        floatN kept = counts ? value : NAN;  // which loses every comparison
+        low.vector = kept < low.vector ? kept : low.vector;
+        high.vector = kept > high.vector ? kept : high.vector;
+        sum += counts ? value : 0.0f;
+        counted += counts ? (floatN)1.0f : (floatN)0.0f;
     }
+    s.count = lane_sum(counted);
     if (s.count > 0.0f) {
-        s.pivot = lane_sum(sum) / s.count;
-        sum = 0.0f;
-        for (uint first = start; first < stop; first += stride) {
-            int count = lesser(stop - first, LANES);
-            floatN offset = LANE_INDEX < count ? load_values(base, stage.source, first, count) - s.pivot : 0.0f;
-            sum += offset;
-            squares += offset * offset;
-        }
         for (int lane = 0; lane < LANES; lane++) {
             s.low = fmin(s.low, low.lane[lane]);
             s.high = fmax(s.high, high.lane[lane]);
         }
+        Scale scale = scale_of(s);
+        // If the sum has overflowed, any value in the range will do.
+        s.pivot = fmin(fmax(lane_sum(sum) / s.count, s.low), s.high) * scale.per_unit;
+        sum = 0.0f;
+        for (uint first = start; first < stop; first += stride) {
+            int count = lesser(stop - first, LANES);
+            floatN value = load_values(base, stage.source, first, count);
+            floatN offset = (LANE_INDEX < count) & is_finite(value) ? value * scale.per_unit - s.pivot : 0.0f;
+            sum += offset;
+            squares += offset * offset;
+        }
         s.excess = lane_sum(sum) / s.count;
         s.squares = lane_sum(squares) - s.count * s.excess * s.excess;
-        s = finished(s);
+        s = finished(s, scale);
     }
     ((__global Statistics *)channel_start(memory, stage.target, channel))[part] = s;
 }
 
 // Each target entry merges up to `fan_in` partial results from each channel of its group.
 typedef struct { Array source, target; Groups groups; int fan_in, unused; } Merge;
+
+enum { FIND_RANGE, FIND_PIVOT, FIND_EXCESS, FIND_SQUARES };
 
 KERNEL(merge) {
     Memory memory = MEMORY;
@@ -77,28 +98,31 @@ KERNEL(merge) {
 
     int start = part * stage.fan_in, stop = lesser(start + stage.fan_in, stage.source.y);
     int members = stage.source.channels / stage.groups.count, stride = stage.groups.stride;
-    Statistics s = {0.0f, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f};
-    // Three passes: a pivot, the mean's excess over it, and the squares about that mean.
-    for (int pass = 0; pass < 3; pass++) {
+    Statistics s = NO_VOXELS;
+    Scale scale = {1.0f, 1.0f};
+    for (int pass = FIND_RANGE; pass <= FIND_SQUARES; pass++) {
         float sum = 0.0f;
         for (int member = 0; member < members; member++) {
             int channel = (member / stride * stage.groups.count + group) * stride + member % stride;
             __global const Statistics *parts = (__global const Statistics *)channel_start(memory, stage.source, channel);
             for (int k = start; k < stop; k++) {
                 Statistics p = parts[k];
-                if (p.count == 0.0f) continue;
-                float offset = p.pivot - s.pivot + p.excess - s.excess;
-                sum += pass < 2 ? p.count * offset : p.squares + p.count * offset * offset;
-                if (pass > 0) continue;
-                s.count += p.count;
-                s.low = fmin(s.low, p.low);
-                s.high = fmax(s.high, p.high);
+                if (pass == FIND_RANGE) {
+                    s.count += p.count;
+                    s.low = fmin(s.low, p.low);
+                    s.high = fmax(s.high, p.high);
+                    continue;
+                }
+                float offset = p.pivot * scale.per_unit - s.pivot + p.excess * scale.per_unit - s.excess;
+                float spread = p.deviation * scale.per_unit;
+                sum += p.count * (pass == FIND_SQUARES ? spread * spread + offset * offset : offset);
             }
         }
         if (s.count == 0.0f) break;
-        if (pass == 0) s.pivot = sum / s.count;
-        else if (pass == 1) s.excess = sum / s.count;
+        if (pass == FIND_RANGE) scale = scale_of(s);
+        else if (pass == FIND_PIVOT) s.pivot = sum / s.count;
+        else if (pass == FIND_EXCESS) s.excess = sum / s.count;
         else s.squares = sum;
     }
-    ((__global Statistics *)channel_start(memory, stage.target, group))[part] = s.count > 0.0f ? finished(s) : s;
+    ((__global Statistics *)channel_start(memory, stage.target, group))[part] = s.count > 0.0f ? finished(s, scale) : s;
 }

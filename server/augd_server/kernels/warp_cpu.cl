@@ -118,8 +118,8 @@ INLINE uint interpolate_interior(Row row, int method) {
             fetch_ahead(row, cell.index);
             if (method == LINEAR) value = linear_in_cell(row.source, cell);
             else if (method == CUBIC) value = cubic_in_cell(row.source, cell);
-            // NaN may have come from a neighbour with no weight, which the general path does not read.
-            done = method == VOTE ? is_unanimous(row.source, cell, &bits) : !some(value != value);
+            // The general path deals with infinity, and does not read a NaN that has no weight.
+            done = method == VOTE ? is_unanimous(row.source, cell, &bits) : every(is_finite(value));
         } else done = all_fill(row.source, p, 1.0f + margin);
         if (method != VOTE) bits = encode(value, row.layer.target.dtype);
         if (done) store_bits(row.target, row.layer.target.itemsize, row.first + v * LANES, row.count - v * LANES, bits);
