@@ -6,32 +6,49 @@ from pathlib import Path
 
 import click
 
+from tests.support import release as last_release
 from tests.support.servers import Server
 
-from . import clients, costs, loaders, report
-from .report import number, table
+from . import clients, costs, loaders, release, report, steps
+from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "costs", "clients"]
+SECTIONS = [*WORKLOADS, "steps", "costs", "clients"]
+# Two runs of the same code differ by this much on a shared machine.
+NO_LOSS = 0.9
 
 
-def run_races(names, server, rounds, seconds, verdicts):
+def run_races(names, server, released, rounds, seconds, verdicts):
     races = {}
     for name in names:
         print(f"{name}...", file=sys.stderr, flush=True)
         workload = WORKLOADS[name]
         error = costs.check_against_oracle(workload, server)
-        races[name] = loaders.race(workload, server.address, rounds, seconds)
+        before = release.contenders(workload, released.address)
+        races[name] = loaders.race(workload, server.address, rounds, seconds, released=before)
+        for contender in before.values():
+            contender.close()
         races[name] |= {"oracle_error": error, "ms": costs.breakdown(workload, server)}
         races[name]["transport_share"] = costs.transport_share(workload, server)
         for kind, target in report.SPEED_TARGETS[name].items():
             verdicts.ratio(name, races[name]["ratios"][kind], target)
+        for ours in loaders.OURS:
+            verdicts.ratio(name, races[name]["ratios"][f"release: {ours}"], NO_LOSS)
     report.print_rates(races)
     rows = [[name, *(f"{ms:.3f}" for ms in race["ms"].values())] for name, race in races.items()]
     table("Milliseconds a sample, from one process", ["", *costs.PHASES], rows)
     share = max(race["transport_share"] for race in races.values())
     verdicts.at_most("a worker's shared memory, in batches", share, 3, "x")
     return races
+
+
+def run_steps(server, released, verdicts):
+    found = steps.cpu_ms([server, released])
+    rows = [[name, *map(number, times)] for name, times in found.items()]
+    table("The server's CPU ms for a 128³ volume", ["", "now", "last release"], rows)
+    least = min(then / now for now, then in found.values())
+    verdicts.at_least("the least gain of a step over the last release", least, NO_LOSS, "x")
+    return found
 
 
 def run_costs(server, verdicts):
@@ -82,14 +99,16 @@ def run_clients(server, seconds, verdicts):
 @click.option("--out", type=click.Path(path_type=Path), default="out")
 def main(sections, rounds, seconds, out):
     """Runs SECTIONS, or all of them. Exits 1 if a target is missed."""
-    sections, verdicts = sections or SECTIONS, report.Verdicts()
+    sections, verdicts = sections or SECTIONS, Verdicts()
     out.mkdir(parents=True, exist_ok=True)
-    with Server("--device", "cpu") as server:
+    with Server("--device", "cpu") as server, last_release.server() as released:
         results = {"machine": report.machine(server)}
         print(json.dumps(results["machine"]))
         if names := [name for name in sections if name in WORKLOADS]:
-            results["workloads"] = run_races(names, server, rounds, seconds, verdicts)
+            results["workloads"] = run_races(names, server, released, rounds, seconds, verdicts)
             report.draw_chart(results["workloads"], results["machine"], out / "speed.png")
+        if "steps" in sections:
+            results["steps"] = run_steps(server, released, verdicts)
         if "costs" in sections:
             results["costs"] = run_costs(server, verdicts)
         if "clients" in sections:

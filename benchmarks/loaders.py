@@ -14,6 +14,7 @@ import augd.torch
 from . import peers
 
 AUGD, AUGD_PLAIN, FUSED, FLOOR = "augd", "augd in __getitem__", "hand-fused torch", "floor"
+OURS = (AUGD, AUGD_PLAIN)
 CORES = len(os.sched_getaffinity(0))
 RECIPE_DRAWS = 200
 _FAR_BEHIND = 1.6
@@ -80,10 +81,11 @@ class Contender:
         return [samples / seconds for samples, seconds in self.passes]
 
 
-def contenders_for(workload, server):
+def contenders_for(workload, server, rivals):
+    torch.set_num_threads(1)  # as in a worker; a parent that has used OpenMP's threads cannot safely fork
     samples, pipeline = [workload.sample(seed) for seed in range(4)], workload.pipeline(server=server)
     datasets = {AUGD: augd.torch.AugmentedDataset(Samples(samples), pipeline), AUGD_PLAIN: Samples(samples, pipeline)}
-    for name, build in {FUSED: peers.fused_torch, **peers.installed_libraries(), FLOOR: peers.floor}.items():
+    for name, build in rivals.items():
         if augment := build(workload):
             datasets[name] = Samples(samples, augment)
     # Every kernel that the workload can reach is compiled before the clock starts.
@@ -92,10 +94,10 @@ def contenders_for(workload, server):
     return {name: Contender(dataset, workload.batch) for name, dataset in datasets.items()}
 
 
-def race(workload, server, rounds, seconds, choices=None):
+def race(workload, server, rounds, seconds, choices=None, rivals=None, released=None):
     """Contenders alternate for some rounds. A library far behind the fastest gets one pass, with a worker a core."""
-    torch.set_num_threads(1)  # as in a worker; a parent that has used OpenMP's threads cannot safely fork
-    contenders = contenders_for(workload, server)
+    rivals = rivals or {FUSED: peers.fused_torch, **peers.installed_libraries(), FLOOR: peers.floor}
+    contenders = contenders_for(workload, server, rivals) | (released or {})
     libraries = [name for name in contenders if name in peers.LIBRARIES]
     alone = {name: contender.rate_on_one_core() for name, contender in contenders.items()}
     best = max((alone[name] for name in libraries), default=0)
@@ -120,17 +122,18 @@ def race(workload, server, rounds, seconds, choices=None):
         samples, spent = map(sum, zip(*contender.passes))
         return samples / spent if workload.is_recipe else statistics.median(contender.rates)
 
-    def ratio(name):
-        each = [ours / theirs for ours, theirs in zip(contenders[AUGD].rates, contenders[name].rates)]
-        middle = rate(contenders[AUGD]) / rate(contenders[name]) if workload.is_recipe else statistics.median(each)
+    def ratio(name, ours=AUGD):
+        each = [first / second for first, second in zip(contenders[ours].rates, contenders[name].rates)]
+        middle = rate(contenders[ours]) / rate(contenders[name]) if workload.is_recipe else statistics.median(each)
         return {"against": name, "ratio": middle, "low": min(each), "high": max(each)}
 
     fastest = max(libraries, key=lambda name: rate(contenders[name]), default=None)
-    rivals = {"library": fastest, "fused": FUSED, "floor": FLOOR}
+    pairs = {"library": (fastest, AUGD), "fused": (FUSED, AUGD), "floor": (FLOOR, AUGD)}
+    pairs |= {f"release: {ours}": (f"{ours}, last release", ours) for ours in OURS}
     return {
         "rates": {
             name: {"rate": rate(each), "workers": each.workers, "samples": sum(n for n, _ in each.passes)}
             for name, each in contenders.items()
         },
-        "ratios": {kind: ratio(name) for kind, name in rivals.items() if name in contenders},
+        "ratios": {kind: ratio(*pair) for kind, pair in pairs.items() if pair[0] in contenders},
     }

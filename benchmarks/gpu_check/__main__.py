@@ -1,0 +1,107 @@
+"""`make gpu-check`: tests and measures a GPU in one short visit, with no network.
+
+Each step is a process of its own with a time limit, and writes each result as it comes. So a crash, a hang or the end
+of the visit loses only what was still to come.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from ..tables import Verdicts, number, table
+
+# In order of worth, with each one's most seconds.
+STEPS = {"doctor": 120, "tests": 200, "kernel": 60, "server": 60, "loader": 90, "training": 150, "peers": 180}
+
+# What each result is called, the step that measures it, and its target.
+RESULTS = {
+    "device": ("doctor", None),
+    "CUDA_VISIBLE_DEVICES is honoured": ("doctor", None),
+    "kernel tests that pass": ("tests", None),
+    "kernel tests that fail": ("tests", ("<=", 0)),
+    "the warp kernel by the device's clock, ms": ("kernel", None),
+    "the warp kernel against grid_sample with its grid": ("kernel", (">=", 2)),
+    "the warp's share of copy bandwidth": ("kernel", None),
+    "largest error against SciPy": ("server", ("<=", 1e-3)),
+    "ms a sample, from one process": ("server", None),
+    "the context's memory, MiB": ("server", None),
+    "`volume`, samples a second": ("loader", (">=", 600)),
+    "a loader that augments nothing, samples a second": ("loader", None),
+    "a training step, ms": ("training", None),
+    "a training step, against prepared data": ("training", ("<=", 1.05)),
+    "`volume` against the fastest library": ("peers", (">=", 30)),
+}
+
+
+def run_step(step, journal, seconds, rehearse):
+    """Returns why the step ended early, or None."""
+    if seconds < 5:
+        return "no time was left"
+    command = [sys.executable, "-u", "-m", "benchmarks.gpu_check.steps", step, journal, *["--rehearse"] * rehearse]
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    try:
+        status = process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return f"stopped after {seconds:.0f} s"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its servers and workers too
+        process.wait()
+    return f"ended with status {status}: see its output above" if status else None
+
+
+def judge(journal):
+    """Prints the latest of each result. Returns whether all were measured, and whether every target was met."""
+    found, reasons = {}, {}
+    for line in map(json.loads, journal.read_text().splitlines()):
+        if "result" in line:
+            found[line["result"]] = line["value"]
+        else:
+            reasons[line["step"]] = line["reason"]
+    verdicts, facts, missing = Verdicts(), [], []
+    for name, (step, target) in RESULTS.items():
+        if name not in found:
+            missing.append([name, step, reasons.get(step, "it was not run")])
+        elif target is None:
+            facts.append([name, number(found[name]) if isinstance(found[name], float) else found[name]])
+        else:
+            (verdicts.at_least if target[0] == ">=" else verdicts.at_most)(name, found[name], target[1])
+    table("Measured", ["", ""], facts)
+    met = verdicts.show()
+    if missing:
+        table("NOT MEASURED", ["", "step", "why"], missing)
+    if found.get("kernel tests that fail"):
+        print("\nSome kernels are wrong on this device, so do not quote its speed.")
+    return not missing, met
+
+
+@click.command()
+@click.argument("steps", nargs=-1, type=click.Choice(list(STEPS)))
+@click.option("--rehearse", is_flag=True, help="Go through every step on an OpenCL CPU device, at small sizes.")
+@click.option("--minutes", type=click.FloatRange(0), default=9, help="The length of the visit.")
+@click.option("--out", type=click.Path(path_type=Path), default="out")
+def main(steps, rehearse, minutes, out):
+    """Runs all steps afresh, or adds STEPS to the last results. Exits 1 unless every target was measured and met."""
+    out.mkdir(parents=True, exist_ok=True)
+    journal, end = out / ("gpu-rehearsal.jsonl" if rehearse else "gpu-check.jsonl"), time.monotonic() + 60 * minutes
+    journal.open("a" if steps else "w").close()
+    for step in steps or STEPS:
+        print(f"\n=== {step}", flush=True)
+        left = end - time.monotonic()
+        if reason := run_step(step, journal, left if steps else min(STEPS[step], left), rehearse):
+            with journal.open("a") as file:
+                print(json.dumps({"step": step, "reason": reason}), file=file)
+    complete, met = judge(journal)
+    if rehearse:
+        print("\nThis was a rehearsal on the CPU at small sizes. None of these is a GPU figure.")
+    sys.exit(0 if complete and met else 1)
+
+
+main()

@@ -1,0 +1,44 @@
+"""The warp's time by an OpenCL device's own clock, which leaves out launching and waiting."""
+
+import statistics
+
+import numpy as np
+import pyopencl as cl
+
+from augd_protocol.layout import lay_out
+from augd_protocol.messages import Run
+from augd_server.device.backend import Backend
+from augd_server.device.opencl.device import OpenCLDevice, OpenCLQueue
+from augd_server.device.pool import Arena
+from augd_server.device.profiles import GPU
+from augd_server.device.transfer import Channel
+from augd_server.task import Task
+
+
+class TimedQueue(OpenCLQueue):
+    def __init__(self, device):
+        handle = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        super().__init__(device, handle, polling=False)
+        self.launches = []
+
+    def launch(self, *arguments):
+        self.launches.append(super().launch(*arguments))
+        return self.launches[-1]
+
+
+def warp_ms(info, workload, draws=24):
+    """The median over some draws."""
+    backend = Backend(OpenCLDevice(info, GPU), GPU, 1)
+    channel, sample, pipeline, times = Channel(backend), workload.sample(), workload.pipeline(), []
+    for key in range(draws):
+        work, channel.queue = pipeline._application(sample, key).start_leg(), TimedQueue(backend.device)
+        layout = lay_out([work.job])
+        frames = [np.empty(stop - start, np.uint8) for start, stop in layout.inputs]
+        for source, frame in zip(work.inputs, frames):
+            source.write(frame)
+        task = Task(None, Run(0, [work.job]), layout, frames, backend)
+        task.arena = Arena(task.memory)
+        while not task.run_turn(channel):
+            pass
+        times.append(sum(event.profile.end - event.profile.start for event in channel.queue.launches) / 1e6)
+    return statistics.median(times)
