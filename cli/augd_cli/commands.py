@@ -1,12 +1,14 @@
 """The subcommands. Each imports what it needs, so that `status` never loads the server."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from augd_protocol.errors import AugdError
+from augd_protocol import streams
+from augd_protocol.errors import AugdError, DeviceError
 from augd_server.settings import Settings, server_options
 
 from .preview import preview
@@ -33,7 +35,16 @@ def serve(**options: Any) -> None:
     """Run a server in the foreground until SIGTERM."""
     from augd_server import lifecycle
 
-    lifecycle.serve(Settings.from_options(**options))
+    streams.fill_closed()
+    settings = Settings.from_options(**options)
+    try:
+        lifecycle.serve(settings)
+    except DeviceError as error:
+        # The unit gives up on status 1. But a GPU may only be late, as at boot or after a fault.
+        if os.environ.get("SYSTEMD_EXEC_PID") != str(os.getpid()) or settings.device.isdecimal():
+            raise
+        click.ClickException(str(error)).show()
+        raise SystemExit(os.EX_TEMPFAIL) from None
 
 
 @main.command()

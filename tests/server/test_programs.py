@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import augd
-from tests.support.servers import ROOT, Server, has_exited, run_script, wait_until
+from tests.support.servers import AUGD, ROOT, Server, has_exited, run_script, wait_until
 from tests.support.traffic import program, shift
 
 PRELUDE = """
@@ -96,6 +96,14 @@ for descriptor in (1, 2):
 call(2, timeout=20)
 """
     run_script(PRELUDE + code, runtime_folder)
+
+
+def test_a_daemon_without_standard_streams():
+    with Server(command=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *AUGD]) as server:
+        shift(server.address)
+        assert {os.readlink(f"/proc/{server.process.pid}/fd/{number}") for number in range(3)} == {os.devnull}
+        server.process.terminate()
+        assert server.process.wait(60) == 0
 
 
 CROWD = """

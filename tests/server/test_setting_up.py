@@ -1,10 +1,13 @@
-"""Key folders with awkward names."""
+"""Key folders with awkward names, and what the systemd unit does when the server cannot start."""
+
+import configparser
+import subprocess
 
 import pytest
 
 import augd
 from augd_server.keys import generate
-from tests.support.servers import Server, free_port
+from tests.support.servers import AUGD, ROOT, Server, environment, free_port
 from tests.support.traffic import shift
 
 
@@ -20,3 +23,35 @@ def test_a_key_folders_name_is_not_a_pattern(tmp_path, monkeypatch):
             augd.status(address, timeout=60)
         monkeypatch.setenv("AUGD_CLIENT_KEYS", str(ours / "client"))
         shift(address)
+
+
+@pytest.fixture
+def unit():
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read(ROOT / "systemd/augd.service")
+    return parser["Service"]
+
+
+def is_restarted(unit, **variables):
+    """Runs the server as systemd would, which tells a service its own process id."""
+    command = ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh", *AUGD, "serve"]
+    result = subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=200)
+    assert result.returncode != 0
+    assert "Error: " in result.stderr
+    assert "Traceback" not in result.stderr
+    return str(result.returncode) not in unit["RestartPreventExitStatus"].split()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("AUGD_MEMORY", "lots"), ("AUGD_KEYS", "/nonexistent"), ("AUGD_DEVICE", "999")]
+)
+def test_the_unit_gives_up_on_a_wrong_setting(name, value, unit, runtime_folder):
+    assert not is_restarted(unit, **{name: value})
+
+
+def test_the_unit_tries_again_for_a_gpu_that_is_not_there_yet(unit, runtime_folder, tmp_path):
+    assert is_restarted(unit, AUGD_DEVICE="gpu", CUDA_VISIBLE_DEVICES="", OCL_ICD_VENDORS=str(tmp_path))
+
+
+def test_the_unit_lets_nvidias_setuid_helper_run(unit):
+    assert not unit.getboolean("NoNewPrivileges", False)
