@@ -7,7 +7,13 @@ from msgspec import Meta
 from .limits import Limits
 from .plan import Job, Tagged
 
+# The protocol grows by features, which `welcome` lists, and not by versions: the first release refuses any other.
 VERSION = 1
+# What a server that lists no features can do. Each is a kind of stage or of operation.
+FIRST_FEATURES = frozenset(
+    {"warp", "pointwise", "filter", "coarsen", "statistics", "turn", "relabel"}
+    | {"linear", "contrast", "gamma", "standardize", "restore", "window", "noise", "shot", "bias", "erase", "mask"}
+)
 
 # The side socket beside an ipc address takes a memfd with one byte, its slot, and answers with a token.
 TOKEN_BYTES = 16
@@ -49,6 +55,7 @@ class Reply(Message, frozen=True, forbid_unknown_fields=False):
 class Welcome(Reply, frozen=True):
     version: int
     limits: Limits
+    features: frozenset[str] = FIRST_FEATURES
 
 
 class Report(Reply, frozen=True):

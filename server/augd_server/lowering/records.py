@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,22 +17,32 @@ OPERATIONS = {name: code for code, name in enumerate(get_args(plan.OperationKind
 METHODS = {"copy": 0, "nearest": 1, "linear": 2, "cubic": 3, "vote": 4}
 AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK = range(4)
 
-# Native mode, because it narrows a double too large for float32 to infinity where "<" would raise.
-ARRAY = struct.Struct("Q6i")
-SPLINE = struct.Struct("3i3f3fI")
-WARP = struct.Struct("Ii12f40s2i")
-LAYER = struct.Struct("32s32s32s3fif8s4x")
-POSITIONS = struct.Struct("32sIi")
-LINK = struct.Struct("32s12f40s2i")
-TURN = struct.Struct("32s32s32s12fi4x")
-POINTWISE = struct.Struct("32s32s3i3ii4x")
-OPERATION = struct.Struct("32s32s2iiI2I8s3i4x")
-RELABEL = struct.Struct("32s32sIi")
-ID_PAIR = struct.Struct("8s8s")
-FILTER = struct.Struct("32s32s2iiI")
-COARSEN = struct.Struct("32s32s2i3i3iI4x")
-MEASURE = struct.Struct("32s32s")
-MERGE = struct.Struct("32s32s2ii4x")
+
+class _Struct(struct.Struct):
+    def pack(self, *values: Any) -> bytes:
+        """Narrows a number too large for float32 to infinity, where newer Pythons raise."""
+        try:
+            return super().pack(*values)
+        except OverflowError:
+            with np.errstate(over="ignore"):
+                return super().pack(*(np.float32(each) if isinstance(each, float) else each for each in values))
+
+
+ARRAY = _Struct("Q6i")
+SPLINE = _Struct("3i3f3fI")
+WARP = _Struct("Ii12f40s2i")
+LAYER = _Struct("32s32s32s3fif8s4x")
+POSITIONS = _Struct("32sIi")
+LINK = _Struct("32s12f40s2i")
+TURN = _Struct("32s32s32s12fi4x")
+POINTWISE = _Struct("32s32s3i3ii4x")
+OPERATION = _Struct("32s32s2iiI2I8s3i4x")
+RELABEL = _Struct("32s32sIi")
+ID_PAIR = _Struct("8s8s")
+FILTER = _Struct("32s32s2iiI")
+COARSEN = _Struct("32s32s2i3i3iI4x")
+MEASURE = _Struct("32s32s")
+MERGE = _Struct("32s32s2ii4x")
 ABSENT = b""  # packs as zeros: an array with no channels, or an unused spline
 
 
@@ -64,7 +74,7 @@ class Table:
         return offset
 
     def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
-        return self.add(struct.pack(f"{len(numbers)}{code}", *numbers))
+        return self.add(_Struct(f"{len(numbers)}{code}").pack(*numbers))
 
     def add_rows(self, rows: Sequence[Sequence[float] | None]) -> int:
         """Adds the rows, then a (start, length) for each."""

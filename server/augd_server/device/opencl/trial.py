@@ -51,8 +51,8 @@ def check(info: DeviceInfo, profile: Profile, *, remembered: bool) -> None:
 def _list(**variables: str) -> Listing:
     try:
         # Drivers may print before and after it.
-        answer = _ask_child("list", seconds=_SECONDS_TO_LIST, **variables).split("\0")[1]
-    except DeviceError as error:
+        _, answer, _ = _ask_child("list", seconds=_SECONDS_TO_LIST, **variables).split("\0")
+    except (DeviceError, ValueError) as error:
         return Listing([], failure=f"OpenCL could not list its devices. It said: {str(error)!r}")
     return msgspec.json.decode(answer, type=Listing)
 
@@ -68,6 +68,8 @@ def _ask_child(*arguments: str, seconds: int, **variables: str) -> str:
             timeout=seconds,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables,
         )
+    except OSError as error:
+        raise DeviceError(f"could not start a Python: {error}") from None
     except subprocess.TimeoutExpired:
         raise DeviceError(f"no answer in {seconds} s") from None
     if child.returncode:
