@@ -47,10 +47,10 @@ gpu-check:
 	PYTHONPATH=$(SOURCES):$(CURDIR)/wheels/unpacked:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 soak: .venv/.test kernels
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tools.soak $(ARGS)
 
 fuzz: .venv/.fuzz
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(BIN)/python -m tools.fuzz $(ARGS)
 
 clean:
 	rm -rf .venv .venv-* .release wheels out dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

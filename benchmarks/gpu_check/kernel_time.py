@@ -6,13 +6,13 @@ import numpy as np
 import pyopencl as cl
 
 from augd_protocol.layout import lay_out
-from augd_protocol.messages import Run
+from augd_protocol.messages import Submit
 from augd_server.device.backend import Backend
 from augd_server.device.opencl.device import OpenCLDevice, OpenCLQueue
-from augd_server.device.pool import Arena
-from augd_server.device.profiles import GPU
+from augd_server.device.pool import Arena, Pool
 from augd_server.device.transfer import Channel
-from augd_server.task import Task
+from augd_server.execution.request import Request
+from augd_server.kernels.profiles import GPU
 
 
 class TimedQueue(OpenCLQueue):
@@ -36,9 +36,9 @@ def warp_ms(info, workload, draws=24):
         frames = [np.empty(stop - start, np.uint8) for start, stop in layout.inputs]
         for source, frame in zip(work.inputs, frames):
             source.write(frame)
-        task = Task(None, Run(0, [work.job]), layout, frames, backend)
+        task = Request(None, Submit(0, [work.job]), layout, frames, {}, backend)
         task.arena = Arena(task.memory)
-        while not task.run_turn(channel):
+        while not task.run_turn(channel, Pool(0)):
             pass
         times.append(sum(event.profile.end - event.profile.start for event in channel.queue.launches) / 1e6)
     return statistics.median(times)

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import click
 
-from augd_server.device import choice
+from augd_server.selection import choice
 from tests.support.servers import AUGD, ROOT, Server, environment
 
 from ..workloads import WORKLOADS, Workload

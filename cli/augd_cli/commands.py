@@ -88,7 +88,7 @@ def doctor() -> None:
 )
 def keygen(folder: Path, clients: tuple[str, ...]) -> None:
     """Make keys for serving over TCP."""
-    from augd_server.keys import generate
+    from augd_server.net.keys import generate
 
     generate(folder, clients)
     click.echo(f"For the server, as --keys: {folder / 'server'}")

@@ -7,7 +7,7 @@ import msgspec
 from . import layout, messages
 from .errors import InvalidInput, ServerUnavailable
 from .limits import Limits
-from .validation import validate
+from .validation import Signatures, validate
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError, OverflowError, ValueError)
 _requests: msgspec.msgpack.Decoder[messages.AnyRequest] = msgspec.msgpack.Decoder(messages.AnyRequest)
@@ -22,17 +22,17 @@ def encode(message: messages.Message) -> bytes:
     return msgspec.msgpack.encode(message)
 
 
-def decode_request(header: bytes | memoryview, limits: Limits) -> messages.AnyRequest:
+def decode_request(header: bytes | memoryview, limits: Limits, operations: Signatures) -> messages.AnyRequest:
     limits.check("max_header", len(header), "the request's header")
     try:
         request = _requests.decode(header)
     except _UNREADABLE as error:
         _check_nesting(header, limits)
         raise InvalidInput(f"unreadable request: {str(error)[:200]!r}") from None
-    if isinstance(request, messages.Run):
+    if isinstance(request, messages.Submit):
         # Its schema admits no unknown field, and so bounds its nesting.
         for job in request.jobs:
-            validate(job)
+            validate(job, operations)
     elif isinstance(request, messages.Hello):
         _check_nesting(header, limits)
         check_version(client=request.version, server=messages.VERSION)
@@ -58,7 +58,8 @@ def request_id(header: bytes | memoryview) -> int:
 
 
 def check_version(*, client: int, server: int) -> None:
-    if client != server:
+    """A server speaks every version up to its own."""
+    if not 1 <= client <= server:
         older = "client" if client < server else "server"
         raise ServerUnavailable(
             f"the client speaks augd protocol {client} and the server speaks {server}: upgrade the {older}"

@@ -1,9 +1,9 @@
-"""Where a request's arrays lie in memory. Both ends compute this, so no offset ever travels."""
+"""Where the arrays that travel with a request lie. Both ends compute this, so their offsets are never sent."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .plan import Job
+from .plan import ITEMSIZE, Array, Job
 
 ALIGNMENT = 128
 
@@ -14,12 +14,14 @@ class Extent(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All inputs in order of job and array, then all outputs likewise."""
+    """All inputs in order of job and array, then all outputs likewise. Arrays with a place are left out."""
 
     inputs: list[Extent]
     outputs: list[Extent]
     input_bytes: int
     total_bytes: int
+    placed_input_bytes: int
+    placed_output_bytes: int
 
     @property
     def output_bytes(self) -> int:
@@ -31,17 +33,36 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def lay_out(jobs: Sequence[Job]) -> Layout:
-    inputs, input_bytes = _pack(jobs, "input", 0)
-    outputs, total_bytes = _pack(jobs, "output", input_bytes)
-    return Layout(inputs, outputs, input_bytes, total_bytes)
+    inputs, input_bytes, placed_input_bytes = _pack(jobs, "input", 0)
+    outputs, total_bytes, placed_output_bytes = _pack(jobs, "output", input_bytes)
+    return Layout(inputs, outputs, input_bytes, total_bytes, placed_input_bytes, placed_output_bytes)
 
 
-def _pack(jobs: Sequence[Job], role: str, offset: int) -> tuple[list[Extent], int]:
-    extents = []
+def span(array: Array) -> Extent:
+    """From the lowest byte to just past the highest, of an array with a place."""
+    assert array.place is not None
+    start = array.place.offset
+    if array.place.strides is None:
+        return Extent(start, start + array.nbytes)
+    stop = start + ITEMSIZE[array.dtype]
+    for length, stride in zip(array.shape, array.place.strides):
+        if stride < 0:
+            start += (length - 1) * stride
+        else:
+            stop += (length - 1) * stride
+    return Extent(start, stop)
+
+
+def _pack(jobs: Sequence[Job], role: str, offset: int) -> tuple[list[Extent], int, int]:
+    extents, placed = [], 0
     for job in jobs:
         for array in job.arrays:
-            if array.role == role:
+            if array.role != role:
+                continue
+            if array.place is None:
                 stop = offset + array.nbytes
                 extents.append(Extent(offset, stop))
                 offset = aligned(stop)
-    return extents, offset
+            else:
+                placed += array.nbytes
+    return extents, offset, placed

@@ -41,8 +41,8 @@ class Limits(Struct, frozen=True):
     def check_request(self, jobs: Sequence[Job], layout: Layout) -> None:
         # An empty job counts as one, or a header full of them would keep the server from answering others.
         self.check("max_stages", sum(len(job.stages) or 1 for job in jobs), "the request's number of stages")
-        self.check("max_request", layout.input_bytes, "the request's input")
-        self.check("max_output", layout.output_bytes, "the request's output")
+        self.check("max_request", layout.input_bytes + layout.placed_input_bytes, "the request's input")
+        self.check("max_output", layout.output_bytes + layout.placed_output_bytes, "the request's output")
 
 
 _COUNTS = {"max_nesting", "max_stages", "max_connections"}

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from .limits import Limits
-from .plan import Job, Tagged
+from .plan import TOKEN_BYTES as TOKEN_BYTES
+from .plan import Job, Tagged, Token
 
 # The protocol grows by features, which `welcome` lists, and not by versions: the first release refuses any other.
 VERSION = 1
@@ -14,11 +15,17 @@ FIRST_FEATURES = frozenset(
     {"warp", "pointwise", "filter", "coarsen", "statistics", "turn", "relabel"}
     | {"linear", "contrast", "gamma", "standardize", "restore", "window", "noise", "shot", "bias", "erase", "mask"}
 )
+# Arrays may have a place.
+PLACES = "places"
 
 # The side socket beside an ipc address takes a memfd with one byte, its slot, and answers with a token.
-TOKEN_BYTES = 16
 REFUSED_TOKEN = bytes(TOKEN_BYTES)
 REGION_SLOTS = 2
+# With PLACES, it takes these bytes too, each followed by 16 more. The first two come with a memfd, and get a handle.
+SHARE_TO_READ = 0x80  # then a random name that stands for the memory's contents, which never change
+SHARE_TO_WRITE = 0x81  # then any 16 bytes
+RELEASE = 0x82  # then a handle
+MAX_HANDLES = 256  # that one side socket holds at a time
 
 RequestId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -40,11 +47,11 @@ class Status(Message, frozen=True):
     pass
 
 
-class Run(Message, frozen=True):
+class Submit(Message, frozen=True, tag="run"):
     """Arrays are in the shared `region` if one is named, and otherwise in one frame for each input."""
 
     jobs: Annotated[list[Job], Meta(min_length=1)]
-    region: Annotated[bytes, Meta(min_length=TOKEN_BYTES, max_length=TOKEN_BYTES)] | None = None
+    region: Token | None = None
     alone: bool = False
 
 
@@ -70,6 +77,12 @@ class Resend(Reply, frozen=True):
     """The request met a full queue and was dropped. There is room for it now."""
 
 
+class Missing(Reply, frozen=True):
+    """The request was dropped, as it names handles that this connection does not hold. Pass the memory again."""
+
+    handles: list[bytes]
+
+
 class Done(Reply, frozen=True):
     seconds: dict[str, float]
 
@@ -79,5 +92,5 @@ class Failed(Reply, frozen=True):
     message: str
 
 
-AnyRequest = Hello | Status | Run
-AnyReply = Welcome | Report | Started | Resend | Done | Failed
+AnyRequest = Hello | Status | Submit
+AnyReply = Welcome | Report | Started | Resend | Missing | Done | Failed

@@ -5,7 +5,7 @@ Decoding enforces the types and ranges here; `validation` checks how the parts f
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -17,6 +17,7 @@ MAX_ROW = 8192
 MAX_ARRAYS = 2**16  # in one job
 MAX_LINKS = 64
 MAX_LAYERS = 1024
+TOKEN_BYTES = 16
 
 ITEMSIZE = {
     "uint8": 1,
@@ -44,39 +45,45 @@ Knots = Annotated[int, Meta(ge=1, le=MAX_CONTROL_POINTS)]
 Word = Annotated[int, Meta(ge=0, lt=2**32)]
 Bits = Annotated[bytes, Meta(max_length=8)]
 Row = Annotated[list[float], Meta(max_length=MAX_ROW)]
+Token = Annotated[bytes, Meta(min_length=TOKEN_BYTES, max_length=TOKEN_BYTES)]
+ByteCount = Annotated[int, Meta(ge=-(2**48), le=2**48)]
 Shape = tuple[Length, Length, Length]
 Origin = tuple[Offset, Offset, Offset]
 Vector = tuple[float, float, float]
 
 Border = Literal["constant", "nearest", "reflect", "mirror", "wrap", "framed"]
 Method = Literal["nearest", "linear", "cubic", "vote"]
-OperationKind = Literal[
-    "linear",
-    "contrast",
-    "gamma",
-    "standardize",
-    "restore",
-    "window",
-    "noise",
-    "shot",
-    "bias",
-    "erase",
-    "mask",
-]
+Name = Annotated[str, Meta(max_length=32)]
 
 
-class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class WireStruct(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """Base of everything on the wire."""
 
 
-class Tagged(Record, frozen=True, tag_field="type", tag=str.lower):
-    """A record that names its kind."""
+class Tagged(WireStruct, frozen=True, tag_field="type", tag=str.lower):
+    """A struct that names its kind."""
 
 
-class Array(Record, frozen=True):
+class Place(WireStruct, frozen=True):
+    """Where an array lies in shared memory that the server knows by `handle`. Everything counts bytes.
+
+    `strides` are C order's if left out. An input that is a view of a larger array gives that array's start and stop as
+    `whole`, which is what a GPU keeps.
+    """
+
+    handle: Token
+    offset: ByteCount
+    strides: tuple[ByteCount, ByteCount, ByteCount, ByteCount] | None = None
+    whole: tuple[ByteCount, ByteCount] | None = None
+
+
+class Array(WireStruct, frozen=True):
+    """An input or output with a `place` is read or written there, and does not travel with the request."""
+
     dtype: str
     shape: tuple[Channels, Length, Length, Length]
     role: Literal["input", "output", "temporary"]
+    place: Place | None = None
 
     @property
     def nbytes(self) -> int:
@@ -119,7 +126,7 @@ Link = Affine | Bounds | Spline | Field
 Links = Annotated[list[Link], Meta(min_length=1, max_length=MAX_LINKS)]
 
 
-class Layer(Record, frozen=True):
+class Layer(WireStruct, frozen=True):
     """One array that a warp samples. `origin` is the position of its first voxel."""
 
     source: Index
@@ -139,17 +146,17 @@ class Warp(Tagged, frozen=True):
     layers: Annotated[list[Layer], Meta(min_length=1, max_length=MAX_LAYERS)]
 
 
-class Groups(Record, frozen=True):
+class Groups(WireStruct, frozen=True):
     """Channel c belongs to group (c // stride) % count."""
 
     stride: Channels = 1
     count: Channels = 1
 
 
-class Operation(Record, frozen=True):
+class Operation(WireStruct, frozen=True):
     """One per-voxel operation. It has a row of numbers for each group, or nil to leave that group alone."""
 
-    kind: OperationKind
+    kind: Name
     rows: list[Row | None]
     groups: Groups = Groups()
     arrays: Annotated[list[Index], Meta(max_length=2)] = []
@@ -210,9 +217,10 @@ class Relabel(Unary, frozen=True):
 
 
 Stage = Warp | Pointwise | Filter | Coarsen | Statistics | Turn | Relabel
+STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 
 
-class Job(Record, frozen=True):
+class Job(WireStruct, frozen=True):
     arrays: list[Array]
     stages: list[Stage]
 

@@ -5,34 +5,28 @@ full, once, before they are read. The last rule is what keeps a reused buffer's 
 """
 
 import math
+from collections.abc import Mapping
 
-from . import plan
+from . import layout, plan
 from .errors import InvalidInput, LimitExceeded
 
-# For each operation: the numbers in a row (None: one, then six for each box), and the arrays it reads.
-_OPERATIONS: dict[str, tuple[int | None, int]] = {
-    "linear": (2, 0),
-    "contrast": (2, 1),
-    "gamma": (2, 1),
-    "standardize": (0, 1),
-    "restore": (0, 2),
-    "window": (2, 0),
-    "noise": (1, 0),
-    "shot": (1, 0),
-    "bias": (20, 0),
-    "erase": (None, 0),
-    "mask": (0, 1),
-}
+# What an operation takes: the numbers that each row starts with, how many more may follow at a time (or 0), and the
+# arrays that it reads, each "statistics" or "array". A server's kernels say which operations it has.
+Signature = tuple[int, int, tuple[str, ...]]
+Signatures = Mapping[str, Signature]
 
 
-def validate(job: plan.Job) -> None:
+def validate(job: plan.Job, operations: Signatures) -> None:
     for array in job.arrays:
-        _require(array.dtype in plan.ITEMSIZE, f"the dtype {array.dtype[:20]!r} is unknown")
+        if array.dtype not in plan.ITEMSIZE:
+            raise InvalidInput(f"invalid plan: the dtype {array.dtype[:20]!r} is unknown")
         if math.prod(array.shape) > plan.MAX_ELEMENTS:
             raise LimitExceeded(
                 f"an array of shape {array.shape} has more than {plan.MAX_ELEMENTS} elements, "
                 "the most that a kernel can index: crop it first"
             )
+        if array.place is not None:
+            _validate_place(array, array.place)
     written = {index for index, array in enumerate(job.arrays) if array.role == "input"}
     for stage in job.stages:
         _require(written.issuperset(plan.reads(stage)), "a stage reads an array that nothing has written")
@@ -40,7 +34,7 @@ def validate(job: plan.Job) -> None:
             _require(index < len(job.arrays), "a stage writes an array that is not declared")
             _require(index not in written, "a stage writes an input, or an array that is already written")
             written.add(index)
-        _validate_stage(stage, job.arrays)
+        _validate_stage(stage, job.arrays, operations)
     _require(len(written) == len(job.arrays), "an array is declared and never written")
 
 
@@ -49,7 +43,17 @@ def _require(condition: bool, complaint: str) -> None:
         raise InvalidInput(f"invalid plan: {complaint}")
 
 
-def _validate_stage(stage: plan.Stage, arrays: list[plan.Array]) -> None:
+def _validate_place(array: plan.Array, place: plan.Place) -> None:
+    _require(array.role != "temporary", "a temporary array has a place")
+    _require(array.role == "input" or place.strides is None, "an output has strides")
+    start, stop = layout.span(array)
+    low, high = place.whole or (start, stop)
+    _require(0 <= low <= start and stop <= high, "an array reaches outside the whole that it is part of")
+    itemsize = plan.ITEMSIZE[array.dtype]
+    _require(math.gcd(low, place.offset, *place.strides or ()) % itemsize == 0, "a place is not aligned to its dtype")
+
+
+def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Signatures) -> None:
     if isinstance(stage, plan.Warp):
         _validate_warp(stage, arrays)
         return
@@ -67,7 +71,8 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array]) -> None:
     match stage:
         case plan.Pointwise():
             for operation in stage.operations:
-                _validate_operation(operation, source, arrays)
+                _require(operation.kind in operations, f"this server has no operation {operation.kind!r}")
+                _validate_operation(operation, operations[operation.kind], source, arrays)
         case plan.Filter():
             _require_groups(stage.groups, source, len(stage.weights))
             _require(all(len(row) % 2 for row in stage.weights), "a filter has an even number of weights")
@@ -107,15 +112,19 @@ def _validate_links(links: list[plan.Link], arrays: list[plan.Array]) -> None:
             _require(field.shape[0] in (2, 3), "a displacement field has neither 2 nor 3 components")
 
 
-def _validate_operation(operation: plan.Operation, source: plan.Array, arrays: list[plan.Array]) -> None:
-    width, array_count = _OPERATIONS[operation.kind]
+def _validate_operation(
+    operation: plan.Operation, signature: Signature, source: plan.Array, arrays: list[plan.Array]
+) -> None:
+    fixed, repeated, reads = signature
     _require_groups(operation.groups, source, len(operation.rows))
     for row in operation.rows:
-        fits = row is None or (len(row) % 6 == 1 if width is None else len(row) == width)
+        fits = row is None or (
+            len(row) >= fixed and (len(row) - fixed) % repeated == 0 if repeated else len(row) == fixed
+        )
         _require(fits, f"a row of {operation.kind} has the wrong length")
-    _require(len(operation.arrays) == array_count, f"{operation.kind} reads {array_count} arrays")
-    if operation.kind != "mask":
-        for index in operation.arrays:
+    _require(len(operation.arrays) == len(reads), f"{operation.kind} reads {len(reads)} arrays")
+    for index, kind in zip(operation.arrays, reads):
+        if kind == "statistics":
             _require_statistics(arrays[index], 1, operation.groups.count)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from augd_protocol.limits import format_size
 
-from .device import choice
 from .device.cores import cpu_threads
+from .selection import choice
 
 
 def examine(say: Callable[[str], None]) -> bool:

@@ -16,13 +16,13 @@ from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import MAX_IN_FLIGHT, Limits, format_size
 
-from .device import choice
 from .device.backend import Backend
 from .device.cores import cpu_threads
-from .endpoints import UnixEndpoint, bind_tcp, resolve_tcp
-from .keys import ServerKeys
-from .owners import Owners
-from .service import Service
+from .net.endpoints import UnixEndpoint, bind_tcp, resolve_tcp
+from .net.keys import ServerKeys
+from .net.owners import Owners
+from .net.service import Service
+from .selection import choice
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -98,14 +98,14 @@ async def _run(
         service = Service(router, backend, limits, owners)
         cleanup.callback(service.close)
         for endpoint in unix:
-            service.regions.serve(cleanup.enter_context(endpoint.listen(router)))
+            service.shared.serve(cleanup.enter_context(endpoint.listen(router)))
         if keys is not None:
             cleanup.callback(keys.protect(router).stop)
         for address in tcp:
             bind_tcp(router, address)
         service.addresses = [endpoint.address for endpoint in unix] + tcp
         if settings.metrics is not None:
-            from .metrics import serve_metrics  # its import would slow every private server's start
+            from .net.metrics import serve_metrics  # its import would slow every private server's start
 
             serve_metrics(*settings.metrics, service.status)
 

@@ -15,8 +15,8 @@ import click
 from augd_protocol.errors import AugdError
 
 from .device.backend import Backend
-from .endpoints import AddressInUse
 from .lifecycle import Private, serve
+from .net.endpoints import AddressInUse
 from .settings import Settings, server_options
 
 

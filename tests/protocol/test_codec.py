@@ -13,6 +13,7 @@ from augd_protocol import codec, messages
 from augd_protocol.errors import BY_NAME
 from augd_protocol.layout import Extent
 from augd_protocol.limits import Limits
+from augd_server.kernels.operations import SIGNATURES
 from tests.support.plans import HostileJob, check_placement, copy_job, replace_one_value
 
 pack = msgspec.msgpack.encode
@@ -21,7 +22,7 @@ jobs = st.randoms(use_true_random=True).map(lambda chooser: HostileJob(chooser).
 
 
 def decode(header, **limits):
-    return codec.decode_request(header, Limits(**limits))
+    return codec.decode_request(header, Limits(**limits), SIGNATURES)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def decode(header, **limits):
     [
         messages.Hello(1, messages.VERSION, 77),
         messages.Status(2**63 - 1),
-        messages.Run(3, [copy_job()], bytes(range(16)), alone=True),
+        messages.Submit(3, [copy_job()], bytes(range(16)), alone=True),
     ],
     ids=lambda request: type(request).__name__,
 )
@@ -85,7 +86,7 @@ def test_a_refusal_quotes_the_clients_text_briefly_and_on_one_line():
 
 
 def test_a_header_is_refused_by_its_size_one_byte_past_the_limit():
-    header = codec.encode(messages.Run(1, [copy_job()]))
+    header = codec.encode(messages.Submit(1, [copy_job()]))
     assert decode(header, max_header=len(header)).id == 1
     with pytest.raises(augd.LimitExceeded, match="--max-header"):
         decode(header, max_header=len(header) - 1)
@@ -128,14 +129,14 @@ def check_refused_or_safe(header):
     assert 0 <= codec.request_id(header) < 2**63
     with contextlib.suppress(augd.AugdError):
         request = decode(header)
-        if isinstance(request, messages.Run):
+        if isinstance(request, messages.Submit):
             check_placement(request.jobs)
 
 
 @seeded
 @given(st.lists(jobs, min_size=1, max_size=3))
 def test_valid_plans_pass_whatever_their_numbers_and_stay_in_their_buffers(batch):
-    header = codec.encode(messages.Run(1, batch))
+    header = codec.encode(messages.Submit(1, batch))
     request = decode(header)
     assert repr(request) == repr(decode(codec.encode(request)))
     assert [job.arrays for job in request.jobs] == [job.arrays for job in batch]
@@ -145,7 +146,7 @@ def test_valid_plans_pass_whatever_their_numbers_and_stay_in_their_buffers(batch
 @seeded
 @given(jobs, st.lists(st.tuples(st.floats(0, 1), st.binary(max_size=3)), min_size=1, max_size=3))
 def test_damaged_bytes_are_refused_or_safe(job, edits):
-    header = bytearray(codec.encode(messages.Run(1, [job])))
+    header = bytearray(codec.encode(messages.Submit(1, [job])))
     for share, replacement in edits:
         at = int(share * len(header))
         header[at : at + 1] = replacement
@@ -155,4 +156,4 @@ def test_damaged_bytes_are_refused_or_safe(job, edits):
 @settings(seeded, max_examples=400)
 @given(jobs, st.randoms(use_true_random=True))
 def test_a_plan_with_one_value_replaced_is_refused_or_safe(job, chooser):
-    check_refused_or_safe(replace_one_value(codec.encode(messages.Run(1, [job])), chooser))
+    check_refused_or_safe(replace_one_value(codec.encode(messages.Submit(1, [job])), chooser))

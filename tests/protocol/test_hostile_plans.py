@@ -50,10 +50,10 @@ def test_a_job_with_nothing_in_it_is_done(each_profile):
 def test_a_request_is_refused_before_hello_and_with_the_wrong_frames_or_region(server):
     jobs = [copy_job()]
     with Wire(server.address, greet=False) as wire:
-        assert "hello first" in wire.ask(messages.Run(7, jobs), [bytes(32)]).message
+        assert "hello first" in wire.ask(messages.Submit(7, jobs), [bytes(32)]).message
     with Wire(server.address) as wire:
-        assert "frames do not match" in wire.ask(messages.Run(1, jobs), [bytes(31)]).message
-        assert "not shared" in wire.ask(messages.Run(2, jobs, bytes(range(16)))).message
+        assert "frames do not match" in wire.ask(messages.Submit(1, jobs), [bytes(31)]).message
+        assert "not shared" in wire.ask(messages.Submit(2, jobs, bytes(range(16)))).message
         token, _ = wire.share(255)
-        refusal = wire.ask(messages.Run(3, jobs, token))
+        refusal = wire.ask(messages.Submit(3, jobs, token))
         assert (refusal.id, refusal.message) == (3, "the plan needs 256 bytes, and its region has 255")

@@ -6,6 +6,7 @@ import augd
 from augd_protocol import plan
 from augd_protocol.plan import Array, Groups, Job, Layer, Operation
 from augd_protocol.validation import validate
+from augd_server.kernels.operations import SIGNATURES
 from tests.support.plans import IDENTITY
 
 SHAPE = (2, 1, 3, 4)
@@ -81,10 +82,10 @@ BROKEN = [
 @pytest.mark.parametrize(("complaint", "arrays", "stages"), BROKEN, ids=[case[0] for case in BROKEN])
 def test_a_broken_rule_is_named(complaint, arrays, stages):
     with pytest.raises(augd.InvalidInput, match=complaint):
-        validate(Job(arrays, stages))
+        validate(Job(arrays, stages), SIGNATURES)
 
 
 def test_an_array_past_32_bit_indices_is_refused():
-    validate(Job([given(shape=(1, 1, 2**15, 2**16 - 1))], []))
+    validate(Job([given(shape=(1, 1, 2**15, 2**16 - 1))], []), SIGNATURES)
     with pytest.raises(augd.LimitExceeded, match="crop it first"):
-        validate(Job([given(shape=(1, 1, 2**15, 2**16))], []))
+        validate(Job([given(shape=(1, 1, 2**15, 2**16))], []), SIGNATURES)

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 import augd
-from augd_server import known_answers
-from augd_server.device import choice, profiles, programs
 from augd_server.device.backend import Backend
 from augd_server.device.interface import DeviceInfo
 from augd_server.device.native import device as native
 from augd_server.device.native import library
-from augd_server.device.opencl import advice
-from augd_server.device.opencl.trial import Listing
+from augd_server.kernels import profiles, programs
+from augd_server.selection import advice, choice, known_answers
+from augd_server.selection.trial import Listing
 from tests.support.drivers import as_gpus
 from tests.support.servers import ROOT, Server, has_exited, run_script, wait_until
 from tests.support.traffic import command, shift

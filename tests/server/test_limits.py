@@ -11,7 +11,7 @@ import augd
 from augd_protocol import codec, messages
 from augd_protocol.limits import MIB
 from augd_protocol.plan import Job
-from augd_server.device import profiles
+from augd_server.kernels import profiles
 from tests.support.plans import copy_job, filter_job
 from tests.support.servers import Server, wait_until
 from tests.support.traffic import blur, footprint, shift
@@ -43,7 +43,7 @@ def test_flags_and_variables_set_every_limit(small):
 
 
 def run(jobs):
-    return codec.encode(messages.Run(9, jobs))
+    return codec.encode(messages.Submit(9, jobs))
 
 
 PAST = {
@@ -183,7 +183,7 @@ def test_a_low_descriptor_limit_lowers_the_connections():
 
 
 def test_an_idle_server_gives_its_device_memory_back():
-    with serving_after("from augd_server import service; service._IDLE_BEFORE_FREEING = 0.1") as server:
+    with serving_after("from augd_server.net import service; service._IDLE_BEFORE_FREEING = 0.1") as server:
         shift(server.address)
         assert server.status()["memory"]["allocations"] == 1
         wait_until(lambda: server.status()["memory"]["held"] == 0)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import augd
-from augd_server.device import profiles, programs
+from augd_server.kernels import profiles, programs
 from tests.support.faults import Faults
 from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for
 from tests.support.servers import Server

@@ -1,15 +1,15 @@
 """Turns stay short on a slow device, and grow on a fast one."""
 
 from augd_server.device.pace import Pace
-from augd_server.device.profiles import GPU
-from augd_server.lowering.program import Launch, slabs
+from augd_server.kernels.profiles import GPU
+from augd_server.lowering.launches import Launch, slabs
 
 WATCHDOG = 2
 
 
 def slab_seconds(pace, seconds_a_voxel, kernel="warp"):
     spent = []
-    for slab in slabs(Launch(kernel, 0, 1, 0, 2**26, 2.0**30), GPU.group, pace):
+    for slab in slabs(Launch(kernel, 0, 1, 0, 2**26, 2.0**30), GPU.group, lambda: pace.turn_cost):
         spent.append(slab.cost * seconds_a_voxel)
         pace.record(slab.cost, spent[-1])
     return spent
@@ -31,7 +31,7 @@ def test_a_fast_card_soon_gets_whole_turns_and_loses_them_when_it_slows():
 
 def test_slabs_cover_a_launch_exactly_while_the_pace_changes():
     pace, covered = Pace(GPU.turn_cost), 0
-    for number, slab in enumerate(slabs(Launch("warp", 0, 1, 0, 2**20, 2.0**29), GPU.group, pace)):
+    for number, slab in enumerate(slabs(Launch("warp", 0, 1, 0, 2**20, 2.0**29), GPU.group, lambda: pace.turn_cost)):
         assert (slab.first_unit, slab.units % GPU.group) == (covered, 0)
         covered += slab.units
         pace.record(slab.cost, 1 if number % 3 == 2 else 1e-3)

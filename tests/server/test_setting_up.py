@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import augd
-from augd_server.keys import generate
+from augd_server.net.keys import generate
 from tests.support.servers import AUGD, ROOT, Server, environment, free_port
 from tests.support.traffic import shift
 

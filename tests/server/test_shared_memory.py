@@ -29,10 +29,10 @@ shift(None, timeout=20)
 print(augd.status()["memory"]["shared"])
 """
 REFUSE = """
-from augd_server import regions
-def refuse(*_):
+from augd_server.execution import mapping
+def refuse(*_, **__):
     raise OSError(12, "Cannot allocate memory")
-regions.Region.__init__ = refuse
+mapping.Mapping.__init__ = refuse
 """
 
 

@@ -26,8 +26,8 @@ def pass_for_gpus():
 
 
 def miscompile_cubic(index):
-    from augd_server.device import programs
     from augd_server.device.opencl.device import OpenCLDevice
+    from augd_server.kernels import programs
 
     start, source = OpenCLDevice.__init__, programs.Program.source
 

@@ -61,10 +61,11 @@ def at_start_up(folder, code):
 
 
 def install():
-    from augd_server import known_answers
     from augd_server.device import backend, interface
     from augd_server.device.native.device import NativeQueue
     from augd_server.device.opencl.device import OpenCLQueue
+    from augd_server.execution import engine
+    from augd_server.selection import known_answers
 
     faults = Faults(os.environ["FAULTS"])
     allocate = backend.Backend.allocate
@@ -93,6 +94,7 @@ def install():
     for queue in (NativeQueue, OpenCLQueue):
         queue.launch = functools.partialmethod(faulty_launch, queue.launch)
     backend.Backend.allocate = faulty_allocate
+    engine._SMALL = 0  # a kernel that can be held is not a moment's work
     known_answers.check = lambda _: None  # the faults are for a device that is already serving
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "4"  # other work goes on beside a held kernel, even on one core
 

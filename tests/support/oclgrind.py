@@ -7,14 +7,14 @@ import os
 
 from augd_cli import main
 from augd_server.device import pool, transfer
-from augd_server.device.opencl import trial
-from augd_server.lowering import records
+from augd_server.lowering import table
+from augd_server.selection import trial
 from tests.support import faults
 
 
 def _sabotage(change):
-    pack = records.Placed.packed.fget
-    records.Placed.packed = property(lambda array: pack(array._replace(place=change(array.place))))
+    pack = table.Placed.packed.fget
+    table.Placed.packed = property(lambda array: pack(array._replace(place=change(array.place))))
 
 
 if __name__ == "__main__":

@@ -4,20 +4,23 @@ import copy
 import math
 import random
 import struct
+from collections import defaultdict
+from types import SimpleNamespace
 from typing import get_args
 from unittest import mock
 
 import msgspec
 
 from augd_protocol import plan
-from augd_protocol.layout import lay_out
+from augd_protocol.errors import InvalidInput
+from augd_protocol.layout import aligned, lay_out, span
+from augd_server.kernels.operations import SIGNATURES
 
 IDENTITY = [1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0]
 HOSTILE = [math.nan, math.inf, -math.inf, 1e300, -1e300, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**24, 1e9, 1e-40, -0.0]
+SHARED_BYTES = 2**18
 ARITHMETIC = sorted(plan.ARITHMETIC_DTYPES)
-STAGE_KINDS = ("warp", "pointwise", "filter", "coarsen", "statistics", "turn", "relabel")
-_ROW_WIDTHS = {"linear": 2, "contrast": 2, "gamma": 2, "window": 2, "noise": 1, "shot": 1, "bias": 20, "erase": 13}
-_STATISTICS_READ = {"contrast": 1, "gamma": 1, "standardize": 1, "restore": 2}
+STAGE_KINDS = plan.STAGE_KINDS
 
 
 def copy_job(source=(1, 1, 4, 8), target=None):
@@ -40,28 +43,63 @@ def inputs_for(jobs, seed=0):
 
 
 def check_placement(jobs):
-    """Lowers the jobs for each profile, and checks that every array that a kernel is told of lies in its buffer."""
-    from augd_server.device import profiles
-    from augd_server.lowering import program, records
+    """Lowers the jobs for each kind of device. Every array that a kernel is told of must lie in its buffer."""
+    from augd_server.execution.placement import Placement
+    from augd_server.kernels import profiles
+    from augd_server.lowering import launches, table
 
-    layout, pack = lay_out(jobs), records.Placed.packed.fget
+    layout, pack = lay_out(jobs), table.Placed.packed.fget
+    mapping = SimpleNamespace(address=2**50, writable=True, memory=SimpleNamespace(size=SHARED_BYTES))
     placed = []
-    for profile in profiles.BY_NAME.values():
+    for profile, whole_memory in [(profiles.CPU, object()), (profiles.GPU, None)]:
         placed.clear()
-        with mock.patch.object(records.Placed, "packed", property(lambda array: placed.append(array) or pack(array))):
-            lowered = program.lower(jobs, layout, profile)
+        backend = SimpleNamespace(whole_memory=whole_memory, direct=whole_memory is not None)
+        try:
+            with mock.patch("augd_server.execution.placement.Mapping", SimpleNamespace):
+                placement = Placement(jobs, layout, SimpleNamespace(address=0), defaultdict(lambda: mapping), backend)
+        except InvalidInput:
+            return
+        with mock.patch.object(table.Placed, "packed", property(lambda array: placed.append(array) or pack(array))):
+            lowered = launches.lower(jobs, placement.arrays, placement.scratch_bytes, profile)
         assert bool(placed) == any(job.stages for job in jobs)
         for array in placed:
-            start = array.place & ~records.IN_SCRATCH
-            stop = start + math.prod(array.shape) * plan.ITEMSIZE[array.dtype]
-            if array.place & records.IN_SCRATCH:
+            start, (channels, z, y, x) = array.place & ~table.IN_SCRATCH, array.shape
+            steps = array.steps or (z * y * x, y * x, x)
+            last = sum((length - 1) * step for length, step in zip((channels, z, y), steps)) + x
+            stop = start + last * plan.ITEMSIZE[array.dtype]
+            assert min(steps) >= 0
+            if array.place & table.IN_SCRATCH:
                 assert stop <= lowered.scratch_bytes, array
+            elif start >= mapping.address:
+                assert stop <= mapping.address + SHARED_BYTES, array
             else:
                 assert (start, stop) in layout.inputs + layout.outputs, array
+        for copied in placement.copied_in + placement.copied_out:
+            assert 0 <= copied.whole[0] <= span(copied.array).start < span(copied.array).stop <= copied.whole[1]
+            assert copied.whole[1] <= SHARED_BYTES
+            assert copied.offset + copied.array.nbytes <= placement.scratch_bytes
         for launch in lowered.launches:
-            assert launch.directory + 4 * launch.records <= len(lowered.table)
+            assert launch.directory + 4 * launch.records <= len(lowered.table.data)
             assert 0 < launch.units < 2**32
             assert launch.cost > 0
+
+
+def with_places(job, chooser, to_read=bytes(16), to_write=bytes(16)):
+    """The job with most inputs as odd views of SHARED_BYTES of memory, and most outputs side by side in as many."""
+    arrays, offset = [], 0
+    for array in job.arrays:
+        place, size = None, plan.ITEMSIZE[array.dtype]
+        if array.role == "input" and chooser.randint(0, 3):
+            _, z, y, x = array.shape
+            order = chooser.choice([(z * y * x, y * x, x, 1), (4001, 811, 37, 1), (1, 5, 23, 101), (4001, 811, 37, 1)])
+            strides = tuple(size * step * chooser.choice([1] * 10 + [-1, 0]) for step in order)
+            start = SHARED_BYTES // 2 + size * chooser.randint(0, 9)
+            place = plan.Place(to_read, start, strides, chooser.choice([None, (0, SHARED_BYTES)]))
+        elif array.role == "output" and chooser.randint(0, 3):
+            place = plan.Place(to_write, offset + size)
+            offset = aligned(place.offset + array.nbytes, 8)
+        arrays.append(msgspec.structs.replace(array, place=place))
+    return plan.Job(arrays, job.stages)
 
 
 def _slots(value):
@@ -181,13 +219,15 @@ class HostileJob:
         return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
 
     def _operation(self, source):
-        kind, groups = self._choose(get_args(plan.OperationKind)), self._groups(source)
-        rows = [
-            self._numbers(_ROW_WIDTHS.get(kind, 0)) if self._between(0, 4) < 4 else None for _ in range(groups.count)
+        kind, groups = self._choose(list(SIGNATURES)), self._groups(source)
+        fixed, repeated, reads = SIGNATURES[kind]
+        rows = [self._numbers(fixed + 2 * repeated) if self._between(0, 4) < 4 else None for _ in range(groups.count)]
+        arrays = [
+            self._given_statistics(self._choose([1, groups.count]))
+            if read == "statistics"
+            else self._source(list(plan.ITEMSIZE))
+            for read in reads
         ]
-        arrays = [self._given_statistics(self._choose([1, groups.count])) for _ in range(_STATISTICS_READ.get(kind, 0))]
-        if kind == "mask":
-            arrays = [self._source(list(plan.ITEMSIZE))]
         return plan.Operation(
             kind, rows, groups, arrays, (self._between(0, 2**32 - 1), 0), self._bits(), self._origin()
         )

@@ -2,6 +2,7 @@
 
 import itertools
 import mmap
+import secrets
 import socket
 
 import zmq
@@ -44,7 +45,7 @@ class Wire:
         return self.receive()[0]
 
     def submit(self, jobs, inputs):
-        request = messages.Run(next(self._ids), jobs)
+        request = messages.Submit(next(self._ids), jobs)
         self.send(request, inputs)
         return request
 
@@ -55,21 +56,31 @@ class Wire:
         assert isinstance(reply, messages.Done), reply
         return outputs
 
-    def offer(self, descriptor):
+    def offer(self, descriptor, message=b"\0"):
         if self._side is None:
             self._side = socket.socket(socket.AF_UNIX)
             self._side.settimeout(PATIENCE)
             self._side.connect(addresses.side_path(addresses.socket_path(self._address)))
-        socket.send_fds(self._side, [b"\0"], [descriptor])
+        socket.send_fds(self._side, [message], [descriptor])
         return self._side.recv(messages.TOKEN_BYTES)
 
-    def share(self, size, sealed=True):
+    def share(self, size, sealed=True, message=b"\0"):
         """A region's token and its memory."""
         with open(memfd.create("test"), "r+b") as file:
             file.truncate(size)
             if sealed:
                 memfd.seal(file.fileno())
-            return self.offer(file.fileno()), mmap.mmap(file.fileno(), size)
+            return self.offer(file.fileno(), message), mmap.mmap(file.fileno(), size)
+
+    def handle(self, data, writable=False):
+        """A handle for new memory that holds these bytes, and the memory."""
+        kind = messages.SHARE_TO_WRITE if writable else messages.SHARE_TO_READ
+        handle, memory = self.share(len(data), message=bytes([kind]) + secrets.token_bytes(messages.TOKEN_BYTES))
+        memory[:] = data
+        return handle, memory
+
+    def release(self, handle):
+        self._side.sendall(bytes([messages.RELEASE]) + handle)
 
     def run_shared(self, jobs, inputs):
         """The outputs, by way of a region that is no larger than it must be. Nothing else in it may change."""
@@ -79,7 +90,7 @@ class Wire:
         for (start, stop), data in zip(layout.inputs, inputs, strict=True):
             expected[start:stop] = data
         memory[:] = expected
-        reply = self.ask(messages.Run(next(self._ids), jobs, token))
+        reply = self.ask(messages.Submit(next(self._ids), jobs, token))
         assert isinstance(reply, messages.Done), reply
         for start, stop in layout.outputs:
             expected[start:stop] = memory[start:stop]

@@ -109,7 +109,7 @@ class Session:
                     work.late_rows.write()
             region = request.region = connection.region(slot, layout.total_bytes, deadline)
             request.id = request.id if same_id else connection.new_id()
-            header = codec.encode(messages.Run(request.id, jobs, region.token if region else None, request.alone))
+            header = codec.encode(messages.Submit(request.id, jobs, region.token if region else None, request.alone))
             connection.limits.check("max_header", len(header), "the request's header")
             if region is None:
                 connection.limits.check("max_queued", layout.total_bytes, "what the request would hold in the queue")

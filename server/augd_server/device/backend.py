@@ -4,7 +4,7 @@ import numpy as np
 
 from augd_protocol.layout import ALIGNMENT
 
-from . import profiles
+from ..kernels import profiles
 from .interface import Buffer, Bytes, Device
 from .pace import Pace
 
@@ -20,6 +20,7 @@ class Backend:
         self.requests_at_once = min(profile.threads, self.cpu_threads or profile.threads)
         # Whether kernels work directly in host memory. The GPU profile never does, so a CPU can test its copies.
         self.direct = profile is profiles.CPU and self.info.kind == "cpu"
+        self.whole_memory = device.whole_memory if self.direct else None
         self.passed_over: list[str] = []  # why each better device is not in use
 
     def allocate(self, size: int) -> tuple[Buffer, Bytes | None]:

@@ -76,6 +76,8 @@ class Device(ABC):
     """An open device, with the kernels of one launch profile."""
 
     info: DeviceInfo
+    # A buffer that starts at address 0, on a device whose kernels can reach any of the server's memory.
+    whole_memory: Buffer | None = None
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer: ...

@@ -1,20 +1,23 @@
 """Copies between the host and an arena."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
 
 from .backend import Backend
-from .interface import Buffer, Bytes, Event
+from .interface import Buffer, Event
 from .pool import Arena
 
 STAGING_BYTES = 2**22
 
 
 class Piece(NamedTuple):
-    """Host bytes, and their offset in the arena."""
+    """A host array, and the offset in the arena at which it lies in C order. Only one that goes up may have gaps."""
 
     offset: int
-    host: Bytes
+    host: npt.NDArray[Any]
 
 
 class Channel:
@@ -32,12 +35,12 @@ class Channel:
     def upload(self, arena: Arena, pieces: Sequence[Piece]) -> None:
         if arena.host is not None:
             for offset, host in pieces:
-                arena.host[offset : offset + host.size] = host
+                np.ndarray(host.shape, host.dtype, arena.host.data, offset)[...] = host
             return
         for number, (start, stop, members) in enumerate(_loads(pieces)):
             side = number % 2
             self._settle(side)
-            # Gaps between pieces carry old staging bytes into padding, which no kernel reads.
+            # Gaps between pieces carry old staging bytes into room that is written before any kernel reads it.
             for offset, host in members:
                 self._staging[side][offset - start : offset - start + host.size] = host
             self._uploads[side] = self.queue.upload(_buffer(arena), start, self._staging[side][: stop - start])
@@ -46,10 +49,9 @@ class Channel:
         """Fills exactly the pieces: the padding between them may hold another client's bytes."""
         if arena.host is not None:
             for offset, host in pieces:
-                host[:] = arena.host[offset : offset + host.size]
+                host[...] = np.ndarray(host.shape, host.dtype, arena.host.data, offset)
             return
-        self._settle(0)
-        self._settle(1)
+        self.settle()
         loads = list(_loads(pieces))
         events = []
         for number in range(len(loads) + 1):
@@ -61,6 +63,11 @@ class Channel:
                 self.queue.wait(events[number - 1])
                 for offset, host in members:
                     host[:] = self._staging[(number - 1) % 2][offset - start : offset - start + host.size]
+
+    def settle(self) -> None:
+        """Waits until all uploads have arrived."""
+        self._settle(0)
+        self._settle(1)
 
     def recover(self) -> None:
         """After a failed request: waits for what it left queued, and forgets its copies."""
@@ -82,7 +89,8 @@ def _loads(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
     """Cuts and gathers ascending pieces into stretches of the arena that fit a staging buffer."""
     members: list[Piece] = []
     stop = 0
-    for offset, host in pieces:
+    for offset, array in pieces:
+        host = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for skip in range(0, host.size, STAGING_BYTES):
             part = Piece(offset + skip, host[skip : skip + STAGING_BYTES])
             if members and part.offset + part.host.size - members[0].offset > STAGING_BYTES:

@@ -1,11 +1,5 @@
 // Finding arrays and records, and reading and writing elements of any dtype.
-// Structs and enums mirror lowering/records.py.
 
-enum { UINT8, INT8, UINT16, INT16, FLOAT16, BFLOAT16, FLOAT32, UINT32, INT32, UINT64, INT64, FLOAT64 };
-
-typedef struct { ulong place; int dtype, itemsize, channels, z, y, x; } Array;
-typedef struct { int stride, count; } Groups;
-typedef struct { uint links; int count; } Chain;
 typedef struct { float count, low, high, pivot, excess, deviation, squares, unused; } Statistics;
 
 // `exchange` holds inputs and outputs, `scratch` the arrays between stages, `table` the records.
@@ -27,8 +21,7 @@ typedef struct { __global uchar *exchange, *scratch; __global const uchar *table
 
 INLINE __global uchar *channel_start(Memory memory, Array array, int channel) {
     __global uchar *buffer = array.place & IN_SCRATCH ? memory.scratch : memory.exchange;
-    ulong elements = (ulong)channel * (array.z * array.y * array.x);
-    return buffer + (array.place & ~IN_SCRATCH) + elements * array.itemsize;
+    return buffer + (array.place & ~IN_SCRATCH) + channel * array.channel_step * array.itemsize;
 }
 
 INLINE int group_of(Groups groups, int channel) { return channel / groups.stride % groups.count; }
@@ -161,4 +154,4 @@ INLINE bool find_tile(uint unit, Array array, int channels, Tile *tile) {
     return stack / down < (uint)channels;
 }
 
-INLINE int index_of(Array array, int z, int y, int x) { return (z * array.y + y) * array.x + x; }
+INLINE int index_of(Array array, int z, int y, int x) { return z * array.plane_step + y * array.row_step + x; }

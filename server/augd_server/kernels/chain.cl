@@ -2,11 +2,6 @@
 
 #define CHAINED
 
-enum { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
-
-// `numbers` is a matrix, or a box (low, high). For a displacement it is the box wanted, then the origin.
-typedef struct { Array field; float numbers[12]; Spline spline; int kind, inverse; } Link;
-
 typedef struct { Position by_z, by_y, by_x; } Matrix;
 
 #define TOLERANCE 8e-3f  // of the residual, before one last correction

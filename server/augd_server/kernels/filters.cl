@@ -1,8 +1,5 @@
 // Stages that mix neighbouring voxels on a fixed grid.
 
-// `rows` finds a (start, length) of weights for each group.
-typedef struct { Array source, target; Groups groups; int axis; uint rows; } Filter;
-
 INLINE int reflected(int index, int length) {
     if (index >= 0 && index < length) return index;
     int rest = (index < 0 ? -1 - index : index) % (2 * length);
@@ -44,9 +41,6 @@ KERNEL(filter) {
         for (int v = 0; v < vectors; v++) store_values(target, stage.target, first + v * LANES, count - v * LANES, sums[v]);
     }
 }
-
-// `sizes` finds three ints for each group.
-typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes, unused; } Coarsen;
 
 // The two voxels, of the `held` from `origin` on, that survive in the coarse cells on either side of `index`.
 INLINE int2 survivors(int index, int origin, int held, int fine, int coarse, float *t) {

@@ -1,8 +1,6 @@
 // Reading an array at any position, under any border. Every index is clamped last of all, so no number in
 // a plan, NaN and infinity included, can reach outside the array.
 
-enum { CONSTANT, NEAREST_BORDER, REFLECT, MIRROR, WRAP, FRAMED };
-
 // One channel of a source, and what lies beyond it.
 typedef struct { __global const uchar *base; Array array; int border; float fill; uint2 fill_bits; } Source;
 
@@ -42,7 +40,7 @@ INLINE bool all_fill(Source source, Position p, float reach) {
     return every(beyond(source.array, p, source.border == FRAMED ? 0.5f : reach));
 }
 
-INLINE intN flat_index(Array array, intN z, intN y, intN x) { return (z * array.y + y) * array.x + x; }
+INLINE intN flat_index(Array array, intN z, intN y, intN x) { return z * array.plane_step + y * array.row_step + x; }
 
 INLINE Bits with_fill(Source source, Bits bits, intN outside) {
     bits.low = outside ? (uintN)source.fill_bits.x : bits.low;

@@ -1,7 +1,5 @@
 // Cubic B-spline displacement fields. Control points are (z, y, x, 0) vectors in the table.
 
-typedef struct { int shape[3]; float scale[3], offset[3]; uint control; } Spline;
-
 // The four control points around some positions along one axis. An axis with one control point repeats it.
 typedef struct { intN first; floatN weight[4]; } Basis;
 

@@ -4,9 +4,6 @@
 // A mean is kept as a float `pivot` near it plus a small `excess`, and squares are summed about the pivot.
 // That keeps float32 accurate on faint signal over a large offset.
 
-// The target has a row of partial results for each channel.
-typedef struct { Array source, target; } Measure;
-
 #define NO_VOXELS {0.0f, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f}
 
 INLINE float lane_sum(floatN vector) {
@@ -84,9 +81,6 @@ KERNEL(measure) {
     }
     ((__global Statistics *)channel_start(memory, stage.target, channel))[part] = s;
 }
-
-// Each target entry merges up to `fan_in` partial results from each channel of its group.
-typedef struct { Array source, target; Groups groups; int fan_in, unused; } Merge;
 
 enum { FIND_RANGE, FIND_PIVOT, FIND_EXCESS, FIND_SQUARES };
 

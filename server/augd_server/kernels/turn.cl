@@ -1,8 +1,5 @@
 // Turns vectors by a map's Jacobian, which for a chain comes from differences of its positions.
 
-// The target has a margin of one voxel around the grid.
-typedef struct { Array target; Chain chain; } Positions;
-
 KERNEL(positions) {
     Memory memory = MEMORY;
     Positions stage = *RECORD(Positions);
@@ -21,9 +18,6 @@ KERNEL(positions) {
         }
     }
 }
-
-// Without `positions`, the map is the matrix.
-typedef struct { Array source, target, positions; float matrix[12]; int components, unused; } Turn;
 
 // Central, but one-sided at the ends, where a field stops. Only an axis of length 1 needs the margin.
 INLINE Position difference(Memory memory, Array positions, int centre, int stride, int count, intN index, int length) {

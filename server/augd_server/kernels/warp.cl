@@ -1,7 +1,5 @@
-// What both warp kernels share: their record, the map from output index to source position, and the choice
+// What both warp kernels share: the map from output index to source position, and the choice
 // of sampler.
-
-enum { COPY, NEAREST, LINEAR, CUBIC, VOTE };
 
 // With chain.cl ahead of it, the same source builds the warp for any chain. The usual one stays lean without.
 #ifdef CHAINED
@@ -9,18 +7,6 @@ enum { COPY, NEAREST, LINEAR, CUBIC, VOTE };
 #else
 #define WARP_KERNEL KERNEL(warp)
 #endif
-
-typedef struct {
-    Array source, target, fill_statistics;
-    float origin[3];
-    int method;
-    float fill;
-    uint fill_bits[2], unused;
-} Layer;
-
-// The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
-// hint of which way the positions run.
-typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
 
 INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__global const Layer *)(warp + 1); }
 

@@ -68,7 +68,7 @@ INLINE floatN linear_in_row(Source source, int offset, Cell cell) {
 }
 
 INLINE floatN linear_in_cell(Source source, Cell cell) {
-    int row = source.array.x, plane = source.array.y * row;
+    int row = source.array.row_step, plane = source.array.plane_step;
     floatN value = lerp(linear_in_row(source, 0, cell), linear_in_row(source, row, cell), cell.y);
     if (!some(cell.z > 0.0f)) return value;
     return lerp(value, lerp(linear_in_row(source, plane, cell), linear_in_row(source, plane + row, cell), cell.y), cell.z);
@@ -226,7 +226,7 @@ WARP_KERNEL {
             for (int channel = 0; channel < layer.source.channels; channel++) {
                 Row row = {source_of(memory, layer, channel, warp.border), layer, positions,
                            channel_start(memory, layer.target, channel), first, tile.x_stop - tile.x,
-                           (ahead[0] * layer.source.y + ahead[1]) * layer.source.x + ahead[2]};
+                           ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2]};
                 sample_row(row);
             }
         }

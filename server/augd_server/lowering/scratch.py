@@ -6,14 +6,14 @@ from collections import defaultdict
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
-from .records import IN_SCRATCH, Placed
+from .table import IN_SCRATCH, Placed
 
 
 class Scratch:
     """Hands a finished array's room to the next of its size, so that a long plan needs few."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, reserved: int) -> None:
+        self.size = reserved
         self._free: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, dtype: str, shape: tuple[int, int, int, int]) -> Placed:

@@ -7,10 +7,18 @@ import numpy as np
 
 from augd_protocol import plan
 
-from ..device.profiles import Profile
-from . import records
-from .records import ABSENT, Placed, Table
+from ..kernels import operations, records
+from ..kernels.profiles import Profile
+from ..kernels.records import ABSENT
 from .scratch import Scratch
+from .table import Placed, Table
+
+_BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
+_METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
+_Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
+_Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
+_Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "Operation", "Filter", "Coarsen"))
+_Measure, _Merge, _Gather = map(records.packer, ("Measure", "Merge", "Gather"))
 
 _FAN_IN = 64
 _IDENTITY = np.eye(3, 4).ravel().tolist()
@@ -21,7 +29,7 @@ _METHOD_COST = {"nearest": 0.5, "linear": 1, "cubic": 10, "vote": 3}
 _LINK_COST, _SOLVE_COST, _OPERATION_COST, _NUMBER_COST = 3, 8, 2, 0.1
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """One kernel on one record."""
 
     kernel: str
@@ -34,7 +42,7 @@ class StageWriter:
     """Writes one job's records into the table, and collects its calls in order."""
 
     def __init__(self, profile: Profile, table: Table, scratch: Scratch, arrays: dict[int, Placed]) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[KernelCall] = []
         self._profile = profile
         self._table = table
         self._scratch = scratch
@@ -59,17 +67,20 @@ class StageWriter:
             case plan.Relabel():
                 self._relabel(stage, source, target)
 
+    def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
+        self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)
+
     def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
         channels, z, y, x = shape
         tile_y, tile_x = self._profile.rows(kernel), self._profile.tile_x
         units = channels * z * -(-y // tile_y) * -(-x // tile_x)
         voxels = min(y, tile_y) * max(min(x, tile_x), self._profile.lanes)
-        self.calls.append(Call(kernel, self._table.add(record), units, voxels * voxel_cost))
+        self.calls.append(KernelCall(kernel, self._table.add(record), units, voxels * voxel_cost))
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
         cost = sum(_METHOD_COST[layer.method] * self._arrays[layer.source].shape[0] for layer in warp.layers)
-        kernel, chain, spline = "warp", (0, 0), ABSENT
+        kernel, chain, spline = "warp", ABSENT, ABSENT
         match warp.links:
             case [plan.Affine(matrix)]:
                 pass
@@ -78,7 +89,7 @@ class StageWriter:
             case _:
                 kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
                 cost += _chain_cost(warp.links)
-        record = records.WARP.pack(*chain, *matrix, spline, records.BORDERS[warp.border], len(warp.layers))
+        record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers)), (1, z, y, x), cost)
 
     def _layer(self, layer: plan.Layer) -> bytes:
@@ -86,23 +97,23 @@ class StageWriter:
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
         nudge = _tie_nudge(source) if layer.method == "nearest" else 0
-        return records.LAYER.pack(
-            source.packed,
-            target.packed,
-            ABSENT if measured is None else self._arrays[measured].packed,
-            *(start - nudge for start in layer.origin),
-            records.METHODS["copy" if copies else layer.method],
-            layer.fill,
-            source.bits(layer.fill_bits),
+        return _Layer(
+            source=source.packed,
+            target=target.packed,
+            fill_statistics=ABSENT if measured is None else self._arrays[measured].packed,
+            origin=[start - nudge for start in layer.origin],
+            method=_METHODS["copy" if copies else layer.method],
+            fill=layer.fill,
+            fill_bits=source.words(layer.fill_bits),
         )
 
-    def _chain(self, links: list[plan.Link]) -> tuple[int, int]:
-        return self._table.add(b"".join(map(self._link, links))), len(links)
+    def _chain(self, links: list[plan.Link]) -> bytes:
+        return _Chain(links=self._table.add(b"".join(map(self._link, links))), count=len(links))
 
     def _positions(self, links: list[plan.Link], grid: tuple[int, ...]) -> Placed:
         z, y, x = (length + 2 for length in grid)
         positions = self._scratch.take("float32", (3, z, y, x))
-        record = records.POSITIONS.pack(positions.packed, *self._chain(links))
+        record = _Positions(target=positions.packed, chain=self._chain(links))
         self._call_on_tiles("positions", record, (1, z, y, x), _chain_cost(links))
         return positions
 
@@ -110,17 +121,18 @@ class StageWriter:
         field, spline, inverse = ABSENT, ABSENT, False
         match link:
             case plan.Affine():
-                kind, numbers = records.AFFINE_LINK, link.matrix
+                kind, numbers = "affine_link", link.matrix
             case plan.Bounds():
-                kind, numbers = records.BOUNDS_LINK, [*link.low, *link.high]
+                kind, numbers = "bounds_link", [*link.low, *link.high]
             case plan.Spline():
                 wanted = link.wanted or _EVERYWHERE
-                kind, numbers, inverse = records.SPLINE_LINK, [*wanted.low, *wanted.high], link.inverse
+                kind, numbers, inverse = "spline_link", [*wanted.low, *wanted.high], link.inverse
                 spline = self._table.add_spline(link, _IDENTITY)
             case plan.Field():
-                kind, numbers = records.FIELD_LINK, [*_EVERYWHERE.low, *_EVERYWHERE.high, *link.origin]
+                kind, numbers = "field_link", [*_EVERYWHERE.low, *_EVERYWHERE.high, *link.origin]
                 field, inverse = self._arrays[link.array].packed, link.inverse
-        return records.LINK.pack(field, *numbers, *[0.0] * (12 - len(numbers)), spline, kind, inverse)
+        numbers = [*numbers, *[0.0] * (12 - len(numbers))]
+        return _Link(field=field, numbers=numbers, spline=spline, kind=_LINK_KINDS[kind], inverse=inverse)
 
     def _turn(self, stage: plan.Turn, source: Placed, target: Placed) -> None:
         match stage.links:
@@ -129,48 +141,55 @@ class StageWriter:
             case _:
                 positions, matrix = self._positions(stage.links, target.shape[1:]), [0.0] * 12
         dense = positions.packed if positions else ABSENT
-        record = records.TURN.pack(source.packed, target.packed, dense, *matrix, stage.components)
+        record = _Turn(
+            source=source.packed, target=target.packed, positions=dense, matrix=matrix, components=stage.components
+        )
         self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
         if positions:
             self._scratch.release(positions)
 
     def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
-        operations = stage.operations
-        record = records.POINTWISE.pack(source.packed, target.packed, *stage.frame, *stage.origin, len(operations))
-        record += b"".join(map(self._operation, operations))
-        numbers = sum(max(len(row or ()) for row in operation.rows) for operation in operations)
-        cost = 0.5 + _OPERATION_COST * len(operations) + _NUMBER_COST * numbers
+        count = len(stage.operations)
+        record = _Pointwise(
+            source=source.packed, target=target.packed, frame=stage.frame, origin=stage.origin, operations=count
+        )
+        record += b"".join(map(self._operation, stage.operations))
+        numbers = sum(max(len(row or ()) for row in operation.rows) for operation in stage.operations)
+        cost = 0.5 + _OPERATION_COST * count + _NUMBER_COST * numbers
         self._call_on_tiles("pointwise", record, target.shape, cost)
 
     def _operation(self, operation: plan.Operation) -> bytes:
         arrays = [self._arrays[index] for index in operation.arrays]
-        first, second, *_ = *(array.packed for array in arrays), ABSENT, ABSENT
-        return records.OPERATION.pack(
-            first,
-            second,
-            operation.groups.stride,
-            operation.groups.count,
-            records.OPERATIONS[operation.kind],
-            self._table.add_rows(operation.rows),
-            *operation.key,
-            arrays[0].bits(operation.bits) if arrays else b"",
-            *operation.origin,
+        return _Operation(
+            arrays=[*(array.packed for array in arrays), ABSENT, ABSENT][:2],
+            groups=_packed(operation.groups),
+            kind=operations.NUMBERS[operation.kind],
+            rows=self._table.add_rows(operation.rows),
+            key=operation.key,
+            bits=arrays[0].words(operation.bits) if arrays else (0, 0),
+            origin=operation.origin,
         )
 
     def _relabel(self, stage: plan.Relabel, source: Placed, target: Placed) -> None:
-        pairs = b"".join(records.ID_PAIR.pack(source.bits(old), source.bits(new)) for old, new in stage.pairs)
-        record = records.RELABEL.pack(source.packed, target.packed, self._table.add(pairs), len(stage.pairs))
+        pairs = self._table.add_numbers(
+            "I", [word for pair in stage.pairs for bits in pair for word in source.words(bits)]
+        )
+        record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(stage.pairs))
         self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
 
     def _filter(self, stage: plan.Filter, source: Placed, target: Placed) -> None:
-        groups, rows = stage.groups, self._table.add_rows(stage.weights)
-        record = records.FILTER.pack(source.packed, target.packed, groups.stride, groups.count, stage.axis, rows)
+        groups, rows = _packed(stage.groups), self._table.add_rows(stage.weights)
+        record = _Filter(source=source.packed, target=target.packed, groups=groups, axis=stage.axis, rows=rows)
         self._call_on_tiles("filter", record, target.shape, 0.5 + _NUMBER_COST * max(map(len, stage.weights)))
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
-        groups, sizes = stage.groups, self._table.add_numbers("i", [n for size in stage.sizes for n in size])
-        record = records.COARSEN.pack(
-            source.packed, target.packed, groups.stride, groups.count, *stage.frame, *stage.origin, sizes
+        record = _Coarsen(
+            source=source.packed,
+            target=target.packed,
+            groups=_packed(stage.groups),
+            frame=stage.frame,
+            origin=stage.origin,
+            sizes=self._table.add_numbers("i", [length for size in stage.sizes for length in size]),
         )
         self._call_on_tiles("coarsen", record, target.shape, 2)
 
@@ -179,8 +198,8 @@ class StageWriter:
         group, measured = self._profile.group, self._profile.measured
         count = min(-(-voxels // (group * measured)) * group, voxels)
         parts = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
-        record = self._table.add(records.MEASURE.pack(source.packed, parts.packed))
-        self.calls.append(Call("measure", record, channels * count, min(measured, voxels) / 4))
+        record = self._table.add(_Measure(source=source.packed, target=parts.packed))
+        self.calls.append(KernelCall("measure", record, channels * count, min(measured, voxels) / 4))
         while count > _FAN_IN:
             count = -(-count // _FAN_IN)
             fewer = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
@@ -189,10 +208,14 @@ class StageWriter:
         self._merge(parts, target, stage.groups)
 
     def _merge(self, parts: Placed, target: Placed, groups: plan.Groups) -> None:
-        record = records.MERGE.pack(parts.packed, target.packed, groups.stride, groups.count, _FAN_IN)
+        record = _Merge(source=parts.packed, target=target.packed, groups=_packed(groups), fan_in=_FAN_IN)
         cost = _FAN_IN * parts.shape[0] / groups.count
-        self.calls.append(Call("merge", self._table.add(record), groups.count * target.shape[2], cost))
+        self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2], cost))
         self._scratch.release(parts)
+
+
+def _packed(groups: plan.Groups) -> bytes:
+    return _Groups(stride=groups.stride, count=groups.count)
 
 
 def _tie_nudge(source: Placed) -> float:

@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .. import profiles, programs
+from ...kernels import profiles, programs
 from . import library
 
 _ZIG = (sys.executable, "-m", "ziglang")

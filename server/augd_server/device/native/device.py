@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from augd_protocol.errors import DeviceError
 
-from .. import programs
+from ...kernels import programs
+from ...kernels.profiles import Profile
 from ..backend import aligned_bytes
 from ..interface import Arguments, Bytes, Device, DeviceInfo, Queue
-from ..profiles import Profile
 from . import library
 from .threads import Threads
 
@@ -51,6 +51,8 @@ def _load() -> tuple[ctypes.CDLL, tuple[str, ...]]:
 
 
 class NativeDevice(Device):
+    whole_memory = HostBuffer(aligned_bytes(0), 0)
+
     def __init__(self, info: DeviceInfo, profile: Profile, threads: int) -> None:
         self.info = info
         loaded, levels = _load()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import profiles, programs
+from ...kernels import profiles, programs
 
 FOLDER = Path(__file__).parent
 HEADERS = (FOLDER / "prelude.h", FOLDER / "vector_math.h")

@@ -14,9 +14,9 @@ import pyopencl as cl
 
 from augd_protocol.errors import DeviceError
 
-from .. import programs
+from ...kernels import programs
+from ...kernels.profiles import Profile
 from ..interface import Arguments, Bytes, Device, DeviceFault, DeviceInfo, OutOfMemory, Queue
-from ..profiles import Profile
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,10 @@ with atheris.instrument_imports(include=["augd_protocol", "augd_server"]):
     from augd_protocol.errors import AugdError
     from augd_protocol.layout import lay_out
     from augd_protocol.limits import Limits
-    from augd_server.lowering import program  # noqa: F401
+    from augd_server.kernels.operations import SIGNATURES
+    from augd_server.lowering import launches  # noqa: F401
 
-from tests.support.plans import HostileJob, check_placement, replace_one_value
+from tests.support.plans import HostileJob, check_placement, replace_one_value, with_places
 
 LIMITS = Limits()
 
@@ -28,8 +29,8 @@ LIMITS = Limits()
 def check(header):
     assert 0 <= codec.request_id(header) < 2**63
     try:
-        request = codec.decode_request(header, LIMITS)
-        if not isinstance(request, messages.Run):
+        request = codec.decode_request(header, LIMITS, SIGNATURES)
+        if not isinstance(request, messages.Submit):
             return
         LIMITS.check_request(request.jobs, lay_out(request.jobs))
     except AugdError as error:
@@ -50,7 +51,8 @@ def mutate(header, longest, seed):
 
 def main():
     requests = [messages.Hello(1, messages.VERSION, 1), messages.Status(1)]
-    requests += [messages.Run(seed, [HostileJob(random.Random(seed)).build()]) for seed in range(100)]
+    requests += [messages.Submit(seed, [HostileJob(random.Random(seed)).build()]) for seed in range(100)]
+    requests += [messages.Submit(0, [with_places(each.jobs[0], random.Random(0))]) for each in requests[-100:]]
     Path("out").mkdir(exist_ok=True)
     # libFuzzer leaves through exit(), so the corpus goes where `make clean` will find it.
     corpus = tempfile.mkdtemp(prefix="fuzz-", dir="out")

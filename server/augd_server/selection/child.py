@@ -8,11 +8,11 @@ import msgspec
 
 from augd_protocol.errors import DeviceError
 
-from ... import known_answers
-from .. import profiles
-from ..backend import Backend
-from ..interface import DeviceFault, OutOfMemory
-from .device import OpenCLDevice, list_devices
+from ..device.backend import Backend
+from ..device.interface import DeviceFault, OutOfMemory
+from ..device.opencl.device import OpenCLDevice, list_devices
+from ..kernels import profiles
+from . import known_answers
 from .trial import Listing
 
 # By name first, which also searches LD_LIBRARY_PATH. Kubernetes mounts the driver in the second place.

@@ -8,18 +8,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from .operations import EACH_OPERATION
 from .profiles import Profile
 
-SOURCES = Path(__file__).parents[1] / "kernels"
+SOURCES = Path(__file__).parent
 
 
 class Program(NamedTuple):
     kernels: tuple[str, ...]
-    files: tuple[str, ...]  # after lanes.cl and arrays.cl
+    files: tuple[str, ...]  # after lanes.cl, records.cl and arrays.cl
 
     def source(self, profile: Profile) -> str:
-        stems = (stem.format(profile=profile.name) for stem in ("lanes", "arrays", *self.files))
-        return joined(SOURCES / f"{stem}.cl" for stem in stems)
+        stems = (stem.format(profile=profile.name) for stem in ("lanes", "records", "arrays", *self.files))
+        return EACH_OPERATION + joined(SOURCES / f"{stem}.cl" for stem in stems)
 
     def macros(self, profile: Profile) -> list[str]:
         return profile.macros(self.kernels[0])
@@ -29,9 +30,9 @@ PROGRAMS = (
     Program(("warp",), ("sampling", "spline", "warp", "warp_{profile}")),
     Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "random", "pointwise")),
+    Program(("pointwise", "relabel"), ("sampling", "random", "operations", "pointwise")),
     Program(("filter", "coarsen"), ("sampling", "filters")),
-    Program(("measure", "merge"), ("statistics",)),
+    Program(("measure", "merge", "gather"), ("statistics", "gather")),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

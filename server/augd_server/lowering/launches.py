@@ -1,17 +1,16 @@
 """A whole request as launches. Jobs that are at the same kernel share one."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from augd_protocol import plan
-from augd_protocol.layout import Extent, Layout, aligned
+from augd_protocol.layout import aligned
 
-from ..device.pace import Pace
-from ..device.profiles import Profile
-from .records import Placed, Table
+from ..kernels.profiles import Profile
 from .scratch import Scratch
-from .stages import Call, StageWriter
+from .stages import KernelCall, StageWriter
+from .table import Placed, Table
 
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension
 # Inverting a field that folds can take 70 times the usual work, and a slab must still end before a GPU's watchdog.
@@ -29,53 +28,54 @@ class Launch(NamedTuple):
     cost: float
 
 
-class Program(NamedTuple):
-    table: bytearray
+class Lowered(NamedTuple):
+    table: Table
     scratch_bytes: int
     launches: list[Launch]
 
 
-def lower(jobs: Sequence[plan.Job], layout: Layout, profile: Profile) -> Program:
-    table, scratch = Table(), Scratch()
-    extents = {"input": iter(layout.inputs), "output": iter(layout.outputs)}
-    calls = [_lower_job(job, extents, profile, table, scratch) for job in jobs]
+def lower(jobs: Sequence[plan.Job], arrays: Sequence[dict[int, Placed]], reserved: int, profile: Profile) -> Lowered:
+    """`arrays` places each job's inputs and outputs, some of which may be in the first `reserved` bytes of scratch."""
+    table, scratch = Table(), Scratch(reserved)
+    calls = [_lower_job(job, dict(placed), profile, table, scratch) for job, placed in zip(jobs, arrays)]
     launches = []
     for wave in itertools.zip_longest(*calls):
         # A launch is as wide as its widest record, so only calls of about one width share it.
-        alike: dict[tuple[str, int], list[Call]] = {}
+        alike: dict[tuple[str, int], list[KernelCall]] = {}
         for call in filter(None, wave):
             alike.setdefault((call.kernel, call.units.bit_length()), []).append(call)
         for members in alike.values():
             for start in range(0, len(members), _MOST_RECORDS):
                 launches.append(_shared_launch(members[start : start + _MOST_RECORDS], table, profile))
-    return Program(table.data, scratch.size, launches)
+    return Lowered(table, scratch.size, launches)
 
 
-def slabs(launch: Launch, group: int, pace: Pace) -> Iterator[Launch]:
+def lower_gather(target: Placed, first: int, steps: tuple[int, ...], table: Table, profile: Profile) -> Launch:
+    writer = StageWriter(profile, table, Scratch(0), {})
+    writer.write_gather(target, first, steps)
+    return _shared_launch(writer.calls, table, profile)
+
+
+def slabs(launch: Launch, group: int, turn_cost: Callable[[], float]) -> Iterator[Launch]:
     """Cuts a launch into parts of at most about one turn each."""
     unit_cost, first = launch.cost / launch.units, 0
     share = _SOLVING_SHARE if launch.kernel in _MAY_SOLVE else 1
     while first < launch.units:
-        units = min(aligned(max(1, int(share * pace.turn_cost / unit_cost)), group), launch.units - first)
+        units = min(aligned(max(1, int(share * turn_cost() / unit_cost)), group), launch.units - first)
         yield launch._replace(first_unit=first, units=units, cost=units * unit_cost)
         first += units
 
 
-def _shared_launch(calls: list[Call], table: Table, profile: Profile) -> Launch:
+def _shared_launch(calls: list[KernelCall], table: Table, profile: Profile) -> Launch:
     directory = table.add_numbers("I", [call.record for call in calls])
     units = aligned(max(call.units for call in calls), profile.group)
     return Launch(calls[0].kernel, directory, len(calls), 0, units, units * sum(call.unit_cost for call in calls))
 
 
 def _lower_job(
-    job: plan.Job, extents: dict[str, Iterator[Extent]], profile: Profile, table: Table, scratch: Scratch
-) -> list[Call]:
+    job: plan.Job, arrays: dict[int, Placed], profile: Profile, table: Table, scratch: Scratch
+) -> list[KernelCall]:
     scratch.start_job()
-    arrays = {
-        index: Placed(next(extents[array.role]).start, array.dtype, array.shape)
-        for index, array in enumerate(job.arrays)
-        if array.role != "temporary"
-    }
     last_read = {index: number for number, stage in enumerate(job.stages) for index in plan.reads(stage)}
     writer = StageWriter(profile, table, scratch, arrays)
     for number, stage in enumerate(job.stages):

@@ -3,7 +3,7 @@
 import os
 import platform
 
-from ..interface import DeviceInfo
+from ..device.interface import DeviceInfo
 from .trial import Listing
 
 

@@ -9,10 +9,10 @@ import msgspec
 
 from augd_protocol.errors import DeviceError
 
-from .. import programs
-from ..interface import DeviceInfo
-from ..profiles import Profile
-from .environment import cache_folder
+from ..device.interface import DeviceInfo
+from ..device.opencl.environment import cache_folder
+from ..kernels import programs
+from ..kernels.profiles import Profile
 
 _SECONDS_TO_LIST = 30
 _SECONDS_TO_TRY = 600  # Intel's CPU runtime takes minutes to compile every program

@@ -8,13 +8,16 @@ import numpy.typing as npt
 
 from augd_protocol import plan
 from augd_protocol.errors import DeviceError
-from augd_protocol.layout import lay_out
-from augd_protocol.messages import Run
+from augd_protocol.layout import aligned, lay_out
+from augd_protocol.messages import Submit
 
-from .device.backend import Backend
-from .device.pool import Arena
-from .device.transfer import Channel, Piece
-from .task import Task
+from ..device.backend import Backend
+from ..device.interface import Arguments
+from ..device.pool import Arena, Pool
+from ..device.transfer import Channel, Piece
+from ..execution.request import Request
+from ..lowering.launches import lower_gather
+from ..lowering.table import IN_SCRATCH, Placed, Table
 
 Array = npt.NDArray[Any]
 
@@ -45,16 +48,34 @@ def check(backend: Backend) -> None:
     channel = Channel(backend)
     for question in questions():
         frames = [array.ravel().view(np.uint8) for array in question.inputs]
-        task = Task(None, Run(0, [question.job]), lay_out([question.job]), frames, backend)
-        task.arena = Arena(task.memory, *backend.allocate(task.memory))
+        request = Request(None, Submit(0, [question.job]), lay_out([question.job]), frames, {}, backend)
+        request.arena = Arena(request.memory, *backend.allocate(request.memory))
         # Or a kernel that wrote nothing could pass on what the last one left.
-        channel.upload(task.arena, [Piece(0, np.full(task.memory, 0x7F, np.uint8))])
-        while not task.run_turn(channel):
+        channel.upload(request.arena, [Piece(0, np.full(request.memory, 0x7F, np.uint8))])
+        while not request.run_turn(channel, Pool(0)):
             pass
-        for frame, answer in zip(task.frames, question.answers):
+        for frame, answer in zip(request.frames, question.answers):
             error = np.abs(frame.view(answer.dtype).astype(np.float64) - answer.ravel())
             if not ((error <= _TOLERANCE) | np.isnan(answer.ravel())).all():
                 raise DeviceError(f"{backend.info.name} gave a wrong result for {question.about}")
+    _check_gather(backend, channel)
+
+
+def _check_gather(backend: Backend, channel: Channel) -> None:
+    whole = np.arange(np.prod(_SHAPE), dtype=np.uint16).reshape(_SHAPE)
+    view = whole.swapaxes(1, 2)[:, 1:, :, ::-1]
+    first, steps = int(view.flat[0]), tuple(stride // view.itemsize for stride in view.strides)
+    table, result = Table(), np.zeros(view.shape, view.dtype)
+    launch = lower_gather(Placed(IN_SCRATCH, "uint16", view.shape), first, steps, table, backend.profile)
+    table_start = aligned(view.nbytes)
+    source, arena = (Arena(size, *backend.allocate(size)) for size in (whole.nbytes, table_start + len(table.data)))
+    channel.upload(source, [Piece(0, whole)])
+    channel.upload(arena, [Piece(0, result), Piece(table_start, np.frombuffer(table.data, np.uint8))])
+    arguments = Arguments(source.buffer, arena.buffer, 0, table_start, launch.directory, 0)
+    channel.queue.wait(channel.queue.launch("gather", arguments, launch.units, 1, launch.cost))
+    channel.download(arena, [Piece(0, result)])
+    if not np.array_equal(result, view):
+        raise DeviceError(f"{backend.info.name} gave a wrong result for a view of a shared array")
 
 
 def questions() -> Iterator[Question]:

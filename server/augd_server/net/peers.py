@@ -11,7 +11,7 @@ from zmq.utils.monitor import parse_monitor_message
 from augd_protocol.errors import InvalidInput, LimitExceeded
 from augd_protocol.limits import MAX_IN_FLIGHT, MIB, Limits
 
-from .task import Task
+from ..execution.request import Request
 
 # We hear that a reply has left from another thread, which can lag a quick client by many small replies.
 _UNREAD_ALLOWANCE = 64 * MIB
@@ -25,26 +25,26 @@ class Unread(NamedTuple):
 
 
 @dataclass(eq=False)
-class Connection:
+class Peer:
     identity: bytes
     open: bool = True
-    tasks: set[Task] = field(default_factory=set)
+    requests: set[Request] = field(default_factory=set)
     unread: list[Unread] = field(default_factory=list)
 
     def check_room(self, parked: int) -> None:
         self.unread = [reply for reply in self.unread if not reply.tracker.done]
         unread = len(self.unread) if sum(reply.size for reply in self.unread) > _UNREAD_ALLOWANCE else 0
-        if len(self.tasks) + unread + parked >= MAX_IN_FLIGHT:
+        if len(self.requests) + unread + parked >= MAX_IN_FLIGHT:
             raise LimitExceeded(
                 f"this connection already has {MAX_IN_FLIGHT} requests unanswered or unread: read a reply first"
             )
 
 
-class Connections:
+class Peers:
     def __init__(self, router: "zmq.Socket[bytes]", limits: Limits) -> None:
         self._limits = limits
-        self._greeted: dict[bytes, Connection] = {}
-        self._by_descriptor: dict[int, list[Connection]] = {}
+        self._greeted: dict[bytes, Peer] = {}
+        self._by_descriptor: dict[int, list[Peer]] = {}
         self.monitor = router.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
 
     def __len__(self) -> int:
@@ -63,10 +63,10 @@ class Connections:
         self.follow_monitor()
         if identity not in self._greeted and descriptor in self._by_descriptor:
             self._limits.check("max_connections", len(self._greeted) + 1, "the number of connections")
-            connection = self._greeted[identity] = Connection(identity)
-            self._by_descriptor[descriptor].append(connection)
+            peer = self._greeted[identity] = Peer(identity)
+            self._by_descriptor[descriptor].append(peer)
 
-    def find(self, identity: bytes) -> Connection:
+    def find(self, identity: bytes) -> Peer:
         if identity not in self._greeted:
             raise InvalidInput("this connection has not been welcomed: send hello first")
         return self._greeted[identity]
@@ -82,8 +82,8 @@ class Connections:
                 peer.shutdown(socket.SHUT_RDWR)
 
     def _disconnected(self, descriptor: int) -> None:
-        for connection in self._by_descriptor.pop(descriptor, []):
-            del self._greeted[connection.identity]
-            connection.open = False
-            for task in connection.tasks:
-                task.cancelled = True
+        for peer in self._by_descriptor.pop(descriptor, []):
+            del self._greeted[peer.identity]
+            peer.open = False
+            for request in peer.requests:
+                request.cancelled = True

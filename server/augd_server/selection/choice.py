@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from augd_protocol.errors import DeviceError
 
-from .. import known_answers
-from . import profiles
-from .backend import Backend
-from .interface import DeviceFault, DeviceInfo, OutOfMemory
-from .native import device as native
-from .opencl import advice, environment, trial
+from ..device.backend import Backend
+from ..device.interface import DeviceFault, DeviceInfo, OutOfMemory
+from ..device.native import device as native
+from ..device.opencl import environment
+from ..kernels import profiles
+from . import advice, known_answers, trial
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _open(info: DeviceInfo, profile: profiles.Profile, cpu_threads: int) -> Back
         return backend
     environment.prepare(cpu_threads)
     trial.check(info, profile, remembered=True)
-    from .opencl.device import OpenCLDevice  # loads the driver
+    from ..device.opencl.device import OpenCLDevice  # loads the driver
 
     return Backend(OpenCLDevice(info, profile), profile, cpu_threads)
 

@@ -1,4 +1,4 @@
-"""The event loop's work: admit, queue and answer. It never waits for the device."""
+"""The event loop's work: admit, queue and answer. It waits for the device only on the smallest requests."""
 
 import asyncio
 import contextlib
@@ -15,40 +15,45 @@ import msgspec
 import numpy as np
 import zmq
 
-from augd_protocol import codec, messages
+from augd_protocol import codec, messages, plan
 from augd_protocol.errors import AugdError
 from augd_protocol.layout import lay_out
 from augd_protocol.limits import Limits
 
+from ..device.backend import Backend
+from ..device.interface import Bytes
+from ..execution.engine import Engine
+from ..execution.placement import Payload
+from ..execution.request import Request
+from ..kernels import operations
 from .activity import Activity
 from .admission import Admission, Ticket
-from .connections import Connection, Connections, Unread
-from .device.backend import Backend
-from .device.interface import Bytes
-from .engine import Engine
 from .owners import Owners
-from .regions import Region, RegionExchange
-from .task import Task
+from .peers import Peer, Peers, Unread
+from .sharing import SharedMemory
 
 log = logging.getLogger(__name__)
 
+_FEATURES = frozenset([*plan.STAGE_KINDS, *operations.SIGNATURES, messages.PLACES])
 _MESSAGES_AT_A_TIME = 16
+# As plain numbers: arithmetic on pyzmq's enums takes longer than the calls.
+_EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
 _IDLE_BEFORE_FREEING = 120.0
 
 
 class Service:
     def __init__(self, router: "zmq.Socket[bytes]", backend: Backend, limits: Limits, owners: Owners | None) -> None:
         self.addresses: list[str] = []
-        self.regions = RegionExchange(limits)
+        self.shared = SharedMemory(limits)
         self._router = router
         self._backend = backend
         self._limits = limits
         self._owners = owners
         self._loop = asyncio.get_running_loop()
-        self._connections = Connections(router, limits)
+        self._peers = Peers(router, limits)
         self._admission = Admission(limits.max_queued)
         self._activity = Activity()
-        self._tickets: dict[Task, Ticket] = {}
+        self._tickets: dict[Request, Ticket] = {}
         self._last_busy = time.monotonic()
         self._draining = False
         self._engine = Engine(
@@ -58,7 +63,7 @@ class Service:
             on_finished=functools.partial(self._hand_over, self._answer),
         )
         self._loop.add_reader(int(router.get(zmq.FD)), self._receive)
-        self._loop.add_reader(int(self._connections.monitor.get(zmq.FD)), self._connections.follow_monitor)
+        self._loop.add_reader(int(self._peers.monitor.get(zmq.FD)), self._peers.follow_monitor)
         self._loop.call_soon(self._tick)
 
     async def drain(self) -> None:
@@ -71,9 +76,9 @@ class Service:
     def close(self) -> None:
         """Call before the sockets close: the loop aborts on a descriptor that is closed under it."""
         self._loop.remove_reader(int(self._router.get(zmq.FD)))
-        self._loop.remove_reader(int(self._connections.monitor.get(zmq.FD)))
+        self._loop.remove_reader(int(self._peers.monitor.get(zmq.FD)))
         self._router.disable_monitor()
-        self._connections.monitor.close()
+        self._peers.monitor.close()
 
     def status(self) -> dict[str, Any]:
         info, pool = self._backend.info, self._engine.pool
@@ -89,7 +94,7 @@ class Service:
             "platform": info.platform,
             "profile": self._backend.profile.name,
             "cpu_threads": self._backend.cpu_threads,
-            "clients": len(self._connections),
+            "clients": len(self._peers),
             "queue": {
                 "requests": len(self._tickets),
                 "bytes": self._admission.queued_bytes,
@@ -100,7 +105,8 @@ class Service:
                 "in_use": pool.in_use,
                 "limit": pool.cap,
                 "allocations": pool.created,
-                "shared": self.regions.mapped_bytes,
+                "kept": pool.kept_bytes,
+                "shared": self.shared.mapped_bytes,
             },
             "limits": msgspec.to_builtins(self._limits),
             **self._activity.summary(),
@@ -109,103 +115,115 @@ class Service:
     def _receive(self) -> None:
         # The descriptor signals edges, so reading must go on until the socket is empty. It goes on in a later
         # callback, or a flood of requests would keep replies and signals waiting.
+        router = self._router
         for _ in range(_MESSAGES_AT_A_TIME):
-            if self._router.closed or not int(self._router.get(zmq.EVENTS)) & zmq.POLLIN:
+            if router.closed or not int(router.get(_EVENTS)) & _POLLIN:
                 return
-            identity, header, *frames = self._router.recv_multipart(copy=False)
+            identity = router.recv()
+            header = last = router.recv(copy=False)
+            frames = []
+            while last.more:
+                frames.append(last := router.recv(copy=False))
             try:
-                self._handle(identity.bytes, header, frames)
+                self._handle(identity, header, frames)
             except AugdError as error:
-                self._refuse(identity.bytes, codec.request_id(header.buffer), error)
+                self._refuse(identity, codec.request_id(header.buffer), error)
             except Exception as error:
-                self._report_bug(identity.bytes, codec.request_id(header.buffer), error)
+                self._report_bug(identity, codec.request_id(header.buffer), error)
         self._loop.call_soon(self._receive)
 
     def _handle(self, identity: bytes, header: zmq.Frame, frames: list[zmq.Frame]) -> None:
-        match request := codec.decode_request(header.buffer, self._limits):
+        match message := codec.decode_request(header.buffer, self._limits, operations.SIGNATURES):
             case messages.Hello():
-                self._connections.greet(identity, int(header.get(zmq.SRCFD)))
-                if self._owners is not None and request.owner is not None:
-                    self._owners.add(request.owner)
-                self._send(identity, messages.Welcome(request.id, messages.VERSION, self._limits))
+                self._peers.greet(identity, int(header.get(zmq.SRCFD)))
+                if self._owners is not None and message.owner is not None:
+                    self._owners.add(message.owner)
+                self._send(identity, messages.Welcome(message.id, message.version, self._limits, _FEATURES))
             case messages.Status():
-                self._send(identity, messages.Report(request.id, self.status()))
-            case messages.Run() if not self._draining:
-                self._accept(self._connections.find(identity), request, len(header), frames)
+                self._send(identity, messages.Report(message.id, self.status()))
+            case messages.Submit() if not self._draining:
+                self._accept(self._peers.find(identity), message, len(header), frames)
 
-    def _accept(self, connection: Connection, request: messages.Run, header_size: int, frames: list[zmq.Frame]) -> None:
-        connection.check_room(self._admission.parked_by(connection))
-        layout = lay_out(request.jobs)
-        self._limits.check_request(request.jobs, layout)
-        data: Region | list[Bytes]
-        if request.region is None:
+    def _accept(self, peer: Peer, message: messages.Submit, header_size: int, frames: list[zmq.Frame]) -> None:
+        peer.check_room(self._admission.parked_by(peer))
+        layout = lay_out(message.jobs)
+        self._limits.check_request(message.jobs, layout)
+        payload: Payload
+        if message.region is None:
             codec.check_frames([len(frame) for frame in frames], layout.inputs)
-            data, size = (
+            payload, size = (
                 [np.frombuffer(frame.buffer, np.uint8) for frame in frames],
                 header_size + layout.total_bytes,
             )
         else:
             codec.check_frames([len(frame) for frame in frames], [])
-            data, size = self.regions.find(request.region, layout.total_bytes), header_size
+            payload, size = self.shared.region(message.region, layout.total_bytes), header_size
+        handles = {array.place.handle for job in message.jobs for array in job.arrays if array.place is not None}
+        shared = {handle: found for handle in handles if (found := self.shared.held_by(peer.identity, handle))}
+        if len(shared) < len(handles):
+            self._send(peer.identity, messages.Missing(message.id, sorted(handles - shared.keys())))
+            return
         self._limits.check("max_queued", size, "what the request would hold in the queue")
-        task = Task(connection, request, layout, data, self._backend)
-        self._limits.check("memory", task.memory, "the device memory that the request needs")
-        ticket = Ticket(connection, request.id, size)
+        request = Request(peer, message, layout, payload, shared, self._backend)
+        self._limits.check("memory", request.memory, "the device memory that the request needs")
+        ticket = Ticket(peer, message.id, size)
         if self._admission.admit(ticket):
-            self._tickets[task] = ticket
-            connection.tasks.add(task)
-            self._engine.submit(task)
+            self._tickets[request] = ticket
+            peer.requests.add(request)
+            if self._engine.submit(request):
+                self._answer(request)
 
-    def _hand_over(self, step: Callable[[Task], None], task: Task) -> threading.Event:
+    def _hand_over(self, step: Callable[[Request], None], request: Request, done: threading.Event | None) -> None:
         """Called from the engine's threads."""
-        done = threading.Event()
 
         def run() -> None:
             try:
-                step(task)
+                step(request)
             finally:
-                done.set()
+                if done is not None:
+                    done.set()
+            self._receive()
 
         self._loop.call_soon_threadsafe(run)
-        return done
 
-    def _announce(self, task: Task) -> None:
-        self._send(self._tickets[task].connection.identity, messages.Started(task.request_id))
+    def _announce(self, request: Request) -> None:
+        self._send(self._tickets[request].peer.identity, messages.Started(request.id))
 
-    def _answer(self, task: Task) -> None:
-        connection, _, size = self._tickets.pop(task)
-        connection.tasks.remove(task)
+    def _answer(self, request: Request) -> None:
+        peer, _, size = self._tickets.pop(request)
+        peer.requests.remove(request)
         self._admission.release(size)
         self._last_busy = time.monotonic()
-        if connection.open and task.error is not None:
-            self._refuse(connection.identity, task.request_id, task.error)
-        elif connection.open:
+        if peer.open and request.error is not None:
+            self._refuse(peer.identity, request.id, request.error)
+        elif peer.open:
             try:
-                self._send_result(connection, task)
+                self._send_result(peer, request)
             except Exception as error:
-                self._report_bug(connection.identity, task.request_id, error)
+                self._report_bug(peer.identity, request.id, error)
         self._invite()
 
-    def _send_result(self, connection: Connection, task: Task) -> None:
-        waited = time.perf_counter() - task.accepted_at - sum(task.seconds.values())
-        seconds = {"queue": waited, **task.seconds}
-        self._activity.record(task.samples, seconds)
-        if tracker := self._send(connection.identity, messages.Done(task.request_id, seconds), task.frames):
-            connection.unread.append(Unread(tracker, sum(frame.size for frame in task.frames)))
+    def _send_result(self, peer: Peer, request: Request) -> None:
+        waited = time.perf_counter() - request.accepted_at - sum(request.seconds.values())
+        seconds = {"queue": waited, **request.seconds}
+        self._activity.record(request.samples, seconds)
+        if tracker := self._send(peer.identity, messages.Done(request.id, seconds), request.frames):
+            peer.unread.append(Unread(tracker, sum(frame.size for frame in request.frames)))
 
     def _invite(self) -> None:
         for ticket in self._admission.invitations():
-            self._send(ticket.connection.identity, messages.Resend(ticket.request_id))
+            self._send(ticket.peer.identity, messages.Resend(ticket.request_id))
 
     def _tick(self) -> None:
         if self._draining:
             return
-        self._connections.follow_monitor()
+        self._peers.follow_monitor()
         self._invite()
         # Training shares the card, so a server that nobody is using gives its memory back.
         if time.monotonic() - self._last_busy > _IDLE_BEFORE_FREEING:
             self._engine.pool.free_idle()
         self._loop.call_later(0.25, self._tick)
+        self._receive()
 
     def _report_bug(self, identity: bytes, request_id: int, error: Exception) -> None:
         log.exception("could not handle a request")
@@ -219,12 +237,17 @@ class Service:
         self._send(identity, messages.Failed(request_id, type(error).__name__, str(error)))
 
     def _send(self, identity: bytes, reply: messages.Reply, frames: Sequence[Bytes] = ()) -> zmq.MessageTracker | None:
-        """Never blocks: ROUTER drops what a peer is not there to take."""
+        """Never blocks: ROUTER drops what a peer is not there to take.
+
+        A send can swallow the edge that announced a waiting request, so each callback that sends ends in `_receive`.
+        """
+        self._router.send(identity, _SNDMORE)
+        if not frames:
+            self._router.send(codec.encode(reply))
+            return None
         parts = [zmq.Frame(frame.data, track=True, copy=False) for frame in frames]
-        self._router.send_multipart([identity, codec.encode(reply), *parts], copy=False)
-        # A send can swallow the edge that announced a waiting request.
-        self._loop.call_soon(self._receive)
-        return zmq.MessageTracker(*parts) if parts else None
+        self._router.send_multipart([codec.encode(reply), *parts], copy=False)
+        return zmq.MessageTracker(*parts)
 
 
 @functools.cache

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .connections import Connection
+from .peers import Peer
 
 _INVITATION_LASTS = 5.0
 
 
 class Ticket(NamedTuple):
-    connection: Connection
+    peer: Peer
     request_id: int
     size: int
 
@@ -30,8 +30,8 @@ class Admission:
     def parked(self) -> int:
         return len(self._parked)
 
-    def parked_by(self, connection: Connection) -> int:
-        return sum(ticket.connection is connection for ticket in self._parked)
+    def parked_by(self, peer: Peer) -> int:
+        return sum(ticket.peer is peer for ticket in self._parked)
 
     def admit(self, ticket: Ticket) -> bool:
         if self._invited.pop(ticket, None) is not None:
@@ -48,12 +48,12 @@ class Admission:
     def invitations(self) -> Iterator[Ticket]:
         now = time.monotonic()
         for ticket, expiry in list(self._invited.items()):
-            if expiry < now or not ticket.connection.open:
+            if expiry < now or not ticket.peer.open:
                 del self._invited[ticket]
                 self.queued_bytes -= ticket.size
         while self._parked and self.queued_bytes + self._parked[0].size <= self._capacity:
             ticket = self._parked.popleft()
-            if ticket.connection.open and ticket not in self._invited:
+            if ticket.peer.open and ticket not in self._invited:
                 self._invited[ticket] = now + _INVITATION_LASTS
                 self.queued_bytes += ticket.size
                 yield ticket

@@ -1,0 +1,132 @@
+// The pointwise operations. Each changes `values`, which are `vectors` vectors of neighbours along X, from `place` on.
+//
+// A heading is all that the server knows of an operation: its name on the wire, the numbers in its `row`, and the
+// arrays that it reads, each `statistics` or any `array`. In a row, `name[n]` is n numbers, and `name[][n]` is any
+// number of those, at the end. operations.py reads the headings.
+
+// Where a row of voxels lies in the whole frame.
+typedef struct { int channel, z, y, x; } Place;
+
+#define VECTORS (TILE_X / LANES)
+#define EACH_VECTOR for (int v = 0; v < vectors; v++)
+#define OPERATION(name, numbers, arrays)                                                                           \
+    INLINE void operate_##name(Memory memory, __global const Operation *operation, int group, const int *frame,    \
+                               Place place, __global const float *row, int row_length, floatN *values, int vectors)
+#define STATISTICS(number) statistics_of(memory, operation->arrays[number], group)
+
+INLINE floatN centred(floatN value, Statistics s) { return value - s.pivot - s.excess; }
+
+// A constant image has no range or deviation to divide by, and comes out as 0.
+INLINE float reciprocal_or_zero(float value) { return value > FLT_MIN ? 1.0f / value : 0.0f; }
+
+INLINE floatN keep_nan(floatN value, floatN result) { return value != value ? value : result; }
+
+INLINE floatN keep_bad(floatN value, floatN result) { return is_finite(value) ? result : value; }
+
+OPERATION(linear, row(factor, offset), reads()) { EACH_VECTOR values[v] = values[v] * row[0] + row[1]; }
+
+OPERATION(clip, row(low, high), reads()) {
+    EACH_VECTOR values[v] = keep_nan(values[v], clamp_value(values[v], row[0], row[1]));
+}
+
+OPERATION(window, row(low, high), reads()) {
+    // A GPU's division need not be exact, so the top is set outright.
+    EACH_VECTOR {
+        floatN unit = values[v] >= row[1] ? 1.0f : (values[v] - row[0]) / (row[1] - row[0]);
+        values[v] = keep_nan(values[v], clamp_value(unit, 0.0f, 1.0f));
+    }
+}
+
+OPERATION(contrast, row(factor, clip), reads(statistics)) {
+    Statistics s = STATISTICS(0);
+    EACH_VECTOR values[v] = keep_bad(values[v], s.pivot + (s.excess + row[0] * centred(values[v], s)));
+    if (row[1] != 0.0f) EACH_VECTOR values[v] = keep_bad(values[v], clamp_value(values[v], s.low, s.high));
+}
+
+OPERATION(gamma, row(exponent, invert), reads(statistics)) {
+    Statistics s = STATISTICS(0);
+    bool invert = row[1] != 0.0f;
+    float start = invert ? s.high : s.low, range = s.high - s.low, direction = invert ? -1.0f : 1.0f;
+    EACH_VECTOR {
+        floatN unit = clamp_value(direction * (values[v] - start) * reciprocal_or_zero(range), 0.0f, 1.0f);
+        values[v] = keep_bad(values[v], start + direction * range * (unit > 0.0f ? exp2(row[0] * log2(unit)) : 0.0f));
+    }
+}
+
+OPERATION(standardize, row(), reads(statistics)) {
+    Statistics s = STATISTICS(0);
+    float scale = reciprocal_or_zero(s.deviation);
+    // Against a constant reference there is no scale, and differences from it are kept as they are.
+    if (scale == 0.0f) scale = 1.0f;
+    EACH_VECTOR values[v] = keep_bad(values[v], centred(values[v], s) * scale);
+}
+
+OPERATION(restore, row(), reads(statistics, statistics)) {
+    Statistics present = STATISTICS(0), wanted = STATISTICS(1);
+    float scale = reciprocal_or_zero(present.deviation);
+    EACH_VECTOR values[v] = keep_bad(values[v], centred(values[v], present) * scale);
+    EACH_VECTOR values[v] = keep_bad(values[v], wanted.pivot + (wanted.excess + wanted.deviation * values[v]));
+}
+
+INLINE Uniforms uniforms_at(__global const Operation *operation, const int *frame, Place place, int vector) {
+    uint2 key = (uint2)(operation->key[0], operation->key[1] + (uint)place.channel);
+    uintN line = (uint)place.z * (uint)frame[1] + (uint)place.y;
+    return uniforms(key, REINTERPRET(LANE_INDEX + (place.x + vector * LANES), uint), line);
+}
+
+OPERATION(noise, row(sigma), reads()) {
+    EACH_VECTOR values[v] += row[0] * gaussian(uniforms_at(operation, frame, place, v));
+}
+
+OPERATION(shot, row(photons), reads()) {
+    EACH_VECTOR {
+        floatN light = (values[v] > 0.0f) & is_finite(values[v]) ? values[v] : 0.0f;
+        values[v] = values[v] - light + poisson(light * row[0], uniforms_at(operation, frame, place, v)) / row[0];
+    }
+}
+
+INLINE float unit_scale(int length) { return length > 1 ? 1.0f / (length - 1) : 0.0f; }
+
+// Reduces a cubic in (z, y, x), each from -1 to 1 across the frame, to a cubic in x.
+INLINE void bias_in_row(__global const float *terms, const int *frame, Place place, float *cubic) {
+    float z = (2 * place.z - (frame[0] - 1)) * unit_scale(frame[0]);
+    float y = (2 * place.y - (frame[1] - 1)) * unit_scale(frame[1]);
+    for (int k = 0; k < 4; k++) cubic[k] = 0.0f;
+    float z_power = 1.0f;
+    for (int i = 0; i < 4; i++, z_power *= z) {
+        float power = z_power;
+        for (int j = 0; i + j < 4; j++, power *= y)
+            for (int k = 0; i + j + k < 4; k++) cubic[k] += *terms++ * power;
+    }
+}
+
+OPERATION(bias, row(terms[20]), reads()) {
+    float c[4];
+    bias_in_row(row, frame, place, c);
+    EACH_VECTOR {
+        floatN x = (2.0f * lane_positions(place.x + v * LANES) - (float)(frame[2] - 1)) * unit_scale(frame[2]);
+        values[v] *= exp(c[0] + x * (c[1] + x * (c[2] + x * c[3])));
+    }
+}
+
+OPERATION(erase, row(value, boxes[][6]), reads()) {
+    for (__global const float *box = row + 1; box < row + row_length; box += 6) {
+        if (place.z < box[0] || place.y < box[1] || place.z >= box[3] || place.y >= box[4]) continue;
+        EACH_VECTOR {
+            floatN x = lane_positions(place.x + v * LANES);
+            values[v] = (x >= box[2]) & (x < box[5]) ? row[0] : values[v];
+        }
+    }
+}
+
+OPERATION(mask, row(), reads(array)) {
+    Array mask = operation->arrays[0];
+    Bits id = {operation->bits[0], operation->bits[1]};
+    intN z = clamp_index(place.z - operation->origin[0], mask.z - 1);
+    intN y = clamp_index(place.y - operation->origin[1], mask.y - 1);
+    EACH_VECTOR {
+        intN x = clamp_index(LANE_INDEX + (place.x + v * LANES - operation->origin[2]), mask.x - 1);
+        Bits found = gather_bits(channel_start(memory, mask, 0), mask.itemsize, flat_index(mask, z, y, x));
+        values[v] = same_bits(found, id) ? 0.0f : values[v];
+    }
+}

@@ -1,0 +1,26 @@
+"""The table of pointwise operations, read from the headings in operations.cl.
+
+It is what requests are validated against, what `welcome` advertises, and what the kernel dispatches on.
+"""
+
+import re
+from pathlib import Path
+
+_HEADING = re.compile(r"^OPERATION\((\w+), row\((.*?)\), reads\((.*?)\)\)", re.MULTILINE)
+_SOURCE = Path(__file__).with_suffix(".cl").read_text("utf-8")
+
+
+def _signature(row: str, reads: str) -> tuple[int, int, tuple[str, ...]]:
+    fixed = repeated = 0
+    for any_number, length in re.findall(r"\w+(\[\])?(?:\[(\d+)\])?", row):
+        if any_number:
+            repeated = int(length or 1)
+        else:
+            fixed += int(length or 1)
+    return fixed, repeated, tuple(re.findall(r"\w+", reads))
+
+
+# Each is a `validation.Signature`, as a plain tuple: the package's build reads this, and has no msgspec.
+SIGNATURES = {name: _signature(row, reads) for name, row, reads in _HEADING.findall(_SOURCE)}
+NUMBERS = {name: number for number, name in enumerate(SIGNATURES)}
+EACH_OPERATION = "#define EACH_OPERATION(DO) " + " ".join(f"DO({n}, {name})" for name, n in NUMBERS.items()) + "\n"

@@ -1,0 +1,54 @@
+// Everything that the server writes for the kernels to read. records.py takes its numbers and layouts from this file,
+// so it holds only enums, and structs of numbers and of earlier structs.
+
+enum Dtype { UINT8, INT8, UINT16, INT16, FLOAT16, BFLOAT16, FLOAT32, UINT32, INT32, UINT64, INT64, FLOAT64 };
+enum Border { CONSTANT, NEAREST_BORDER, REFLECT, MIRROR, WRAP, FRAMED };
+enum Method { COPY, NEAREST, LINEAR, CUBIC, VOTE };
+enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
+
+// An array that is absent has no channels. The steps are in elements. Only a warp's sources and `gather` may have gaps
+// between rows, planes or channels.
+typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step; } Array;
+typedef struct { int stride, count; } Groups;
+
+// `control` finds (z, y, x, 0) vectors in the table.
+typedef struct { int shape[3]; float scale[3], offset[3]; uint control; } Spline;
+
+// `numbers` is a matrix, or a box (low, high). For a displacement it is the box wanted, then the origin.
+typedef struct { Array field; float numbers[12]; Spline spline; int kind, inverse; } Link;
+typedef struct { uint links; int count; } Chain;
+
+// The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
+// hint of which way the positions run.
+typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
+typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2]; } Layer;
+
+// The target has a margin of one voxel around the grid.
+typedef struct { Array target; Chain chain; } Positions;
+
+// Without `positions`, the map is the matrix.
+typedef struct { Array source, target, positions; float matrix[12]; int components; } Turn;
+
+// The operations follow it.
+typedef struct { Array source, target; int frame[3], origin[3], operations; } Pointwise;
+
+// `rows` finds a (start, length) for each group. A negative length leaves the group alone.
+typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bits[2]; int origin[3]; } Operation;
+
+// `table` finds the pairs: old bits, then new bits.
+typedef struct { Array source, target; uint table; int pairs; } Relabel;
+
+// `rows` finds a (start, length) of weights for each group.
+typedef struct { Array source, target; Groups groups; int axis; uint rows; } Filter;
+
+// `sizes` finds three ints for each group.
+typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
+
+// The target has a row of partial results for each channel.
+typedef struct { Array source, target; } Measure;
+
+// Each target entry merges up to `fan_in` partial results from each channel of its group.
+typedef struct { Array source, target; Groups groups; int fan_in; } Merge;
+
+// The source is in `exchange`. Its first element and its steps along channels, Z, Y and X count elements.
+typedef struct { Array target; long first, steps[4]; } Gather;

@@ -1,0 +1,81 @@
+"""Arrays as the kernels are told of them, and the table that holds a request's records."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from augd_protocol import plan
+
+from ..kernels import records
+
+IN_SCRATCH = 1 << 63
+
+_DTYPES = records.numbered("Dtype")
+_pack_array, _pack_spline = records.packer("Array"), records.packer("Spline")
+_two_words = struct.Struct("<2I").unpack
+
+
+class Placed(NamedTuple):
+    """An array with its place in memory. `steps` count elements to the next channel, plane and row, if it has gaps."""
+
+    place: int
+    dtype: str
+    shape: tuple[int, int, int, int]
+    steps: tuple[int, int, int] | None = None
+
+    @property
+    def packed(self) -> bytes:
+        channels, z, y, x = self.shape
+        channel_step, plane_step, row_step = self.steps or (z * y * x, y * x, x)
+        return _pack_array(
+            place=self.place,
+            dtype=_DTYPES[self.dtype],
+            itemsize=plan.ITEMSIZE[self.dtype],
+            channels=channels,
+            z=z,
+            y=y,
+            x=x,
+            channel_step=channel_step,
+            plane_step=plane_step,
+            row_step=row_step,
+        )
+
+    def words(self, bits: bytes) -> tuple[int, ...]:
+        """One element's bits, as the kernels hold them."""
+        return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
+
+
+class Table:
+    """The records and numbers of one request. It is the server's own memory, which no client can change."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def add(self, data: bytes) -> int:
+        offset = len(self.data)
+        self.data += data
+        self.data += bytes(-len(data) % 16)
+        return offset
+
+    def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
+        return self.add(records.pack(f"<{len(numbers)}{code}", *numbers))
+
+    def add_rows(self, rows: Sequence[Sequence[float] | None]) -> int:
+        """Adds the rows, then a (start, length) for each."""
+        extents: list[int] = []
+        for row in rows:
+            extents += (0, -1) if row is None else (self.add_numbers("f", row), len(row))
+        return self.add_numbers("i", extents)
+
+    def add_spline(self, spline: plan.Spline, matrix: Sequence[float]) -> bytes:
+        """Adds the control points times the linear part of `matrix`, and returns the struct that finds them."""
+        control = np.frombuffer(spline.control, "<f4").reshape(-1, 3)
+        # Each point becomes (z, y, x, 0).
+        (a, b, c, _), (d, e, f, _), (g, h, i, _) = matrix[:4], matrix[4:8], matrix[8:]
+        with np.errstate(all="ignore"):
+            points = control @ np.array([(a, d, g, 0), (b, e, h, 0), (c, f, i, 0)], np.float32)
+        return _pack_spline(
+            shape=spline.shape, scale=spline.scale, offset=spline.offset, control=self.add(points.tobytes())
+        )
