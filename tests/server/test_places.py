@@ -51,6 +51,7 @@ def test_any_job_gives_the_same_bytes_with_its_arrays_in_place(each_profile, see
 
 VIEWS = {
     "whole": VOLUME,
+    "one channel": VOLUME[1:],
     "a crop": VOLUME[:, 3:60, 5:90, 7:120],
     "flipped": VOLUME[::-1, ::-1, :, ::-1],
     "transposed": VOLUME.transpose(0, 3, 1, 2),

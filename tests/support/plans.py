@@ -75,9 +75,10 @@ def check_placement(jobs):
             else:
                 assert (start, stop) in layout.inputs + layout.outputs, array
         for copied in placement.copied_in + placement.copied_out:
-            assert 0 <= copied.whole[0] <= span(copied.array).start < span(copied.array).stop <= copied.whole[1]
+            start, stop = span(plan.Array(copied.copy.dtype, copied.copy.shape, "input", copied.place))
+            assert 0 <= copied.whole[0] <= start < stop <= copied.whole[1]
             assert copied.whole[1] <= SHARED_BYTES
-            assert copied.offset + copied.array.nbytes <= placement.scratch_bytes
+            assert copied.offset + copied.size <= placement.scratch_bytes
         for launch in lowered.launches:
             assert launch.directory + 4 * launch.records <= len(lowered.table.data)
             assert 0 < launch.units < 2**32

@@ -61,6 +61,10 @@ class Queue(ABC):
         """Keep the event, as for `upload`."""
 
     @abstractmethod
+    def copy(self, target: Buffer, target_offset: int, source: Buffer, source_offset: int, size: int) -> Event:
+        """From one buffer to another, on the device."""
+
+    @abstractmethod
     def launch(self, kernel: str, arguments: Arguments, units: int, records: int, cost: float) -> Event:
         """Runs `units` work-items on each of `records`. `cost` is about how many voxels that samples."""
 

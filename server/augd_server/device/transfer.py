@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .backend import Backend
-from .interface import Buffer, Event
+from .interface import Buffer, Bytes, Event
 from .pool import Arena
 
 STAGING_BYTES = 2**22
@@ -42,7 +42,7 @@ class Channel:
             self._settle(side)
             # Gaps between pieces carry old staging bytes into room that is written before any kernel reads it.
             for offset, host in members:
-                self._staging[side][offset - start : offset - start + host.size] = host
+                stage(self._staging[side][offset - start : offset - start + host.size], host)
             self._uploads[side] = self.queue.upload(_buffer(arena), start, self._staging[side][: stop - start])
 
     def download(self, arena: Arena, pieces: Sequence[Piece]) -> None:
@@ -62,7 +62,7 @@ class Channel:
                 start, _, members = loads[number - 1]
                 self.queue.wait(events[number - 1])
                 for offset, host in members:
-                    host[:] = self._staging[(number - 1) % 2][offset - start : offset - start + host.size]
+                    stage(host, self._staging[(number - 1) % 2][offset - start : offset - start + host.size])
 
     def settle(self) -> None:
         """Waits until all uploads have arrived."""
@@ -78,6 +78,11 @@ class Channel:
         event, self._uploads[side] = self._uploads[side], None
         if event is not None:
             self.queue.wait(event)
+
+
+def stage(target: Bytes, source: Bytes) -> None:
+    """The host's side of a copy. NumPy releases the GIL for it."""
+    target[:] = source
 
 
 def _buffer(arena: Arena) -> Buffer:

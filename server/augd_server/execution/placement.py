@@ -25,26 +25,30 @@ from .mapping import Mapping
 # What travels with a request: a region, or a frame for each input.
 Payload = Mapping | list[Bytes]
 
+Steps = tuple[int, int, int, int]
+
+# A smaller view goes up with the rest of the request in less time than a copy of its own takes.
+_WORTH_KEEPING = 2**18
+
 
 class Copied(NamedTuple):
-    """An array with a place, which the kernels use a copy of at `offset` in scratch."""
+    """An array with a place, of which the kernels use a `copy`: `size` bytes at `offset` in scratch."""
 
-    array: plan.Array
     place: plan.Place
+    whole: tuple[int, int]
+    steps: Steps | None  # if it is not in C order
     mapping: Mapping
+    copy: Placed
     offset: int
-
-    @property
-    def copy(self) -> Placed:
-        return Placed(IN_SCRATCH | self.offset, self.array.dtype, self.array.shape)
-
-    @property
-    def whole(self) -> tuple[int, int]:
-        return self.place.whole or span(self.array)
+    size: int
+    may_be_kept: bool  # on the device, as a whole, for later requests
 
     def view(self) -> npt.NDArray[Any]:
-        bits = f"u{plan.ITEMSIZE[self.array.dtype]}"
-        return np.ndarray(self.array.shape, bits, self.mapping.memory.data, self.place.offset, self.place.strides)
+        bits = _BITS[self.copy.dtype]
+        return np.ndarray(self.copy.shape, bits, self.mapping.memory, self.place.offset, self.place.strides)
+
+
+_BITS = {name: np.dtype(f"u{size}") for name, size in plan.ITEMSIZE.items()}
 
 
 class Placement:
@@ -58,6 +62,7 @@ class Placement:
         self.copied_in: list[Copied] = []
         self.copied_out: list[Copied] = []
         self.scratch_bytes = 0
+        self._keeps = not backend.direct
         self._shared = shared  # which keeps the addresses below mapped
         base = payload.address if self.by_address and isinstance(payload, Mapping) else 0
         extents = {"input": iter(layout.inputs), "output": iter(layout.outputs)}
@@ -73,43 +78,36 @@ class Placement:
         ]
 
     def _place(self, job: plan.Job, index: int, array: plan.Array, place: plan.Place) -> Placed:
-        mapping = self._shared[place.handle]
-        if (place.whole or span(array))[1] > mapping.memory.size:
+        mapping, whole = self._shared[place.handle], place.whole or span(array)
+        if whole[1] > mapping.memory.size:
             raise InvalidInput(f"an array reaches past the {mapping.memory.size} bytes that its handle stands for")
         if array.role == "output" and not mapping.writable:
             raise InvalidInput("an output's place is in memory that was shared only to be read")
-        if self.by_address:
-            steps, dense = element_steps(array, place), _dense_steps(array)
-            if steps == dense:
-                return Placed(mapping.address + place.offset, array.dtype, array.shape)
-            if _warp_can_walk(array, steps, dense) and _only_sampled(job, index):
-                return Placed(mapping.address + place.offset, array.dtype, array.shape, steps[:3])
-        copied = Copied(array, place, mapping, self.scratch_bytes)
+        steps = _steps_with_gaps(array, place)
+        if self.by_address and (steps is None or (_warp_can_walk(array, steps) and _only_sampled(job, index))):
+            return Placed(mapping.address + place.offset, array.dtype, array.shape, steps and steps[:3])
+        offset, size = self.scratch_bytes, array.nbytes
+        copy = Placed(IN_SCRATCH | offset, array.dtype, array.shape)
+        may_be_kept = self._keeps and not mapping.writable and size >= _WORTH_KEEPING
+        copied = Copied(place, whole, steps, mapping, copy, offset, size, may_be_kept)
         (self.copied_in if array.role == "input" else self.copied_out).append(copied)
-        self.scratch_bytes += aligned(array.nbytes)
-        return copied.copy
+        self.scratch_bytes += aligned(size)
+        return copy
 
 
-Steps = tuple[int, int, int, int]
-
-
-def element_steps(array: plan.Array, place: plan.Place) -> Steps:
-    """Strides in elements, and 0 along an axis of length 1."""
+def _steps_with_gaps(array: plan.Array, place: plan.Place) -> Steps | None:
+    """Strides in elements, and 0 along an axis of length 1. None if the array is in C order."""
     if place.strides is None:
-        return _dense_steps(array)
+        return None
     size, (channels, z, y, x), (by_channel, by_z, by_y, by_x) = plan.ITEMSIZE[array.dtype], array.shape, place.strides
-    return by_channel // size * (channels > 1), by_z // size * (z > 1), by_y // size * (y > 1), by_x // size * (x > 1)
+    steps = by_channel // size * (channels > 1), by_z // size * (z > 1), by_y // size * (y > 1), by_x // size * (x > 1)
+    return None if steps == (z * y * x * (channels > 1), y * x * (z > 1), x * (y > 1), x > 1) else steps
 
 
-def _dense_steps(array: plan.Array) -> Steps:
-    channels, z, y, x = array.shape
-    return z * y * x * (channels > 1), y * x * (z > 1), x * (y > 1), int(x > 1)
-
-
-def _warp_can_walk(array: plan.Array, steps: Steps, dense: Steps) -> bool:
+def _warp_can_walk(array: plan.Array, steps: Steps) -> bool:
     """It takes neighbours along X in one load, and indexes a channel with 31 bits."""
     _, z, y, x = array.shape
-    return steps[3] == dense[3] and min(steps) >= 0 and z * steps[1] + y * steps[2] + x <= plan.MAX_ELEMENTS
+    return steps[3] == (x > 1) and min(steps) >= 0 and z * steps[1] + y * steps[2] + x <= plan.MAX_ELEMENTS
 
 
 def _only_sampled(job: plan.Job, index: int) -> bool:

@@ -16,10 +16,7 @@ from ..device.pool import Arena, Pool
 from ..device.transfer import Channel, Piece
 from ..lowering.launches import Launch, lower, lower_gather, slabs
 from .mapping import Mapping
-from .placement import Copied, Payload, Placement, element_steps
-
-# A smaller view goes up with the rest of the request in less time than a launch of its own takes.
-_WORTH_KEEPING = 2**18
+from .placement import Copied, Payload, Placement
 
 
 class Request:
@@ -55,7 +52,11 @@ class Request:
         self._payload = payload
         self._placement = placement = Placement(message.jobs, layout, payload, shared, backend)
         self._lowered = lower(message.jobs, placement.arrays, placement.scratch_bytes, backend.profile)
-        self._gathers = [self._gather(copied) for copied in placement.copied_in]
+        self._gathers = {
+            each.offset: self._gather(each, each.steps)
+            for each in placement.copied_in
+            if each.may_be_kept and each.steps
+        }
         self._scratch_start = layout.total_bytes if placement.payload_in_arena else 0
         self._table_start = aligned(self._scratch_start + self._lowered.scratch_bytes)
         self.memory = self._table_start + len(self._lowered.table.data)
@@ -92,34 +93,31 @@ class Request:
         return True
 
     def _upload(self, channel: Channel, pool: Pool, arena: Arena) -> None:
-        pieces, gathers = self._payload_inputs(), []
-        for copied, gather in zip(self._placement.copied_in, self._gathers):
-            kept = self._kept(channel, pool, copied) if gather and not self.retries else None
-            if gather and kept:
-                gathers.append((gather, kept))
+        pieces, on_device = self._payload_inputs(), []
+        for copied in self._placement.copied_in:
+            if copied.may_be_kept and not self.retries and (kept := self._kept(channel, pool, copied)):
+                on_device.append((copied, kept))
             else:
                 pieces.append(Piece(self._scratch_start + copied.offset, copied.view()))
         pieces.append(Piece(self._table_start, np.frombuffer(self._lowered.table.data, np.uint8)))
         channel.upload(arena, pieces)
-        events = [
-            self._launch(channel, slab, kept.buffer, arena)
-            for gather, kept in gathers
-            for slab in self._in_slabs(gather)
-        ]
-        if events and not self._lowered.launches:
-            channel.queue.wait(events[-1])
+        for copied, kept in on_device:
+            if gather := self._gathers.get(copied.offset):
+                for slab in self._in_slabs(gather):
+                    self._launch(channel, slab, kept.buffer, arena)
+            else:
+                target, source = self._scratch_start + copied.offset, copied.place.offset - copied.whole[0]
+                channel.queue.copy(arena.buffer, target, kept.buffer, source, copied.size)
+        if on_device and not self._lowered.launches:
+            channel.queue.finish()  # nothing else would wait for them
 
-    def _gather(self, copied: Copied) -> Launch | None:
-        """The launch that makes the copy on the device, if the device may keep the whole array."""
-        array, place, mapping, _ = copied
-        if self._backend.direct or mapping.writable or array.nbytes < _WORTH_KEEPING:
-            return None
-        first = (place.offset - copied.whole[0]) // plan.ITEMSIZE[array.dtype]
-        return lower_gather(copied.copy, first, element_steps(array, place), self._lowered.table, self._backend.profile)
+    def _gather(self, copied: Copied, steps: tuple[int, ...]) -> Launch:
+        first = (copied.place.offset - copied.whole[0]) // plan.ITEMSIZE[copied.copy.dtype]
+        return lower_gather(copied.copy, first, steps, self._lowered.table, self._backend.profile)
 
     def _kept(self, channel: Channel, pool: Pool, copied: Copied) -> Arena | None:
         start, stop = copied.whole
-        kept = pool.borrow((copied.mapping.contents, start, stop), stop - start, copied.array.nbytes)
+        kept = pool.borrow((copied.mapping.contents, start, stop), stop - start, copied.size)
         if kept is None:
             return None
         self.borrowed.append(kept)

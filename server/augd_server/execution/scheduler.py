@@ -16,7 +16,7 @@ class Scheduler:
         # A request that needs others to finish first. None starts ahead of it, or small ones would starve it.
         self._first_in_line: Request | None = None
         self._closed = False
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(threading.Lock())
 
     def add(self, request: Request) -> None:
         with self._changed:

@@ -48,5 +48,6 @@ class Activity:
         }
 
     def _forget_old(self) -> None:
-        while self._recent and self._recent[0].at < time.monotonic() - _WINDOW:
+        oldest = time.monotonic() - _WINDOW
+        while self._recent and self._recent[0].at < oldest:
             self._recent.popleft()

@@ -46,6 +46,8 @@ class Admission:
         self.queued_bytes -= size
 
     def invitations(self) -> Iterator[Ticket]:
+        if not (self._parked or self._invited):
+            return
         now = time.monotonic()
         for ticket, expiry in list(self._invited.items()):
             if expiry < now or not ticket.peer.open:

@@ -32,8 +32,10 @@ class Peer:
     unread: list[Unread] = field(default_factory=list)
 
     def check_room(self, parked: int) -> None:
-        self.unread = [reply for reply in self.unread if not reply.tracker.done]
-        unread = len(self.unread) if sum(reply.size for reply in self.unread) > _UNREAD_ALLOWANCE else 0
+        unread = 0
+        if self.unread:
+            self.unread = [reply for reply in self.unread if not reply.tracker.done]
+            unread = len(self.unread) if sum(reply.size for reply in self.unread) > _UNREAD_ALLOWANCE else 0
         if len(self.requests) + unread + parked >= MAX_IN_FLIGHT:
             raise LimitExceeded(
                 f"this connection already has {MAX_IN_FLIGHT} requests unanswered or unread: read a reply first"

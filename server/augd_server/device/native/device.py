@@ -85,6 +85,9 @@ class NativeQueue(Queue):
     def download(self, buffer: HostBuffer, offset: int, host: Bytes) -> None:
         host[:] = buffer.host[offset : offset + host.size]
 
+    def copy(self, target: HostBuffer, target_offset: int, source: HostBuffer, source_offset: int, size: int) -> None:
+        self.upload(target, target_offset, source.host[source_offset : source_offset + size])
+
     def launch(self, kernel: str, arguments: Arguments, units: int, records: int, cost: float) -> None:
         self._threads.run(self._kernels[kernel], arguments, units, records, cost)
 

@@ -150,6 +150,12 @@ class OpenCLQueue(Queue):
             self._handle.flush()
         return event
 
+    def copy(self, target: cl.Buffer, target_offset: int, source: cl.Buffer, source_offset: int, size: int) -> cl.Event:
+        with _translated_errors():
+            return cl.enqueue_copy(
+                self._handle, target, source, byte_count=size, src_offset=source_offset, dst_offset=target_offset
+            )
+
     def launch(self, kernel: str, arguments: Arguments, units: int, records: int, cost: float) -> cl.Event:
         handle, lock = self._device.kernel(kernel)
         with lock, _translated_errors():
