@@ -1,4 +1,4 @@
-"""Pickles of AugmentedDataset and Augmentd that release 0.1.0 wrote, from the two functions here."""
+"""Pickles of the adapters that release 0.1.0 wrote, from the two functions here and from `own_classes`."""
 
 import pickle
 from pathlib import Path
@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 import augd
 from augd.monai import Augmentd
 from augd.torch import AugmentedDataset
+from tests.golden import own_classes
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 PIPELINE = augd.Pipeline([augd.Flip(), augd.RandomCrop(4)], axes="CXY", seed=2)
@@ -35,6 +36,14 @@ def test_a_released_dataset_keeps_its_epoch_and_takes_another():
         assert_array_equal(torch.cat([batch["image"] for batch in loader]), expected)
         assert_array_equal(opened[1]["image"], expected[1])
         opened.set_epoch(epoch + 1)
+
+
+def test_a_released_augmend_program_gives_what_a_new_one_does(server):
+    opened, fresh = pickle.loads(own_classes.AUGMEND.read_bytes()), own_classes.augmend_program()
+    assert opened[0].shape == (8, 8)
+    image = SAMPLES[0]["image"][0].repeat(2, 0).repeat(2, 1)
+    for seed in range(6):
+        assert_array_equal(*(each.aug(image, np.random.RandomState(seed)) for each in (opened, fresh)))
 
 
 def test_a_released_augmentd_draws_and_inverts():

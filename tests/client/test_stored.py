@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
+from tests.golden import own_classes
 from tests.support.servers import run_script
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -52,6 +53,21 @@ def test_a_draw_pickled_in_format_1_gives_the_result_that_it_gave(server):
     with np.load(GOLDEN / "draw-1-result.npz") as expected:
         for name in result:
             assert_allclose(result[name], expected[name], atol=2e-3)
+
+
+def test_a_users_own_classes_pickled_in_format_1_open_and_draw_as_before(server):
+    opened, _ = pickle.loads(own_classes.SUBCLASSES.read_bytes())
+    sample = {"image": np.arange(168, dtype=np.uint8).reshape(12, 14)}
+    assert type(opened) is own_classes.OwnPipeline
+    assert_array_equal(opened(sample, key=1)["image"], own_classes.pipeline()(sample, key=1)["image"], strict=True)
+
+
+def test_subclasses_that_cloudpickle_wrote_out_find_their_bases():
+    _, subclasses = pickle.loads(own_classes.SUBCLASSES.read_bytes())
+    assert {augd.Transform, augd.MatrixTransform, augd.Gamma} < {kind.__base__ for kind in subclasses}
+    for kind in subclasses:
+        name = kind.__name__.removeprefix("Own")
+        assert kind.__base__ in (getattr(augd, name, None), getattr(augd.augmend, name, None))
 
 
 def test_a_pickle_from_a_later_format_asks_for_an_upgrade():
