@@ -31,12 +31,12 @@ def warp_ms(info, workload, draws=24):
     backend = Backend(OpenCLDevice(info, GPU), GPU, 1)
     channel, sample, pipeline, times = Channel(backend), workload.sample(), workload.pipeline(), []
     for key in range(draws):
-        work, channel.queue = pipeline._application(sample, key).start_leg(), TimedQueue(backend.device)
-        layout = lay_out([work.job])
+        job, channel.queue = pipeline._pending(sample, key).plan(), TimedQueue(backend.device)
+        layout = lay_out([job.plan])
         frames = [np.empty(stop - start, np.uint8) for start, stop in layout.inputs]
-        for source, frame in zip(work.inputs, frames):
+        for source, frame in zip(job.inputs, frames):
             source.write(frame)
-        task = Request(None, Submit(0, [work.job]), layout, frames, {}, backend)
+        task = Request(None, Submit(0, [job.plan]), layout, frames, {}, backend)
         task.arena = Arena(task.memory)
         while not task.run_turn(channel, Pool(0)):
             pass

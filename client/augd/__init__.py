@@ -1,8 +1,15 @@
-"""Augment images and volumes on a GPU, from any DataLoader worker, through one server."""
+"""Augment images and volumes on a GPU, from any DataLoader worker, through one server.
+
+To follow a sample, start at `_pipeline.py`, which reads it and draws, and go on to the loop in `_apply.py`.
+The client may import `augd_protocol`, and never the server.
+"""
+
+import importlib
+from typing import Any
 
 from augd_protocol.errors import AugdError, DeviceError, InvalidInput, LimitExceeded, ServerUnavailable
 
-from . import recipes
+from . import _stored
 from ._draw import Draw
 from ._pipeline import Pipeline
 from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
@@ -16,7 +23,7 @@ from ._transforms.matrices import Affine, MatrixTransform, Rotate, Scale, Shear,
 from ._transforms.parameters import Split
 from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
-from ._transforms.tone import Brightness, Contrast, Gamma, Normalize, Window
+from ._transforms.values import Brightness, Clip, Contrast, Gamma, Normalize, Window
 from ._transport import status
 from ._warnings import AugdWarning
 
@@ -29,6 +36,7 @@ __all__ = [
     "Boxes",
     "Brightness",
     "CenterCrop",
+    "Clip",
     "Compose",
     "Contrast",
     "Crop",
@@ -75,11 +83,11 @@ __all__ = [
     "status",
 ]
 
+_stored.register(map(globals().get, __all__))
 
-def __getattr__(name: str) -> object:
-    """Lets `augd.torch` and the other adapters be used after a plain `import augd`, at no cost until then."""
-    if name in ("augmend", "monai", "ray", "torch"):
-        import importlib
 
+def __getattr__(name: str) -> Any:
+    """Lets the modules that stand on this one, such as `augd.torch`, be used after a plain `import augd`."""
+    if name in ("augmend", "monai", "ray", "recipes", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

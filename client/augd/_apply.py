@@ -1,7 +1,7 @@
-"""Applies draws to samples."""
+"""Applies draws to samples: the one loop that plans, submits, collects and rebuilds."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,122 +9,134 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from . import _transport
+from ._drawing.data import DrawData
+from ._drawing.steps import LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
-from ._planning.planner import Allocate, Planner, allocate_plainly
-from ._planning.work import Work
-from ._record import Record
-from ._samples import dtypes
-from ._samples.entries import Coordinates, Gridded, Path
+from ._planning.dtype_rule import dtype_rule
+from ._planning.outputs import Allocate, PlannedJob, allocate_plainly, make_result
+from ._planning.planner import plan_jobs
+from ._samples.entries import CoordinateEntry, Path
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
-from ._samples.targets import Boxes, Image, Label, Vectors
-from ._steps import Call, PlannedStep, takes_intensity
+from ._samples.targets import Boxes, Label
+from ._transport.jobs import BoundJob, Bytes, Features
 
 
-class Application:
-    """One draw on one sample. A Lambda runs here in the worker, so each one divides the steps into legs."""
+def apply(samples: Sequence["PendingSample"], server: str | None, timeout: float, features: Features) -> list[Any]:
+    """Gives each sample's result. Most take one round. A Lambda, which runs here, adds another.
 
-    def __init__(self, record: Record, sample: Sample, allocate: Allocate = allocate_plainly) -> None:
-        self.record = record
+    A sample is planned only once those before it are submitted, and its voxels are read only as they are sent. So the
+    device is already busy with one request while the next is planned and copied.
+    """
+    unfinished = samples
+    while unfinished:
+        with _transport.open_session(server, timeout, features) as session:
+            for sample in unfinished:
+                if job := sample.plan():
+                    session.submit(job, sample)
+                while session.must_wait:
+                    _collect(session.wait())
+            while session.has_jobs:
+                _collect(session.wait())
+        for sample in unfinished:
+            sample.rebuild()
+        unfinished = [sample for sample in unfinished if not sample.is_finished]
+    return [sample.result for sample in samples]
+
+
+def _collect(finished: Sequence[tuple["PendingSample", list[Bytes]]]) -> None:
+    for sample, buffers in finished:
+        sample.collect(buffers)
+
+
+class PendingSample:
+    """A sample on its way through a draw. Lambdas divide the draw's steps into stretches, which are planned in turn."""
+
+    def __init__(self, draw: DrawData, sample: Sample, allocate: Allocate = allocate_plainly) -> None:
         self.result: Any = None
-        self.finished = False
+        self.is_finished = False
+        self._draw = draw
         self._sample = sample
         self._allocate = allocate
-        self._steps = iter(record.steps)
-        self._call: Call | None = None
-        self._is_first_leg = True
-        self._spacing = record.source.spacing
+        self._spacing = draw.source.spacing
+        self._next_step = 0
+        # Of the present stretch:
+        self._lambda: LambdaStep | None = None  # which ends it
+        self._jobs: list[PlannedJob] = []  # those that are still to be collected
         self._results: dict[Path, Any] = {}
-        self._more_works: Iterator[Work] | None = None  # of a leg that takes several round trips
 
-    def start_leg(self) -> Work | None:
-        works = self._more_works or self._plan_leg()
-        work = next(works, None)
-        self._more_works = works if work is not None and work.is_part else None
-        return work
+    def plan(self) -> BoundJob | None:
+        """The next job for the server, or None if the host can finish the stretch alone."""
+        if not self._jobs:
+            self._plan_stretch()
+        while self._jobs and self._jobs[0].job is None:
+            self.collect([])
+        return self._jobs[0].job if self._jobs else None
 
-    def _plan_leg(self) -> Iterator[Work]:
+    def collect(self, buffers: Sequence[Bytes]) -> None:
+        """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
+        planned = self._jobs.pop(0)
+        allocate = self._allocate if self._lambda is None else allocate_plainly
+        for array, values in planned.values(buffers):
+            if planned.part is None:
+                self._results[array.entry.path] = make_result(array, values, allocate)
+            else:
+                planned.part.keep(array, values)
+
+    def rebuild(self) -> None:
+        """Once a stretch is collected, puts its results in the sample's containers, and runs its Lambda on them."""
+        if self._jobs:
+            return
+        spacing = self._draw.output.spacing if self._lambda is None else self._lambda.spacing
+        value = self._sample.rebuild(self._results | self._new_spacing(spacing))
+        if self._lambda is None:
+            self.result, self.is_finished = value, True
+        else:
+            self._sample = _run_lambda(self._lambda, value, self._draw)
+
+    def _plan_stretch(self) -> None:
+        draw, sample, is_first = self._draw, self._sample, self._next_step == 0
         steps: list[PlannedStep] = []
-        self._call = None
-        for step in self._steps:
-            if isinstance(step, Call):
-                self._call = step
+        self._lambda = None
+        for step in draw.steps[self._next_step :]:
+            if isinstance(step, LambdaStep):
+                self._lambda = step
                 break
             steps.append(step)
-        if self._sample.strays and any(isinstance(step, Run) for step in steps):
-            for stray in self._sample.strays:
+        self._next_step += len(steps) + 1
+        if sample.strays and any(isinstance(step, Run) for step in steps):
+            for stray in sample.strays:
                 stray.warn()
-        self._results = {entry.path: _moved(entry, steps) for entry in self._sample.coordinates}
-        entries = self._sample.gridded
-        if not entries:
-            return iter(())
-        has_swaps = any(isinstance(entry.target, Label) and entry.target.swap for entry in entries)
-        planner = Planner(
-            {entry: self._final_dtype(entry) for entry in entries},
-            steps,
-            self.record.border,
-            self._is_first_leg and has_swaps and self.record.mirrors,
-        )
-        return planner.works(self._allocate if self._call is None else allocate_plainly, self._results)
-
-    def finish_leg(self) -> None:
-        if self._more_works is not None:
-            return
-        self._is_first_leg = False
-        if self._call is None:
-            self.result = self._sample.rebuild(self._results | self._new_spacing(self.record.output.spacing))
-            self.finished = True
-            return
-        record, value = self.record, self._sample.rebuild(self._results | self._new_spacing(self._call.spacing))
-        grid = _grid(Sample(value, record.targets, record.axes))
-        changed = self._call.function(value, np.random.default_rng(self._call.seed))
-        if changed is None:
-            raise InvalidInput("a Lambda returned None: its function must return the sample")
-        self._sample = Sample(changed, record.targets, record.axes)
-        if _grid(self._sample) != grid:
-            raise InvalidInput(f"a Lambda must keep shapes, and changed the grid from {grid} to {_grid(self._sample)}")
-
-    def _final_dtype(self, entry: Gridded) -> str:
-        target = entry.target
-        if isinstance(target, Image) and target.dtype is not None and self._call is None:
-            return str(target.dtype)
-        floated = isinstance(target, Vectors) or any(takes_intensity(entry, only) for only in self.record.floated)
-        if isinstance(target, Image) and target.dtype is not None:
-            # Ahead of a Lambda, nothing may be rounded away that the final dtype would keep.
-            if dtypes.is_float(target.dtype) and not dtypes.is_float(entry.dtype):
-                return "float64" if target.dtype == "float64" else "float32"
-            floated |= target.fill != "min" and not dtypes.holds(entry.dtype, target.fill)
-        return "float32" if floated and not dtypes.is_float(entry.dtype) else entry.dtype
+        self._results = {entry.path: _moved(entry, steps) for entry in sample.coordinates}
+        if sample.arrays:
+            before_lambda = self._lambda is not None
+            rules = {entry: dtype_rule(entry, steps, draw.intensity_only, before_lambda) for entry in sample.arrays}
+            has_swaps = any(isinstance(entry.target, Label) and entry.target.swap for entry in sample.arrays)
+            self._jobs = plan_jobs(rules, steps, draw.border, swap_ids=is_first and has_swaps and draw.mirrors)
 
     def _new_spacing(self, spacing: tuple[float, ...]) -> dict[Path, Any]:
-        key, before, self._spacing = self.record.spacing_key, self._spacing, spacing
+        key, before, self._spacing = self._draw.spacing_key, self._spacing, spacing
         found = None if key is None or spacing == before else find_spacing(self._sample.value, key)
-        return {} if found is None else {found[0]: spacing_like(found[1], spacing, self.record.output.axes)}
+        return {} if found is None else {found[0]: spacing_like(found[1], spacing, self._draw.output.axes)}
 
 
-def apply(applications: Sequence[Application]) -> list[Any]:
-    """Finishes them all, with one round trip for each leg."""
-    unfinished = applications
-    while unfinished:
-        record = unfinished[0].record
-        _transport.run(_works(unfinished), record.server, record.timeout)
-        for application in unfinished:
-            application.finish_leg()
-        unfinished = [application for application in unfinished if not application.finished]
-    return [application.result for application in applications]
-
-
-def _works(applications: Sequence[Application]) -> Iterator[Work]:
-    """Plans lazily, so that the device is already busy with the first samples while later ones are planned."""
-    return filter(None, (application.start_leg() for application in applications))
+def _run_lambda(step: LambdaStep, value: Any, draw: DrawData) -> Sample:
+    grid = _grid(Sample(value, draw.targets, draw.axes))
+    changed = step.function(value, np.random.default_rng(step.seed))
+    if changed is None:
+        raise InvalidInput("a Lambda returned None: its function must return the sample")
+    sample = Sample(changed, draw.targets, draw.axes)
+    if _grid(sample) != grid:
+        raise InvalidInput(f"a Lambda must keep shapes, and changed the grid from {grid} to {_grid(sample)}")
+    return sample
 
 
 def _grid(sample: Sample) -> tuple[int, ...] | None:
-    return sample.gridded[0].shape if sample.gridded else None
+    return sample.arrays[0].shape if sample.arrays else None
 
 
-def _moved(entry: Coordinates, steps: Sequence[PlannedStep]) -> Any:
+def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep]) -> Any:
     runs = [step for step in steps if isinstance(step, Run)]
     chain = list(itertools.chain.from_iterable(links.invert(run.backward) for run in runs))
     grid = runs[-1].shape if runs else None

@@ -1,5 +1,6 @@
 """The base of transforms and targets: immutable values that print, compare and pickle as their arguments."""
 
+import copyreg
 import dataclasses
 import sys
 from collections.abc import Mapping
@@ -11,19 +12,24 @@ from augd_protocol.errors import InvalidInput
 
 from . import _hydra
 
+PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
 
-class FrozenDict(dict[Any, Any]):
+
+class Stored:
+    """`_stored` tells copyreg how augd's own classes pickle. This serves code that does not ask copyreg."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        reduce = copyreg.dispatch_table.get(type(self))
+        return super().__reduce_ex__(protocol) if reduce is None else reduce(self)
+
+
+class FrozenDict(Stored, dict[Any, Any]):
     """Unlike a MappingProxyType it pickles and copies, as users' own transforms that hold one must."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("augd's pipelines, transforms and targets are immutable: build a new one")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ._stored import restore_mapping
-
-        return restore_mapping, (dict(self),)
 
 
 def freeze(value: Any) -> Any:
@@ -44,7 +50,7 @@ def thaw(value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Configuration:
+class Configuration(Stored):
     def __post_init__(self) -> None:
         if _hydra.MODULE in sys.modules:
             _hydra.allow_taking_apart(type(self))
@@ -86,26 +92,13 @@ class Configuration:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or not isinstance(other, Configuration):
             return NotImplemented
-        if not self._is_built_in():
+        if PUBLIC.get(type(self).__name__) is not type(self):
             return self is other
         mine, theirs = self._arguments(), other._arguments()
         return mine.keys() == theirs.keys() and all(_same(mine[name], theirs[name]) for name in mine)
 
     def __hash__(self) -> int:
         return hash(type(self))
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        from ._stored import FORMAT, restore_configuration
-
-        if not self._is_built_in():
-            return super().__reduce_ex__(protocol)
-        return restore_configuration, (FORMAT, type(self).__name__, self._stored_arguments())
-
-    def _stored_arguments(self) -> dict[str, Any]:
-        return self._arguments()
-
-    def _is_built_in(self) -> bool:
-        return type(self).__module__.startswith(("augd._transforms.", "augd._samples.", "augd._pipeline"))
 
 
 def _same(first: Any, second: Any) -> bool:

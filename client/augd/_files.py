@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 import math
 import os
@@ -12,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-import augd
 from augd_protocol.errors import InvalidInput, LimitExceeded
 from augd_protocol.limits import MIB, format_size
 
-from ._configuration import Configuration
-from ._pipeline import Pipeline
+from ._configuration import PUBLIC, Configuration
+from ._samples.targets import Target
+from ._transforms.base import Transform
+from ._transforms.parameters import Split
 
 FORMAT = 1
 
@@ -25,20 +27,24 @@ _LARGEST_FILE = 256 * MIB  # room for a Deform field of 128³
 _BYTES_PER_NUMBER = 24
 _CASELESS_VALUES = ("axes", "border", "interpolation", "units", "fill", "dtype")
 _NOT_IN_FILES = ("Lambda", "MatrixTransform", "Target", "Transform")
-
-
-def _public(base: type) -> dict[str, Any]:
-    kinds = {name: getattr(augd, name) for name in augd.__all__ if name not in _NOT_IN_FILES}
-    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, base)}
-
-
 # What may be named under each setting. Any other holds plain values, or a Split.
-_KINDS = {"transform": _public(augd.Transform), "target": _public(augd.Target), "range": _public(augd.Split)}
-_TARGET_KEYS = ["type", *{field.name for kind in _KINDS["target"].values() for field in dataclasses.fields(kind)}]
 _HOLDS = {"transforms": "transform", "targets": "target"}
+_BASES = {"transform": Transform, "target": Target, "range": Split}
 
 
-def save(pipeline: Pipeline, path: str | os.PathLike[str]) -> None:
+@functools.cache
+def _kinds(holds: str) -> dict[str, Any]:
+    return {
+        name: kind for name, kind in PUBLIC.items() if issubclass(kind, _BASES[holds]) and name not in _NOT_IN_FILES
+    }
+
+
+@functools.cache
+def _target_keys() -> list[str]:
+    return ["type", *{field.name for kind in _kinds("target").values() for field in dataclasses.fields(kind)}]
+
+
+def save(pipeline: Configuration, path: str | os.PathLike[str]) -> None:
     settings = {name: _plain(value) for name, value in pipeline._arguments().items()}
     steps = settings.pop("transforms")
     lines = [f'  "{name}": {_text(name, value)}' for name, value in {"format": FORMAT, **settings}.items()]
@@ -67,7 +73,7 @@ def _check_size(size: int, what: str) -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, Configuration):
         name = type(value).__name__
-        if not any(kinds.get(name) is type(value) for kinds in _KINDS.values()):
+        if not any(_kinds(holds).get(name) is type(value) for holds in _BASES):
             raise InvalidInput(f"{name} is code, which a pipeline file never holds: pickle this pipeline instead")
         return {"type": name} | {key: _plain(item) for key, item in value._arguments().items()}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -82,7 +88,7 @@ def _plain(value: Any) -> Any:
     return "nan" if value != value else value
 
 
-def load(path: str | os.PathLike[str]) -> Pipeline:
+def load(path: str | os.PathLike[str]) -> Any:
     name = os.fspath(path)
     _check_size(os.path.getsize(path), name)
     try:
@@ -116,7 +122,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _pipeline(document: Any) -> Pipeline:
+def _pipeline(document: Any) -> Any:
     if not isinstance(document, dict):
         raise InvalidInput('the file must hold one object, with "format", "axes" and "transforms"')
     version = document.pop(_find(document, "format", "the top level", f'add "format": {FORMAT}'))
@@ -124,8 +130,7 @@ def _pipeline(document: Any) -> Pipeline:
         raise InvalidInput(f'{json.dumps(version)} is not a format number: write "format": {FORMAT}')
     if version != FORMAT:
         raise InvalidInput(f"the file's format is {version}, and this release reads {FORMAT}: upgrade augd")
-    pipeline: Pipeline = _build(Pipeline, document, "")
-    return pipeline
+    return _build(PUBLIC["Pipeline"], document, "")
 
 
 def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
@@ -134,7 +139,7 @@ def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
     if len(keys) > 1:
         raise InvalidInput(f"{place}: {name!r} is given twice: keep one")
     if not keys:
-        typos = difflib.get_close_matches(name, fields.keys() - _TARGET_KEYS, cutoff=0.7)
+        typos = difflib.get_close_matches(name, fields.keys() - _target_keys(), cutoff=0.7)
         hint = f"did you mean it by {typos[0]!r}?" if typos else advice
         raise InvalidInput(f"{place}: there is no {name!r}: {hint}")
     return keys[0]
@@ -156,7 +161,7 @@ def _is_typed(fields: dict[str, Any], holds: str) -> bool:
     """A mapping of targets holds no plain values, so a sample's entry may be called "type" too."""
     if holds == "target":
         plain = [key.lower() for key, value in fields.items() if isinstance(value, str | int | float)]
-        return any(difflib.get_close_matches(key, _TARGET_KEYS, cutoff=0.7) for key in plain)
+        return any(difflib.get_close_matches(key, _target_keys(), cutoff=0.7) for key in plain)
     return holds == "transform" or any(key.lower() in ("type", "low", "high") for key in fields)
 
 
@@ -164,7 +169,7 @@ def _typed(fields: dict[str, Any], place: str, holds: str) -> Any:
     name = str(fields.pop(_find(fields, "type", place, f"add one, {_example(holds)}")))
     if name.lower() == "lambda":
         raise InvalidInput(f"{place}: a Lambda is code, which a pipeline file never holds: add it in Python")
-    return _build(_KINDS[holds][_nearest(name, _KINDS[holds], holds, place)], fields, place)
+    return _build(_kinds(holds)[_nearest(name, _kinds(holds), holds, place)], fields, place)
 
 
 def _example(holds: str) -> str:

@@ -6,10 +6,11 @@ Python holds such locks while it imports a module, and in 3.11 while it computes
 import functools
 import importlib
 import logging  # noqa: F401  It locks before a fork too. Loaded first, it locks after us, and cannot block an import.
-import os
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+
+from ._system import on_fork
 
 T = TypeVar("T")
 
@@ -36,4 +37,4 @@ class cached_property(Generic[T]):
         return value
 
 
-os.register_at_fork(before=no_forks.acquire, after_in_parent=no_forks.release, after_in_child=no_forks.release)
+on_fork(before=no_forks.acquire, after_in_parent=no_forks.release, after_in_child=no_forks.release)

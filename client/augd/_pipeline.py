@@ -9,25 +9,26 @@ from typing import Any
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from ._apply import Application, apply
+from . import _files, _transport
+from ._apply import PendingSample, apply
 from ._configuration import Configuration
-from ._draft import Draft, Frame
 from ._draw import Draw
-from ._planning.planner import Allocate, allocate_plainly
-from ._randomness import generator
-from ._record import Record
+from ._drawing.builder import DrawBuilder, Grid
+from ._drawing.data import DrawData
+from ._drawing.randomness import generator
+from ._drawing.steps import Names
+from ._forking import cached_property
+from ._planning.outputs import Allocate, allocate_plainly
 from ._samples.axes import parse_axes, spatial_axes
 from ._samples.entries import describe, is_named
 from ._samples.sample import Sample, declared, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
 from ._samples.targets import Image
-from ._steps import Names
 from ._transforms.base import Transform
 from ._transforms.control import check_transforms
 from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
-from ._transforms.tone import Normalize, Window
-from ._transport import check_server
+from ._transforms.values import Normalize, Window
 from ._warnings import warn
 
 _BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
@@ -64,7 +65,7 @@ class Pipeline(Configuration):
         check_transforms(self.transforms, "Pipeline")
         self._set("targets", parse_targets(self.targets))
         self._set("axes", parse_axes(self.axes))
-        self._set("server", check_server(self.server))
+        self._set("server", _transport.check_server(self.server))
         spatial = spatial_axes(self.axes)
         if self.spacing is not None and not isinstance(self.spacing, str):
             self._set("spacing", parse_spacing(self.spacing, spatial))
@@ -76,10 +77,9 @@ class Pipeline(Configuration):
             self._set("seed", operator.index(self.seed))
         if not (is_number(self.timeout) and self.timeout > 0):
             self._fail(f"timeout must be a finite number of seconds above 0, not {self.timeout!r}")
-        leaves = [leaf for transform in self.transforms for leaf in transform._leaves()]
+        leaves = self._leaves()
         for leaf in leaves:
             leaf._check_axes(spatial)
-        self._set("_floated", tuple({leaf._names: None for leaf in leaves if isinstance(leaf, Intensity)}))
         if self.border == "constant":
             _warn_of_rescaled_fill(leaves, self.targets)
         elif not all(leaf._ends_run for leaf in leaves):
@@ -95,7 +95,8 @@ class Pipeline(Configuration):
             if isinstance(sample, Mapping):
                 raise InvalidInput("a mapping is a whole sample, and nothing can follow it: write key=... by name")
             sample = (sample, *rest)
-        return apply([self._application(sample, key, spacing)])[0]
+        self._check_server()
+        return self._apply([self._pending(sample, key, spacing)])[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:
         """The same values as one call for each sample, at lower cost. Shapes may differ."""
@@ -105,54 +106,75 @@ class Pipeline(Configuration):
         if keys is not None and (not hasattr(keys, "__len__") or len(keys) != len(samples)):
             raise InvalidInput(f"keys must list one key for each of the {len(samples)} samples, not {keys!r}")
         every_key = [None] * len(samples) if keys is None else keys
-        return apply([self._application(sample, key) for sample, key in zip(samples, every_key)])
+        self._check_server()
+        return self._apply([self._pending(sample, key) for sample, key in zip(samples, every_key)])
 
     def draw(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Draw:
         """Makes the random choices for a sample without applying them. It needs no server."""
-        return Draw(self._draw(Sample(sample, self.targets, self.axes), key, spacing))
+        return Draw(self._draw(self._read(sample), key, spacing))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the pipeline as a readable, versioned JSON file."""
-        from ._files import save
-
-        save(self, path)
+        _files.save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Pipeline":
         """Reads a file that `save` wrote, or that a person did. Loading never runs code."""
-        from ._files import load
+        pipeline: Pipeline = _files.load(path)
+        return pipeline
 
-        return load(path)
+    def _leaves(self) -> list[Transform]:
+        return [leaf for transform in self.transforms for leaf in transform._leaves()]
 
-    def _application(
+    # What the transforms alone decide is worked out once, and on first use, since a subclass unpickles without it.
+    @cached_property
+    def _intensity_only(self) -> tuple[Names, ...]:
+        return tuple({leaf._names: None for leaf in self._leaves() if isinstance(leaf, Intensity)})
+
+    @cached_property
+    def _new_features(self) -> dict[str, str]:
+        """What the transforms need that not every server has, whether or not they fire."""
+        return _transport.new_features((type(leaf).__name__, leaf._features) for leaf in self._leaves())
+
+    def _check_server(self) -> None:
+        """Call before drawing, so that an old server is found out at once and not when a rare step first fires."""
+        if self._new_features:
+            _transport.check_features(self.server, self.timeout, self._new_features)
+
+    def _read(self, value: Any) -> Sample:
+        return Sample(value, self.targets, self.axes)
+
+    def _pending(
         self, value: Any, key: Any, spacing: Any = None, allocate: Allocate = allocate_plainly
-    ) -> Application:
-        sample = Sample(value, self.targets, self.axes)
-        return Application(self._draw(sample, key, spacing), sample, allocate)
+    ) -> PendingSample:
+        sample = self._read(value)
+        return PendingSample(self._draw(sample, key, spacing), sample, allocate)
 
-    def _draw(self, sample: Sample, key: Any, spacing: Any) -> Record:
-        if not sample.gridded:
+    def _apply(self, samples: Sequence[PendingSample]) -> list[Any]:
+        return apply(samples, self.server, self.timeout, self._new_features)
+
+    def _draw(self, sample: Sample, key: Any, spacing: Any) -> DrawData:
+        if not sample.arrays:
             raise InvalidInput("the sample has no image or label to give it a grid: add one, or apply an earlier Draw")
-        first = sample.gridded[0]
+        first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
-        source = Frame(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
-        draft = Draft(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
+        source = Grid(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
+        builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
         for transform in self.transforms:
-            transform._add_to(draft)
-        draft.end_run()
-        if draft.flat_axis_left is not None and self.border == "constant":
-            _warn_of_flat_axis(draft.flat_axis_left, source)
-        floated: tuple[Names, ...] = vars(self)["_floated"]
-        return Record(
+            transform._add_to(builder)
+        builder.end_run()
+        if builder.flat_axis_left is not None and self.border == "constant":
+            _warn_of_flat_axis(builder.flat_axis_left, source)
+        return DrawData(
             source=source,
-            output=draft.frame,
-            matrix=draft.matrix,
-            steps=draft.steps,
-            notes=draft.notes,
+            output=builder.grid,
+            matrix=builder.matrix,
+            steps=builder.steps,
+            notes=builder.notes,
             axes=self.axes,
             targets=self.targets,
             border=self.border,
-            floated=floated,
+            intensity_only=self._intensity_only,
             spacing_key=next((name for name in (spacing, self.spacing) if isinstance(name, str)), None),
             server=self.server,
             timeout=self.timeout,
@@ -170,7 +192,7 @@ def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]
     return parse_spacing(found[1], spatial, f"the entry {spacing!r}")
 
 
-def _warn_of_flat_axis(axis: str, source: Frame) -> None:
+def _warn_of_flat_axis(axis: str, source: Grid) -> None:
     others = source.axes.replace(axis, "")
     fix = f"Give Rotate, Shift and Shear axes={others!r}" if len(others) > 1 else f"Warp only along {others}"
     warn(

@@ -1,9 +1,10 @@
 """This process's place in a job of several ranks, from the variables that launchers set."""
 
 import os
-import sys
 
 from augd_protocol.errors import InvalidInput
+
+from . import _system
 
 
 def local_rank() -> int | None:
@@ -30,8 +31,8 @@ def ranks_sharing_cores() -> int:
         return -(-world // hosts)
     # Lightning's ddp_spawn exports no count, but does export each rank's share of the cores.
     share = os.environ.get("OMP_NUM_THREADS", "")
-    if "MASTER_PORT" in os.environ and share.isdecimal() and int(share) and sys.platform == "linux":
-        return max(1, len(os.sched_getaffinity(0)) // int(share))
+    if "MASTER_PORT" in os.environ and share.isdecimal() and int(share) and (cores := _system.usable_cores()):
+        return max(1, cores // int(share))
     return 1
 
 

@@ -1,38 +1,56 @@
 """The pickled form of pipelines and draws: public names and plain data, under a format number.
 
 Users' pickles name this module and its `restore_` functions, so those never move. A change to what is stored
-raises FORMAT and migrates the older form here.
+raises FORMAT and migrates the older form here. Nothing else in the client imports this module: pickle finds it through
+copyreg.
 """
 
+import copyreg
 import dataclasses
 import pickle
+import sys
+from collections.abc import Iterable
 from typing import Any
 
-import augd
 from augd_protocol.errors import InvalidInput
 
-from ._configuration import FrozenDict, freeze, thaw
-from ._draft import Frame
+from ._configuration import PUBLIC, Configuration, FrozenDict, freeze, thaw
 from ._draw import Draw
+from ._drawing.builder import Grid
+from ._drawing.data import DrawData
+from ._drawing.steps import IntensityStep, LambdaStep, RelabelStep
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
-from ._record import Record
-from ._steps import Adjustment, Call, Replacement
+from ._transforms import values
+from ._transforms.control import Lambda
 from ._warnings import silenced
 
 FORMAT = 1
 
 _PARTS: dict[str, Any] = {
-    "frame": Frame,
+    "frame": Grid,
     "run": Run,
     "linear": Linear,
     "spline": Spline,
     "dense": Dense,
-    "adjustment": Adjustment,
-    "replacement": Replacement,
-    "call": Call,
+    "adjustment": IntensityStep,
+    "replacement": RelabelStep,
+    "call": LambdaStep,
 }
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
+# Modules that users' pickles may name, and where their classes now are.
+_MOVED_MODULES = {"augd._transforms.tone": values}
+
+
+def register(public: Iterable[object]) -> None:
+    """Takes all that `augd` exports, and makes its pipelines, transforms, targets and draws pickle as they do here."""
+    for kind in public:
+        if isinstance(kind, type) and issubclass(kind, Configuration):
+            PUBLIC[kind.__name__] = kind
+            copyreg.pickle(kind, _reduce_configuration)
+    copyreg.pickle(FrozenDict, _reduce_mapping)
+    copyreg.pickle(Draw, _reduce_draw)
+    sys.modules.update(_MOVED_MODULES)
 
 
 class ByValue:
@@ -49,8 +67,10 @@ class ByValue:
 
 def restore_configuration(version: int, name: str, arguments: dict[str, Any]) -> Any:
     _check(version)
+    if name not in PUBLIC:
+        raise InvalidInput(f"this pickle holds a {name}, which this release does not have: upgrade augd")
     with silenced():  # it warned when it was built, and each spawned worker would do so again
-        return getattr(augd, name)(**arguments)
+        return PUBLIC[name](**arguments)
 
 
 def restore_mapping(items: dict[Any, Any]) -> FrozenDict:
@@ -59,14 +79,29 @@ def restore_mapping(items: dict[Any, Any]) -> FrozenDict:
 
 def restore_draw(version: int, stored: dict[str, Any]) -> Draw:
     _check(version)
-    parts = {name: _restore(stored[name]) for name in ("source", "output")}
-    parts |= {"steps": list(map(_restore, stored["steps"])), "targets": freeze(stored["targets"])}
-    return Draw(Record(**(stored | parts)))
+    fields = stored | {name: _restore(stored[name]) for name in ("source", "output")}
+    fields |= {"steps": list(map(_restore, stored["steps"])), "targets": freeze(stored["targets"])}
+    fields["intensity_only"] = fields.pop("floated")
+    return Draw(DrawData(**fields))
 
 
-def store_record(record: Record) -> dict[str, Any]:
-    parts = {"source": _store(record.source), "output": _store(record.output)}
-    return _fields(record) | parts | {"steps": list(map(_store, record.steps)), "targets": thaw(record.targets)}
+def _reduce_configuration(configuration: Configuration) -> tuple[Any, ...]:
+    arguments = configuration._arguments()
+    if isinstance(configuration, Lambda):
+        arguments["function"] = ByValue(configuration.function)
+    return restore_configuration, (FORMAT, type(configuration).__name__, arguments)
+
+
+def _reduce_mapping(mapping: FrozenDict) -> tuple[Any, ...]:
+    return restore_mapping, (dict(mapping),)
+
+
+def _reduce_draw(draw: Draw) -> tuple[Any, ...]:
+    data = draw._data
+    stored = _fields(data) | {"source": _store(data.source), "output": _store(data.output)}
+    stored |= {"steps": list(map(_store, data.steps)), "targets": thaw(data.targets)}
+    stored["floated"] = stored.pop("intensity_only")
+    return restore_draw, (FORMAT, stored)
 
 
 def _fields(part: Any) -> dict[str, Any]:
@@ -80,7 +115,7 @@ def _store(part: Any) -> tuple[str, dict[str, Any]]:
         del fields["live"]  # only an inverse has one, and those are never stored
     elif isinstance(part, Dense):
         fields["field"] = part.field.values
-    elif isinstance(part, Call):
+    elif isinstance(part, LambdaStep):
         fields["function"] = ByValue(part.function)
     return _TAGS[type(part)], fields
 

@@ -10,11 +10,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from ._forking import cached_property
-from ._pipeline import Pipeline
-from ._randomness import under_ray
-from ._samples.dtypes import AnyArray
-from ._transport.discovery import chosen_server
+from . import Pipeline
+from ._seam import AnyArray, cached_property, chosen_server, under_ray
 
 __all__ = ["Augment"]
 

@@ -71,7 +71,7 @@ def in_turn(values):
 
 
 def notes(pipeline, sample, key):
-    return pipeline.draw(sample, key=key)._record.notes
+    return pipeline.draw(sample, key=key)._data.notes
 
 
 class TestSteps:

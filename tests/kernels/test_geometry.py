@@ -150,7 +150,7 @@ def test_vectors_turn_by_the_local_jacobian(seed):
     vector = np.array([0.5, -1, 2][-len(ramp) :])
     field = np.moveaxis(np.broadcast_to(vector, (*ramp.shape[1:], len(ramp))), -1, 0)
     targets = {"image": NAN, "flow": augd.Vectors(), "points": augd.Points()}
-    draw = augd.Draw(dataclasses.replace(draw._record, targets=targets))
+    draw = augd.Draw(dataclasses.replace(draw._data, targets=targets))
     result = draw({"image": ramp, "flow": field})
     voxels = np.argwhere(interior(np.isfinite(result["image"][0])))[::11]
     tails = result["image"][:, *voxels.T].T.astype(np.float64)

@@ -103,7 +103,7 @@ def test_a_rank_that_is_no_number_is_named(runtime_folder, monkeypatch):
 def first_draw(variables, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", dict(each.split("=") for each in variables.split()))
-        patch.setattr("augd._randomness._counts", {})
+        patch.setattr("augd._drawing.randomness._counts", {})
         return augd.Pipeline([augd.Rotate()], axes="YX", seed=0).draw(np.ones((4, 4))).matrix.tobytes()
 
 

@@ -18,7 +18,7 @@ PAD_MODE = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect", "wra
 
 
 def splines_of(draw):
-    (run,) = draw._record.steps
+    (run,) = draw._data.steps
     return [link for link in run.backward if isinstance(link, Spline)]
 
 
@@ -37,7 +37,7 @@ def spline_field(spline, positions):
 def source_positions(draw):
     """Where each output voxel of a one-run draw reads, as (ndim, *shape)."""
     positions = np.indices(draw.shape, np.float64)
-    for spline in splines_of(draw) if draw._record.steps else ():
+    for spline in splines_of(draw) if draw._data.steps else ():
         positions = positions + spline_field(spline, positions)
     back = np.linalg.inv(draw.matrix)
     return np.einsum("ij,j...->i...", back[:-1, :-1], positions) + back[:-1, -1].reshape(-1, *[1] * len(positions))

@@ -78,7 +78,7 @@ class Box(NamedTuple):
         return Box.spanning([(start - margin, stop + margin) for (start, stop), margin in zip(self.ranges, margins)])
 
     def clipped(self, shape: Triple) -> "Box":
-        """The part inside a frame. A box wholly outside gives the nearest voxel, so that none is empty."""
+        """The part inside a grid. A box wholly outside gives the nearest voxel, so that none is empty."""
         (z, y, x), (z_stop, y_stop, x_stop), (depth, height, width) = *self, shape
         if z >= 0 and y >= 0 and x >= 0 and z_stop <= depth and y_stop <= height and x_stop <= width:
             return self

@@ -19,7 +19,7 @@ _MOST_SQUEEZE = 0.88
 
 
 class _Lattice(NamedTuple):
-    """Where a field over one frame is measured."""
+    """Where a field over one grid is measured."""
 
     counts: tuple[int, ...]
     scale: tuple[float, float, float]

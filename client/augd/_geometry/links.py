@@ -39,7 +39,7 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Within:
-    """Drops the positions of voxels that lie outside a frame. Points are never dropped."""
+    """Drops the positions of voxels that lie outside a grid. Points are never dropped."""
 
     shape: Triple
 
@@ -89,7 +89,7 @@ def knot_scale(counts: tuple[int, ...], shape: Triple) -> tuple[float, float, fl
 
 @dataclass(frozen=True, eq=False)
 class Spline(_Displacement):
-    """A B-spline whose knots span a frame. No position moves further than `reach` along each axis."""
+    """A B-spline whose knots span a grid. No position moves further than `reach` along each axis."""
 
     control: npt.NDArray[np.float32]
     shape: Triple

@@ -27,7 +27,7 @@ def solve(evaluate: Evaluate, goals: Floats) -> Floats:
         moved, slopes = evaluate(trial)
         residual = trial + moved - goals[active]
         error = np.sqrt(np.einsum("nc,nc->n", residual, residual))
-        # On a kink, such as a frame's edge, the slope may be the wrong side's: a fresh step gets past it.
+        # On a kink, such as a grid's edge, the slope may be the wrong side's: a fresh step gets past it.
         better = (error < least) | (fraction < 1e-3)
         best = np.where(better[:, None], trial, best)
         step = np.where(better[:, None], _solve_linear(slopes + np.eye(3), residual), step)

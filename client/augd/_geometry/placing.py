@@ -1,4 +1,4 @@
-"""Places a patch on the data, after warps have moved the data out of line with the frame.
+"""Places a patch on the data, after warps have moved the data out of line with the grid.
 
 The data is what lies inside every *window*: the input, each earlier crop, and each earlier run's output. A patch is in
 place when the ellipsoid inscribed in it lies inside each window, or covers the window along an axis that is too short
@@ -25,18 +25,18 @@ _IDENTITY = np.eye(3)
 
 
 class _Window:
-    """`back` takes the frame's indices to the window's, and `linear` is the linear part of that."""
+    """`back` takes the grid's indices to the window's, and `linear` is the linear part of that."""
 
     def __init__(self, shape: Triple, back: list[Link], linear: Floats, size: Floats, framed: bool) -> None:
         self.shape = np.array(shape, np.float64)
         self.back = back
         self.linear = linear
-        self.to_frame = np.linalg.inv(linear)
+        self.to_grid = np.linalg.inv(linear)
         self._patch_middle = (size - 1) / 2
         self._middle = (self.shape - 1) / 2
         # Beyond the outermost voxel centres a value is blended with fill, except after a resize.
         room = self._middle + 0.5 * framed - np.sqrt(linear**2 @ self._patch_middle**2)
-        overhang = 1 / np.sqrt((2 / size) ** 2 @ self.to_frame**2) - self.shape / 2
+        overhang = 1 / np.sqrt((2 / size) ** 2 @ self.to_grid**2) - self.shape / 2
         self.play = np.maximum(np.maximum(room, overhang), 0)  # how far the patch's centre may be from the middle
         self.spread = self.play + np.abs(linear).sum(axis=1) / 2  # the same, before a start is rounded
 
@@ -47,26 +47,26 @@ class _Window:
     def steps_inside(self, starts: Floats) -> Floats:
         """What to add to these starts to put their patches in place."""
         offsets = self.offsets(starts)
-        return (np.minimum(np.maximum(offsets, -self.play), self.play) - offsets) @ self.to_frame.T
+        return (np.minimum(np.maximum(offsets, -self.play), self.play) - offsets) @ self.to_grid.T
 
     def random_starts(self, rng: "np.random.Generator") -> Floats:
         wanted = (2 * rng.random((_CANDIDATES, 3)) - 1) * self.spread
         starts = np.zeros((1, 3))
         # One step is exact for a matrix. A field takes another, as it cannot be solved where it folds.
         for _ in range(1 if all(isinstance(link, Linear) for link in self.back) else 2):
-            starts = starts + (wanted - self.offsets(starts)) @ self.to_frame.T
+            starts = starts + (wanted - self.offsets(starts)) @ self.to_grid.T
         return np.floor(starts + 0.5)
 
-    def has_volume_of(self, frame: Triple) -> bool:
-        return math.isclose(abs(np.linalg.det(self.linear)) * math.prod(frame), self.shape.prod(), rel_tol=1e-9)
+    def has_volume_of(self, grid: Triple) -> bool:
+        return math.isclose(abs(np.linalg.det(self.linear)) * math.prod(grid), self.shape.prod(), rel_tol=1e-9)
 
-    def holds(self, frame: Triple) -> bool:
-        low, high = links.bound(self.back, np.full(3, -0.5), np.array(frame) - 0.5)
+    def holds(self, grid: Triple) -> bool:
+        low, high = links.bound(self.back, np.full(3, -0.5), np.array(grid) - 0.5)
         return bool(low.min() > -0.5 - _ROUNDING and (high - self.shape).max() < -0.5 + _ROUNDING)
 
 
 class Placing:
-    """Places a patch of `size`. `forward` leads from the input to the frame, with a `Within` for each window."""
+    """Places a patch of `size`. `forward` leads from the input to the grid, with a `Within` for each window."""
 
     def __init__(self, forward: Sequence[Link], size: Triple, framed: bool) -> None:
         self._windows: list[_Window] = []  # the latest first
@@ -79,16 +79,16 @@ class Placing:
                 back = [*back, inverse := link.inverted()]
                 linear = inverse.matrix[:3, :3] @ linear if isinstance(inverse, Linear) else linear
 
-    def is_just(self, frame: Triple) -> bool:
-        """Whether the data fills this frame, and none lies beyond it."""
-        return all(window.holds(frame) for window in self._windows) and self._windows[0].has_volume_of(frame)
+    def is_just(self, grid: Triple) -> bool:
+        """Whether the data fills this grid, and none lies beyond it."""
+        return all(window.holds(grid) for window in self._windows) and self._windows[0].has_volume_of(grid)
 
     @cached_property
     def oblique(self) -> list[bool]:
-        """For each axis of the frame, whether it cuts across the input's grid."""
+        """For each axis of the grid, whether it cuts across the input's grid."""
         window = self._windows[-1]
         curved = not all(isinstance(link, Linear) for link in window.back)
-        return [curved or count > 1 for count in (np.abs(window.to_frame) > _ROUNDING).sum(axis=1).tolist()]
+        return [curved or count > 1 for count in (np.abs(window.to_grid) > _ROUNDING).sum(axis=1).tolist()]
 
     def anywhere(self, rng: "np.random.Generator") -> list[int]:
         """A start that is drawn with equal chance from those that put the patch in place."""

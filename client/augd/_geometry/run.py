@@ -21,7 +21,7 @@ class Run:
     source_shape: Triple
     shape: Triple
     backward: list[Link]  # takes an output index to the position that it reads
-    framed: bool = False  # edge voxels reach the frame's outer edge undimmed
+    framed: bool = False  # edge voxels reach the grid's outer edge undimmed
     antialias: tuple[float, float, float] = (0, 0, 0)  # sigmas for images, on the source's axes
     live: Box | None = None  # all beyond this is known to be fill
 

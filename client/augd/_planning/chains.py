@@ -8,7 +8,7 @@ from augd_protocol.errors import LimitExceeded
 from .._geometry.box import Box, Floats, Triple, lift, minus
 from .._geometry.links import Dense, Spline, Within
 from .._geometry.run import Run, reached
-from .work import HostArray, JobBuilder
+from .job_builder import HostArray, JobBuilder
 
 
 def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
@@ -61,7 +61,7 @@ def _spline(spline: Spline, origin: Triple) -> plan.Spline:
         scale,
         (scale[0] * origin[0], scale[1] * origin[1], scale[2] * origin[2]),
         spline.inverse,
-        # What starts this far out cannot end inside the frame, and need not be solved.
+        # What starts this far out cannot end inside the grid, and need not be solved.
         _bounds(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,
     )
 

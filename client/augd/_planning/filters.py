@@ -8,7 +8,7 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from .track import Track
+from .planned_array import PlannedArray
 
 _TRUNCATE = 4
 _LARGEST_SIGMA = 1000
@@ -20,15 +20,15 @@ def radius(sigma: float) -> int:
     return int(_TRUNCATE * sigma + 0.5)
 
 
-def add_blur(track: Track, sigmas: Sequence[Sequence[float]], groups: plan.Groups) -> None:
+def add_blur(array: PlannedArray, sigmas: Sequence[Sequence[float]], groups: plan.Groups) -> None:
     """One pass for each axis that needs it. `sigmas` has three for each group."""
     for axis in range(3):
         along = [row[axis] for row in sigmas]
         reach = sum(map(radius, along))
-        if track.shape[axis] > 1 and reach:
-            source, target = track.advance("float32")
-            weights = track.job.late_rows.add(2 * reach + len(along), functools.partial(map, _weights, along))
-            track.job.stages.append(plan.Filter(source, target, axis, weights, groups))
+        if array.shape[axis] > 1 and reach:
+            source, target = array.advance("float32")
+            weights = array.job.late_rows.add(2 * reach + len(along), functools.partial(map, _weights, along))
+            array.job.stages.append(plan.Filter(source, target, axis, weights, groups))
 
 
 def _weights(sigma: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""What needs no device: moving whole voxels and replacing ids. Mostly these are views."""
+"""What needs no device: moving whole voxels. Mostly these are views."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ Moves = Sequence[tuple[int, int, int]]
 
 
 def wrapped_parts(box: Box, shape: Triple) -> list[Box]:
-    """The parts of a frame that make up a box which may run off one end of an axis and on from the other."""
+    """The parts of a grid that make up a box which may run off one end of an axis and on from the other."""
     return list(map(Box.spanning, itertools.product(*map(_wrapped_ranges, box.start, box.shape, shape))))
 
 
@@ -34,7 +34,7 @@ def _wrapped_ranges(first: int, count: int, length: int) -> list[tuple[int, int]
 def move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
-    """`values` is the part `held` of a frame of `shape`. Returns the part `wanted` of the moved frame."""
+    """`values` is the part `held` of a grid of `shape`. Returns the part `wanted` of the moved grid."""
     padding = []
     for axis, (output_axis, direction, offset) in enumerate(moves):
         first = direction * wanted.start[output_axis] + offset
@@ -72,7 +72,7 @@ def _fold(indices: AnyArray, length: int, border: str) -> AnyArray:
     return np.where(rest < length, rest, period - (border == "reflect") - rest)
 
 
-def turn_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
+def reorient_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
     """Swaps and negates components, which are the last axis before Z, as `moves` does the axes."""
     first = 3 - values.shape[-4]
     turned = np.empty(values.shape, dtypes.storage(dtype))
@@ -82,10 +82,3 @@ def turn_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
             component = component ^ 0x8000 if dtype == "bfloat16" else 0 - component
         turned[..., output_axis - first, :, :, :] = component
     return turned
-
-
-def replace_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray:
-    replaced = values.copy()
-    for old, new in pairs:
-        np.copyto(replaced, dtypes.scalar(new, dtype), where=values == dtypes.scalar(old, dtype))
-    return replaced

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -102,3 +103,10 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
         # Compared, not clipped: a wide integer's limit has no exact float.
         result[array <= low] = low
         result[array >= high] = high
+
+
+def replace_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray:
+    replaced = values.copy()
+    for old, new in pairs:
+        np.copyto(replaced, scalar(new, dtype), where=values == scalar(old, dtype))
+    return replaced

@@ -32,7 +32,7 @@ def is_named(path: Path, name: Hashable) -> bool:
     return path[:1] == (name,) or (isinstance(name, str) and name in path)
 
 
-class Gridded:
+class ArrayEntry:
     """An image, label or vector field, seen as (*channels, Z, Y, X) whatever the order of its own axes."""
 
     def __init__(
@@ -137,7 +137,7 @@ class Gridded:
             )
 
 
-class Coordinates:
+class CoordinateEntry:
     """Points or boxes, as a float64 table."""
 
     canvas: tuple[int, ...] | None = None  # the grid that they say they lie on

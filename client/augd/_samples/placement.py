@@ -12,15 +12,15 @@ import numpy as np
 from .._geometry.box import Floats
 from .._warnings import warn
 from .axes import SPATIAL
-from .entries import Gridded
+from .entries import ArrayEntry
 from .targets import Image
 
 
-def warn_of_disagreement(entries: Sequence[Gridded]) -> None:
+def warn_of_disagreement(entries: Sequence[ArrayEntry]) -> None:
     """`entries` have one spatial shape. Each is compared with the first image that carries the same kind of thing."""
     entries = sorted(entries, key=lambda entry: not isinstance(entry.target, Image))
     for read, compare in ((_affine, _compare_affines), (_axis_names, _compare_names), (_ticks, _compare_ticks)):
-        carried: list[tuple[Gridded, Any]] = [(entry, own) for entry in entries if (own := read(entry)) is not None]
+        carried: list[tuple[ArrayEntry, Any]] = [(entry, own) for entry in entries if (own := read(entry)) is not None]
         for entry, own in carried[1:]:
             first, theirs = carried[0]
             if complaint := compare(theirs, own, first):
@@ -31,7 +31,7 @@ def warn_of_disagreement(entries: Sequence[Gridded]) -> None:
                 )
 
 
-def _affine(entry: Gridded) -> Floats | None:
+def _affine(entry: ArrayEntry) -> Floats | None:
     """A MetaTensor's step along each spatial axis, and then its origin, as columns."""
     meta = getattr(entry.source, "meta", None) if entry.is_tensor else None
     if not isinstance(meta, dict) or "affine" not in meta:
@@ -45,7 +45,7 @@ def _affine(entry: Gridded) -> Floats | None:
     return columns if np.isfinite(columns).all() else None
 
 
-def _compare_affines(theirs: Floats, own: Floats, first: Gridded) -> str | None:
+def _compare_affines(theirs: Floats, own: Floats, first: ArrayEntry) -> str | None:
     if np.array_equal(theirs, own):
         return None
     ndim, to_voxels = len(first.spatial), np.linalg.pinv(theirs[:, :-1])
@@ -65,7 +65,7 @@ def _compare_affines(theirs: Floats, own: Floats, first: Gridded) -> str | None:
     return None
 
 
-def _axis_names(entry: Gridded) -> dict[str, Hashable] | None:
+def _axis_names(entry: ArrayEntry) -> dict[str, Hashable] | None:
     """The names that xarray, tensorstore or zarr has for each axis, by augd's letter."""
     source = entry.source
     library = type(source).__module__.partition(".")[0]
@@ -81,7 +81,7 @@ def _axis_names(entry: Gridded) -> dict[str, Hashable] | None:
     return named or None
 
 
-def _compare_names(theirs: dict[str, Hashable], own: dict[str, Hashable], first: Gridded) -> str | None:
+def _compare_names(theirs: dict[str, Hashable], own: dict[str, Hashable], first: ArrayEntry) -> str | None:
     axis_of = {str(name).lower(): axis for axis, name in theirs.items()}
     for axis, name in own.items():
         if (other := axis_of.get(str(name).lower(), axis)) != axis and (axis in SPATIAL or other in SPATIAL):
@@ -89,7 +89,7 @@ def _compare_names(theirs: dict[str, Hashable], own: dict[str, Hashable], first:
     return None
 
 
-def _ticks(entry: Gridded) -> dict[str, Floats] | None:
+def _ticks(entry: ArrayEntry) -> dict[str, Floats] | None:
     """An xarray's coordinates along its spatial axes."""
     if not type(entry.source).__module__.startswith("xarray."):
         return None
@@ -98,7 +98,7 @@ def _ticks(entry: Gridded) -> dict[str, Floats] | None:
     return {axis: at.astype(np.float64) for axis, at in along.items() if axis in SPATIAL and at.dtype.kind in "iuf"}
 
 
-def _compare_ticks(theirs: dict[str, Floats], own: dict[str, Floats], first: Gridded) -> str | None:
+def _compare_ticks(theirs: dict[str, Floats], own: dict[str, Floats], first: ArrayEntry) -> str | None:
     for axis in first.spatial:
         if axis in theirs and axis in own and len(own[axis]) > 1:
             half_step = np.abs(np.diff(theirs[axis])).mean() / 2

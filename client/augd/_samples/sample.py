@@ -11,7 +11,8 @@ from augd_protocol.errors import InvalidInput
 
 from .._configuration import FrozenDict, freeze
 from . import arrays, containers, strays, vision
-from .entries import Coordinates, Gridded, Path, describe, is_named
+from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
+from .placement import warn_of_disagreement
 from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
@@ -59,8 +60,8 @@ class Sample:
 
     def __init__(self, value: Any, targets: Any, axes: str, *, extra_channels: bool = False) -> None:
         self.value = value
-        self.gridded: list[Gridded] = []
-        self.coordinates: list[Coordinates] = []
+        self.arrays: list[ArrayEntry] = []
+        self.coordinates: list[CoordinateEntry] = []
         self.strays: list[Stray] = []
         self._axes = axes
         self._extra_channels = extra_channels
@@ -71,14 +72,14 @@ class Sample:
         if targets is None and arrays.rank(value) and not (self._has_vision and vision.target_of(value)):
             targets = _IMAGE
         self._walk(value, targets, None, ())
-        if not self.gridded and not self.coordinates:
+        if not self.arrays and not self.coordinates:
             raise InvalidInput(
                 f"the sample, a {type(value).__name__}, holds nothing to augment: pass an array, "
                 "a mapping with the key 'image', or say in `targets` what its entries are"
             )
         may_carry_geometry = False
-        for entry in self.gridded[1:]:
-            first = self.gridded[0]
+        for entry in self.arrays[1:]:
+            first = self.arrays[0]
             if entry.shape != first.shape:
                 raise InvalidInput(
                     f"{first.name} has spatial shape {first.shape} but {entry.name} has {entry.shape}, reading "
@@ -86,11 +87,9 @@ class Sample:
                 )
             may_carry_geometry |= type(entry.source) is not np.ndarray and type(entry.source).__module__ != "torch"
         if may_carry_geometry:
-            from .placement import warn_of_disagreement
-
-            warn_of_disagreement(self.gridded)
-        if self.coordinates and self.gridded:
-            self.require_canvas(self.gridded[0].shape)
+            warn_of_disagreement(self.arrays)
+        if self.coordinates and self.arrays:
+            self.require_canvas(self.arrays[0].shape)
 
     def require_canvas(self, grid: tuple[int, ...]) -> None:
         for entry in self.coordinates:
@@ -99,11 +98,11 @@ class Sample:
                     f"{entry.name} lies on a canvas of {entry.canvas}, but the grid is {grid}: correct its canvas_size"
                 )
 
-    def named(self, name: Hashable) -> list[Gridded | Coordinates]:
-        entries: list[Gridded | Coordinates] = [*self.gridded, *self.coordinates]
+    def named(self, name: Hashable) -> list[ArrayEntry | CoordinateEntry]:
+        entries: list[ArrayEntry | CoordinateEntry] = [*self.arrays, *self.coordinates]
         return [entry for entry in entries if is_named(entry.path, name)]
 
-    def one_named(self, name: Hashable, wanted_for: str) -> Gridded | Coordinates:
+    def one_named(self, name: Hashable, wanted_for: str) -> ArrayEntry | CoordinateEntry:
         found = self.named(name)
         if len(found) != 1:
             held = ", ".join(entry.name for entry in self.named(()))
@@ -124,7 +123,7 @@ class Sample:
         elif self._has_vision and vision.target_of(value):
             self._add_typed(path, *vision.open_typed(path, target, value, self._axes))
         elif isinstance(target, Points | Boxes) and not _holds_tables(value):
-            self.coordinates.append(Coordinates(path, target, value, self._axes))
+            self.coordinates.append(CoordinateEntry(path, target, value, self._axes))
         elif isinstance(value, tuple | list):
             self._walk_sequence(value, target, implied, path)
         elif arrays.rank(value) >= 2:
@@ -180,16 +179,16 @@ class Sample:
         for index, item in enumerate(value):
             self._walk(item, target[index] if isinstance(target, tuple) else target, implied, (*path, index))
 
-    def _add_typed(self, path: Path, entry: Gridded | Coordinates, restore: vision.Restore | None) -> None:
+    def _add_typed(self, path: Path, entry: ArrayEntry | CoordinateEntry, restore: vision.Restore | None) -> None:
         if restore is not None:
             self._restores[path] = restore
-        if isinstance(entry, Gridded):
-            self._add_gridded(entry)
+        if isinstance(entry, ArrayEntry):
+            self._add_entry(entry)
         else:
             self.coordinates.append(entry)
 
-    def _add_gridded(self, entry: Gridded) -> None:
-        self.gridded.append(entry)
+    def _add_entry(self, entry: ArrayEntry) -> None:
+        self.arrays.append(entry)
         if entry.empty_shape:
             restore = self._restores.get(entry.path, lambda result: result)
             self._restores[entry.path] = lambda result: restore(entry.emptied(result))
@@ -217,7 +216,7 @@ class Sample:
                 f"{describe(path)} is a {type(value).__name__}, but {target!r} needs an array: "
                 f"pass {arrays.readable_form(value)}, or declare the entry as Keep()"
             )
-        self._add_gridded(Gridded(path, target, value, self._axes, self._extra_channels))
+        self._add_entry(ArrayEntry(path, target, value, self._axes, self._extra_channels))
 
     def _is_torchvisions(self) -> bool:
         return vision.starts_with_image(self.value) or vision.holds_typed(self.value)

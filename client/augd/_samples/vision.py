@@ -13,7 +13,7 @@ from augd_protocol.errors import InvalidInput
 from . import arrays, containers
 from .axes import spatial_axes
 from .dtypes import AnyArray
-from .entries import Coordinates, Gridded, Path, describe
+from .entries import ArrayEntry, CoordinateEntry, Path, describe
 from .targets import Boxes, Image, Label, Points, Vectors
 
 MODULE = "torchvision.tv_tensors"
@@ -57,7 +57,7 @@ def starts_with_image(sample: Any) -> bool:
     return arrays.rank(sample[0]) >= 2 and holds_typed(sample[1:])
 
 
-def open_typed(path: Path, declared: Any, value: Any, axes: str) -> tuple[Gridded | Coordinates, Restore | None]:
+def open_typed(path: Path, declared: Any, value: Any, axes: str) -> tuple[ArrayEntry | CoordinateEntry, Restore | None]:
     """The entry for a typed tensor, and what gives its result that type again."""
     by_type = target_of(value)
     target = by_type if declared is None else declared
@@ -72,7 +72,7 @@ def open_typed(path: Path, declared: Any, value: Any, axes: str) -> tuple[Gridde
         names = "ABDNYX" if isinstance(target, Label) else "ABTCYX"
         target = dataclasses.replace(target, axes=names[-value.ndim :])
     wrap = functools.partial(sys.modules[MODULE].wrap, like=value)
-    return Gridded(path, target, value, axes, False), wrap
+    return ArrayEntry(path, target, value, axes, False), wrap
 
 
 def takes_picture(target: Any, axes: str) -> bool:
@@ -80,16 +80,16 @@ def takes_picture(target: Any, axes: str) -> bool:
     return isinstance(target, Image | Label) and target.axes is None and axes.endswith("YX") and "Z" not in axes
 
 
-def open_picture(path: Path, target: Image | Label, value: Any) -> tuple[Gridded, Restore]:
+def open_picture(path: Path, target: Image | Label, value: Any) -> tuple[ArrayEntry, Restore]:
     if value.mode in ("P", "PA") and isinstance(target, Image):
         raise InvalidInput(f"{describe(path)} holds palette indices, not colours: pass `.convert('RGB')` of it")
     channels_first = np.atleast_3d(np.asarray(value)).transpose(2, 0, 1)
-    entry = Gridded(path, target, channels_first, "CYX", False)
+    entry = ArrayEntry(path, target, channels_first, "CYX", False)
     entry.is_tensor = True
     return entry, getattr(sys.modules[MODULE], "Image" if isinstance(target, Image) else "Mask")
 
 
-class OnCanvas(Coordinates):
+class OnCanvas(CoordinateEntry):
     """BoundingBoxes or KeyPoints. Both list X first, and know the size of their image."""
 
     def __init__(self, path: Path, target: Points | Boxes, value: Any, axes: str) -> None:

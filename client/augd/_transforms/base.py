@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._configuration import Configuration, FrozenDict, thaw
-from .._draft import Draft, Frame
+from .._drawing.builder import DrawBuilder, Grid
 from .._samples.axes import SPATIAL
 from . import parameters
 from .parameters import CHANCE, Interval, is_number, is_whole
@@ -26,18 +26,23 @@ class Transform(Configuration):
         super().__post_init__()
         self._require_number("p", CHANCE)
 
-    def _draw(self, draft: Draft) -> None:
+    def _draw(self, builder: DrawBuilder) -> None:
         """Adds this transform to a draw, given that it fires."""
         raise NotImplementedError
 
-    def _fires(self, draft: Draft) -> bool:
-        return self.p == 1 or draft.rng.random() < self.p
+    def _fires(self, builder: DrawBuilder) -> bool:
+        return self.p == 1 or builder.rng.random() < self.p
 
-    def _add_to(self, draft: Draft) -> None:
-        if self._fires(draft):
-            self._draw(draft)
+    def _add_to(self, builder: DrawBuilder) -> None:
+        if self._fires(builder):
+            self._draw(builder)
         if self._ends_run:
-            draft.end_run()
+            builder.end_run()
+
+    @property
+    def _features(self) -> frozenset[str]:
+        """The kinds of stage and of operation that it may emit. Those that every server has may be left out."""
+        return frozenset()
 
     def _leaves(self) -> Iterator["Transform"]:
         yield self
@@ -116,5 +121,5 @@ class HasLengths(Transform):
         if self.units not in ("spacing", "voxels"):
             self._fail(f"units must be 'spacing' or 'voxels', not {self.units!r}")
 
-    def _in_voxels(self, lengths: list[float], frame: Frame) -> list[float]:
-        return lengths if self.units == "voxels" else [length / size for length, size in zip(lengths, frame.spacing)]
+    def _in_voxels(self, lengths: list[float], grid: Grid) -> list[float]:
+        return lengths if self.units == "voxels" else [length / size for length, size in zip(lengths, grid.spacing)]

@@ -8,8 +8,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._draft import Draft
-from .._steps import Call
+from .._drawing.builder import DrawBuilder
+from .._drawing.steps import LambdaStep
 from .base import Transform
 from .parameters import is_number
 
@@ -35,11 +35,11 @@ class _Group(Transform):
         for transform in self.transforms:
             yield from transform._leaves()
 
-    def _add_to(self, draft: Draft) -> None:
-        if self._fires(draft):
-            self._draw(draft)
+    def _add_to(self, builder: DrawBuilder) -> None:
+        if self._fires(builder):
+            self._draw(builder)
         elif _would_end_run(self):
-            draft.end_run()
+            builder.end_run()
 
 
 def _would_end_run(transform: Transform) -> bool:
@@ -51,9 +51,9 @@ def _would_end_run(transform: Transform) -> bool:
 class Compose(_Group):
     """Several transforms as one, to share a chance or to be one choice of a OneOf."""
 
-    def _draw(self, draft: Draft) -> None:
+    def _draw(self, builder: DrawBuilder) -> None:
         for transform in self.transforms:
-            transform._add_to(draft)
+            transform._add_to(builder)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,12 +75,12 @@ class OneOf(_Group):
         ):
             self._fail(f"weights must be {len(self.transforms)} numbers of 0 or more, not all 0, not {weights!r}")
 
-    def _draw(self, draft: Draft) -> None:
+    def _draw(self, builder: DrawBuilder) -> None:
         totals = np.cumsum(self.weights or [1] * len(self.transforms))
-        chosen = self.transforms[np.searchsorted(totals, draft.rng.random() * totals[-1], "right")]
-        chosen._add_to(draft)
+        chosen = self.transforms[np.searchsorted(totals, builder.rng.random() * totals[-1], "right")]
+        chosen._add_to(builder)
         if _would_end_run(self) and not _would_end_run(chosen):
-            draft.end_run()
+            builder.end_run()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,11 +99,6 @@ class Lambda(Transform):
         if not callable(self.function):
             self._fail(f"function must be callable as function(sample, rng), not {self.function!r}")
 
-    def _stored_arguments(self) -> dict[str, Any]:
-        from .._stored import ByValue
-
-        return self._arguments() | {"function": ByValue(self.function)}
-
-    def _draw(self, draft: Draft) -> None:
-        draft.add(Call(self.function, int(draft.rng.integers(2**63)), draft.frame.spacing))
-        draft.note(self, function=getattr(self.function, "__name__", type(self.function).__name__))
+    def _draw(self, builder: DrawBuilder) -> None:
+        builder.add(LambdaStep(self.function, int(builder.rng.integers(2**63)), builder.grid.spacing))
+        builder.note(self, function=getattr(self.function, "__name__", type(self.function).__name__))

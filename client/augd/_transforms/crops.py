@@ -6,26 +6,26 @@ from dataclasses import dataclass
 
 from augd_protocol.plan import MAX_AXIS
 
-from .._draft import Draft
+from .._drawing.builder import DrawBuilder
+from .._drawing.foreground import pick_foreground
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.links import Within
 from .._geometry.placing import Placing
 from .base import Transform
-from .foreground import pick_foreground
 from .matrices import translation
 from .parameters import CHANCE, Sizes, is_whole, sizes_per_axis
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Crop(Transform):
-    def _size(self, size: Sizes, draft: Draft) -> tuple[int, ...]:
-        return sizes_per_axis(size, draft.frame.axes, draft.frame.shape)
+    def _size(self, size: Sizes, builder: DrawBuilder) -> tuple[int, ...]:
+        return sizes_per_axis(size, builder.grid.axes, builder.grid.shape)
 
-    def _cut(self, draft: Draft, start: Sequence[int], size: tuple[int, ...]) -> None:
-        draft.move(translation([-index for index in start]), shape=size)
-        draft.keep_to_frame()
-        draft.note(self, start=tuple(start), size=size)
+    def _cut(self, builder: DrawBuilder, start: Sequence[int], size: tuple[int, ...]) -> None:
+        builder.move(translation([-index for index in start]), shape=size)
+        builder.keep_to_grid()
+        builder.note(self, start=tuple(start), size=size)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,9 +41,9 @@ class Crop(_Crop):
         self._require_sizes("start", lambda start: is_whole(start) and abs(start) < 2**40, "a whole number")
         self._require_size("size")
 
-    def _draw(self, draft: Draft) -> None:
-        spatial = draft.frame.axes
-        self._cut(draft, sizes_per_axis(self.start, spatial, [0] * len(spatial)), self._size(self.size, draft))
+    def _draw(self, builder: DrawBuilder) -> None:
+        spatial = builder.grid.axes
+        self._cut(builder, sizes_per_axis(self.start, spatial, [0] * len(spatial)), self._size(self.size, builder))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,9 +57,9 @@ class CenterCrop(_Crop):
     def _validate(self) -> None:
         self._require_size("size")
 
-    def _draw(self, draft: Draft) -> None:
-        size = self._size(self.size, draft)
-        self._cut(draft, [(n - length) // 2 for n, length in zip(draft.frame.shape, size)], size)
+    def _draw(self, builder: DrawBuilder) -> None:
+        size = self._size(self.size, builder)
+        self._cut(builder, [(n - length) // 2 for n, length in zip(builder.grid.shape, size)], size)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,44 +89,44 @@ class RandomCrop(_Crop):
         if self.foreground is None and (self.per_class or self.p_foreground != 1):
             self._fail("per_class and p_foreground need `foreground`, the key of a label or points entry")
 
-    def _draw(self, draft: Draft) -> None:
-        size, frame = self._size(self.size, draft), draft.frame
-        placing = Placing(draft.from_input(), lift(size, 1), draft.resized) if draft.warped else None
-        if placing is not None and placing.is_just(lift(frame.shape, 1)):
+    def _draw(self, builder: DrawBuilder) -> None:
+        size, grid = self._size(self.size, builder), builder.grid
+        placing = Placing(builder.from_input(), lift(size, 1), builder.resized) if builder.warped else None
+        if placing is not None and placing.is_just(lift(grid.shape, 1)):
             placing = None
-        voxel = self._foreground_voxel(draft, beyond_frame=placing is not None)
-        ranges = [sorted((0, n - length)) for n, length in zip(frame.shape, size)]
+        voxel = self._foreground_voxel(builder, beyond_grid=placing is not None)
+        ranges = [sorted((0, n - length)) for n, length in zip(grid.shape, size)]
         if voxel is None:
             if placing is None:
-                start = [int(draft.rng.integers(low, high + 1)) for low, high in ranges]
+                start = [int(builder.rng.integers(low, high + 1)) for low, high in ranges]
             else:
-                start = placing.anywhere(draft.rng)[-len(size) :]
+                start = placing.anywhere(builder.rng)[-len(size) :]
         else:
             start = [index - length // 2 for index, length in zip(voxel, size)]
             if placing is None:
                 start = [min(max(index, low), high) for index, (low, high) in zip(start, ranges)]
             else:
                 start = placing.nearest_to(lift(start, 0))[-len(size) :]
-            start = list(map(_holding, start, size, voxel, _margins(draft, placing)))
-        self._cut(draft, start, size)
+            start = list(map(_holding, start, size, voxel, _margins(builder, placing)))
+        self._cut(builder, start, size)
 
-    def _foreground_voxel(self, draft: Draft, beyond_frame: bool) -> list[int] | None:
+    def _foreground_voxel(self, builder: DrawBuilder, beyond_grid: bool) -> list[int] | None:
         if self.foreground is None:
             return None
-        entry = draft.sample.one_named(self.foreground, "RandomCrop: foreground")
-        if draft.rng.random() >= self.p_foreground:
+        entry = builder.sample.one_named(self.foreground, "RandomCrop: foreground")
+        if builder.rng.random() >= self.p_foreground:
             return None
-        if beyond_frame:
-            forward = draft.from_input()
+        if beyond_grid:
+            forward = builder.from_input()
         else:
-            forward = [*links.invert(draft.back_to_input()), Within(lift(draft.frame.shape, 1))]
-        position = pick_foreground(draft, entry, self.per_class, forward)
+            forward = [*links.invert(builder.back_to_input()), Within(lift(builder.grid.shape, 1))]
+        position = pick_foreground(builder, entry, self.per_class, forward)
         return None if position is None else [math.floor(along + 0.5) for along in position]
 
 
-def _margins(draft: Draft, placing: Placing | None) -> list[int]:
+def _margins(builder: DrawBuilder, placing: Placing | None) -> list[int]:
     """How far a foreground voxel can end up, along each axis, from the voxel that is nearest to it now."""
-    reaches = draft.reach_of_bends()
+    reaches = builder.reach_of_fields()
     oblique = [False] * 3 if placing is None else placing.oblique
     return [
         math.ceil(min(reach, MAX_AXIS)) + (reach > 0 or tilted)

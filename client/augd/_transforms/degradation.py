@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._draft import Draft
+from .._drawing.builder import DrawBuilder
+from .._drawing.steps import IntensityStep
 from .._geometry.box import Floats, lift
-from .._steps import Adjustment
+from .._planning.effects import Coarsening, GaussianFilter, Noisy, Pointwise
 from .base import HasLengths
 from .intensity import Drawn, Intensity
 from .parameters import (
@@ -35,8 +36,8 @@ _MOST_HOLES = 1024
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Noisy(Intensity):
-    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
-        return dataclasses.replace(step, number=int(draft.rng.integers(2**63)))
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        return dataclasses.replace(step, number=int(builder.rng.integers(2**63)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,13 +46,13 @@ class Noise(_Noisy):
 
     sigma: Value
 
-    _kind = "noise"
+    _effect = Noisy("noise")
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        sigma = draw(self.sigma, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        sigma = draw(self.sigma, builder.rng)
         return [sigma], {"sigma": sigma}
 
 
@@ -61,13 +62,13 @@ class ShotNoise(_Noisy):
 
     photons: Value
 
-    _kind = "shot"
+    _effect = Noisy("shot")
 
     def _validate(self) -> None:
         self._require_value("photons", POSITIVE)
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        photons = draw(self.photons, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        photons = draw(self.photons, builder.rng)
         return [photons], {"photons": photons}
 
 
@@ -82,7 +83,7 @@ class Blur(Intensity, HasLengths):
     axes: str | None = None
     isotropic: bool = True
 
-    _kind = "blur"
+    _effect = GaussianFilter("blur")
     _per_axis = ("sigma",)
 
     def _validate(self) -> None:
@@ -90,10 +91,10 @@ class Blur(Intensity, HasLengths):
         self._require_value("sigma", NOT_NEGATIVE)
         self._require_flags("isotropic")
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        frame = draft.frame
-        sigmas = draw_per_axis(self.sigma, draft.rng, frame.axes, self.axes, 0, self.isotropic)
-        return list(lift(self._in_voxels(sigmas, frame), 0.0)), dict(zip(frame.axes, sigmas))
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        grid = builder.grid
+        sigmas = draw_per_axis(self.sigma, builder.rng, grid.axes, self.axes, 0, self.isotropic)
+        return list(lift(self._in_voxels(sigmas, grid), 0.0)), dict(zip(grid.axes, sigmas))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,38 +104,38 @@ class LowResolution(Intensity):
     factor: PerAxis
     axes: str | None = None
 
-    _kind = "coarsen"
+    _effect = Coarsening("coarsen")
     _per_axis = ("factor",)
 
     def _validate(self) -> None:
         self._require_axes()
         self._require_value("factor", Interval("above 0 and at most 1", 0, 1, excludes_low=True))
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        frame = draft.frame
-        factors = draw_per_axis(self.factor, draft.rng, frame.axes, self.axes, 1, together=True)
-        size = tuple(max(1, round(n * factor)) for n, factor in zip(frame.shape, factors))
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        grid = builder.grid
+        factors = draw_per_axis(self.factor, builder.rng, grid.axes, self.axes, 1, together=True)
+        size = tuple(max(1, round(n * factor)) for n, factor in zip(grid.shape, factors))
         return list(map(float, lift(size, 1))), {"size": size}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BiasField(Intensity):
-    """Multiplies by `exp(f)`, where f is a random cubic over the frame whose largest magnitude is `amount`."""
+    """Multiplies by `exp(f)`, where f is a random cubic over the grid whose largest magnitude is `amount`."""
 
     amount: Value
     axes: str | None = None
 
-    _kind = "bias"
+    _effect = Pointwise("bias")
 
     def _validate(self) -> None:
         self._require_axes()
         self._require_value("amount", Interval("from 0 to 10", 0, 10))
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        frame, amount = draft.frame, draw(self.amount, draft.rng)
-        varying = [n if axis in (self.axes or frame.axes) else 1 for axis, n in zip(frame.axes, frame.shape)]
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        grid, amount = builder.grid, draw(self.amount, builder.rng)
+        varying = [n if axis in (self.axes or grid.axes) else 1 for axis, n in zip(grid.axes, grid.shape)]
         terms = _cubic_terms(lift([min(n, 17) for n in varying], 1))
-        weights = draft.rng.uniform(-1, 1, len(terms)) * terms.any(axis=1)
+        weights = builder.rng.uniform(-1, 1, len(terms)) * terms.any(axis=1)
         weights[0] = 0  # a constant would only be brightness
         weights *= amount / max(np.abs(weights @ terms).max(), 1e-12)
         return weights.tolist(), {"amount": amount}
@@ -152,7 +153,7 @@ def _cubic_terms(points: tuple[int, int, int]) -> Floats:
 class _Erasing(Intensity):
     value: float = dataclasses.field(default=0, kw_only=True)
 
-    _kind = "erase"
+    _effect = Pointwise("erase")
 
     def _require_count(self, count: Any) -> None:
         self._require_number("value", ANY)
@@ -166,7 +167,7 @@ class _Erasing(Intensity):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Cutout(_Erasing):
-    """Sets `count` boxes of `size` voxels, each anywhere inside the frame, to `value`."""
+    """Sets `count` boxes of `size` voxels, each anywhere inside the grid, to `value`."""
 
     size: Sizes
     count: int | tuple[int, int]
@@ -177,10 +178,10 @@ class Cutout(_Erasing):
         self._require_size("size")
         self._require_count(self.count)
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        shape = np.array(draft.frame.shape)
-        size = np.minimum(sizes_per_axis(self.size, draft.frame.axes, draft.frame.shape), shape)
-        starts = draft.rng.integers(shape - size + 1, size=(draw_count(self.count, draft.rng), len(shape)))
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        shape = np.array(builder.grid.shape)
+        size = np.minimum(sizes_per_axis(self.size, builder.grid.axes, builder.grid.shape), shape)
+        starts = builder.rng.integers(shape - size + 1, size=(draw_count(self.count, builder.rng), len(shape)))
         return self._row(list(zip(starts.tolist(), (starts + size).tolist()))), {"starts": starts.tolist()}
 
 
@@ -195,16 +196,16 @@ class DropPlanes(_Erasing):
         self._require_axes()
         self._require_count(self.count)
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        frame, rng = draft.frame, draft.rng
-        choices = self.axes or frame.axes
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        grid, rng = builder.grid, builder.rng
+        choices = self.axes or grid.axes
         name = choices[math.floor(rng.random() * len(choices))]
-        length = frame.shape[frame.axes.index(name)]
+        length = grid.shape[grid.axes.index(name)]
         planes = sorted(rng.choice(length, min(draw_count(self.count, rng), length), replace=False).tolist())
         boxes = [
             (
-                [plane if axis == name else 0 for axis in frame.axes],
-                [plane + 1 if axis == name else n for axis, n in zip(frame.axes, frame.shape)],
+                [plane if axis == name else 0 for axis in grid.axes],
+                [plane + 1 if axis == name else n for axis, n in zip(grid.axes, grid.shape)],
             )
             for plane in planes
         ]

@@ -1,4 +1,4 @@
-"""Transforms that bend the image."""
+"""Transforms that deform the image."""
 
 import dataclasses
 import functools
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._draft import Bend, Draft, Frame
+from .._drawing.builder import DrawBuilder, Grid, PendingField
 from .._geometry.box import lift
+from .._geometry.bspline import Singles
 from .._geometry.elastic import draw_spline
 from .._geometry.links import Dense, DenseField, Spline
 from .._samples import arrays, dtypes
@@ -55,33 +56,33 @@ class Elastic(HasLengths):
         knots = parameters.sizes_per_axis(self.grid, spatial, [_DEFAULT_KNOTS] * len(spatial))
         return [count if axis in (self.axes or spatial) else 1 for axis, count in zip(spatial, knots)]
 
-    def _draw(self, draft: Draft) -> None:
-        draft.bend_last(Bend(functools.partial(self._spline, draft), self._reach))
+    def _draw(self, builder: DrawBuilder) -> None:
+        builder.deform_last(PendingField(functools.partial(self._spline, builder), self._reach))
 
-    def _reach(self, frame: Frame, sources: list[int]) -> list[float]:
+    def _reach(self, grid: Grid, sources: list[int]) -> list[float]:
         amounts = (
-            self.amount if isinstance(self.amount, Mapping) else dict.fromkeys(self.axes or frame.axes, self.amount)
+            self.amount if isinstance(self.amount, Mapping) else dict.fromkeys(self.axes or grid.axes, self.amount)
         )
-        ranges = [parameters.ends(amounts.get(frame.axes[axis])) or (0, 0) for axis in sources]
-        return self._in_voxels([_OVERSHOOT * high for _, high in ranges], frame)
+        ranges = [parameters.ends(amounts.get(grid.axes[axis])) or (0, 0) for axis in sources]
+        return self._in_voxels([_OVERSHOOT * high for _, high in ranges], grid)
 
-    def _spline(self, draft: Draft, frame: Frame, sources: list[int]) -> Spline | None:
-        amounts = parameters.draw_per_axis(self.amount, draft.rng, frame.axes, self.axes, 0, together=True)
+    def _spline(self, builder: DrawBuilder, grid: Grid, sources: list[int]) -> Spline | None:
+        amounts = parameters.draw_per_axis(self.amount, builder.rng, grid.axes, self.axes, 0, together=True)
         if not any(amounts):
             return None
-        knots = self._knots(frame.axes)
+        knots = self._knots(grid.axes)
         amounts, knots = [amounts[axis] for axis in sources], [knots[axis] for axis in sources]
-        in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, frame)], 0.0)
-        spline, kept = draw_spline(draft.rng, lift(frame.shape, 1), lift(knots, 1), in_voxels)
+        in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, grid)], 0.0)
+        spline, kept = draw_spline(builder.rng, lift(grid.shape, 1), lift(knots, 1), in_voxels)
         reached = [amount * share for amount, share in zip(amounts, kept[3 - len(amounts) :])]
         if reached != amounts and not self._has_warned:
             warn(
                 ("fold", repr(self)),
-                f"{self!r} would fold a grid of shape {frame.shape}, so such draws are reduced (this one to "
+                f"{self!r} would fold a grid of shape {grid.shape}, so such draws are reduced (this one to "
                 f"{tuple(round(amount, 2) for amount in reached)}). Use a smaller amount or fewer knots.",
             )
             self._set("_has_warned", True)  # finding the user's line takes longer than a small draw
-        draft.note(self, **dict(zip(frame.axes, reached)))
+        builder.note(self, **dict(zip(grid.axes, reached)))
         return spline
 
 
@@ -113,8 +114,22 @@ class Deform(Transform):
         if len(self.field) != len(spatial):
             self._fail(f"field has {len(self.field)} components, but the pipeline's spatial axes are {spatial!r}")
 
-    def _draw(self, draft: Draft) -> None:
-        if self.field.shape[1:] != draft.frame.shape:
-            self._fail(f"field covers shape {self.field.shape[1:]}, but here the image has {draft.frame.shape}")
-        draft.displace(Dense(self._dense))
-        draft.note(self, largest=float(self._dense.reach.max()))
+    def _draw(self, builder: DrawBuilder) -> None:
+        if self.field.shape[1:] != builder.grid.shape:
+            self._fail(f"field covers shape {self.field.shape[1:]}, but here the image has {builder.grid.shape}")
+        builder.displace(Dense(self._dense))
+        builder.note(self, largest=float(self._dense.reach.max()))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GivenSpline(Transform):
+    """For adapters: a B-spline with these (ndim, *points) control points. It must be the only step of its run."""
+
+    control: Singles = dataclasses.field(metadata={"array": True})
+
+    def _draw(self, builder: DrawBuilder) -> None:
+        control = np.zeros((3, *lift(self.control.shape[1:], 1)), np.float32)
+        control[-len(self.control) :] = self.control.reshape(-1, *control.shape[1:])
+        reach = np.abs(control).max(axis=(1, 2, 3)).astype(np.float64)
+        spline = Spline(control, lift(builder.grid.shape, 1), reach)
+        builder.deform_last(PendingField(lambda *_: spline, lambda *_: reach[-len(self.control) :].tolist()))

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._draft import Draft
-from .._samples.entries import Gridded
-from .._steps import Adjustment, Kind, Names, Row, takes_intensity
+from .._drawing.builder import DrawBuilder
+from .._drawing.steps import IntensityStep, Names, Row, takes_intensity
+from .._planning.effects import Effect
+from .._samples.entries import ArrayEntry
 from .base import Transform
 from .parameters import CHANCE
 
@@ -33,16 +34,16 @@ class Selective(Transform):
     def _names(self) -> Names:
         return None if self.only is None else tuple(self.only)
 
-    def _acts_on(self, entry: Gridded) -> bool:
+    def _acts_on(self, entry: ArrayEntry) -> bool:
         raise NotImplementedError
 
-    def _add_to(self, draft: Draft) -> None:
+    def _add_to(self, builder: DrawBuilder) -> None:
         for name in self.only or ():
-            if not any(isinstance(entry, Gridded) and self._acts_on(entry) for entry in draft.sample.named(name)):
-                held = ", ".join(f"{entry.name} as {entry.target!r}" for entry in draft.sample.gridded)
+            if not any(isinstance(entry, ArrayEntry) and self._acts_on(entry) for entry in builder.sample.named(name)):
+                held = ", ".join(f"{entry.name} as {entry.target!r}" for entry in builder.sample.arrays)
                 self._fail(f"only={name!r} names no entry that this step can act on. The sample has {held}")
-        draft.end_run()
-        super()._add_to(draft)
+        builder.end_run()
+        super()._add_to(builder)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,7 +57,7 @@ class Intensity(Selective):
     per: str | None = dataclasses.field(default=None, kw_only=True)
     p_channel: float = dataclasses.field(default=1, kw_only=True)
 
-    _kind: ClassVar[Kind]
+    _effect: ClassVar[Effect]
     _is_random: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -70,32 +71,43 @@ class Intensity(Selective):
         if self.p_channel != 1 and self.per is None:
             self._fail("p_channel needs `per`, to say what has a chance of its own: add per='C'")
 
-    def _draw_row(self, draft: Draft) -> Drawn:
+    @property
+    def _chosen_effect(self) -> Effect:
+        """For a transform whose arguments choose among several."""
+        return self._effect
+
+    @property
+    def _features(self) -> frozenset[str]:
+        return self._chosen_effect.emits
+
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
         raise NotImplementedError
 
-    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         """Adds whatever the step needs besides its rows."""
         return step
 
-    def _acts_on(self, entry: Gridded) -> bool:
+    def _acts_on(self, entry: ArrayEntry) -> bool:
         return takes_intensity(entry, self._names)
 
-    def _draw(self, draft: Draft) -> None:
+    def _draw(self, builder: DrawBuilder) -> None:
         per = self.per or ""
         drawn_per = per if self._is_random or self.p_channel != 1 else ""
-        images = list(filter(self._acts_on, draft.sample.gridded))
+        images = list(filter(self._acts_on, builder.sample.arrays))
         frames, channels = (
             max((image.size_of(axis) for image in images), default=1) if axis in drawn_per else 1 for axis in "TC"
         )
         shown: list[Any] = []
 
         def row() -> Row:
-            skipped = self.p_channel != 1 and draft.rng.random() >= self.p_channel
-            numbers, note = (None, None) if skipped else self._draw_row(draft)
+            skipped = self.p_channel != 1 and builder.rng.random() >= self.p_channel
+            numbers, note = (None, None) if skipped else self._draw_row(builder)
             shown.append(note)
             return numbers
 
         rows = [[row() for _ in range(channels)] for _ in range(frames)]
         if any(numbers is not None for frame in rows for numbers in frame):
-            draft.add(self._finish(Adjustment(self._kind, rows, per, drawn_per, self._names), draft))
-            draft.note(self, **({f"per_{drawn_per}": shown} if drawn_per else shown[0]))
+            builder.add(
+                self._finish(IntensityStep(self._chosen_effect.kind, rows, per, drawn_per, self._names), builder)
+            )
+            builder.note(self, **({f"per_{drawn_per}": shown} if drawn_per else shown[0]))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from augd_protocol.plan import MAX_ROW
 
-from .._draft import Draft
-from .._samples.entries import Gridded
-from .._steps import Adjustment, Replacement, Row
+from .._drawing.builder import DrawBuilder
+from .._drawing.steps import IntensityStep, RelabelStep, Row
+from .._planning.effects import Masking
+from .._samples.entries import ArrayEntry
 from .intensity import Intensity, Selective
 from .parameters import is_whole
 
@@ -31,15 +32,15 @@ class Relabel(Selective):
         self._set("ids", pairs)
 
     @property
-    def _step(self) -> Replacement:
-        return Replacement(list(dict(self.ids).items()), self._names)
+    def _step(self) -> RelabelStep:
+        return RelabelStep(list(dict(self.ids).items()), self._names)
 
-    def _acts_on(self, entry: Gridded) -> bool:
+    def _acts_on(self, entry: ArrayEntry) -> bool:
         return self._step.applies_to(entry)
 
-    def _draw(self, draft: Draft) -> None:
-        draft.add(self._step)
-        draft.note(self, ids=self._step.pairs)
+    def _draw(self, builder: DrawBuilder) -> None:
+        builder.add(self._step)
+        builder.note(self, ids=self._step.pairs)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,6 +54,8 @@ class ZeroWhere(Intensity):
     value: int
     channels: Sequence[int] | None = None
 
+    _effect = Masking("mask")
+
     def _validate(self) -> None:
         if not is_whole(self.value):
             self._fail(f"value must be a whole number, not {self.value!r}")
@@ -62,13 +65,13 @@ class ZeroWhere(Intensity):
         if self.per is not None:
             self._fail("it draws nothing, so `per` means nothing here: use `channels`")
 
-    def _draw(self, draft: Draft) -> None:
+    def _draw(self, builder: DrawBuilder) -> None:
         rows: list[Row] = [[]]
         if self.channels is not None:
-            count = max((entry.size_of("C") for entry in filter(self._acts_on, draft.sample.gridded)), default=1)
+            count = max((entry.size_of("C") for entry in filter(self._acts_on, builder.sample.arrays)), default=1)
             if max(self.channels, default=0) >= count:
                 self._fail(f"channels={self.channels} goes past the image's {count}")
             rows = [[] if channel in self.channels else None for channel in range(count)]
         per = "" if self.channels is None else "C"
-        draft.add(Adjustment("mask", [rows], per, per, self._names, self.label, self.value))
-        draft.note(self, label=self.label, value=self.value)
+        builder.add(IntensityStep(self._effect.kind, [rows], per, per, self._names, self.label, self.value))
+        builder.note(self, label=self.label, value=self.value)

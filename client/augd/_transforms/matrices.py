@@ -1,4 +1,4 @@
-"""Transforms that are a matrix, and keep the frame as it is."""
+"""Transforms that are a matrix, and keep the grid as it is."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._draft import Draft, Frame
+from .._drawing.builder import DrawBuilder, Grid
 from .._geometry.box import Floats
 from . import parameters
 from .base import HasLengths, Transform
@@ -20,7 +20,7 @@ _IDENTITIES = {size: np.eye(size) for size in (2, 3, 4)}  # np.eye is slow besid
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MatrixTransform(Transform):
-    """Base for a transform of your own that is a linear map about the frame's centre.
+    """Base for a transform of your own that is a linear map about the grid's centre.
 
     Example:
         class Squash(augd.MatrixTransform):
@@ -32,33 +32,33 @@ class MatrixTransform(Transform):
         """Draws the (ndim, ndim) matrix that moves the content, in physical units, for these spatial axes."""
         raise NotImplementedError
 
-    def _draw(self, draft: Draft) -> None:
-        ndim = len(draft.frame.axes)
-        linear = np.asarray(self.linear(draft.rng, draft.frame.axes), np.float64)
+    def _draw(self, builder: DrawBuilder) -> None:
+        ndim = len(builder.grid.axes)
+        linear = np.asarray(self.linear(builder.rng, builder.grid.axes), np.float64)
         if linear.shape != (ndim, ndim):
             self._fail(f"linear() must return shape {(ndim, ndim)}, not {linear.shape}")
-        _move_about_centre(draft, linear)
-        draft.note(self, matrix=linear.tolist())
+        _move_about_centre(builder, linear)
+        builder.note(self, matrix=linear.tolist())
 
 
-def _move_about_centre(draft: Draft, physical: Floats) -> None:
-    to_physical, to_indices = _physical_space(draft.frame)
+def _move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
+    to_physical, to_indices = _physical_space(builder.grid)
     matrix = np.zeros(to_physical.shape)
     matrix[:-1, :-1], matrix[-1, -1] = physical, 1
-    draft.move(to_indices @ matrix @ to_physical)
+    builder.move(to_indices @ matrix @ to_physical)
 
 
 @functools.lru_cache(maxsize=64)
-def _physical_space(frame: Frame) -> tuple[Floats, Floats]:
-    """From indices to distances from the frame's centre, and back."""
-    centre = [(n - 1) / 2 for n in frame.shape]
-    scaling = np.array([*frame.spacing, 1])
+def _physical_space(grid: Grid) -> tuple[Floats, Floats]:
+    """From indices to distances from the grid's centre, and back."""
+    centre = [(n - 1) / 2 for n in grid.shape]
+    scaling = np.array([*grid.spacing, 1])
     return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rotate(Transform):
-    """Turns the content about the frame's centre, by a physical angle.
+    """Turns the content about the grid's centre, by a physical angle.
 
     Two letters in `axes` name a plane, in which +90 equals `np.rot90`. With three, each plane draws its own
     angle. A dict sets planes one by one; a single letter as its key is the plane about that axis.
@@ -81,22 +81,22 @@ class Rotate(Transform):
         letters = self._letters(f"a key of {name}", key, 1, 2)
         return letters if len(letters) == 2 else "ZYX".replace(letters, "")
 
-    def _draw(self, draft: Draft) -> None:
-        spatial = draft.frame.axes
+    def _draw(self, builder: DrawBuilder) -> None:
+        spatial = builder.grid.axes
         axes = self.axes or spatial
         if self.degrees is None and len(axes) == 3:
-            linear = _uniform_rotation(draft.rng)
-            draft.note(self, matrix=linear.tolist())
+            linear = _uniform_rotation(builder.rng)
+            builder.note(self, matrix=linear.tolist())
         else:
             planes = self.degrees
             if not isinstance(planes, Mapping):
                 degrees = (-180, 180) if planes is None else planes
                 planes = {first + second: degrees for first, second in itertools.combinations(axes, 2)}
-            angles = {plane: parameters.draw(value, draft.rng) for plane, value in planes.items()}
+            angles = {plane: parameters.draw(value, builder.rng) for plane, value in planes.items()}
             turns = [_plane_rotation(spatial, plane, angle) for plane, angle in angles.items()]
             linear = functools.reduce(np.matmul, turns[::-1] or [np.eye(len(spatial))])
-            draft.note(self, **angles)
-        _move_about_centre(draft, linear)
+            builder.note(self, **angles)
+        _move_about_centre(builder, linear)
 
 
 def _plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
@@ -121,7 +121,7 @@ def _uniform_rotation(rng: "np.random.Generator") -> Floats:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scale(Transform):
-    """Makes the content `factor` times as large, about the frame's centre.
+    """Makes the content `factor` times as large, about the grid's centre.
 
     `isotropic=False` draws a factor for each axis. `inverse=True` divides by the factor, for recipes that draw
     the size of the region read.
@@ -139,12 +139,12 @@ class Scale(Transform):
         self._require_value("factor", POSITIVE)
         self._require_flags("isotropic", "inverse")
 
-    def _draw(self, draft: Draft) -> None:
-        factors = parameters.draw_per_axis(self.factor, draft.rng, draft.frame.axes, self.axes, 1, self.isotropic)
+    def _draw(self, builder: DrawBuilder) -> None:
+        factors = parameters.draw_per_axis(self.factor, builder.rng, builder.grid.axes, self.axes, 1, self.isotropic)
         if self.inverse:
             factors = [1 / factor for factor in factors]
-        _move_about_centre(draft, _IDENTITIES[len(factors)] * factors)
-        draft.note(self, **dict(zip(draft.frame.axes, factors)))
+        _move_about_centre(builder, _IDENTITIES[len(factors)] * factors)
+        builder.note(self, **dict(zip(builder.grid.axes, factors)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -160,10 +160,10 @@ class Shift(HasLengths):
         self._require_axes()
         self._require_value("amount", ANY)
 
-    def _draw(self, draft: Draft) -> None:
-        amounts = parameters.draw_per_axis(self.amount, draft.rng, draft.frame.axes, self.axes, 0, together=False)
-        draft.move(translation(self._in_voxels(amounts, draft.frame)))
-        draft.note(self, **dict(zip(draft.frame.axes, amounts)))
+    def _draw(self, builder: DrawBuilder) -> None:
+        amounts = parameters.draw_per_axis(self.amount, builder.rng, builder.grid.axes, self.axes, 0, together=False)
+        builder.move(translation(self._in_voxels(amounts, builder.grid)))
+        builder.note(self, **dict(zip(builder.grid.axes, amounts)))
 
 
 def translation(offsets: list[float] | list[int]) -> Floats:
@@ -189,8 +189,8 @@ class Shear(Transform):
         self._require_axes(least=2)
         self._require_value("amount", ANY)
 
-    def _draw(self, draft: Draft) -> None:
-        spatial = draft.frame.axes
+    def _draw(self, builder: DrawBuilder) -> None:
+        spatial = builder.grid.axes
         axes = self.axes or spatial
         if isinstance(self.amount, Mapping):
             pairs = {(moved, by): value for moved, value in self.amount.items() for by in axes if by != moved}
@@ -198,10 +198,10 @@ class Shear(Transform):
             pairs = dict.fromkeys(itertools.combinations(axes, 2), self.amount)
         linear, drawn = np.eye(len(spatial)), {}
         for (moved, by), value in pairs.items():
-            amount = drawn[f"{moved}_by_{by}"] = parameters.draw(value, draft.rng)
+            amount = drawn[f"{moved}_by_{by}"] = parameters.draw(value, builder.rng)
             linear[spatial.index(moved)] += amount * linear[spatial.index(by)]
-        _move_about_centre(draft, linear)
-        draft.note(self, **drawn)
+        _move_about_centre(builder, linear)
+        builder.note(self, **drawn)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -230,6 +230,6 @@ class Affine(Transform):
         if len(self.matrix) != len(spatial) + 1:
             self._fail(f"the axes {spatial!r} need a homogeneous matrix of {len(spatial) + 1} x {len(spatial) + 1}")
 
-    def _draw(self, draft: Draft) -> None:
-        draft.move(np.array(self.matrix))
-        draft.note(self, matrix=[list(row) for row in self.matrix[:-1]])
+    def _draw(self, builder: DrawBuilder) -> None:
+        builder.move(np.array(self.matrix))
+        builder.note(self, matrix=[list(row) for row in self.matrix[:-1]])

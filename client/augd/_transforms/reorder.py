@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._draft import Draft
+from .._drawing.builder import DrawBuilder
 from .base import Transform
 from .parameters import draw_count, is_whole
 
 
-def _reorder(draft: Draft, order: list[int], flipped: list[int]) -> None:
+def _reorder(builder: DrawBuilder, order: list[int], flipped: list[int]) -> None:
     """Output axis i is input axis order[i], reversed if i is in `flipped`."""
-    frame, ndim = draft.frame, len(order)
+    grid, ndim = builder.grid, len(order)
     matrix = np.zeros((ndim + 1, ndim + 1))
     matrix[ndim, ndim] = 1
     for axis, source in enumerate(order):
-        matrix[axis, source], matrix[axis, ndim] = (-1, frame.shape[source] - 1) if axis in flipped else (1, 0)
-    draft.move(matrix, shape=tuple(frame.shape[i] for i in order), spacing=tuple(frame.spacing[i] for i in order))
+        matrix[axis, source], matrix[axis, ndim] = (-1, grid.shape[source] - 1) if axis in flipped else (1, 0)
+    builder.move(matrix, shape=tuple(grid.shape[i] for i in order), spacing=tuple(grid.spacing[i] for i in order))
 
 
 @dataclass(frozen=True, repr=False, eq=False, init=False)
@@ -36,11 +36,11 @@ class Flip(Transform):
     def _validate(self) -> None:
         self._require_axes()
 
-    def _add_to(self, draft: Draft) -> None:
-        spatial = draft.frame.axes
-        if flipped := "".join(name for name in self.axes or spatial if draft.rng.random() < self.p):
-            _reorder(draft, list(range(len(spatial))), [spatial.index(name) for name in flipped])
-            draft.note(self, axes=flipped)
+    def _add_to(self, builder: DrawBuilder) -> None:
+        spatial = builder.grid.axes
+        if flipped := "".join(name for name in self.axes or spatial if builder.rng.random() < self.p):
+            _reorder(builder, list(range(len(spatial))), [spatial.index(name) for name in flipped])
+            builder.note(self, axes=flipped)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,14 +60,14 @@ class Rot90(Transform):
         if not (k is None or is_whole(k) or is_range):
             self._fail(f"k must be a whole number, a (low, high) pair of them, or None, not {k!r}")
 
-    def _draw(self, draft: Draft) -> None:
-        turns = draw_count((0, 3) if self.k is None else self.k, draft.rng) % 4
-        first, second = map(draft.frame.axes.index, self.axes)
-        order = list(range(len(draft.frame.axes)))
+    def _draw(self, builder: DrawBuilder) -> None:
+        turns = draw_count((0, 3) if self.k is None else self.k, builder.rng) % 4
+        first, second = map(builder.grid.axes.index, self.axes)
+        order = list(range(len(builder.grid.axes)))
         if turns % 2:
             order[first], order[second] = second, first
-        _reorder(draft, order, [[], [first], [first, second], [second]][turns])
-        draft.note(self, k=turns, axes=self.axes)
+        _reorder(builder, order, [[], [first], [first, second], [second]][turns])
+        builder.note(self, k=turns, axes=self.axes)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,10 +79,10 @@ class Transpose(Transform):
     def _validate(self) -> None:
         self._require_axes(least=2)
 
-    def _draw(self, draft: Draft) -> None:
-        spatial = draft.frame.axes
+    def _draw(self, builder: DrawBuilder) -> None:
+        spatial = builder.grid.axes
         moving = sorted(map(spatial.index, self.axes or spatial))
-        sources = dict(zip(moving, draft.rng.permutation(moving).tolist()))
+        sources = dict(zip(moving, builder.rng.permutation(moving).tolist()))
         order = [sources.get(axis, axis) for axis in range(len(spatial))]
-        _reorder(draft, order, [])
-        draft.note(self, order="".join(spatial[axis] for axis in order))
+        _reorder(builder, order, [])
+        builder.note(self, order="".join(spatial[axis] for axis in order))

@@ -1,16 +1,24 @@
-"""Finding or starting a server, and getting jobs there and back.
+"""Finds or starts a server, and gets jobs there and back. It knows only jobs and buffers, and nothing of samples.
 
-The modules in here load ZeroMQ, which would double the cost of `import augd`. So they are imported on first use.
+A job is one sample's plan, and a request is several jobs. A `Session` gathers one call's jobs into requests, and sends
+them over a connection that it borrows from the process's `pool`. `request` says where arrays lie and when a request is
+sent again. This package imports no other of the client's, and makes its system calls through `_system`.
+
+Connections need ZeroMQ, which would double the cost of `import augd`. So those modules are imported on first use.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
+from augd_protocol.messages import FIRST_FEATURES
 
 from .._forking import preload
-from .._planning.work import Work
+from .jobs import Features
+
+if TYPE_CHECKING:
+    from .session import Session
 
 
 def check_server(server: object) -> str | None:
@@ -21,16 +29,26 @@ def check_server(server: object) -> str | None:
     return addresses.check_address(server)
 
 
-def run(works: Iterable[Work], server: str | None, timeout: float) -> None:
+def new_features(steps: Iterable[tuple[str, frozenset[str]]]) -> dict[str, str]:
+    """Of the features that these named steps use, those that a server may lack."""
+    return {feature: name for name, features in steps for feature in sorted(features - FIRST_FEATURES)}
+
+
+def open_session(server: str | None, timeout: float, features: Features) -> "Session":
     preload("augd._transport.session")
     from .session import Session
 
-    Session(server, timeout).run(works)
+    return Session(server, timeout, features)
+
+
+def check_features(server: str | None, timeout: float, features: Features) -> None:
+    with open_session(server, timeout, features) as session:
+        session.check_features()
 
 
 def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
     """What `augd status --json` prints, for the server that a pipeline would use. It starts nothing."""
-    preload("augd._transport.inquiry")
-    from .inquiry import ask_status
+    preload("augd._transport.status_query")
+    from .status_query import ask_status
 
     return ask_status(check_server(server), timeout)

@@ -17,10 +17,10 @@ from augd_protocol import addresses, codec, messages
 from augd_protocol.errors import BY_NAME, AugdError, InvalidInput, ServerUnavailable
 from augd_protocol.limits import Limits
 
-from .._samples.dtypes import AnyArray
 from .._warnings import warn
 from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
+from .jobs import Bytes, Features
 from .region import Region
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -34,10 +34,11 @@ class TimedOut(Exception):
     pass
 
 
-class Connection:
+class ServerConnection:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.limits = Limits()
+        self.features = messages.FIRST_FEATURES
         self._side = endpoint.side
         self._shares_memory = endpoint.address.startswith("ipc://") and os.environ.get("AUGD_TRANSPORT") != "frames"
         self._why_frames: str | None = None
@@ -79,9 +80,18 @@ class Connection:
         if not isinstance(reply, messages.Welcome):
             raise ServerUnavailable(f"{self.endpoint.address} did not answer hello as an augd server does")
         codec.check_version(client=messages.VERSION, server=reply.version)
-        self.limits = reply.limits
+        self.limits, self.features = reply.limits, reply.features
         if self._side is None:  # a named server may have come up while we waited
             self._side = connect_side(self.endpoint.address)
+
+    def require(self, features: Features) -> None:
+        missing = [feature for feature in features if feature not in self.features]
+        if missing:
+            steps = " and ".join(dict.fromkeys(features[feature] for feature in missing))
+            raise ServerUnavailable(
+                f"the server at {self.endpoint.address} is from an earlier release of augd, and cannot run {steps}: "
+                "restart your daemon, after upgrading augd where it runs"
+            )
 
     def ask(self, request: messages.Message, deadline: Deadline) -> messages.AnyReply:
         self.send(codec.encode(request))
@@ -90,7 +100,7 @@ class Connection:
             raise error_in(reply)
         return reply
 
-    def send(self, header: bytes, frames: Sequence[AnyArray] = ()) -> None:
+    def send(self, header: bytes, frames: Sequence[Bytes] = ()) -> None:
         """libzmq reads the frames later, from its own thread: they must not be written to again."""
         try:
             parts: list[Any] = [header, *frames]
@@ -98,7 +108,7 @@ class Connection:
         except zmq.Again:
             raise Lost from None
 
-    def receive(self, deadline: Deadline) -> tuple[messages.AnyReply, list[AnyArray]]:
+    def receive(self, deadline: Deadline) -> tuple[messages.AnyReply, list[Bytes]]:
         while True:
             # A reply that is waiting is taken however late we look, as after a suspended job resumes.
             wait = deadline.next_wait()

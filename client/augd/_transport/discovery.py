@@ -2,12 +2,11 @@
 
 import logging
 import os
-import socket
-import struct
 
 from augd_protocol import addresses, streams
 from augd_protocol.errors import ServerUnavailable
 
+from .. import _system
 from .._ranks import local_rank
 from . import private
 from .deadline import Deadline
@@ -42,15 +41,12 @@ def locate(server: str | None, deadline: Deadline, *, start: bool) -> Endpoint:
 
 def _daemon() -> Endpoint | None:
     address = addresses.default_address()
-    path = addresses.socket_path(address) or ""
     try:
-        owners = {os.lstat(each).st_uid for each in (path, addresses.side_path(path))}
+        is_ours = _system.owns_sockets(addresses.socket_path(address) or "")
     except OSError:
         return None
-    side = connect_side(address) if owners == {os.geteuid()} else None
-    if side is not None and hasattr(socket, "SO_PEERCRED"):
-        owners.add(struct.unpack("iII", side.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
-    if owners != {os.geteuid()}:
+    side = connect_side(address) if is_ours else None
+    if not is_ours or (side is not None and _system.peer_is_another_user(side)):
         log.warning("augd: not using %r, which belongs to another user. To trust it, name it in AUGD_SERVER.", address)
         if side is not None:
             side.close()

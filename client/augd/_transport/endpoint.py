@@ -6,6 +6,8 @@ from typing import NamedTuple
 from augd_protocol import addresses
 from augd_protocol.errors import ServerUnavailable
 
+from .. import _system
+
 
 class Endpoint(NamedTuple):
     address: str
@@ -19,15 +21,11 @@ def connect_side(address: str) -> socket.socket | None:
     path = addresses.socket_path(address)
     if path is None:
         return None
-    side = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-    side.setblocking(False)
     try:
-        side.connect(addresses.side_path(path))
-    except OSError as error:
-        side.close()
-        if isinstance(error, PermissionError):
-            raise ServerUnavailable(
-                f"this user may not open {address}: start the server with `--group`, naming a group that you are in"
-            ) from None
+        return _system.connect_side(path)
+    except PermissionError:
+        raise ServerUnavailable(
+            f"this user may not open {address}: start the server with `--group`, naming a group that you are in"
+        ) from None
+    except OSError:
         return None
-    return side

@@ -2,16 +2,16 @@
 
 import atexit
 import collections
-import os
 import threading
 import weakref
 from typing import NamedTuple
 
 import zmq
 
+from .. import _system
 from .._forking import no_forks
 from . import discovery
-from .connection import Connection, Lost, TimedOut
+from .connection import Lost, ServerConnection, TimedOut
 from .deadline import Deadline
 from .endpoint import Endpoint
 from .turns import Turns
@@ -21,7 +21,7 @@ _CLOSE_AFTER = 100  # calls that did without a connection, whose shared memory m
 
 class _Idle(NamedTuple):
     server: str | None
-    connection: Connection
+    connection: ServerConnection
     since_call: int
 
 
@@ -33,8 +33,9 @@ class _Process:
         self.context: zmq.Context[zmq.Socket[bytes]] | None = None
         self.turns = Turns()
         self.calls = 0
+        self.features: dict[str | None, frozenset[str]] = {}  # what each server advertised last
         self.idle: collections.deque[_Idle] = collections.deque()  # the longest idle first
-        self.open: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self.open: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
 
 
 _process = _Process()
@@ -50,16 +51,20 @@ def turns() -> Turns:
     return _process.turns
 
 
-def connect(endpoint: Endpoint) -> Connection:
+def last_features(server: str | None) -> frozenset[str]:
+    return _process.features.get(server, frozenset())
+
+
+def connect(endpoint: Endpoint) -> ServerConnection:
     with no_forks:
         # Not `Context.instance()`: that is the program's to terminate, which waits for every socket in it.
         _process.context = _process.context or zmq.Context()
-        connection = Connection(_process.context, endpoint)
+        connection = ServerConnection(_process.context, endpoint)
         _process.open.add(connection)
     return connection
 
 
-def borrow(server: str | None, deadline: Deadline) -> Connection:
+def borrow(server: str | None, deadline: Deadline) -> ServerConnection:
     """A connection that has been welcomed. Give it back or close it."""
     with _process.lock:
         for idle in reversed(_process.idle.copy()):
@@ -79,10 +84,11 @@ def borrow(server: str | None, deadline: Deadline) -> Connection:
             if not deadline.pause():
                 raise NoAnswer(connection.endpoint) from None
         else:
+            _process.features[server] = connection.features
             return connection
 
 
-def give_back(server: str | None, connection: Connection) -> None:
+def give_back(server: str | None, connection: ServerConnection) -> None:
     with _process.lock:
         _process.calls += 1
         _process.idle.append(_Idle(server, connection, _process.calls))
@@ -106,4 +112,4 @@ def _after_fork() -> None:
 
 
 atexit.register(close_idle)
-os.register_at_fork(after_in_child=_after_fork)
+_system.on_fork(after_in_child=_after_fork)

@@ -1,23 +1,19 @@
 """Starts the program's private server. It belongs to the program, and no pipeline knows of it."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import logging
 import multiprocessing
 import os
-import selectors
-import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from augd_protocol import addresses
 from augd_protocol.errors import BY_NAME, DeviceError, InvalidInput, ServerUnavailable
 
-from .. import _ranks
+from .. import _ranks, _system
 from .._forking import no_forks
 from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
@@ -73,10 +69,7 @@ def _owner() -> int:
     parent = multiprocessing.parent_process()
     if parent is None or parent.pid is None:
         return os.getpid()
-    # joblib's workers have no sentinel for `is_alive` to read. A fork server's are not their parent's children.
-    sentinel: int | None = parent.sentinel
-    alive = os.getppid() == parent.pid if sentinel is None else parent.is_alive()
-    return parent.pid if alive else os.getpid()
+    return parent.pid if _system.parent_is_alive(parent) else os.getpid()
 
 
 def _pause(deadline: Deadline) -> None:
@@ -91,17 +84,13 @@ def _too_slow() -> ServerUnavailable:
 @contextlib.contextmanager
 def _start_lock(deadline: Deadline) -> Iterator[None]:
     with open(_file("start"), "a") as lock:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if not deadline.pause():
-                    raise _too_slow() from None
+        while not _system.try_lock(lock):
+            if not deadline.pause():
+                raise _too_slow()
         try:
             yield
         finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough: a fork may hold a copy
+            _system.unlock(lock)
 
 
 def _launch(deadline: Deadline) -> int | None:
@@ -117,29 +106,14 @@ def _launch(deadline: Deadline) -> int | None:
     command = [sys.executable, "-P", "-m", "augd_server.private", *(f"--{k}={v}" for k, v in options.items())]
     # The server must find augd wherever this program did, but the script's own folder must not shadow a library.
     search = os.pathsep.join(os.path.abspath(folder) for folder in (*sys.path[1:], *sys.path[:1]))
-    reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as pipe, selectors.DefaultSelector() as selector:
-        # Popen waits for a pipe of its own to close, which a forked child would keep open.
-        with no_forks, open(writing, "wb"), open(_file("log"), "ab") as output:
-            server = subprocess.Popen(
-                [*command, f"--report={writing}"],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[writing],
-                start_new_session=True,
-                env=os.environ | {"PYTHONPATH": search, "OPENBLAS_NUM_THREADS": "1"},
-            )
-        threading.Thread(target=server.wait, name="augd-reaper", daemon=True).start()
-        selector.register(pipe, selectors.EVENT_READ)
-        # A fork on another thread may hold the pipe open, so the process is watched too.
-        while not (readable := selector.select(deadline.next_wait())) and server.returncode is None:
-            if deadline.left <= 0:
-                raise _too_slow()
-        line = pipe.read(2**16) if readable or selector.select(0) else b""
-    if not line:
-        return server.wait()
-    report = json.loads(line)
+    environment = os.environ | {"PYTHONPATH": search, "OPENBLAS_NUM_THREADS": "1"}
+    try:
+        outcome = _system.start_server(command, environment, _file("log"), no_forks, deadline.next_wait)
+    except TimeoutError:
+        raise _too_slow() from None
+    if isinstance(outcome, int):
+        return outcome
+    report = json.loads(outcome)
     if report["outcome"] == "failed":
         raise BY_NAME[report["error"]](report["message"])
     if report["outcome"] == "ready":

@@ -1,8 +1,9 @@
 """Caps the threads that talk to servers at once. Each needs a connection, and a connection takes seven descriptors."""
 
 import collections
-import resource
 import threading
+
+from .. import _system
 
 _MOST_CALLERS = 128  # a server admits 1024 connections by default, from all processes together
 _DESCRIPTORS_EACH = 16  # leaves over half of them to the program
@@ -12,8 +13,8 @@ class Turns:
     """First come, first served, which `threading.Semaphore` is not."""
 
     def __init__(self) -> None:
-        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._most = _MOST_CALLERS if descriptors < 0 else max(1, min(descriptors // _DESCRIPTORS_EACH, _MOST_CALLERS))
+        descriptors = _system.most_descriptors()
+        self._most = min(max(1, descriptors // _DESCRIPTORS_EACH), _MOST_CALLERS) if descriptors else _MOST_CALLERS
         self._lock = threading.Lock()
         self._callers: dict[object, int] = {}  # with their threads
         self._waiting: collections.OrderedDict[object, tuple[int, threading.Event]] = collections.OrderedDict()

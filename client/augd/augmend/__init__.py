@@ -2,7 +2,7 @@
 
 Parameters are drawn here, in the order that augmend draws them, so a seed means what it means there. Steps that
 interpolate, filter or make noise then run as a pipeline. The others are single NumPy operations, which cost less
-than a request would.
+than a request would. Like every adapter, this imports only augd's public names and `_seam`.
 """
 
 from . import transforms

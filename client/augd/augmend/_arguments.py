@@ -9,7 +9,7 @@ import numpy.typing as npt
 from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import Border
 
-from .._geometry.box import Floats
+from .._seam import Floats
 
 Interpolation = Literal["nearest", "linear", "cubic"]
 

@@ -11,8 +11,7 @@ from numpy.random import RandomState
 
 from augd_protocol.errors import InvalidInput
 
-from .. import _hydra
-from .._samples.dtypes import AnyArray
+from .._seam import AnyArray, hydra
 from . import _arguments
 
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
@@ -27,7 +26,7 @@ def random_state(rng: Any) -> RandomState:
 
 
 def is_branch(value: object) -> bool:
-    return isinstance(value, tuple | list) or _hydra.is_list(value)
+    return isinstance(value, tuple | list) or hydra.is_list(value)
 
 
 def is_from_augmend(value: object) -> bool:

@@ -12,7 +12,7 @@ from numpy.random import RandomState
 
 from augd_protocol.errors import InvalidInput
 
-from .._randomness import _place, _rank, digest
+from .._seam import digest, process_place, rank_name
 from . import _arguments
 from ._base import BaseTransform, Portable, TransformTree, is_branch, is_from_augmend, random_state
 
@@ -53,7 +53,7 @@ class _Steps(Portable):
         rng = random_state(self._rng)
         if self._pid == os.getpid() or (self._rng is None and _loader_seeded_numpy()):
             return rng
-        entropy = digest(_rank(), _place(), int(rng.randint(2**31 - 1)), next(_inherited_calls))
+        entropy = digest(rank_name(), process_place(), int(rng.randint(2**31 - 1)), next(_inherited_calls))
         return RandomState(np.random.PCG64(entropy))
 
 

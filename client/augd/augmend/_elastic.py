@@ -1,8 +1,6 @@
 """augmend's elastic field: random movements on a coarse grid, joined by straight lines."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,11 @@ from numpy.random import RandomState
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from .._draft import Bend, Draft
-from .._geometry.box import Floats, lift
-from .._geometry.bspline import Singles
-from .._geometry.links import Spline
-from .._samples.dtypes import AnyArray
-from .._samples.targets import Image
-from .._transforms.base import Transform
-from .._transforms.fields import Deform
+from .. import Deform, Image, Transform
+from .._seam import AnyArray, Floats, GivenSpline
 from . import _arguments
+from ._axes import NamedAxes
 from ._base import BuiltIn
-from ._layout import Layout
 
 _KNOTS_PER_CELL = 4
 _MOST_CONTROL_POINTS = 2**16
@@ -41,28 +33,28 @@ class Elastic(BuiltIn):
         _arguments.each("amount", arguments["amount"], None, 0)
 
     def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
-        layout = Layout(array, axes)
+        named = NamedAxes(array, axes)
         grid = [int(count) for count in _arguments.each("grid", arguments["grid"], len(axes))]
         if math.prod(grid) > _MOST_GRID_POINTS:
             raise InvalidInput(f"grid={arguments['grid']} is over {_MOST_GRID_POINTS} points in all: use fewer")
-        movements = _draw_movements(rng, grid, _arguments.each("amount", arguments["amount"], len(axes)), layout)
+        movements = _draw_movements(rng, grid, _arguments.each("amount", arguments["amount"], len(axes)), named)
         target = Image(_arguments.interpolation(arguments["order"]))
         # Rounding can put an edge voxel a hair outside the array, where it must not meet fill.
-        return layout.run(_as_transform(movements, layout.shape), target, "nearest")
+        return named.run(_as_transform(movements, named.shape), target, "nearest")
 
 
-def _draw_movements(rng: RandomState, grid: list[int], amounts: Floats, layout: Layout) -> Floats:
-    """(component, *points), on the layout's axes. A borrowed axis has one point and no movement."""
+def _draw_movements(rng: RandomState, grid: list[int], amounts: Floats, named: NamedAxes) -> Floats:
+    """(component, *points), on the pipeline's axes. A borrowed axis has one point and no movement."""
     drawn = rng.uniform(-1, 1, (len(grid), *grid))
     for axis, component in enumerate(drawn):
         component *= amounts[axis]
         planes = component.swapaxes(0, axis)
         planes[0], planes[-1] = abs(planes[0]), -abs(planes[-1])
-    ndim = len(layout.shape)
+    ndim = len(named.shape)
     drawn = drawn.reshape(*drawn.shape, *[1] * (ndim - len(grid)))
-    drawn = np.moveaxis(drawn, range(1, len(grid) + 1), [place + 1 for place in layout.places])
+    drawn = np.moveaxis(drawn, range(1, len(grid) + 1), [place + 1 for place in named.places])
     movements = np.zeros((ndim, *drawn.shape[1:]))
-    movements[layout.places] = drawn
+    movements[named.places] = drawn
     return movements
 
 
@@ -75,11 +67,11 @@ def _as_transform(movements: Floats, shape: tuple[int, ...]) -> Transform:
     knots = [np.arange(-1, count + 2) / count if count else np.zeros(1) for count in spans]
     counts = list(map(len, knots))
     if max(counts) <= plan.MAX_CONTROL_POINTS and math.prod(counts) <= min(_MOST_CONTROL_POINTS, math.prod(shape)):
-        return _GivenSpline(_interpolate(movements, knots))
+        return GivenSpline(_interpolate(movements, knots))
     return Deform(_interpolate(movements, [np.linspace(0, 1, n) for n in shape]))
 
 
-def _interpolate(movements: Floats, fractions: list[Floats]) -> Singles:
+def _interpolate(movements: Floats, fractions: list[Floats]) -> AnyArray:
     """Linearly, at these fractions of the way along each axis. The outermost lines continue past the ends."""
     values = movements.astype(np.float32)
     for axis, fraction in reversed(list(enumerate(fractions, 1))):
@@ -88,15 +80,3 @@ def _interpolate(movements: Floats, fractions: list[Floats]) -> Singles:
         share = (fraction * last - below).astype(np.float32).reshape(-1, *[1] * (values.ndim - axis - 1))
         values = values.take(below, axis) * (1 - share) + values.take(np.minimum(below + 1, last), axis) * share
     return values
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class _GivenSpline(Transform):
-    control: Singles = dataclasses.field(metadata={"array": True})
-
-    def _draw(self, draft: Draft) -> None:
-        control = np.zeros((3, *lift(self.control.shape[1:], 1)), np.float32)
-        control[-len(self.control) :] = self.control.reshape(-1, *control.shape[1:])
-        reach = np.abs(control).max(axis=(1, 2, 3)).astype(np.float64)
-        spline = Spline(control, lift(draft.frame.shape, 1), reach)  # it runs alone, so this frame is the last
-        draft.bend_last(Bend(lambda *_: spline, lambda *_: reach[-len(self.control) :].tolist()))

@@ -5,13 +5,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.random import RandomState
 
-from .._planning.filters import radius
-from .._samples.dtypes import AnyArray
-from .._samples.targets import Image
-from .._transforms.degradation import Blur, Noise
+from .. import Blur, Image, Noise
+from .._seam import AnyArray, blur_radius
 from . import _arguments
+from ._axes import NamedAxes
 from ._base import BuiltIn
-from ._layout import Layout
 
 _PADDING: dict[str, Literal["constant", "edge", "reflect", "wrap"]] = {
     "constant": "constant",
@@ -35,9 +33,10 @@ class GaussianBlur(BuiltIn):
         sigmas = rng.uniform(low, high).tolist()
         # The server's filter reflects at the ends, so any other border is laid around the array first.
         padding = _PADDING.get(_arguments.border(arguments["mode"]))
-        margins = [radius(sigmas[axes.index(axis)]) if padding and axis in axes else 0 for axis in range(array.ndim)]
-        layout = Layout(np.pad(array, [(margin, margin) for margin in margins], padding) if padding else array, axes)
-        blurred = layout.run(Blur(layout.by_letter(sigmas)), Image(dtype=array.dtype))
+        radii = dict(zip(axes, map(blur_radius, sigmas))) if padding else {}
+        margins = [radii.get(axis, 0) for axis in range(array.ndim)]
+        named = NamedAxes(np.pad(array, [(margin, margin) for margin in margins], padding) if padding else array, axes)
+        blurred = named.run(Blur(named.by_letter(sigmas)), Image(dtype=array.dtype))
         return blurred[tuple(slice(margin, margin + n) for margin, n in zip(margins, array.shape))]
 
 
@@ -58,7 +57,7 @@ class AdditiveNoise(BuiltIn):
         low, high = _arguments.pair("sigma", arguments["sigma"]).tolist()
         noise = Noise(rng.uniform(low, high))
         target = Image(dtype=np.promote_types(array.dtype, np.float32))
-        return Layout(array, axes[-3:]).run(noise, target, key=int(rng.randint(2**63, dtype=np.int64)))
+        return NamedAxes(array, axes[-3:]).run(noise, target, key=int(rng.randint(2**63, dtype=np.int64)))
 
 
 class IntensityScaleShift(BuiltIn):

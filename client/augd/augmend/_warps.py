@@ -7,13 +7,11 @@ from numpy.random import RandomState
 
 from augd_protocol.plan import Border
 
-from .._geometry.box import Floats
-from .._samples.dtypes import AnyArray
-from .._samples.targets import Image
-from .._transforms.matrices import Affine
+from .. import Affine, Image
+from .._seam import AnyArray, Floats
 from . import _arguments
+from ._axes import NamedAxes
 from ._base import BuiltIn
-from ._layout import Layout
 
 _LEAST_ZOOM = 1e-6
 
@@ -27,13 +25,13 @@ class _Warp(BuiltIn):
         return _arguments.border(mode)
 
     def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
-        layout = Layout(array, axes)
+        named = NamedAxes(array, axes)
         linear, offset = self._draw_reading(rng, np.array(array.shape, np.float64)[axes], arguments)
-        reading = np.eye(len(layout.shape) + 1)
-        reading[np.ix_(layout.places, layout.places)] = linear
-        reading[layout.places, -1] = offset
+        reading = np.eye(len(named.shape) + 1)
+        reading[np.ix_(named.places, named.places)] = linear
+        reading[named.places, -1] = offset
         target = Image(_arguments.interpolation(arguments["order"]))
-        return layout.run(Affine(np.linalg.inv(reading)), target, self._border(arguments["mode"]))
+        return named.run(Affine(np.linalg.inv(reading)), target, self._border(arguments["mode"]))
 
 
 class Rotate(_Warp):

@@ -6,16 +6,15 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._draft import Draft
 from .._geometry import links
 from .._geometry.box import Box, Floats, lift, lift_points
 from .._geometry.links import Link, Within
 from .._geometry.run import covering
-from .._planning.host import replace_ids
 from .._samples import dtypes
-from .._samples.entries import Coordinates, Gridded
+from .._samples.entries import ArrayEntry, CoordinateEntry
 from .._samples.targets import Boxes, Vectors
-from .._steps import Replacement
+from .builder import DrawBuilder
+from .steps import RelabelStep
 
 Read = Callable[[Box], dtypes.AnyArray]
 
@@ -24,13 +23,13 @@ _CANDIDATES = 64
 
 
 def pick_foreground(
-    draft: Draft, entry: Gridded | Coordinates, per_class: bool, forward: list[Link]
+    builder: DrawBuilder, entry: ArrayEntry | CoordinateEntry, per_class: bool, forward: list[Link]
 ) -> list[float] | None:
-    """A position on the present frame's grid, or None if no foreground stays within the bounds along `forward`."""
-    if isinstance(entry.target, Boxes | Vectors) or (per_class and isinstance(entry, Coordinates)):
+    """A position on the present grid's grid, or None if no foreground stays within the bounds along `forward`."""
+    if isinstance(entry.target, Boxes | Vectors) or (per_class and isinstance(entry, CoordinateEntry)):
         wanted = "a label, as per_class needs" if per_class else "a label or points"
         raise InvalidInput(f"RandomCrop: the foreground, {entry.name}, is {entry.target!r} and not {wanted}")
-    ndim = len(draft.frame.axes)
+    ndim = len(builder.grid.axes)
 
     def first_inside(candidates: Floats) -> list[float] | None:
         for link in forward:
@@ -39,15 +38,15 @@ def pick_foreground(
             candidates = link.move(candidates)
         return candidates[0, 3 - ndim :].tolist() if len(candidates) else None
 
-    if isinstance(entry, Coordinates):
-        return first_inside(lift_points(draft.rng.permutation(entry.table[:, :ndim])))
+    if isinstance(entry, CoordinateEntry):
+        return first_inside(lift_points(builder.rng.permutation(entry.table[:, :ndim])))
     slabs = list(entry.slabs(_kept_part(forward).clipped(lift(entry.shape, 1))))
-    read = _reader(draft, entry)
-    for counts, id_ in _classes(read, slabs, draft.rng) if per_class else [(_counts(read, slabs), None)]:
+    read = _reader(builder, entry)
+    for counts, id_ in _classes(read, slabs, builder.rng) if per_class else [(_counts(read, slabs), None)]:
         # A slab is drawn by its share of the foreground, and only that one is searched.
         while counts.any():
-            number = draft.rng.choice(len(slabs), p=counts / counts.sum())
-            for candidates in _voxels(read, slabs[number], id_, draft.rng):
+            number = builder.rng.choice(len(slabs), p=counts / counts.sum())
+            for candidates in _voxels(read, slabs[number], id_, builder.rng):
                 if found := first_inside(candidates):
                     return found
             counts[number] = 0
@@ -60,18 +59,18 @@ def _kept_part(forward: list[Link]) -> Box:
     return covering(*links.bound(links.invert(forward[:place]), np.full(3, -0.5), np.array(shape) - 0.5))
 
 
-def _reader(draft: Draft, entry: Gridded) -> Read:
+def _reader(builder: DrawBuilder, entry: ArrayEntry) -> Read:
     """Reads ids as the Relabel steps so far leave them. Ids that the dtype cannot hold are refused when planning."""
     replacements = [
         [pair for pair in step.pairs if all(dtypes.holds(entry.dtype, id_) for id_ in pair)]
-        for step in draft.steps
-        if isinstance(step, Replacement) and step.applies_to(entry)
+        for step in builder.steps
+        if isinstance(step, RelabelStep) and step.applies_to(entry)
     ]
 
     def read(slab: Box) -> dtypes.AnyArray:
         values = entry.read(slab)
         for pairs in replacements:
-            values = replace_ids(values, entry.dtype, pairs)
+            values = dtypes.replace_ids(values, entry.dtype, pairs)
         return dtypes.numbers(values, entry.dtype)
 
     return read

@@ -8,23 +8,23 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from ._draft import Frame, Note
-from ._geometry.box import Floats
-from ._geometry.run import Run, inverse_runs
-from ._steps import Call, Names, Step
+from .._geometry.box import Floats
+from .._geometry.run import Run, inverse_runs
+from .builder import Grid, Note
+from .steps import LambdaStep, Names, Step
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
-    source: Frame
-    output: Frame
+class DrawData:
+    source: Grid
+    output: Grid
     matrix: Floats  # 4 x 4, from input to output indices
     steps: list[Step]
     notes: list[Note]
     axes: str
     targets: Any
     border: plan.Border
-    floated: tuple[Names, ...]  # the `only` of each intensity step in the pipeline, fired or not
+    intensity_only: tuple[Names, ...]  # the `only` of each intensity step in the pipeline, fired or not
     spacing_key: str | None
     server: str | None
     timeout: float
@@ -33,12 +33,12 @@ class Record:
     def mirrors(self) -> bool:
         return bool(np.linalg.det(self.matrix) < 0)
 
-    def inverse(self, targets: Any) -> "Record":
-        if any(isinstance(step, Call) for step in self.steps):
+    def inverse(self, targets: Any) -> "DrawData":
+        if any(isinstance(step, LambdaStep) for step in self.steps):
             raise InvalidInput("this draw cannot be inverted: it ran a Lambda, and augd cannot know what that did")
         runs: list[Step] = [*inverse_runs([step for step in self.steps if isinstance(step, Run)])]
         matrix = np.linalg.inv(self.matrix).astype(np.float64)
         return replace(
             self, source=self.output, output=self.source, matrix=matrix, steps=runs, targets=targets,
-            border="constant", floated=(),
+            border="constant", intensity_only=(),
         )  # fmt: skip

@@ -12,13 +12,8 @@ from monai.utils.misc import ImageMetaKey
 
 from augd_protocol.errors import InvalidInput
 
-from ._draw import Draw
-from ._geometry.box import Floats
-from ._samples.axes import SPATIAL
-from ._samples.entries import Coordinates, Gridded
-from ._samples.targets import Image, Label
-from ._steps import Call
-from ._warnings import warn
+from .. import Draw, Image, Label
+from .._seam import SPATIAL, ArrayEntry, CoordinateEntry, Floats, facts_of, warn
 
 MARK = "augd_mark"  # the key, in a step of a history, of the Augmentd that made it
 
@@ -29,7 +24,7 @@ _MODES = {"nearest": "nearest", "linear": "linear", "cubic": "bicubic"}
 _INTERPOLATIONS: dict[str, Any] = {mode: name for name, mode in _MODES.items()}
 
 
-def spacing(value: MetaTensor, entry: Gridded) -> tuple[float, ...]:
+def spacing(value: MetaTensor, entry: ArrayEntry) -> tuple[float, ...]:
     affine = _affine(value)
     sizes = np.linalg.norm(affine[:-1, _columns(entry, affine)], axis=0)
     if not (np.isfinite(sizes).all() and sizes.all()):
@@ -38,13 +33,12 @@ def spacing(value: MetaTensor, entry: Gridded) -> tuple[float, ...]:
 
 
 def follow(
-    result: torch.Tensor, source: Any, entry: Gridded | Coordinates, draw: Draw
+    result: torch.Tensor, source: Any, entry: ArrayEntry | CoordinateEntry, draw: Draw
 ) -> tuple[MetaTensor, dict[str, Any]]:
     """The result with its source's metadata brought up to date, and what `undo` will need."""
     # A Lambda's function stays out of the history, which is pickled with every batch.
-    ran_lambda = any(isinstance(step, Call) for step in draw._record.steps)
-    extra_info: dict[str, Any] = {"draw": None if ran_lambda else draw, "target": entry.target}
-    if isinstance(entry, Coordinates):
+    extra_info: dict[str, Any] = {"draw": None if facts_of(draw).ran_lambda else draw, "target": entry.target}
+    if isinstance(entry, CoordinateEntry):
         return _like(result, source, None), extra_info
     affine = _affine(source)
     places = [*_columns(entry, affine), len(affine) - 1]
@@ -94,7 +88,7 @@ def _warn_of_tilt(steps: Floats, draw: Draw) -> None:
     skew = np.abs(cosines - np.eye(len(sizes))).max()
     if skew < _LARGEST_SKEW:
         return
-    physical = np.diag(draw.spacing) @ draw.matrix[:-1, :-1] / draw._record.source.spacing
+    physical = np.diag(draw.spacing) @ draw.matrix[:-1, :-1] / facts_of(draw).source.spacing
     left, _, right = np.linalg.svd(physical)
     rotation = left @ right
     only_flips = np.allclose(np.abs(rotation), np.eye(len(sizes)), atol=1e-6)
@@ -116,7 +110,7 @@ def _inverse_target(value: MetaTensor, name: str, extra_info: dict[str, Any]) ->
         return Image(_INTERPOLATIONS[extra_info["mode"]], axes=extra_info["axes"])
     if isinstance(target, Label):
         has_other_channels = value.numel() != extra_info["channels"] * np.prod(draw.shape)
-        if target.swap and draw._record.mirrors and has_other_channels:
+        if target.swap and facts_of(draw).mirrors and has_other_channels:
             raise InvalidInput(f"{name} has other channels than the label whose ids were swapped: invert its argmax")
         target = dataclasses.replace(target, smooth=False)
     return dataclasses.replace(target, axes=extra_info["axes"])
@@ -126,7 +120,7 @@ def _affine(value: Any) -> Floats:
     return np.array(value.affine.numpy(), np.float64) if isinstance(value, MetaTensor) else np.eye(4)
 
 
-def _columns(entry: Gridded, affine: Floats) -> list[int]:
+def _columns(entry: ArrayEntry, affine: Floats) -> list[int]:
     """The affine's column for each spatial axis. MONAI counts every axis after the channels."""
     counted = entry.axes if entry.axes[0] in SPATIAL else entry.axes[1:]
     columns = [counted.index(axis) for axis in entry.spatial]

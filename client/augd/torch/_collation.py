@@ -13,11 +13,8 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from ._handover import Handover, private_bytes
-from ._planning.planner import Allocate, allocate_plainly
-from ._samples import dtypes
-from ._samples.dtypes import AnyArray
-from ._samples.entries import Path
+from .._seam import Allocate, AnyArray, Path, allocate_plainly, dtypes
+from ._batch_memory import SharedBatchMemory, private_bytes
 
 
 class _Stack(NamedTuple):
@@ -32,7 +29,7 @@ class Batch:
     def __init__(self, size: int, for_another_process: bool) -> None:
         self.samples: list[Any] = []
         self._size = size
-        self._handover = Handover() if for_another_process else None
+        self._shared = SharedBatchMemory() if for_another_process else None
         self._stacks: dict[Path, _Stack] = {}
 
     def allocator(self, row: int) -> Allocate:
@@ -41,7 +38,7 @@ class Batch:
     def collate(self, stock: Any) -> Any:
         collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_rows, stock=stock))
         collated = collate(self.samples, collate_fn_map=stock | collators)
-        return collated if self._handover is None else self._handover.wrap(collated)
+        return collated if self._shared is None else self._shared.wrap(collated)
 
     def _allocate(self, row: int, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
         if 0 in shape:
@@ -56,7 +53,7 @@ class Batch:
 
     def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
         size = math.prod(shape) * dtypes.storage(dtype).itemsize
-        tensor, memory = private_bytes(size) if self._handover is None else self._handover.shared_bytes(size)
+        tensor, memory = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
         return _Stack(
             tensor.view(getattr(torch, dtype)).view(shape), memory.view(dtypes.storage(dtype)).reshape(shape), dtype
         )

@@ -1,4 +1,4 @@
-"""PyTorch: a dataset wrapper that sends whole batches, and keys draws by epoch."""
+"""The wrapper of map-style datasets."""
 
 import inspect
 import operator
@@ -11,16 +11,12 @@ from torch.utils.data import Dataset
 
 from augd_protocol.errors import InvalidInput
 
-from ._apply import apply
+from .. import Pipeline
+from .._seam import SourceLine, allocate_plainly, augment_into, blaming, users_line, warn
 from ._collation import Batch
 from ._epoch import NO_EPOCH, Epoch
 from ._fetching import in_worker_process, sends_to_consumer, stock_fetch
 from ._indices import Key, key_of, position_of, watch_for_repeats
-from ._pipeline import Pipeline
-from ._planning.planner import allocate_plainly
-from ._warnings import SourceLine, blaming, users_line, warn
-
-__all__ = ["AugmentedDataset"]
 
 
 class AugmentedDataset(Dataset[Any]):
@@ -101,13 +97,14 @@ class AugmentedDataset(Dataset[Any]):
         return positions, keys
 
     def _augment(self, samples: Sequence[Any], keys: Sequence[Key | None], batch: Batch | None = None) -> list[Any]:
-        results, applications = list(samples), {}
+        results = list(samples)
+        present = {
+            row: (sample, key, allocate_plainly if batch is None else batch.allocator(row))
+            for row, (sample, key) in enumerate(zip(samples, keys))
+            if not _is_missing(sample)
+        }
         with blaming(self._built_at):
-            for row, (sample, key) in enumerate(zip(samples, keys)):
-                if not _is_missing(sample):
-                    allocate = allocate_plainly if batch is None else batch.allocator(row)
-                    applications[row] = self.pipeline._application(sample, key, allocate=allocate)
-            for row, result in zip(applications, apply(list(applications.values()))):
+            for row, result in zip(present, augment_into(self.pipeline, list(present.values()))):
                 results[row] = result
         return results
 

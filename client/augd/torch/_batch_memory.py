@@ -1,32 +1,27 @@
 """Shared memory that a worker hands to the loader's consumer, and takes back once nobody holds it.
 
-Fresh shared pages cost several times what it costs to fill them. Each hand-over opens the memory anew and locks
-that opening. The kernel keeps the lock while any process has a descriptor or mapping of it, so a batch that is
-queued, in use or stored away is never written again. Only a worker process's main thread comes here.
+Fresh shared pages cost several times what it costs to fill them. A loan lasts while any process has a
+descriptor or mapping of the memory, so a batch that is queued, in use or stored away is never written again. Only a
+worker process's main thread comes here.
 """
 
 import collections
 import contextlib
-import fcntl
-import mmap
 import os
-import weakref
 from typing import Any
 
 import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
-from augd_protocol import memfd
-
-from ._samples.dtypes import AnyArray
+from .._seam import AnyArray, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
 _MOST_IDLE = 4
 _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
 
-class Handover:
+class SharedBatchMemory:
     """The memory of one batch."""
 
     def __init__(self) -> None:
@@ -38,7 +33,7 @@ class Handover:
         if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":  # type: ignore[no-untyped-call]
             with contextlib.suppress(OSError):  # no memfd, or no /proc
                 block = _take(size)
-                storage = block.lend()
+                storage = block.as_storage()
                 self._files.append(block.file)
                 return _both(storage, block.address, block.memory)
         storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
@@ -46,7 +41,7 @@ class Handover:
 
     def wrap(self, batch: Any) -> Any:
         """What to put on the queue. It unpickles as `batch`."""
-        return _Call(_last, _Call(_forget, self._files), batch) if self._files else batch
+        return _OnUnpickling(_last, _OnUnpickling(_forget, self._files), batch) if self._files else batch
 
 
 def private_bytes(size: int) -> tuple[torch.Tensor, AnyArray]:
@@ -67,33 +62,20 @@ class _Bytes:
         self._owners = owners
 
 
-class _Block:
+class _Block(system.LendableMemory):
     """We write through a mapping of our own, whose pages are already in place."""
 
     def __init__(self, size: int) -> None:
+        super().__init__("augd-batch", size)
         self.size = size
-        self._descriptor = memfd.create("augd-batch")
-        weakref.finalize(self, os.close, self._descriptor)
-        os.ftruncate(self._descriptor, size)
-        self.file = reductions.fd_id(self._descriptor)  # type: ignore[no-untyped-call]
-        self.memory = np.frombuffer(mmap.mmap(self._descriptor, size), np.uint8)
+        self.file = reductions.fd_id(self.descriptor)  # type: ignore[no-untyped-call]
+        self.memory = np.frombuffer(self.mapping, np.uint8)
         self.address = self.memory.ctypes.data
 
-    def is_free(self) -> bool:
+    def as_storage(self) -> Any:
+        """A storage that holds a loan."""
+        opening = self.lend()
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        return True
-
-    def lend(self) -> Any:
-        """A storage that holds the lock."""
-        opening = os.open(f"/proc/self/fd/{self._descriptor}", os.O_RDWR | os.O_CLOEXEC)
-        try:
-            fcntl.flock(opening, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if self.is_free():
-                raise OSError("this system's locks do not tell two openings apart")
             return torch.UntypedStorage._new_shared_fd_cpu(opening, self.size)  # type: ignore[attr-defined]
         finally:
             os.close(opening)
@@ -101,7 +83,7 @@ class _Block:
 
 _blocks: list[_Block] = []  # least recently lent first
 _recent_sizes: collections.deque[int] = collections.deque(maxlen=_SIZES_REMEMBERED)
-os.register_at_fork(after_in_child=_blocks.clear)
+system.on_fork(after_in_child=_blocks.clear)
 
 
 def _take(size: int) -> _Block:
@@ -113,7 +95,7 @@ def _take(size: int) -> _Block:
     return block
 
 
-class _Call:
+class _OnUnpickling:
     """Unpickles as `function(*arguments)`. The arguments are unpickled in order."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:

@@ -2,38 +2,34 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ._geometry.run import Run
-from ._samples.entries import Gridded, is_named
-from ._samples.targets import Image, Label
+from .._geometry.run import Run
+from .._samples.entries import ArrayEntry, is_named
+from .._samples.targets import Image, Label
 
 Names = tuple[Hashable, ...] | None
 Row = list[float] | None
-Kind = Literal[
-    "linear", "contrast", "gamma", "gamma_keeping_statistics", "standardize", "window",
-    "noise", "shot", "bias", "erase", "mask", "blur", "coarsen",
-]  # fmt: skip
 
 
-def takes_intensity(entry: Gridded, only: Names) -> bool:
+def takes_intensity(entry: ArrayEntry, only: Names) -> bool:
     return isinstance(entry.target, Image) and entry.target.intensity and _is_listed(entry, only)
 
 
-def _is_listed(entry: Gridded, only: Names) -> bool:
+def _is_listed(entry: ArrayEntry, only: Names) -> bool:
     return only is None or any(is_named(entry.path, name) for name in only)
 
 
 @dataclass(frozen=True)
-class Adjustment:
+class IntensityStep:
     """An intensity step: a row of numbers for each [frame][channel], or None to leave that one alone.
 
     `drawn_per` names the axes that have rows of their own, and `per` those with statistics of their own.
     """
 
-    kind: Kind
+    kind: str  # names its effect, in `_planning.effects`
     rows: list[list[Row]]
     per: str
     drawn_per: str
@@ -41,23 +37,23 @@ class Adjustment:
     reference: Hashable | None = None
     number: int = 0  # the key of the noise, or the id that a mask looks for
 
-    def applies_to(self, entry: Gridded) -> bool:
+    def applies_to(self, entry: ArrayEntry) -> bool:
         return takes_intensity(entry, self.only)
 
 
 @dataclass(frozen=True)
-class Replacement:
+class RelabelStep:
     """Ids in labels that become others, as (old, new)."""
 
     pairs: list[tuple[int, int]]
     only: Names
 
-    def applies_to(self, entry: Gridded) -> bool:
+    def applies_to(self, entry: ArrayEntry) -> bool:
         return isinstance(entry.target, Label) and _is_listed(entry, self.only)
 
 
 @dataclass(frozen=True)
-class Call:
+class LambdaStep:
     """A Lambda, the seed of the generator that it is handed, and the voxel size at that point."""
 
     function: Callable[[Any, "np.random.Generator"], Any]
@@ -65,5 +61,5 @@ class Call:
     spacing: tuple[float, ...]
 
 
-PlannedStep = Run | Adjustment | Replacement
-Step = PlannedStep | Call
+PlannedStep = Run | IntensityStep | RelabelStep
+Step = PlannedStep | LambdaStep

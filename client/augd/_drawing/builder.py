@@ -12,12 +12,12 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
-from ._geometry import links
-from ._geometry.box import Floats, lift, lift_matrix
-from ._geometry.links import Dense, Linear, Link, Spline, Within
-from ._geometry.run import Run
-from ._samples.sample import Sample
-from ._steps import Adjustment, Call, Replacement, Step
+from .._geometry import links
+from .._geometry.box import Floats, lift, lift_matrix
+from .._geometry.links import Dense, Linear, Link, Spline, Within
+from .._geometry.run import Run
+from .._samples.sample import Sample
+from .steps import IntensityStep, LambdaStep, RelabelStep, Step
 
 Note = tuple[str, dict[str, Any]]
 
@@ -26,7 +26,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Frame:
+class Grid:
     """The grid that the content is on at some point in a pipeline."""
 
     axes: str
@@ -34,26 +34,26 @@ class Frame:
     spacing: tuple[float, ...]
 
 
-class Bend(NamedTuple):
-    """A field that waits for its run's last frame.
+class PendingField(NamedTuple):
+    """A field that waits for its run's last grid.
 
-    Both functions take a frame, and for each of its axes the axis that it was when the field was listed.
+    Both functions take a grid, and for each of its axes the axis that it was when the field was listed.
     """
 
-    draw: Callable[[Frame, list[int]], Spline | None]
-    reach: Callable[[Frame, list[int]], list[float]]  # the most voxels that it can move along each axis
+    draw: Callable[[Grid, list[int]], Spline | None]
+    reach: Callable[[Grid, list[int]], list[float]]  # the most voxels that it can move along each axis
 
 
-class Draft:
-    def __init__(self, rng: "np.random.Generator", sample: Sample, frame: Frame, spacing_known: bool) -> None:
+class DrawBuilder:
+    def __init__(self, rng: "np.random.Generator", sample: Sample, grid: Grid, spacing_known: bool) -> None:
         self.rng = rng
         self.sample = sample
-        self.frame = frame
+        self.grid = grid
         self.spacing_known = spacing_known
         self.matrix = _IDENTITY
         self.steps: list[Step] = []
         self.notes: list[Note] = []
-        self.warped = False  # whether a step may have moved the data out of line with the frame
+        self.warped = False  # whether a step may have moved the data out of line with the grid
         self.resized = False
         self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
         # Every move so far, with the bounds of the input, of each crop and of each run. Fields point backwards.
@@ -61,11 +61,11 @@ class Draft:
         self._start_run()
 
     def _start_run(self) -> None:
-        self._source_shape = lift(self.frame.shape, 1)
+        self._source_shape = lift(self.grid.shape, 1)
         self._trail.append(Within(self._source_shape))
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
-        self._bends: list[tuple[Bend, int]] = []  # each with its place in the trail
+        self._fields: list[tuple[PendingField, int]] = []  # each with its place in the trail
         self._sigmas = (0.0, 0.0, 0.0)
         self._framed = False
 
@@ -74,29 +74,29 @@ class Draft:
         self.notes.append((type(transform).__name__, drawn))
 
     def move(self, matrix: Floats, **changes: Any) -> None:
-        """Adds a homogeneous map from this frame's indices to the next one's, which has `changes`."""
+        """Adds a homogeneous map from this grid's indices to the next one's, which has `changes`."""
         lifted = lift_matrix(matrix)
         self._trail.append(Linear(lifted))
         if not changes:
             self.warped = True
-            if 1 in self.frame.shape:
+            if 1 in self.grid.shape:
                 self._watch_flat_axes(np.abs(lifted - np.diag(lifted.diagonal()))[:3].max(axis=1))
         self._forward = _after(self._forward, lifted)
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
-            self.frame = dataclasses.replace(self.frame, **changes)
-            if max(self.frame.shape) > plan.MAX_AXIS:
-                raise LimitExceeded(f"the shape would be {self.frame.shape}, and no axis can pass {plan.MAX_AXIS}")
+            self.grid = dataclasses.replace(self.grid, **changes)
+            if max(self.grid.shape) > plan.MAX_AXIS:
+                raise LimitExceeded(f"the shape would be {self.grid.shape}, and no axis can pass {plan.MAX_AXIS}")
 
-    def keep_to_frame(self) -> None:
-        """Later crops find their place inside the present frame, though the run can still read beyond it."""
-        self._trail.append(Within(lift(self.frame.shape, 1)))
+    def keep_to_grid(self) -> None:
+        """Later crops find their place inside the present grid, though the run can still read beyond it."""
+        self._trail.append(Within(lift(self.grid.shape, 1)))
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True
 
     def smooth_first(self, sigmas: Floats) -> None:
-        """Blurs images at the run's input, by what `sigmas` on this frame's axes come to there."""
+        """Blurs images at the run's input, by what `sigmas` on this grid's axes come to there."""
         back = np.linalg.inv(self._run_matrix[:3, :3])
         variances = np.square(self._sigmas) + back**2 @ np.square(lift(sigmas.tolist(), 0.0))
         self._sigmas = lift(np.sqrt(variances).tolist(), 0.0)
@@ -108,43 +108,45 @@ class Draft:
         self.warped = True
         self._watch_flat_axes(dense.field.reach)
 
-    def bend_last(self, bend: Bend) -> None:
-        self._bends.append((bend, len(self._trail)))
+    def deform_last(self, field: PendingField) -> None:
+        self._fields.append((field, len(self._trail)))
 
-    def reach_of_bends(self) -> list[float]:
+    def reach_of_fields(self) -> list[float]:
         """The most voxels that the fields which are still waiting can move along each axis."""
-        reaches = [bend.reach(self.frame, self._axes_since(place)) for bend, place in self._bends]
-        return [sum(reach[axis] for reach in reaches) for axis in range(len(self.frame.axes))]
+        reaches = [field.reach(self.grid, self._axes_since(place)) for field, place in self._fields]
+        return [sum(reach[axis] for reach in reaches) for axis in range(len(self.grid.axes))]
 
-    def add(self, step: Adjustment | Replacement | Call) -> None:
+    def add(self, step: IntensityStep | RelabelStep | LambdaStep) -> None:
         self.end_run()
         self.steps.append(step)
 
     def back_to_input(self) -> list[Link]:
-        """The chain from the present frame to the sample's grid."""
+        """The chain from the present grid to the sample's grid."""
         earlier = [link for step in reversed(self.steps) if isinstance(step, Run) for link in step.backward]
         return [*self._backward_so_far(), *earlier]
 
     def from_input(self) -> list[Link]:
-        """The chain from the sample's grid to the present frame, with the bounds of each frame that holds the data."""
+        """The chain from the sample's grid to the present grid, with the bounds of each grid that holds the data."""
         self._backward_so_far()  # refuses a map that has no inverse
         return [link.inverted() if isinstance(link, Dense | Spline) else link for link in self._trail]
 
     def end_run(self) -> None:
-        if self._run_matrix is _IDENTITY and not self._backward and not self._bends:
+        if self._run_matrix is _IDENTITY and not self._backward and not self._fields:
             return
-        splines = [spline for bend, place in self._bends if (spline := bend.draw(self.frame, self._axes_since(place)))]
+        splines = [
+            spline for field, place in self._fields if (spline := field.draw(self.grid, self._axes_since(place)))
+        ]
         self._trail += splines
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
-        run = Run(self._source_shape, lift(self.frame.shape, 1), backward, self._framed, self._sigmas)
+        run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, self._sigmas)
         if not run.is_identity:
             self.steps.append(run)
             self.matrix = _after(self.matrix, self._run_matrix)
         self._start_run()
 
     def _axes_since(self, place: int) -> list[int]:
-        """For each axis of the frame, the axis that it was at a place in the trail."""
-        ndim = len(self.frame.axes)
+        """For each axis of the grid, the axis that it was at a place in the trail."""
+        ndim = len(self.grid.axes)
         sources = list(range(ndim))
         for link in self._trail[place:]:
             if isinstance(link, Linear):
@@ -154,7 +156,7 @@ class Draft:
     def _watch_flat_axes(self, movements: Floats) -> None:
         """Notes a movement along an axis on which the run has only one plane to read. A crop's one plane has more."""
         flat = np.equal(self._source_shape, 1)
-        for axis, (name, length) in enumerate(zip(self.frame.axes, self.frame.shape), 3 - len(self.frame.axes)):
+        for axis, (name, length) in enumerate(zip(self.grid.axes, self.grid.shape), 3 - len(self.grid.axes)):
             if length == 1 and movements[axis] > _ROUNDING and self._run_matrix[axis, :3][flat].any():
                 self.flat_axis_left = name
 

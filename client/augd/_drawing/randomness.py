@@ -13,8 +13,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import _hydra, _ranks
-from ._forking import preload
+from .. import _hydra, _ranks, _system
+from .._forking import preload
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
 _counts: dict[int, "itertools.count[int]"] = {}
@@ -41,7 +41,7 @@ def generator(seed: int | None, key: Any) -> "np.random.Generator":
         return stream
     else:
         count = next(_counts.setdefault(seed, itertools.count()))
-        entropy = digest("unkeyed", seed, _rank(), _place(), count)
+        entropy = digest("unkeyed", seed, rank_name(), process_place(), count)
     return np.random.Generator(np.random.PCG64(entropy))
 
 
@@ -52,7 +52,7 @@ def parse_key(key: Any) -> tuple[int, ...]:
         raise InvalidInput(f"key must be an int or a tuple of ints, such as (epoch, index), not {key!r}") from None
 
 
-def _rank() -> str:
+def rank_name() -> str:
     """What tells this rank from the job's others, on any host."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
@@ -70,7 +70,7 @@ def under_ray() -> bool:
     return "RAY_RAYLET_PID" in os.environ
 
 
-def _place() -> tuple[object, ...]:
+def process_place() -> tuple[object, ...]:
     """What tells this process from the program's others, and is the same when the program runs again."""
     identity = _identity()
     forks = tuple(order for forked_as, order in _lineage if forked_as == identity)
@@ -98,4 +98,4 @@ def _after_fork() -> None:
     _lineage.append((_identity(), _forks))
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+_system.on_fork(before=_before_fork, after_in_child=_after_fork)

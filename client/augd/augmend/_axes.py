@@ -7,16 +7,13 @@ from typing import Any
 from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import Border
 
-from .._pipeline import Pipeline
-from .._samples.axes import SPATIAL
-from .._samples.dtypes import AnyArray
-from .._samples.targets import Image
-from .._transforms.base import Transform
+from .. import Image, Pipeline, Transform
+from .._seam import SPATIAL, AnyArray
 
 _OTHER_LETTERS = [letter for letter in string.ascii_uppercase if letter not in SPATIAL]
 
 
-class Layout:
+class NamedAxes:
     """`shape` is the grid that a pipeline sees, and `places` says where in it each of `axes` is."""
 
     def __init__(self, array: AnyArray, axes: Sequence[int]) -> None:

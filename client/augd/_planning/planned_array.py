@@ -4,44 +4,39 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._forking import cached_property
-from .._geometry.box import Box, Triple
+from .._geometry.box import Box, lift
 from .._samples import dtypes
-from .._samples.entries import Gridded
-from .._samples.targets import Image, Label
-from .work import HostArray, JobBuilder
+from .._samples.entries import ArrayEntry
+from .dtype_rule import DtypeRule, is_arithmetic
+from .job_builder import HostArray, JobBuilder
+from .sampling import sampling_method
 
 _MOST_OPERATIONS = 64
 
 
-class Track:
-    """It holds the part `box` of a frame of `shape`: on the host until a stage writes it, then on the device."""
+class PlannedArray:
+    """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
-    def __init__(self, entry: Gridded, job: JobBuilder, shape: Triple, final_dtype: str) -> None:
+    def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule) -> None:
         self.entry = entry
         self.job = job
-        self.shape = shape
-        self.box = Box.of(shape)
-        self.final_dtype = final_dtype
+        self.rule = rule
+        self.shape = lift(entry.shape, 1)
+        self.box = Box.of(self.shape)
         self.dtype = entry.dtype
         self.host: HostArray | None = None
-        self.computes = False  # whether any step does arithmetic on it
         self.changed = False  # whether its least value may no longer be the entry's
         self._index: int | None = None
         self._operations: list[plan.Operation] = []
         self._statistics: dict[tuple[int, plan.Groups], int] = {}
 
-        target = entry.target
-        self.method: plan.Method = "linear"
-        if isinstance(target, Image):
-            self.method = target.interpolation
-        elif isinstance(target, Label):
-            self.method = "vote" if target.smooth else "nearest"
-        fill = getattr(target, "fill", 0)
+        self.method = sampling_method(entry.target)
+        fill = getattr(entry.target, "fill", 0)
         self.fills_with_minimum = fill == "min"
         self._fill: float = 0 if self.fills_with_minimum else fill
-        if not dtypes.holds(final_dtype, self._fill):
+        if not dtypes.holds(rule.result, self._fill):
             raise InvalidInput(
-                f"{entry.name} is {final_dtype}, which cannot hold fill={fill}: change the fill, or convert the "
+                f"{entry.name} is {rule.result}, which cannot hold fill={fill}: change the fill, or convert the "
                 "array to a dtype that holds it"
             )
 
@@ -59,7 +54,7 @@ class Track:
 
     def minimum_on_device(self) -> int | None:
         """The statistics that hold the present minimum, if only the device knows it and can measure it."""
-        if self.changed and self.host is None and dtypes.on_wire(self.dtype) in plan.ARITHMETIC_DTYPES:
+        if self.changed and self.host is None and is_arithmetic(self.dtype):
             return self.statistics(plan.Groups())
         return None
 
@@ -74,15 +69,13 @@ class Track:
     def make_room_for_fill(self) -> None:
         """Before bits are copied: a fill of -1 suits a uint8 image that is on its way to float32."""
         if self.host is not None and not dtypes.holds(self.dtype, self._fill):
-            self.convert_on_host("float32" if self.computes else self.final_dtype)
+            self.convert_on_host(self.rule.to_hold_fill)
 
     def on_device(self) -> int:
         """The job's array that holds the present values."""
         if self._index is None:
             assert self.host is not None
-            dtype = self.dtype
-            if self.computes and dtypes.on_wire(dtype) not in plan.ARITHMETIC_DTYPES:
-                dtype = "float32"
+            dtype = self.rule.to_send(self.dtype)
             self._index = self.job.add_input(self.host, dtype, (self.entry.channels, *self.box.shape))
             self.dtype = dtype
         if self._operations:
@@ -107,7 +100,7 @@ class Track:
         self._operations.append(operation)
 
     def require_addressable(self) -> None:
-        """For stages that are told where in its frame a box lies."""
+        """For stages that are told where in its grid a box lies."""
         if max(self.shape) > plan.MAX_AXIS:
             raise LimitExceeded(
                 f"{self.entry.name} has an axis of {max(self.shape)} voxels at an intensity step, and the most is "
@@ -115,7 +108,7 @@ class Track:
             )
 
     def statistics(self, groups: plan.Groups) -> int:
-        only_copied = not self.computes and dtypes.on_wire(self.dtype) not in plan.ARITHMETIC_DTYPES
+        only_copied = not is_arithmetic(self.rule.to_send(self.dtype))
         source = self._float_copy() if only_copied else self.on_device()
         if (source, groups) not in self._statistics:
             target = self.job.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))

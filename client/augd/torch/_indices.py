@@ -10,8 +10,8 @@ import torch
 
 from augd_protocol.errors import InvalidInput
 
+from .._seam import warn
 from ._fetching import current_pass
-from ._warnings import warn
 
 Key = tuple[Any, ...]
 

@@ -1,6 +1,6 @@
 """A job under construction, with the host arrays that go into it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -10,8 +10,7 @@ from augd_protocol.errors import LimitExceeded
 
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-
-_FLOAT_BYTES = 9  # in msgpack
+from .._transport.jobs import BoundJob, LateRows
 
 
 class HostArray(NamedTuple):
@@ -25,43 +24,16 @@ class HostArray(NamedTuple):
 
 
 class Input(NamedTuple):
+    """A host array as the transport's `Source`."""
+
     host: HostArray
     sent_as: str
 
     def write(self, memory: AnyArray) -> None:
-        """Fills the bytes of `memory`, converting and reordering on the way."""
+        """Converts and reorders on the way."""
         values = self.host.load()
         target = memory.view(dtypes.storage(self.sent_as)).reshape(values.shape)
         dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
-
-
-class LateRows:
-    """Rows of numbers that stay empty until the server's limit on a header is known to have room for them."""
-
-    def __init__(self) -> None:
-        self.header_bytes = 0
-        self._waiting: list[tuple[list[list[float]], Callable[[], Iterable[list[float]]]]] = []
-
-    def add(self, numbers: int, make: Callable[[], Iterable[list[float]]]) -> list[list[float]]:
-        rows: list[list[float]] = []
-        self.header_bytes += _FLOAT_BYTES * numbers
-        self._waiting.append((rows, make))
-        return rows
-
-    def write(self) -> None:
-        while self._waiting:
-            rows, make = self._waiting.pop()
-            rows += make()
-
-
-class Work(NamedTuple):
-    """`deliver` is given the bytes of each output, which are only valid until it returns."""
-
-    job: plan.Job
-    inputs: list[Input]
-    late_rows: LateRows
-    deliver: Callable[[list[AnyArray]], None]
-    is_part: bool = False  # whether more work follows from its result
 
 
 class JobBuilder:
@@ -84,8 +56,8 @@ class JobBuilder:
     def arrays_read(self) -> set[int]:
         return set().union(*map(plan.reads, self.stages))
 
-    def as_work(self, deliver: Callable[[list[AnyArray]], None], is_part: bool = False) -> Work:
-        return Work(plan.Job(self.arrays, self.stages), self.inputs, self.late_rows, deliver, is_part)
+    def finish(self) -> BoundJob:
+        return BoundJob(plan.Job(self.arrays, self.stages), self.inputs, self.late_rows)
 
     def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
         if len(self.arrays) == plan.MAX_ARRAYS:

@@ -7,6 +7,7 @@ import weakref
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+from .._seam import system
 from ._fetching import in_worker_process
 
 NO_EPOCH = -1
@@ -59,4 +60,4 @@ def _before_fork() -> None:
         epoch.prepare_for_child()
 
 
-os.register_at_fork(before=_before_fork)
+system.on_fork(before=_before_fork)

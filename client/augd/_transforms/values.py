@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from .._draft import Draft
-from .._steps import Adjustment
+from .._drawing.builder import DrawBuilder
+from .._drawing.steps import IntensityStep
+from .._planning.effects import Effect, Measured, MeasuredThenRestored, Pointwise
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, ends
 
@@ -17,14 +18,14 @@ class Brightness(Intensity):
     factor: Value = 1
     offset: Value = 0
 
-    _kind = "linear"
+    _effect = Pointwise("linear")
 
     def _validate(self) -> None:
         self._require_value("factor", ANY)
         self._require_value("offset", ANY)
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        factor, offset = draw(self.factor, draft.rng), draw(self.offset, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        factor, offset = draw(self.factor, builder.rng), draw(self.offset, builder.rng)
         return [factor, offset], {"factor": factor, "offset": offset}
 
 
@@ -35,14 +36,14 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _kind = "contrast"
+    _effect = Measured("contrast")
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)
         self._require_flags("keep_range")
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        factor = draw(self.factor, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        factor = draw(self.factor, builder.rng)
         return [factor, float(self.keep_range)], {"factor": factor}
 
 
@@ -57,18 +58,20 @@ class Gamma(Intensity):
     invert: bool = False
     keep_stats: bool = False
 
-    _kind = "gamma"
+    _effect = Measured("gamma")
+    _effect_keeping_stats = MeasuredThenRestored("gamma_keeping_statistics", operation="gamma")
 
     def _validate(self) -> None:
         self._require_value("gamma", POSITIVE)
         self._require_flags("invert", "keep_stats")
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        gamma = draw(self.gamma, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        gamma = draw(self.gamma, builder.rng)
         return [gamma, float(self.invert)], {"gamma": gamma}
 
-    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
-        return dataclasses.replace(step, kind="gamma_keeping_statistics") if self.keep_stats else step
+    @property
+    def _chosen_effect(self) -> Effect:
+        return self._effect_keeping_stats if self.keep_stats else self._effect
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,13 +83,13 @@ class Normalize(Intensity):
 
     reference: Hashable | None = None
 
-    _kind = "standardize"
+    _effect = Measured("standardize")
     _is_random = False
 
-    def _draw_row(self, draft: Draft) -> Drawn:
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
         return [], {} if self.reference is None else {"reference": self.reference}
 
-    def _finish(self, step: Adjustment, draft: Draft) -> Adjustment:
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         return dataclasses.replace(step, reference=self.reference)
 
 
@@ -97,7 +100,7 @@ class Window(Intensity):
     low: Value
     high: Value
 
-    _kind = "window"
+    _effect = Pointwise("window")
 
     def _validate(self) -> None:
         self._require_value("low", ANY)
@@ -105,6 +108,29 @@ class Window(Intensity):
         if max(ends(self.low) or ()) >= min(ends(self.high) or ()):
             self._fail(f"low must be below high in every draw, and they are {self.low!r} and {self.high!r}")
 
-    def _draw_row(self, draft: Draft) -> Drawn:
-        low, high = draw(self.low, draft.rng), draw(self.high, draft.rng)
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        low, high = draw(self.low, builder.rng), draw(self.high, builder.rng)
+        return [low, high], {"low": low, "high": high}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Clip(Intensity):
+    """`min(max(x, low), high)`, in the image's own units. NaN stays NaN.
+
+    Example: `Clip(-1000, 400)` keeps a CT between air and bone.
+    """
+
+    low: Value
+    high: Value
+
+    _effect = Pointwise("clip")
+
+    def _validate(self) -> None:
+        self._require_value("low", ANY)
+        self._require_value("high", ANY)
+        if max(ends(self.low) or ()) > min(ends(self.high) or ()):
+            self._fail(f"low must be at most high in every draw, and they are {self.low!r} and {self.high!r}")
+
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        low, high = draw(self.low, builder.rng), draw(self.high, builder.rng)
         return [low, high], {"low": low, "high": high}

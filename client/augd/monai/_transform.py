@@ -1,4 +1,4 @@
-"""MONAI: a pipeline as a dictionary transform that keeps affines true, and that Invertd can undo."""
+"""The dictionary transform."""
 
 import copy
 import operator
@@ -19,19 +19,24 @@ from monai.utils.enums import TraceKeys
 
 from augd_protocol.errors import InvalidInput
 
+from .. import Draw, Image, Keep, Pipeline
+from .._seam import (
+    TARGETS_BY_KEY,
+    ArrayEntry,
+    CoordinateEntry,
+    Sample,
+    SourceLine,
+    augment_views,
+    blaming,
+    digest,
+    facts_of,
+    number_of_axes,
+    process_place,
+    rank_name,
+    read_sample,
+    users_line,
+)
 from . import _meta_tensors
-from ._apply import Application, apply
-from ._draw import Draw
-from ._pipeline import Pipeline
-from ._randomness import _place, _rank, digest
-from ._record import Record
-from ._samples import arrays
-from ._samples.entries import Coordinates, Gridded
-from ._samples.sample import BY_KEY, Sample
-from ._samples.targets import Image, Keep
-from ._warnings import SourceLine, blaming, users_line
-
-__all__ = ["Augmentd"]
 
 # MONAI's own records, whose matrices are no images.
 _BOOKKEEPING = ("_meta_dict", "_transforms")
@@ -66,7 +71,8 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
             raise InvalidInput("Augmentd works on dictionaries: give the pipeline targets={'image': augd.Image(), ...}")
         self._sees_all = keys is None
         if keys is None:
-            keys = [key for key, kind in {**BY_KEY, **(pipeline.targets or {})}.items() if not isinstance(kind, Keep)]
+            targets = {**TARGETS_BY_KEY, **(pipeline.targets or {})}
+            keys = [key for key, kind in targets.items() if not isinstance(kind, Keep)]
         MapTransform.__init__(self, keys, allow_missing_keys or self._sees_all)
         self.pipeline = pipeline
         self.num_samples = None if num_samples is None else operator.index(num_samples)
@@ -89,17 +95,17 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
 
     def _augment(self, data: dict[Hashable, Any]) -> Any:
         chosen = self._chosen(data)
-        sample = Sample(chosen, self.pipeline.targets, self.pipeline.axes)
+        sample = read_sample(self.pipeline, chosen)
         entries = sample.named(())
         for entry in entries:
             if len(entry.path) != 1:
                 raise InvalidInput(f"{entry.name} is nested: Augmentd needs each array under a key of its own")
         spacing = self._spacing(sample)
-        records = [self.pipeline._draw(sample, self._next_key(), spacing) for _ in range(self.num_samples or 1)]
+        keys = [self._next_key() for _ in range(self.num_samples or 1)]
         outputs: list[dict[Hashable, Any]] = []
-        for record, result in zip(records, apply([Application(record, sample) for record in records])):
+        for draw, result in augment_views(self.pipeline, sample, keys, spacing):
             moved = {
-                key: self._tracked(result[key], data[key], entry, record)
+                key: self._tracked(result[key], data[key], entry, draw)
                 for entry in entries
                 if (key := entry.path[0]) in result
             }
@@ -116,7 +122,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         """Takes each entry back to the grid that it came in on, or raises. Intensity steps are not undone."""
         restored = _settled(data)
         for key in self.key_iterator(restored):
-            if arrays.rank(restored[key]) >= 2:
+            if number_of_axes(restored[key]) >= 2:
                 with blaming(self._built_at):
                     restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
         return restored
@@ -130,7 +136,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
 
     def _spacing(self, sample: Sample) -> tuple[float, ...] | None:
         if self.pipeline.spacing is None:
-            for entry in sorted(sample.gridded, key=lambda entry: not isinstance(entry.target, Image)):
+            for entry in sorted(sample.arrays, key=lambda entry: not isinstance(entry.target, Image)):
                 if isinstance(value := sample.value[entry.path[0]], MetaTensor):
                     return _meta_tensors.spacing(value, entry)
         return None
@@ -139,15 +145,16 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         # Outside a Compose nothing seeds a transform, so NumPy's global state stands in: set_determinism seeds that.
         drawn = np.random.bytes(16) if self._seeded_in is None else self.R.bytes(16)
         # Only MONAI's loader reseeds its workers. With any other, each holds a copy of the same state.
-        return digest("monai", drawn.hex(), _rank(), () if self._seeded_in == os.getpid() else _place())
+        return digest("monai", drawn.hex(), rank_name(), () if self._seeded_in == os.getpid() else process_place())
 
-    def _tracked(self, result: Any, source: Any, entry: Gridded | Coordinates, record: Record) -> torch.Tensor:
+    def _tracked(self, result: Any, source: Any, entry: ArrayEntry | CoordinateEntry, draw: Draw) -> torch.Tensor:
         tensor = torch.as_tensor(result)
         if not get_track_meta():
             return tensor
-        tracked, extra_info = _meta_tensors.follow(tensor, source, entry, Draw(record))
+        tracked, extra_info = _meta_tensors.follow(tensor, source, entry, draw)
         if self.tracing:
-            step = {TraceKeys.ORIG_SIZE: record.source.shape, TraceKeys.LAZY: False, TraceKeys.EXTRA_INFO: extra_info}
+            shape = facts_of(draw).source.shape
+            step = {TraceKeys.ORIG_SIZE: shape, TraceKeys.LAZY: False, TraceKeys.EXTRA_INFO: extra_info}
             tracked.push_applied_operation(self.get_transform_info() | step | {_meta_tensors.MARK: self._mark})
         return tracked
 

@@ -1,0 +1,92 @@
+"""All that adapters may use of augd besides its public names. They touch no private field of its objects.
+
+So whatever lies below this module can change, as long as these names keep their meaning.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import _hydra as hydra
+from . import _system as system
+from ._apply import PendingSample
+from ._draw import Draw
+from ._drawing.builder import Grid
+from ._drawing.randomness import digest, process_place, rank_name, under_ray
+from ._drawing.steps import LambdaStep
+from ._forking import cached_property
+from ._geometry.box import Floats
+from ._pipeline import Pipeline
+from ._planning.filters import radius as blur_radius
+from ._planning.outputs import Allocate, allocate_plainly
+from ._samples import dtypes
+from ._samples.arrays import rank as number_of_axes
+from ._samples.axes import SPATIAL
+from ._samples.dtypes import AnyArray
+from ._samples.entries import ArrayEntry, CoordinateEntry, Path
+from ._samples.sample import BY_KEY as TARGETS_BY_KEY
+from ._samples.sample import Sample
+from ._transforms.fields import GivenSpline
+from ._transport.discovery import chosen_server
+from ._warnings import SourceLine, blaming, users_line, warn
+
+__all__ = [
+    "SPATIAL",
+    "TARGETS_BY_KEY",
+    "Allocate",
+    "AnyArray",
+    "ArrayEntry",
+    "CoordinateEntry",
+    "Floats",
+    "GivenSpline",
+    "Path",
+    "Sample",
+    "SourceLine",
+    "allocate_plainly",
+    "augment_into",
+    "augment_views",
+    "blaming",
+    "blur_radius",
+    "cached_property",
+    "chosen_server",
+    "digest",
+    "dtypes",
+    "facts_of",
+    "hydra",
+    "number_of_axes",
+    "process_place",
+    "rank_name",
+    "read_sample",
+    "system",
+    "under_ray",
+    "users_line",
+    "warn",
+]
+
+
+class DrawFacts(NamedTuple):
+    source: Grid
+    mirrors: bool
+    ran_lambda: bool
+
+
+def facts_of(draw: Draw) -> DrawFacts:
+    data = draw._data
+    return DrawFacts(data.source, data.mirrors, any(isinstance(step, LambdaStep) for step in data.steps))
+
+
+def read_sample(pipeline: Pipeline, value: Any) -> Sample:
+    """The entries that the pipeline would move."""
+    return pipeline._read(value)
+
+
+def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Allocate]]) -> list[Any]:
+    """As `Pipeline.batch`. Each item is a sample, its key, and what makes the arrays for its results."""
+    pipeline._check_server()
+    return pipeline._apply([pipeline._pending(value, key, allocate=allocate) for value, key, allocate in items])
+
+
+def augment_views(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], spacing: Any) -> list[tuple[Draw, Any]]:
+    """A draw and its result for each key, from a sample that is read once."""
+    pipeline._check_server()
+    draws = [pipeline._draw(sample, key, spacing) for key in keys]
+    return list(zip(map(Draw, draws), pipeline._apply([PendingSample(data, sample) for data in draws])))

@@ -1,0 +1,107 @@
+"""A request: several jobs that travel together, where their arrays lie, and when it may be sent again.
+
+The server is a pure function, so whatever a lost server had not answered is sent again. But a request may itself be
+what kills the server. So after a loss it is marked to run alone, and the server says when it starts such a request.
+A server that is lost after that died under it. Once may be chance, and after twice the request is given up.
+"""
+
+import enum
+import time
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from augd_protocol import codec, messages
+from augd_protocol.layout import lay_out
+
+from .connection import ServerConnection
+from .deadline import Deadline
+from .jobs import BoundJob, Bytes
+from .region import Region
+
+seconds: dict[str, float] = defaultdict(float)  # this process's time by phase, for the benchmarks
+
+
+class State(enum.Enum):
+    FIRST_TRY = enum.auto()
+    SUSPECTED = enum.auto()
+    RUNNING_ALONE = enum.auto()
+    CRASHED_ONCE = enum.auto()
+    RUNNING_AGAIN = enum.auto()
+    CRASHED_TWICE = enum.auto()
+
+
+# fmt: off
+_TRANSITIONS = {
+    # From this state:    the server starts it,  the server is lost
+    State.FIRST_TRY:      (State.FIRST_TRY,      State.SUSPECTED),
+    State.SUSPECTED:      (State.RUNNING_ALONE,  State.SUSPECTED),
+    State.RUNNING_ALONE:  (State.RUNNING_ALONE,  State.CRASHED_ONCE),
+    State.CRASHED_ONCE:   (State.RUNNING_AGAIN,  State.CRASHED_ONCE),
+    State.RUNNING_AGAIN:  (State.RUNNING_AGAIN,  State.CRASHED_TWICE),
+}
+# fmt: on
+
+
+class Request:
+    """`owners` has whatever the caller submitted with each job."""
+
+    def __init__(self, jobs: list[BoundJob], owners: list[Any]) -> None:
+        self.jobs = jobs
+        self.owners = owners
+        self.id = 0
+        self.state = State.FIRST_TRY
+        self.deadline: Deadline | None = None  # which starts when it is first sent
+        self._plans = [job.plan for job in jobs]
+        self._layout = lay_out(self._plans)
+        self._region: Region | None = None  # None while its arrays travel in frames
+
+    def halves(self) -> list["Request"]:
+        half = len(self.jobs) // 2
+        return [Request(self.jobs[part], self.owners[part]) for part in (slice(half), slice(half, None))]
+
+    def on_started(self) -> None:
+        self.state, _ = _TRANSITIONS[self.state]
+
+    def on_lost(self) -> None:
+        _, self.state = _TRANSITIONS[self.state]
+        self._region = None
+
+    def prepare(self, connection: ServerConnection, slot: int, deadline: Deadline) -> bytes:
+        """Finds room for the arrays, and gives the header. Limits are checked before memory is spent."""
+        limits, layout = connection.limits, self._layout
+        limits.check_request(self._plans, layout)
+        if late_bytes := sum([job.late_rows.header_bytes for job in self.jobs]):
+            limits.check("max_header", late_bytes, "the part of the request's header for Blur's weights")
+            for job in self.jobs:
+                job.late_rows.write()
+        region = self._region = connection.region(slot, layout.total_bytes, deadline)
+        is_alone = self.state is not State.FIRST_TRY
+        header = codec.encode(messages.Submit(self.id, self._plans, region.token if region else None, is_alone))
+        limits.check("max_header", len(header), "the request's header")
+        if region is None:
+            limits.check("max_queued", layout.total_bytes, "what the request would hold in the queue")
+        return header
+
+    def write_inputs(self) -> list[Bytes]:
+        """Copies the inputs into place. Gives the frames that must follow the header."""
+        began = time.monotonic()
+        memory = self._region.memory if self._region else np.empty(self._layout.input_bytes, np.uint8)
+        buffers = [memory[start:stop] for start, stop in self._layout.inputs]
+        for source, buffer in zip([source for job in self.jobs for source in job.inputs], buffers):
+            source.write(buffer)
+        seconds["copy in"] += time.monotonic() - began
+        return [] if self._region else buffers
+
+    def outputs(self, frames: list[Bytes]) -> list[tuple[Any, list[Bytes]]]:
+        """Each owner with its job's output buffers. In a region, those belong to the slot's next request too."""
+        if self._region is not None:
+            frames = [self._region.memory[start:stop] for start, stop in self._layout.outputs]
+        else:
+            codec.check_frames([frame.size for frame in frames], self._layout.outputs)
+        remaining = iter(frames)
+        return [
+            (owner, [next(remaining) for array in job.arrays if array.role == "output"])
+            for owner, job in zip(self.owners, self._plans)
+        ]
