@@ -48,6 +48,7 @@ PAGES = {
         "Gamma(2.2)",
         "Normalize()",
         "Window(0.4, 0.8)",
+        "Clip(0.3, 0.7)",
         "Noise(0.1)",
         "ShotNoise(15)",
         "Blur(2.5)",

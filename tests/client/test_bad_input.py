@@ -152,3 +152,9 @@ def test_errors_take_one_message_and_pickle(kind, also):
     assert (type(error), str(error)) == (kind, "why")
     assert isinstance(error, also)
     assert isinstance(error, augd.AugdError)
+
+
+@pytest.mark.parametrize(("low", "high"), [(2, 1), ((0, 2), (1, 3)), (float("nan"), 1), (0, None)])
+def test_clip_refuses_limits_that_are_no_numbers_or_could_cross(low, high):
+    with pytest.raises(augd.InvalidInput, match=r"Clip: (low|high) must be"):
+        augd.Clip(low, high)

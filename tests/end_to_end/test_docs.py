@@ -29,3 +29,10 @@ def test_the_readme_lists_every_page():
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in augd.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def test_the_guide_to_extending_quotes_the_source():
+    quotes = re.findall(r"<!-- from (\S+) -->\n```\w+\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    assert len(quotes) == 2
+    for file, code in quotes:
+        assert code in re.sub(r'    """.*?"""\n+', "", (ROOT / file).read_text(), flags=re.DOTALL)

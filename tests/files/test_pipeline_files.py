@@ -56,6 +56,13 @@ def test_the_golden_file_opens_equal():
     assert augd.Pipeline.load(GOLDEN) == everything.PIPELINE
 
 
+def test_clip_is_saved_and_pickled(path):
+    pipeline = augd.Pipeline([augd.Clip(-1000, (300, 500.5), per="C")], axes="CYX")
+    pipeline.save(path)
+    assert path.read_text() == GOLDEN.with_name("clip.json").read_text()
+    assert augd.Pipeline.load(path) == pipeline == pickle.loads(pickle.dumps(pipeline))
+
+
 def test_saving_writes_the_golden_file(path):
     everything.PIPELINE.save(path)
     assert path.read_text() == GOLDEN.read_text()

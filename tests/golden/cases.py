@@ -66,6 +66,7 @@ def _steps(shape):
         "Blur": [augd.Blur((0.5, 1.5), isotropic=False, per="C")],
         "Brightness": [augd.Brightness((0.5, 2), (-1, 1), per="C", p_channel=0.7)],
         "CenterCrop": [augd.CenterCrop(9)],
+        "Clip": [augd.Clip((0.5, 1), (2, 3), per="C")],
         "Compose": [augd.Compose([augd.Flip(), augd.Brightness((0.5, 2))], p=0.9)],
         "Contrast": [augd.Contrast(augd.Split(0.5, 2), keep_range=True)],
         "Crop": [augd.Crop(-2, 7)],

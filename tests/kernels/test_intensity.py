@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
 import augd
-from augd._planning.adjustments import _noise_key
+from augd._planning.effects import effect_of
 from augd._samples.sample import Sample
 from tests.support import oracle
 
@@ -41,6 +41,7 @@ ORACLES = [
     (augd.Gamma, (1.5, True, True), {}, lambda x: with_statistics_of(gamma(x, 1.5, True), x)),
     (augd.Normalize, (), {}, lambda x: (x - x.mean()) / x.std()),
     (augd.Window, (-100, 300), {}, lambda x: np.clip((x + 100) / 400, 0, 1)),
+    (augd.Clip, (-100, 300), {}, lambda x: np.clip(x, -100, 300)),
     (augd.Blur, (1.3,), {}, lambda x: ndimage.gaussian_filter(x, 1.3)),
     (augd.Blur, (6,), {"axes": "X"}, lambda x: ndimage.gaussian_filter1d(x, 6, -1)),
     (augd.LowResolution, (0.6,), {}, lambda x: low_resolution(x, [max(1, round(0.6 * n)) for n in x.shape])),
@@ -125,6 +126,13 @@ def test_a_patch_is_what_processing_everything_would_give(rng, step, border):
         assert_allclose(patch, whole[:, z : z + 8, y : y + 8, x : x + 8], atol=1e-4)
 
 
+@pytest.mark.parametrize(("low", "high"), [(-0.5, 1.25), (1, 1)])
+def test_clip_is_numpys_bit_for_bit_on_any_value(rng, low, high):
+    image = rng.normal(size=(9, 21)).astype(np.float32)
+    image[0, :5] = np.nan, np.inf, -np.inf, 3e38, -3e38
+    assert_array_equal(apply(augd.Clip(low, high), image), np.clip(image, low, high), strict=True)
+
+
 def test_the_oracles_generator_gives_threefrys_known_answers():
     assert oracle.threefry((0, 0), 0, 0) == (0x6B200159, 0x99BA4EFE)
     assert oracle.threefry((0x13198A2E, 0x03707344), 0x243F6A88, 0x85A308D3) == (0xC4923A9C, 0x483DF7A0)
@@ -133,7 +141,8 @@ def test_the_oracles_generator_gives_threefrys_known_answers():
 def test_noise_is_box_muller_on_the_voxels_own_counter():
     image = np.zeros((3, 5, 21), np.float32)
     draw = augd.Pipeline([augd.Noise(2)], axes="ZYX").draw(image, key=0)
-    key = _noise_key(draw._record.steps[0], Sample(image, None, "ZYX").gridded[0])
+    (step,) = draw._data.steps
+    key = effect_of(step).key(step, Sample(image, None, "ZYX").arrays[0])
     z, y, x = np.indices(image.shape)
     first, second = (((word >> 9) + 0.5) / 2**23 for word in oracle.threefry(key, x, z * 5 + y))
     assert_allclose(draw(image), 2 * np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second), atol=1e-4)
@@ -173,7 +182,7 @@ def test_cutout_erases_whole_boxes_in_every_channel():
     ones = np.ones((2, 20, 150), np.float32)
     draw = augd.Pipeline([augd.Cutout((4, 30), 3, value=-1)], axes="CYX").draw(ones, key=0)
     expected = ones.copy()
-    for y, x in draw._record.notes[0][1]["starts"]:
+    for y, x in draw._data.notes[0][1]["starts"]:
         expected[:, y : y + 4, x : x + 30] = -1
     assert (expected == -1).sum() >= 2 * 4 * 30
     assert_array_equal(draw(ones), expected)

@@ -1,0 +1,120 @@
+"""Every public transform reads all that it needs, and emits only what it declares and the server has.
+
+A transform is found through `augd.__all__`, and runs with the arguments of its golden cases.
+"""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import augd
+from augd._planning import effects
+from augd_protocol import messages, plan
+from tests.golden.cases import CASES
+from tests.support.wire import Wire
+
+TRANSFORMS = [
+    kind
+    for name in augd.__all__
+    if isinstance(kind := getattr(augd, name), type) and issubclass(kind, augd.Transform) and name != "Transform"
+]
+each_transform = pytest.mark.parametrize("kind", TRANSFORMS, ids=lambda kind: kind.__name__)
+KEYS = range(3)
+# It never fires, but ends a run, so that a crop after it changes nothing before it.
+END_OF_RUN = augd.Brightness(p=0)
+
+
+def cases_of(kind):
+    found = [case for name, case in CASES.items() if name.partition("-")[0] == kind.__name__]
+    assert found, f"{kind.__name__} needs a case in tests/golden/cases.py"
+    return found
+
+
+def rough_sample(case):
+    """With no two neighbours alike, and a trend that makes a patch's statistics differ from the whole's."""
+    sample = case.sample()
+    sample["image"] += np.random.default_rng(0).random(sample["image"].shape, np.float32)
+    return sample
+
+
+def check_patches(pipeline, sample):
+    def followed_by(*steps):
+        return dataclasses.replace(pipeline, transforms=[*pipeline.transforms, END_OF_RUN, *steps])
+
+    for key in KEYS:
+        whole = followed_by()(sample, key=key)
+        shape = whole["label"].shape
+        for start in ([0] * len(shape), [n // 2 - 1 for n in shape], [n - 3 for n in shape]):
+            patch = followed_by(augd.Crop(start, 3))(sample, key=key)
+            same_part = (..., *(slice(first, first + 3) for first in start))
+            assert_allclose(patch["image"], whole["image"][same_part], 0, 1e-5 * np.abs(whole["image"]).max())
+            assert_array_equal(patch["label"], whole["label"][same_part])
+
+
+def emitted_by(case):
+    kinds = set()
+    for key in KEYS:
+        job = case.pipeline._pending(case.sample(), key).plan()
+        for stage in job.plan.stages if job else ():
+            kinds.add(stage.__struct_config__.tag)
+            if isinstance(stage, plan.Pointwise):
+                kinds |= {operation.kind for operation in stage.operations}
+    return kinds
+
+
+def leaves_of(kind):
+    return [leaf for case in cases_of(kind) for leaf in case.pipeline._leaves()]
+
+
+@each_transform
+def test_a_patch_is_the_same_part_of_the_whole_result(server, kind):
+    for case in cases_of(kind):
+        check_patches(case.pipeline, rough_sample(case))
+
+
+def test_a_patch_is_normalised_by_the_whole_of_its_reference(server):
+    sample = rough_sample(CASES["Normalize-2d"])
+    del sample["points"]
+    sample["other"] = sample["image"] ** 2
+    check_patches(augd.Pipeline([augd.Normalize("other")], axes="CYX", targets={"other": augd.Image()}), sample)
+
+
+@pytest.mark.parametrize("kind", [augd.Blur, augd.LowResolution, augd.Normalize])
+def test_a_forgotten_margin_would_be_noticed(server, kind, monkeypatch):
+    monkeypatch.setattr(kind._effect, "reads", lambda step, box, grid: box)
+    for case in cases_of(kind):
+        with pytest.raises(AssertionError):
+            check_patches(case.pipeline, rough_sample(case))
+
+
+def test_the_cases_reach_every_effect():
+    drawn = {
+        getattr(step, "kind", None)
+        for kind in TRANSFORMS
+        for case in cases_of(kind)
+        for key in KEYS
+        for step in case.pipeline.draw(case.sample(), key=key)._data.steps
+    }
+    assert drawn - {None} == effects._BY_KIND.keys()
+
+
+@each_transform
+def test_a_transform_declares_what_it_emits_and_the_server_has_that(server, kind):
+    with Wire(server.address, greet=False) as wire:
+        advertised = wire.ask(messages.Hello(0, messages.VERSION)).features
+    declared = set().union(*(leaf._features for leaf in leaves_of(kind)))
+    emitted = set().union(*map(emitted_by, cases_of(kind)))
+    assert declared | emitted <= advertised
+    assert emitted <= declared | messages.FIRST_FEATURES
+    if hasattr(kind, "_effect"):
+        assert emitted >= kind._effect.emits
+
+
+def test_a_draw_with_an_effect_of_a_later_release_asks_for_an_upgrade():
+    image = np.ones((4, 4), np.float32)
+    restore, (version, stored) = augd.Pipeline([augd.Brightness(2)], axes="YX").draw(image).__reduce_ex__(4)
+    stored["steps"][0][1]["kind"] = "later"
+    with pytest.raises(augd.InvalidInput, match="upgrade augd"):
+        restore(version, stored)(image)
