@@ -24,7 +24,9 @@ LAYERS = {
         "_drawing",
         "_samples",
         "_geometry _transport _configuration",
-        "_forking _hydra _ranks _warnings",
+        "_hydra _ranks _warnings",
+        "_digest",
+        "_forking",
         "_system",
     ],
     "augd_protocol": [
@@ -38,7 +40,9 @@ LAYERS = {
 # Parts that may import less than their layer allows, and all that they may.
 ONLY = {
     **{f"augd.{adapter}": {"augd", "augd._seam"} for adapter in ADAPTERS.split()},
-    "augd._planning": {"augd._drawing", "augd._samples", "augd._geometry", "augd._forking", "augd._transport.jobs"},
+    "augd._planning": {
+        f"augd.{name}" for name in ("_drawing", "_samples", "_geometry", "_digest", "_forking", "_transport.jobs")
+    },
 }
 NEVER = {
     "augd": {"augd_server", "augd_cli", "pyopencl"},

@@ -9,7 +9,7 @@ from typing import Any
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from . import _files, _transport
+from . import _transport
 from ._apply import PendingSample, apply
 from ._configuration import Configuration
 from ._draw import Draw
@@ -115,12 +115,16 @@ class Pipeline(Configuration):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the pipeline as a readable, versioned JSON file."""
-        _files.save(self, path)
+        from ._files import save  # on first use, to keep `import augd` light
+
+        save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Pipeline":
         """Reads a file that `save` wrote, or that a person did. Loading never runs code."""
-        pipeline: Pipeline = _files.load(path)
+        from ._files import load
+
+        pipeline: Pipeline = load(path)
         return pipeline
 
     def _leaves(self) -> list[Transform]:

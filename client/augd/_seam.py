@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from . import _hydra as hydra
 from . import _system as system
 from ._apply import PendingSample
+from ._digest import digest
 from ._draw import Draw
 from ._drawing.builder import Grid
-from ._drawing.randomness import digest, process_place, rank_name, under_ray
+from ._drawing.randomness import process_place, rank_name, under_ray
 from ._drawing.steps import LambdaStep
 from ._forking import cached_property
 from ._geometry.box import Floats

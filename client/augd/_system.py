@@ -10,7 +10,6 @@ import resource
 import selectors
 import socket
 import struct
-import subprocess
 import sys
 import threading
 import weakref
@@ -136,6 +135,9 @@ def start_server(
 
     Raises TimeoutError once `next_wait` gives 0.
     """
+    with no_forks:
+        import subprocess  # only the one process that starts a server should pay for it
+
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as pipe, selectors.DefaultSelector() as selector:
         # Popen waits for a pipe of its own to close, which a forked child would keep open.

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import hashlib
 import math
 import multiprocessing
 import os
@@ -20,6 +19,8 @@ from typing import Any, NamedTuple
 
 from augd_protocol import addresses
 from augd_protocol.errors import AugdError
+
+from ._digest import digest
 
 _AUGD = os.path.dirname(__file__) + os.sep
 _LONGEST_FILTER = 40
@@ -109,7 +110,7 @@ def warn(cause: Hashable, message: str) -> None:
     line = _blamed.get() or users_line()
     if _given.get((cause, line)) is warnings.filters:
         return
-    name = hashlib.sha256(repr((cause, line.file, line.number)).encode()).hexdigest()[:16]
+    name = f"{digest(cause, line.file, line.number):x}"
     mark = addresses.runtime_folder() / (_prefix() + name)
     is_caught = warnings.filters is not _FIRST_FILTERS and multiprocessing.parent_process() is None
     if _claim(mark) or is_caught:
@@ -130,7 +131,7 @@ def _pattern(message: str) -> str:
 
 def _prefix() -> str:
     """Workers are new in each epoch, so empty files remember for them. They all inherit the program's authkey."""
-    return f"warned-{hashlib.sha256(bytes(multiprocessing.current_process().authkey)).hexdigest()[:16]}-"
+    return f"warned-{digest(bytes(multiprocessing.current_process().authkey)):x}-"
 
 
 def _claim(mark: Path) -> bool:

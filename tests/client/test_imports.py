@@ -13,5 +13,11 @@ print("opencl" in open("/proc/self/maps").read().lower())
     assert run_script(code, tmp_path).stdout.split() == ["[]", "False"]
 
 
-def test_importing_augd_leaves_zeromq_for_the_first_call(tmp_path):
-    assert run_script("import sys, augd; print('zmq' in sys.modules)", tmp_path).stdout.split() == ["False"]
+def test_importing_augd_leaves_heavy_modules_for_their_first_use(tmp_path):
+    code = """
+import sys, numpy
+before = set(sys.modules)
+import augd
+print(sorted({"zmq", "hashlib", "subprocess", "difflib", "cloudpickle"} & sys.modules.keys() - before))
+"""
+    assert run_script(code, tmp_path).stdout.split() == ["[]"]

@@ -1,4 +1,4 @@
-"""A draw in the making. Transforms add to it, and it folds neighbouring spatial steps into runs."""
+"""A draw in the making. Transforms add to the builder, which folds neighbouring spatial steps into runs."""
 
 import dataclasses
 import itertools
@@ -27,7 +27,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Grid:
-    """The grid that the content is on at some point in a pipeline."""
+    """The voxels that the content lies on at some point in a pipeline."""
 
     axes: str
     shape: tuple[int, ...]

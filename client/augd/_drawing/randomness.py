@@ -1,6 +1,5 @@
 """Where each draw's random numbers come from."""
 
-import hashlib
 import itertools
 import multiprocessing
 import operator
@@ -14,6 +13,7 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from .. import _hydra, _ranks, _system
+from .._digest import digest
 from .._forking import preload
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
@@ -22,11 +22,6 @@ _unseeded = threading.local()
 # A bare os.fork leaves multiprocessing's identity as it was, so children are told apart by their birth order.
 _forks = 0
 _lineage: list[tuple[tuple[int, ...], int]] = []
-
-
-def digest(*parts: object) -> int:
-    """128 bits that depend on every part and on their number. Parts are ints, strings and tuples of them."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest(), "little")
 
 
 def generator(seed: int | None, key: Any) -> "np.random.Generator":

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from .._drawing.randomness import digest
+from .._digest import digest
 from .._drawing.steps import IntensityStep, Row
 from .._geometry.box import Box, Triple, lift
 from .._samples import dtypes

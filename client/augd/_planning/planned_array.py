@@ -1,4 +1,4 @@
-"""One array on its way through a plan."""
+"""One entry's array on its way through a job."""
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded

@@ -111,6 +111,8 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
     """Makes outputs of the arrays that are on the device."""
     job = arrays[0].job
     outputs = {array.on_device(): array for array in arrays if array.host is None}
+    if not outputs:
+        return PlannedJob(None, [], arrays, part)
     read_later: set[int] = set()
     for index, array in outputs.items():
         last = array.rule.to_write_last(array.dtype)
@@ -120,7 +122,7 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
                 array.dtype = last
         job.make_output(index, array.dtype)
     on_host = [array for array in arrays if array.host is not None]
-    return PlannedJob(job.finish() if outputs else None, [outputs[index] for index in sorted(outputs)], on_host, part)
+    return PlannedJob(job.finish(), [outputs[index] for index in sorted(outputs)], on_host, part)
 
 
 def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> None:

@@ -12,7 +12,6 @@ from augd_protocol.errors import InvalidInput
 from .._configuration import FrozenDict, freeze
 from . import arrays, containers, strays, vision
 from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
-from .placement import warn_of_disagreement
 from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
@@ -87,6 +86,8 @@ class Sample:
                 )
             may_carry_geometry |= type(entry.source) is not np.ndarray and type(entry.source).__module__ != "torch"
         if may_carry_geometry:
+            from .placement import warn_of_disagreement  # on first use, to keep `import augd` light
+
             warn_of_disagreement(self.arrays)
         if self.coordinates and self.arrays:
             self.require_canvas(self.arrays[0].shape)

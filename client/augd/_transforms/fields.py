@@ -31,7 +31,7 @@ class Elastic(HasLengths):
 
     `amount` is the largest movement along each axis. The field acts last in its run wherever it is listed,
     so it spans the patch. It never folds: too large an amount is reduced, with one warning.
-    With `axes="YX"`, every plane of a volume is bent alike. Axes are named as they are where the step is listed.
+    With `axes="YX"`, every plane of a volume is deformed alike. Axes are named as they are where the step is listed.
     """
 
     amount: PerAxis

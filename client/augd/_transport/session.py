@@ -18,6 +18,7 @@ from .turns import Turns
 # Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
 _REQUEST_BYTES = 8 * 2**20
 _REQUEST_JOBS = 256
+_SLOTS = frozenset(range(messages.REGION_SLOTS))
 
 Finished = list[tuple[Any, list[Bytes]]]
 
@@ -81,9 +82,9 @@ class Session:
         if self._jobs and not self._unsent:
             self._close_request()
         try:
-            if not self._unsent or len(self._in_flight) == messages.REGION_SLOTS:
+            if not self._unsent or len(self._in_flight) == len(_SLOTS):
                 return self._take_reply()
-            slot = next(slot for slot in range(messages.REGION_SLOTS) if slot not in self._in_flight)
+            slot = min(_SLOTS - self._in_flight.keys())
             self._send(slot, self._unsent.popleft())
         except Lost:
             self._start_again()

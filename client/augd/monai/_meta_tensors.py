@@ -28,7 +28,7 @@ def spacing(value: MetaTensor, entry: ArrayEntry) -> tuple[float, ...]:
     affine = _affine(value)
     sizes = np.linalg.norm(affine[:-1, _columns(entry, affine)], axis=0)
     if not (np.isfinite(sizes).all() and sizes.all()):
-        raise InvalidInput(f"the affine of {entry.name} gives the spacing {sizes.tolist()}: mend it, or pass `spacing`")
+        raise InvalidInput(f"the affine of {entry.name} gives the spacing {sizes.tolist()}: fix it, or pass `spacing`")
     return tuple(sizes.tolist())
 
 
