@@ -19,15 +19,23 @@ LAYERS = {
         "_stored",
         "_pipeline",
         "_draw _files",
-        "_apply _transforms",
+        "_apply _share _transforms",
         "_planning",
         "_drawing",
         "_samples",
-        "_geometry _transport _configuration",
+        "_geometry _sharing _transport _configuration",
         "_hydra _ranks _warnings",
         "_digest",
         "_forking",
         "_system",
+    ],
+    "augd_server": [
+        "__init__ doctor private",
+        "lifecycle",
+        "net selection settings",
+        "execution",
+        "device lowering",
+        "kernels",
     ],
     "augd_protocol": [
         "__init__ codec",
@@ -41,7 +49,8 @@ LAYERS = {
 ONLY = {
     **{f"augd.{adapter}": {"augd", "augd._seam"} for adapter in ADAPTERS.split()},
     "augd._planning": {
-        f"augd.{name}" for name in ("_drawing", "_samples", "_geometry", "_digest", "_forking", "_transport.jobs")
+        f"augd.{name}"
+        for name in ("_drawing", "_samples", "_geometry", "_digest", "_forking", "_sharing", "_transport.jobs")
     },
 }
 NEVER = {

@@ -1,8 +1,8 @@
 """Many clients on one server, with both being killed: `make soak`.
 
-Every sample is checked against SciPy. One client in four reads through a DataLoader with workers. The server is killed
-in the first round only, so that one process lives through the other two, and its memory and descriptors after each
-can be compared.
+Every sample is checked against SciPy. One client in four reads through a DataLoader with workers, and half of all
+clients use `augd.share`. The server is killed in the first round only, so that one process lives through the other
+two, and its memory and descriptors after each can be compared.
 """
 
 import argparse
@@ -34,7 +34,10 @@ DESCRIPTOR_SLACK = 16  # ZeroMQ closes a lost connection in the background
 
 
 def make_image(index, shaped_as):
-    shape = np.random.default_rng(shaped_as).integers(8, 200 if shaped_as % 50 == 0 else 40, 2)
+    """About one in ten is large enough to be read and written in place, and to be kept on a GPU."""
+    shape = np.random.default_rng(shaped_as).integers(
+        *((256, 300) if shaped_as % 10 == 1 or shaped_as % 50 == 0 else (8, 40)), 2
+    )
     return np.random.default_rng(index).random(shape, np.float32)
 
 
@@ -44,19 +47,19 @@ def in_batches(indices):
         yield batch
 
 
-def through_calls(pipeline, indices):
+def through_calls(pipeline, indices, hold):
     """Yields each sample's index, input and result."""
     for batch in in_batches(indices):
-        images = [make_image(index, index) for index in batch]
+        images = [hold(make_image(index, index)) for index in batch]
         yield from zip(batch, images, pipeline.batch(images, keys=[(0, index) for index in batch]), strict=True)
 
 
-def through_a_loader(pipeline, indices, collate):
+def through_a_loader(pipeline, indices, hold, collate):
     """As `through_calls`. Some batches are held for a while, and must not change as the workers reuse memory."""
     batches = list(in_batches(indices))
     # Runs of batches share a shape, or no memory could be reused.
     shaped_as = {index: batches[number // 20 * 20][0] for number, batch in enumerate(batches) for index in batch}
-    samples = {index: {"image": make_image(index, shaped_as[index])} for index in indices}
+    samples = {index: {"image": hold(make_image(index, shaped_as[index]))} for index in indices}
     dataset = AugmentedDataset(samples, pipeline)
     dataset.set_epoch(0)
     held = collections.deque(maxlen=3)
@@ -75,10 +78,13 @@ def client(address, indices, verified, seat):
     os.environ["AUGD_TRANSPORT"] = "frames" if seat % 4 == 0 else "shared"
     steps = [augd.Rotate((-180, 180)), augd.Scale((0.8, 1.2)), augd.Brightness(2, 1)]
     pipeline = augd.Pipeline(steps, axes="YX", border="nearest", server=address, timeout=120)
+    hold = augd.share if seat % 8 < 4 else np.asarray
     if seat % 4 == 1:
-        results = through_a_loader(pipeline, indices, None if seat % 16 < 12 else lambda rows: default_collate(rows))
+        results = through_a_loader(
+            pipeline, indices, hold, None if seat % 16 < 12 else lambda rows: default_collate(rows)
+        )
     else:
-        results = through_calls(pipeline, indices)
+        results = through_calls(pipeline, indices, hold)
     first_descriptors = None
     for index, image, result in results:
         backward = np.linalg.inv(pipeline.draw(image, key=(0, index)).matrix)

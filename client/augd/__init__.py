@@ -13,6 +13,7 @@ from . import _stored
 from ._draw import Draw
 from ._pipeline import Pipeline
 from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
+from ._share import share
 from ._transforms.base import Transform
 from ._transforms.control import Compose, Lambda, OneOf
 from ._transforms.crops import CenterCrop, Crop, RandomCrop
@@ -80,6 +81,7 @@ __all__ = [
     "Window",
     "ZeroWhere",
     "recipes",
+    "share",
     "status",
 ]
 

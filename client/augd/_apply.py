@@ -14,8 +14,10 @@ from ._drawing.steps import LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
 from ._planning.dtype_rule import dtype_rule
-from ._planning.outputs import Allocate, PlannedJob, allocate_plainly, make_result
+from ._planning.outputs import PLAIN_RESULTS, PlannedJob, Results, make_result
 from ._planning.planner import plan_jobs
+from ._samples.arrays import hand_back
+from ._samples.dtypes import AnyArray
 from ._samples.entries import CoordinateEntry, Path
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
@@ -45,7 +47,7 @@ def apply(samples: Sequence["PendingSample"], server: str | None, timeout: float
     return [sample.result for sample in samples]
 
 
-def _collect(finished: Sequence[tuple["PendingSample", list[Bytes]]]) -> None:
+def _collect(finished: Sequence[tuple["PendingSample", list[Bytes | None]]]) -> None:
     for sample, buffers in finished:
         sample.collect(buffers)
 
@@ -53,18 +55,19 @@ def _collect(finished: Sequence[tuple["PendingSample", list[Bytes]]]) -> None:
 class PendingSample:
     """A sample on its way through a draw. Lambdas divide the draw's steps into stretches, which are planned in turn."""
 
-    def __init__(self, draw: DrawData, sample: Sample, allocate: Allocate = allocate_plainly) -> None:
+    def __init__(self, draw: DrawData, sample: Sample, final: Results = PLAIN_RESULTS) -> None:
         self.result: Any = None
         self.is_finished = False
         self._draw = draw
         self._sample = sample
-        self._allocate = allocate
+        self._final = final
         self._spacing = draw.source.spacing
         self._next_step = 0
         # Of the present stretch:
         self._lambda: LambdaStep | None = None  # which ends it
         self._jobs: list[PlannedJob] = []  # those that are still to be collected
         self._results: dict[Path, Any] = {}
+        self._reserved: dict[Path, AnyArray] = {}
 
     def plan(self) -> BoundJob | None:
         """The next job for the server, or None if the host can finish the stretch alone."""
@@ -72,15 +75,23 @@ class PendingSample:
             self._plan_stretch()
         while self._jobs and self._jobs[0].job is None:
             self.collect([])
-        return self._jobs[0].job if self._jobs else None
+        if not self._jobs:
+            return None
+        planned = self._jobs[0]
+        if self._final.can_reserve and self._lambda is None and planned.part is None:
+            return planned.with_sinks(self._final, self._reserved)
+        return planned.job
 
-    def collect(self, buffers: Sequence[Bytes]) -> None:
+    def collect(self, buffers: Sequence[Bytes | None]) -> None:
         """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
         planned = self._jobs.pop(0)
-        allocate = self._allocate if self._lambda is None else allocate_plainly
+        results = self._final if self._lambda is None else PLAIN_RESULTS
         for array, values in planned.values(buffers):
-            if planned.part is None:
-                self._results[array.entry.path] = make_result(array, values, allocate)
+            entry = array.entry
+            if values is None:
+                self._results[entry.path] = hand_back(self._reserved[entry.path], array.dtype, entry.is_tensor)
+            elif planned.part is None:
+                self._results[entry.path] = make_result(array, values, results)
             else:
                 planned.part.keep(array, values)
 

@@ -18,7 +18,7 @@ from ._drawing.data import DrawData
 from ._drawing.randomness import generator
 from ._drawing.steps import Names
 from ._forking import cached_property
-from ._planning.outputs import Allocate, allocate_plainly
+from ._planning.outputs import PLAIN_RESULTS, Results
 from ._samples.axes import parse_axes, spatial_axes
 from ._samples.entries import describe, is_named
 from ._samples.sample import Sample, declared, parse_targets
@@ -148,11 +148,9 @@ class Pipeline(Configuration):
     def _read(self, value: Any) -> Sample:
         return Sample(value, self.targets, self.axes)
 
-    def _pending(
-        self, value: Any, key: Any, spacing: Any = None, allocate: Allocate = allocate_plainly
-    ) -> PendingSample:
+    def _pending(self, value: Any, key: Any, spacing: Any = None, results: Results = PLAIN_RESULTS) -> PendingSample:
         sample = self._read(value)
-        return PendingSample(self._draw(sample, key, spacing), sample, allocate)
+        return PendingSample(self._draw(sample, key, spacing), sample, results)
 
     def _apply(self, samples: Sequence[PendingSample]) -> list[Any]:
         return apply(samples, self.server, self.timeout, self._new_features)

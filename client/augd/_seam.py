@@ -18,7 +18,7 @@ from ._forking import cached_property
 from ._geometry.box import Floats
 from ._pipeline import Pipeline
 from ._planning.filters import radius as blur_radius
-from ._planning.outputs import Allocate, allocate_plainly
+from ._planning.outputs import PLAIN_RESULTS, Results
 from ._samples import dtypes
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL
@@ -28,21 +28,23 @@ from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
 from ._transforms.fields import GivenSpline
 from ._transport.discovery import chosen_server
+from ._transport.jobs import InPlace
 from ._warnings import SourceLine, blaming, users_line, warn
 
 __all__ = [
+    "PLAIN_RESULTS",
     "SPATIAL",
     "TARGETS_BY_KEY",
-    "Allocate",
     "AnyArray",
     "ArrayEntry",
     "CoordinateEntry",
     "Floats",
     "GivenSpline",
+    "InPlace",
     "Path",
+    "Results",
     "Sample",
     "SourceLine",
-    "allocate_plainly",
     "augment_into",
     "augment_views",
     "blaming",
@@ -80,10 +82,10 @@ def read_sample(pipeline: Pipeline, value: Any) -> Sample:
     return pipeline._read(value)
 
 
-def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Allocate]]) -> list[Any]:
+def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Results]]) -> list[Any]:
     """As `Pipeline.batch`. Each item is a sample, its key, and what makes the arrays for its results."""
     pipeline._check_server()
-    return pipeline._apply([pipeline._pending(value, key, allocate=allocate) for value, key, allocate in items])
+    return pipeline._apply([pipeline._pending(value, key, results=results) for value, key, results in items])
 
 
 def augment_views(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], spacing: Any) -> list[tuple[Draw, Any]]:

@@ -3,6 +3,7 @@
 Where a facility is missing, a function raises OSError, and its caller takes a slower way.
 """
 
+import errno
 import fcntl
 import mmap
 import os
@@ -22,6 +23,7 @@ from typing import IO, Any
 from augd_protocol import addresses, memfd
 
 PAGE_SIZE = mmap.PAGESIZE
+_F_OFD_SETLK, _MADV_REMOVE = 37, 9  # the kernel's numbers, which a Python built on an old glibc lacks
 
 on_fork = os.register_at_fork
 
@@ -66,17 +68,97 @@ def peer_is_another_user(side: socket.socket) -> bool:
     return bool(user != os.geteuid())
 
 
-def offer_memory(size: int, slot: int, side: socket.socket) -> mmap.mmap:
-    """New memory, offered to the server. It has no name, dies with its owners, and cannot shrink under them."""
-    descriptor = memfd.create("augd")
+def sealed_memory(name: str, size: int) -> int:
+    """The descriptor of new memory. It has no path, dies with its owners, and cannot shrink under them."""
+    descriptor = memfd.create(name)
     try:
         os.ftruncate(descriptor, size)
         memfd.seal(descriptor)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def send_on_side(side: socket.socket, message: bytes, descriptor: int | None = None) -> None:
+    if descriptor is None:
+        side.send(message, socket.MSG_NOSIGNAL)
+    else:
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
+        side.sendmsg([message], [rights], socket.MSG_NOSIGNAL)
+
+
+def offer_memory(size: int, slot: int, side: socket.socket) -> mmap.mmap:
+    """New memory for a slot, offered to the server."""
+    descriptor = sealed_memory("augd", size)
+    try:
         memory = mmap.mmap(descriptor, size)
-        socket.send_fds(side, [bytes([slot])], [descriptor], socket.MSG_NOSIGNAL)
+        send_on_side(side, bytes([slot]), descriptor)
     finally:
         os.close(descriptor)
     return memory
+
+
+def map_to_read(descriptor: int, size: int) -> mmap.mmap:
+    return mmap.mmap(descriptor, size, prot=mmap.PROT_READ)
+
+
+def write_at(descriptor: int, data: memoryview, offset: int) -> int:
+    """Unlike a store through a mapping, it raises if memory runs out."""
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+    return done
+
+
+def discard_pages(descriptor: int, start: int, stop: int) -> None:
+    """Frees them in every process. They then read as zeros."""
+    with mmap.mmap(descriptor, stop - start, offset=start) as pages:
+        pages.madvise(_MADV_REMOVE)
+
+
+def inherited(descriptor: int) -> int:
+    """Keeps a descriptor that this process was started with from the programs that it runs."""
+    os.set_inheritable(descriptor, False)
+    return descriptor
+
+
+class Claims:
+    """Ranges of a file that a process uses. They are locks on an opening of its own, so they end if it is killed."""
+
+    def __init__(self, descriptor: int) -> None:
+        weakref.finalize(self, os.close, descriptor).atexit = False
+        self.descriptor = descriptor
+
+    @classmethod
+    def on(cls, file: int) -> "Claims":
+        return cls(os.open(f"/proc/self/fd/{file}", os.O_RDWR | os.O_CLOEXEC))
+
+    @classmethod
+    def tested_on(cls, new_file: int) -> "Claims":
+        claims, other = cls.on(new_file), cls.on(new_file)
+        other.add(0, 1)
+        if claims.drop(0, 1) or not other.drop(0, 1):
+            raise OSError("this system's locks do not tell two openings apart")
+        return claims
+
+    def add(self, start: int, stop: int) -> None:
+        self._lock(fcntl.F_RDLCK, start, stop)
+
+    def drop(self, start: int, stop: int) -> bool:
+        """Says whether nobody else has a claim there. Of two that drop theirs at once, at least one hears so."""
+        self._lock(fcntl.F_UNLCK, start, stop)
+        try:
+            self._lock(fcntl.F_WRLCK, start, stop)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            raise
+        self._lock(fcntl.F_UNLCK, start, stop)
+        return True
+
+    def _lock(self, kind: int, start: int, stop: int) -> None:
+        fcntl.fcntl(self.descriptor, _F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, stop - start, 0))
 
 
 class LendableMemory:
@@ -87,9 +169,8 @@ class LendableMemory:
     """
 
     def __init__(self, name: str, size: int) -> None:
-        self.descriptor = memfd.create(name)
+        self.descriptor = sealed_memory(name, size)
         weakref.finalize(self, os.close, self.descriptor)
-        os.ftruncate(self.descriptor, size)
         self.mapping = mmap.mmap(self.descriptor, size)
 
     def is_free(self) -> bool:

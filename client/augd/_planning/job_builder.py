@@ -1,5 +1,6 @@
 """A job under construction, with the host arrays that go into it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,8 @@ from augd_protocol.errors import LimitExceeded
 
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-from .._transport.jobs import BoundJob, LateRows
+from .._sharing.pools import locate
+from .._transport.jobs import BoundJob, InPlace, LateRows
 
 
 class HostArray(NamedTuple):
@@ -18,22 +20,45 @@ class HostArray(NamedTuple):
 
     load: Callable[[], AnyArray]
     dtype: str
+    from_shared: bool = False  # so that loading it may give a view that the server can read in place
 
     def then(self, change: Callable[[AnyArray], AnyArray], dtype: str | None = None) -> "HostArray":
-        return HostArray(lambda: change(self.load()), dtype or self.dtype)
+        return HostArray(lambda: change(self.load()), dtype or self.dtype, self.from_shared)
 
 
-class Input(NamedTuple):
+class Input:
     """A host array as the transport's `Source`."""
 
-    host: HostArray
-    sent_as: str
+    def __init__(self, host: HostArray, sent_as: str) -> None:
+        self.host = host
+        self._sent_as = sent_as
+        self._loaded: AnyArray | None = None
+
+    def in_place(self) -> InPlace | None:
+        if not self.host.from_shared or self._sent_as != self.host.dtype:
+            return None
+        values = self._loaded = self.host.load()
+        found, strides = locate(values), _four_strides(values)
+        if found is None or strides is None or not (values.flags.aligned and values.dtype.isnative):
+            return None
+        pool, span, offset = found
+        # In a view of other bytes as bool, True may not be 1.
+        return InPlace(pool, offset, strides, span[:2]) if span.is_bool or self._sent_as != "bool" else None
 
     def write(self, memory: AnyArray) -> None:
         """Converts and reorders on the way."""
-        values = self.host.load()
-        target = memory.view(dtypes.storage(self.sent_as)).reshape(values.shape)
-        dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
+        values, self._loaded = self.host.load() if self._loaded is None else self._loaded, None
+        target = memory.view(dtypes.storage(self._sent_as)).reshape(values.shape)
+        dtypes.convert_into(target, self._sent_as, values, self.host.dtype)
+
+
+def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:
+    """Along channels, Z, Y and X. None if several axes of channels cannot be walked as one."""
+    *channels, (_, z), (_, y), (_, x) = [(n, stride if n > 1 else 0) for n, stride in zip(values.shape, values.strides)]
+    channels = [axis for axis in channels if axis[0] > 1]
+    if any(outer != length * inner for (_, outer), (length, inner) in itertools.pairwise(channels)):
+        return None
+    return channels[-1][1] if channels else 0, z, y, x
 
 
 class JobBuilder:
@@ -57,7 +82,12 @@ class JobBuilder:
         return set().union(*map(plan.reads, self.stages))
 
     def finish(self) -> BoundJob:
-        return BoundJob(plan.Job(self.arrays, self.stages), self.inputs, self.late_rows)
+        return BoundJob(
+            plan.Job(self.arrays, self.stages),
+            self.inputs,
+            self.late_rows,
+            any(each.host.from_shared for each in self.inputs),
+        )
 
     def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
         if len(self.arrays) == plan.MAX_ARRAYS:

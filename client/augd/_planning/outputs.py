@@ -1,6 +1,7 @@
 """Where the arrays that a job leaves go: into a sample's results, or into a part that a later job reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,24 @@ from .._geometry.box import Box, minus
 from .._samples import arrays, dtypes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, Path
-from .._transport.jobs import BoundJob, Bytes
+from .._transport.jobs import WORTH_A_PLACE, BoundJob, Bytes, InPlace
 from .planned_array import PlannedArray
 
-# Makes the array for an entry's result, given its path, shape and dtype.
-Allocate = Callable[[Path, tuple[int, ...], str], AnyArray]
+
+class Results:
+    """Makes the arrays for a sample's results, each given its entry's path, its shape and its dtype."""
+
+    can_reserve = False
+
+    def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        return np.empty(shape, dtypes.storage(dtype))
+
+    def reserve(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace] | None:
+        """An array that the server can write. If `allocate` is called for the same path after all, it is spoilt."""
+        return None
 
 
-def allocate_plainly(path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
-    return np.empty(shape, dtypes.storage(dtype))
+PLAIN_RESULTS = Results()
 
 
 class Part(NamedTuple):
@@ -38,19 +48,47 @@ class PlannedJob(NamedTuple):
     on_host: list[PlannedArray]
     part: Part | None  # None if the arrays are the sample's results
 
-    def values(self, buffers: Sequence[Bytes]) -> Iterator[tuple[PlannedArray, AnyArray]]:
-        """Each array with a (*channels, Z, Y, X) view, of its output buffer or of the sample's own memory."""
+    def with_sinks(self, results: Results, reserved: dict[Path, AnyArray]) -> BoundJob:
+        """The job, with a sink for each output that is its entry's result byte for byte. They add to `reserved`."""
+        assert self.job is not None
+
+        def reserve(array: PlannedArray) -> InPlace | None:
+            entry = array.entry
+            found = results.reserve(entry.path, entry.shape_on(array.shape), array.dtype)
+            if found is not None:
+                reserved[entry.path] = found[0]
+            return found and found[1]
+
+        outputs = [(index, each) for index, each in enumerate(self.job.plan.arrays) if each.role == "output"]
+        sinks = {
+            index: functools.partial(reserve, array)
+            for (index, output), array in zip(outputs, self.on_device)
+            if output.nbytes >= WORTH_A_PLACE
+            and array.dtype == array.rule.result != "bool"
+            and array.box.shape == array.shape
+            and array.entry.is_in_canonical_order
+        }
+        return self.job._replace(sinks=sinks) if sinks else self.job
+
+    def values(self, buffers: Sequence[Bytes | None]) -> Iterator[tuple[PlannedArray, AnyArray | None]]:
+        """Each array with a (*channels, Z, Y, X) view, of its output buffer or of the sample's own memory.
+
+        One that the server wrote into its sink has None.
+        """
         for array, buffer in zip(self.on_device, buffers):
+            if buffer is None:
+                yield array, None
+                continue
             yield array, buffer.view(dtypes.storage(array.dtype)).reshape(*array.entry.channel_shape, *array.box.shape)
         for array in self.on_host:
             assert array.host is not None
             yield array, array.host.load()
 
 
-def make_result(array: PlannedArray, values: AnyArray, allocate: Allocate) -> Any:
+def make_result(array: PlannedArray, values: AnyArray, results: Results) -> Any:
     """A copy in the entry's own axes and kind of array, with fill around the box that was computed."""
     entry, final = array.entry, array.rule.result
-    result = allocate(entry.path, entry.shape_on(array.shape), final)
+    result = results.allocate(entry.path, entry.shape_on(array.shape), final)
     view = entry.canonical(result)
     if array.box.shape != array.shape:
         held_as = entry.dtype if array.fills_with_minimum else final

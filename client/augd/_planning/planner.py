@@ -82,7 +82,7 @@ class _Planner:
         else:
             read = functools.partial(host.read_wrapped, entry.read, box, array.shape)
         array.box = box
-        array.hold_on_host(HostArray(read, entry.dtype))
+        array.hold_on_host(HostArray(read, entry.dtype, entry.is_shared))
         if array.rule.start != entry.dtype:
             array.convert_on_host(array.rule.start)
         # Swapping first leaves the fill as it is.

@@ -11,6 +11,7 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .. import _hydra
 from .._geometry.box import Box, lift
+from .._sharing.pools import locate
 from .._warnings import warn
 from . import arrays, dtypes
 from .axes import arrange, spatial_axes
@@ -64,6 +65,14 @@ class ArrayEntry:
     def emptied(self, result: Any) -> Any:
         """Drops the blank that stood in for an empty stack."""
         return result[tuple(slice(None if length else 0) for length in self.empty_shape or ())]
+
+    @property
+    def is_shared(self) -> bool:
+        return type(self._data) is np.ndarray and locate(self._data) is not None
+
+    @property
+    def is_in_canonical_order(self) -> bool:
+        return list(self._order) == sorted(self._order)
 
     def size_of(self, axis: str) -> int:
         return self._sizes.get(axis, 1)

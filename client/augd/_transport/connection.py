@@ -20,7 +20,8 @@ from augd_protocol.limits import Limits
 from .._warnings import warn
 from .deadline import Deadline
 from .endpoint import Endpoint, connect_side
-from .jobs import Bytes, Features
+from .handles import Handles
+from .jobs import Bytes, Features, SharedFile
 from .region import Region
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -43,6 +44,7 @@ class ServerConnection:
         self._shares_memory = endpoint.address.startswith("ipc://") and os.environ.get("AUGD_TRANSPORT") != "frames"
         self._why_frames: str | None = None
         self._regions: dict[int, Region] = {}
+        self._handles: Handles | None = None  # while arrays may have a place
         self._ids = itertools.count(1)
         keys = _client_keys() if endpoint.address.startswith("tcp://") else {}
         self._dealer = context.socket(zmq.DEALER)
@@ -72,6 +74,10 @@ class ServerConnection:
         """Whether its server went away while it lay idle."""
         return bool(self._poller.poll(0))
 
+    @property
+    def takes_places(self) -> bool:
+        return self._handles is not None and self._shares_memory
+
     def new_id(self) -> int:
         return next(self._ids)
 
@@ -83,6 +89,8 @@ class ServerConnection:
         self.limits, self.features = reply.limits, reply.features
         if self._side is None:  # a named server may have come up while we waited
             self._side = connect_side(self.endpoint.address)
+        if self._side is not None and self._shares_memory and messages.PLACES in self.features:
+            self._handles = Handles(self._side)
 
     def require(self, features: Features) -> None:
         missing = [feature for feature in features if feature not in self.features]
@@ -163,6 +171,32 @@ class ServerConnection:
             self._regions[slot] = region
         return region
 
+    def handle_of(self, file: SharedFile, deadline: Deadline) -> bytes | None:
+        """Passes the memory to the server if it is new to it. None means that its arrays must be copied."""
+        handles = self._handles
+        if handles is None or self._side is None:
+            return None
+        if (handle := handles.get(file)) or handles.is_full:
+            return handle
+        try:
+            handles.offer(file)
+            handle = _receive_token(self._side, deadline)
+        except (ConnectionError, BlockingIOError, TimeoutError):
+            raise Lost from None
+        except OSError:
+            handle = messages.REFUSED_TOKEN
+        if len(handle) != messages.TOKEN_BYTES:
+            raise Lost
+        if handle == messages.REFUSED_TOKEN:
+            self._handles = None
+            return None
+        handles.add(file, handle)
+        return handle
+
+    def forget_handles(self, missing: list[bytes]) -> None:
+        if self._handles is not None:
+            self._handles.forget(missing)
+
     def shrink_unused(self, slot_in_use: int, deadline: Deadline) -> None:
         """Call when only one slot has a request. A small call never asks for the others, which would stay large."""
         for slot in self._regions.keys() - {slot_in_use}:
@@ -191,6 +225,8 @@ class ServerConnection:
         self._regions.clear()
         if self._side is not None:
             self._side.close()
+        if self._handles is not None:
+            self._handles.forget()
 
     def _fall_back(self, reason: str) -> None:
         self._shares_memory, self._why_frames = False, reason

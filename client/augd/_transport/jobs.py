@@ -1,4 +1,4 @@
-"""What the transport is handed: a job, and where the bytes of its inputs come from."""
+"""What the transport is handed: a job, and where the bytes of its inputs come from and those of its outputs may go."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -14,7 +14,37 @@ Features = Mapping[str, str]  # what a server must advertise, each with the name
 _FLOAT_BYTES = 9  # in msgpack
 
 
+class SharedFile(Protocol):
+    """Sealed memory that the server can map."""
+
+    descriptor: int
+
+    @property
+    def name(self) -> bytes | None:
+        """What stands for its contents, if those never change. Memory with no name is for results."""
+
+
+class InPlace(NamedTuple):
+    """Where an array lies, as in `plan.Place`."""
+
+    file: SharedFile
+    offset: int
+    strides: tuple[int, int, int, int] | None = None
+    whole: tuple[int, int] | None = None
+
+
+# Says where the server may write an output, if anywhere. It is called once limits are checked. If that output then
+# arrives in a buffer after all, the server may yet write to the place, which must be neither delivered nor used again.
+Sink = Callable[[], InPlace | None]
+
+# A smaller array is copied in less time than its place takes to work out, send and check.
+WORTH_A_PLACE = 2**17
+
+
 class Source(Protocol):
+    def in_place(self) -> InPlace | None:
+        """Where the server can read the input as it is. It is called once limits are checked."""
+
     def write(self, memory: Bytes) -> None:
         """Fills `memory` with one input. It is called once limits are checked, and again if the job is resent."""
 
@@ -44,3 +74,5 @@ class BoundJob(NamedTuple):
     plan: Job
     inputs: Sequence[Source]
     late_rows: LateRows
+    has_shared_inputs: bool = False
+    sinks: Mapping[int, Sink] | None = None  # by array

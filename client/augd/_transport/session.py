@@ -20,7 +20,7 @@ _REQUEST_BYTES = 8 * 2**20
 _REQUEST_JOBS = 256
 _SLOTS = frozenset(range(messages.REGION_SLOTS))
 
-Finished = list[tuple[Any, list[Bytes]]]
+Finished = list[tuple[Any, list[Bytes | None]]]
 
 
 class Session:
@@ -158,6 +158,10 @@ class Session:
                 request.on_started()
             case messages.Resend():
                 self._send(slot, request, same_id=True)
+            case messages.Missing():
+                self._connection.forget_handles(reply.handles)
+                request.misses += 1
+                self._send(slot, request)
             case messages.Failed():
                 self._split_or_raise(slot, error_in(reply))
         return []

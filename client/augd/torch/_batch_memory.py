@@ -27,7 +27,7 @@ class SharedBatchMemory:
     def __init__(self) -> None:
         self._files: list[tuple[int, int]] = []
 
-    def shared_bytes(self, size: int) -> tuple[torch.Tensor, AnyArray]:
+    def shared_bytes(self, size: int) -> "BatchBytes":
         """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
         # The other strategy passes memory by name, and would copy a block that has none.
         if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":  # type: ignore[no-untyped-call]
@@ -35,7 +35,7 @@ class SharedBatchMemory:
                 block = _take(size)
                 storage = block.as_storage()
                 self._files.append(block.file)
-                return _both(storage, block.address, block.memory)
+                return _both(storage, block.address, block)
         storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
         return _both(storage, storage.data_ptr())
 
@@ -44,14 +44,14 @@ class SharedBatchMemory:
         return _OnUnpickling(_last, _OnUnpickling(_forget, self._files), batch) if self._files else batch
 
 
-def private_bytes(size: int) -> tuple[torch.Tensor, AnyArray]:
+def private_bytes(size: int) -> "BatchBytes":
     storage = torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
     return _both(storage, storage.data_ptr())
 
 
-def _both(storage: Any, address: int, mapping: Any = None) -> tuple[torch.Tensor, AnyArray]:
+def _both(storage: Any, address: int, block: "Block | None" = None) -> "BatchBytes":
     tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    return tensor, np.asarray(_Bytes(address, storage.nbytes(), (storage, mapping)))
+    return tensor, np.asarray(_Bytes(address, storage.nbytes(), (storage, block and block.memory))), block
 
 
 class _Bytes:
@@ -62,8 +62,11 @@ class _Bytes:
         self._owners = owners
 
 
-class _Block(system.LendableMemory):
-    """We write through a mapping of our own, whose pages are already in place."""
+class Block(system.LendableMemory):
+    """We write through a mapping of our own, whose pages are already in place. So does the server."""
+
+    name = None
+    may_be_written = False  # by a request that has not been answered, and perhaps never will be
 
     def __init__(self, size: int) -> None:
         super().__init__("augd-batch", size)
@@ -81,16 +84,19 @@ class _Block(system.LendableMemory):
             os.close(opening)
 
 
-_blocks: list[_Block] = []  # least recently lent first
+BatchBytes = tuple[torch.Tensor, AnyArray, Block | None]
+
+_blocks: list[Block] = []  # least recently lent first
 _recent_sizes: collections.deque[int] = collections.deque(maxlen=_SIZES_REMEMBERED)
 system.on_fork(after_in_child=_blocks.clear)
 
 
-def _take(size: int) -> _Block:
+def _take(size: int) -> Block:
     _recent_sizes.append(size)
     free = [block for block in _blocks if block.is_free()]
-    block = next((block for block in reversed(free) if block.size == size), None) or _Block(size)
-    spare = [other for other in free if other is not block and other.size in _recent_sizes][-_MOST_IDLE:]
+    usable = [block for block in free if not block.may_be_written]
+    block = next((block for block in reversed(usable) if block.size == size), None) or Block(size)
+    spare = [other for other in usable if other is not block and other.size in _recent_sizes][-_MOST_IDLE:]
     _blocks[:] = [*(other for other in _blocks if other in spare or other not in free), block][-_MOST_WATCHED:]
     return block
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from .._seam import Allocate, AnyArray, Path, allocate_plainly, dtypes
-from ._batch_memory import SharedBatchMemory, private_bytes
+from .._seam import AnyArray, InPlace, Path, Results, dtypes
+from ._batch_memory import Block, SharedBatchMemory, private_bytes
 
 
 class _Stack(NamedTuple):
@@ -23,6 +23,7 @@ class _Stack(NamedTuple):
     tensor: torch.Tensor
     rows: AnyArray
     dtype: str
+    block: Block | None  # if the server can write there
 
 
 class Batch:
@@ -31,38 +32,69 @@ class Batch:
         self._size = size
         self._shared = SharedBatchMemory() if for_another_process else None
         self._stacks: dict[Path, _Stack] = {}
+        self.spoilt: set[Path] = set()
 
-    def allocator(self, row: int) -> Allocate:
-        return functools.partial(self._allocate, row)
+    def row(self, number: int) -> Results:
+        return _Row(self, number, can_reserve=self._shared is not None)
 
     def collate(self, stock: Any) -> Any:
+        for path, stack in self._stacks.items():
+            if stack.block is not None:
+                stack.block.may_be_written = path in self.spoilt
         collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_rows, stock=stock))
         collated = collate(self.samples, collate_fn_map=stock | collators)
         return collated if self._shared is None else self._shared.wrap(collated)
 
-    def _allocate(self, row: int, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+    def stack_for(self, path: Path, shape: tuple[int, ...], dtype: str) -> _Stack | None:
+        """None if the result cannot be a row, being empty or unlike the first sample's."""
         if 0 in shape:
-            return allocate_plainly(path, shape, dtype)
-        if path not in self._stacks:
-            self._stacks[path] = self._new_stack((self._size, *shape), dtype)
-        _, rows, stacked_dtype = self._stacks[path]
-        if rows.shape[1:] != shape or stacked_dtype != dtype:
-            return allocate_plainly(path, shape, dtype)
-        result: AnyArray = rows[row]
-        return result
+            return None
+        stack = self._stacks.get(path)
+        if stack is None:
+            stack = self._stacks[path] = self._new_stack((self._size, *shape), dtype)
+        return stack if stack.rows.shape[1:] == shape and stack.dtype == dtype else None
 
     def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
         size = math.prod(shape) * dtypes.storage(dtype).itemsize
-        tensor, memory = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
-        return _Stack(
-            tensor.view(getattr(torch, dtype)).view(shape), memory.view(dtypes.storage(dtype)).reshape(shape), dtype
-        )
+        tensor, memory, block = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
+        rows = memory.view(dtypes.storage(dtype)).reshape(shape)
+        return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block)
 
     def _collate_rows(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
         for stack in self._stacks.values():
             if _are_rows(values, stack):
                 return stack.tensor
         return collate(values, collate_fn_map=stock)
+
+
+class _Row(Results):
+    """A result that was reserved and then came another way is kept out of the batch's memory.
+
+    The stock collate function then copies that entry's rows, so the memory is never delivered.
+    """
+
+    def __init__(self, batch: Batch, number: int, can_reserve: bool) -> None:
+        self.can_reserve = can_reserve
+        self._batch = batch
+        self._number = number
+        self._reserved: set[Path] = set()
+
+    def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        if path in self._reserved:
+            self._batch.spoilt.add(path)
+        elif stack := self._batch.stack_for(path, shape, dtype):
+            row: AnyArray = stack.rows[self._number]
+            return row
+        return super().allocate(path, shape, dtype)
+
+    def reserve(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace] | None:
+        stack = self._batch.stack_for(path, shape, dtype)
+        if stack is None or stack.block is None:
+            return None
+        self._reserved.add(path)
+        stack.block.may_be_written = True
+        row = stack.rows[self._number]
+        return row, InPlace(stack.block, self._number * row.nbytes)
 
 
 def _are_rows(values: Any, stack: _Stack) -> bool:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._seam import SourceLine, allocate_plainly, augment_into, blaming, users_line, warn
+from .._seam import PLAIN_RESULTS, SourceLine, augment_into, blaming, users_line, warn
 from ._collation import Batch
 from ._epoch import NO_EPOCH, Epoch
 from ._fetching import in_worker_process, sends_to_consumer, stock_fetch
@@ -99,7 +99,7 @@ class AugmentedDataset(Dataset[Any]):
     def _augment(self, samples: Sequence[Any], keys: Sequence[Key | None], batch: Batch | None = None) -> list[Any]:
         results = list(samples)
         present = {
-            row: (sample, key, allocate_plainly if batch is None else batch.allocator(row))
+            row: (sample, key, PLAIN_RESULTS if batch is None else batch.row(row))
             for row, (sample, key) in enumerate(zip(samples, keys))
             if not _is_missing(sample)
         }

@@ -1,0 +1,109 @@
+"""`augd.share`: moves a sample's arrays into memory that the server reads in place."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from . import _system
+from ._forking import preload
+from ._samples import arrays, containers, dtypes
+from ._samples.dtypes import AnyArray
+from ._samples.entries import Path, describe
+from ._samples.lazy import LazyArray
+from ._sharing import pools
+
+_SLAB_BYTES = 2**24
+
+
+def share(data: Any) -> Any:
+    """Returns a read-only NumPy array with the same values, which pipelines read in place of copying it.
+
+    Use it for a dataset that is held in memory. Forked and spawned workers get the array without a copy, and any
+    other pickle holds its values. It is freed with its last holder. Where memory cannot be shared, it works as any
+    other array.
+
+    Args:
+        data: An array, or a sample. A sample comes back in the same containers, with each of its arrays shared.
+            An array that is read by slicing, such as a memmap or a zarr array, is read whole.
+
+    Example:
+        >>> volume = augd.share(np.zeros((64, 64, 64), np.float32))
+        >>> augd.Pipeline([augd.Rotate()], axes="ZYX")(volume).shape
+        (64, 64, 64)
+    """
+    found = {path: (value, _open(value, describe(path))) for path, value in _arrays_in(data, (), ())}
+    if not found:
+        raise InvalidInput(
+            f"share needs an array of numbers, or a sample that holds some, and this {type(data).__name__} has none"
+        )
+    # An array that a sample holds twice is held once.
+    distinct = {id(value): (value, opened) for value, opened in found.values()}
+    shared = {key: _shared(*each) for key, each in distinct.items()}
+    return containers.rebuild(data, {path: shared[id(value)] for path, (value, _) in found.items()})
+
+
+def _arrays_in(value: Any, path: Path, within: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
+    if arrays.rank(value):
+        if not isinstance(value, np.ndarray) or dtypes.name_of(value.dtype) in dtypes.NAMES:
+            yield path, value
+    elif id(value) not in within:
+        for key, item in (containers.items_of(value) or {}).items():
+            yield from _arrays_in(item, (*path, key), (*within, id(value)))
+
+
+def _open(value: Any, name: str) -> arrays.Opened:
+    if arrays.is_tensor(value):
+        raise InvalidInput(
+            f"{name} is a tensor, which cannot be made read-only: share its `.numpy()`, and keep any metadata beside it"
+        )
+    if arrays.is_picture(value) or hasattr(value, "coords") or hasattr(value, "affine"):
+        raise InvalidInput(
+            f"{name} is a {type(value).__name__}, and a shared array would hold only its values: "
+            f"share {arrays.readable_form(value)}, if that is all you need"
+        )
+    return arrays.open_array(value, name)
+
+
+def _shared(value: Any, opened: arrays.Opened) -> AnyArray:
+    preload("augd._sharing.arrays")  # multiprocessing's pickler is too slow an import for programs that share nothing
+    from ._sharing.arrays import SharedArray, view_of
+
+    data = opened.data
+    if isinstance(value, SharedArray) and pools.locate(value):
+        return value
+    dtype = (value if isinstance(value, np.ndarray) else data).dtype.newbyteorder("=")
+    size = dtype.itemsize * int(np.prod(data.shape))
+    try:
+        part = pools.new_part(size, opened.dtype == "bool") if size else None
+    except OSError:
+        part = None
+    if part is None:
+        copy = _dense(data[...], opened.dtype).view(dtype).copy()
+        copy.flags.writeable = False
+        return copy
+    offset = part.span.start
+    for slab in _slabs(data, size):
+        offset += _system.write_at(
+            part.pool.descriptor, _dense(slab, opened.dtype).reshape(-1).view(np.uint8).data, offset
+        )
+    return view_of(part, tuple(data.shape), dtype)
+
+
+def _slabs(data: AnyArray | LazyArray, size: int) -> Iterator[AnyArray]:
+    """So that an array from a file is never in memory twice."""
+    length, *others = data.shape
+    chunk = (getattr(data, "chunks", None) or [1])[0]
+    chunk = chunk if isinstance(chunk, int) else 1
+    step = chunk * max(1, _SLAB_BYTES * length // (size * chunk))
+    for start in range(0, length, step):
+        yield data[(slice(start, start + step), *[slice(None)] * len(others))]
+
+
+def _dense(values: AnyArray, dtype: str) -> AnyArray:
+    """In C order and this machine's byte order, with True as 1."""
+    if dtype == "bool":
+        values = values.view(np.uint8) != 0
+    return np.ascontiguousarray(values, dtypes.storage(dtype))

@@ -1,0 +1,51 @@
+"""The handles under which one server knows this process's shared memory."""
+
+import contextlib
+import os
+import socket
+import weakref
+
+from augd_protocol import messages
+
+from .. import _system
+from .jobs import SharedFile
+
+
+class Handles:
+    """A handle is given up when its memory is, or the server would keep that memory alive."""
+
+    def __init__(self, side: socket.socket) -> None:
+        self._side = side
+        self._held: weakref.WeakKeyDictionary[SharedFile, tuple[bytes, weakref.finalize]] = weakref.WeakKeyDictionary()  # type: ignore[type-arg]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._held) >= messages.MAX_HANDLES - 1
+
+    def get(self, file: SharedFile) -> bytes | None:
+        held = self._held.get(file)
+        return held and held[0]
+
+    def offer(self, file: SharedFile) -> None:
+        """The server answers with a handle, to be passed to `add`."""
+        kind = messages.SHARE_TO_WRITE if file.name is None else messages.SHARE_TO_READ
+        _system.send_on_side(self._side, bytes([kind]) + (file.name or bytes(messages.TOKEN_BYTES)), file.descriptor)
+
+    def add(self, file: SharedFile, handle: bytes) -> None:
+        release = weakref.finalize(file, _release, self._side, handle, os.getpid())
+        release.atexit = False
+        self._held[file] = handle, release
+
+    def forget(self, handles: list[bytes] | None = None) -> None:
+        """Those given, or all."""
+        for file, (handle, release) in list(self._held.items()):
+            if handles is None or handle in handles:
+                del self._held[file]
+                release()
+
+
+def _release(side: socket.socket, handle: bytes, owner: int) -> None:
+    """It has no answer, and so may be sent from any thread, at any time."""
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            _system.send_on_side(side, bytes([messages.RELEASE]) + handle)
