@@ -2,14 +2,9 @@
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS installed
-# PoCL links each kernel as it first runs, with the system's linker and C development files.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        binutils ca-certificates libc6-dev libgcc-12-dev python3 python3-venv \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
     && rm -rf /var/lib/apt/lists/*
-
-# NVIDIA's container toolkit mounts the OpenCL library, but not the file that names it.
-RUN mkdir -p /etc/OpenCL/vendors && echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd
 
 # A new volume takes its owner and mode from the folder that it is mounted on.
 RUN groupadd --gid 10001 augd \
@@ -19,7 +14,7 @@ RUN groupadd --gid 10001 augd \
 # For builds behind a proxy or without an index.
 ARG PIP_CERT
 ARG PIP_FIND_LINKS
-COPY pyproject.toml README.md LICENSE /tmp/source/
+COPY pyproject.toml hatch_build.py README.md LICENSE /tmp/source/
 COPY protocol /tmp/source/protocol
 COPY server /tmp/source/server
 COPY client /tmp/source/client

@@ -125,10 +125,11 @@ def main(scratch: Path) -> None:
     output("cp", "-a", server.mount_point, volume)  # as an engine fills a new volume
     require(int(server.run("id", "-u").stdout) != 0, "the server is not root")
     require(not server.is_healthy(), "the health check fails while no server runs")
-    loading = server.run("env", "LD_DEBUG=libs", "python", "-c", "import pyopencl; pyopencl.get_platforms()")
-    require("libnvidia-opencl.so.1" in loading.stdout, "OpenCL looks for NVIDIA's library")
+    doctor = server.run("sh", "-c", "LD_DEBUG=libs LD_DEBUG_OUTPUT=/tmp/loads augd doctor && cat /tmp/loads.*")
+    require(doctor.returncode == 0, "a device works")
+    require("find library=libnvidia-opencl.so.1" in doctor.stdout, "the server looks for NVIDIA's library")
     refused = server.run("env", f"AUGD_DEVICE={nvidia['server']['environment']['AUGD_DEVICE']}", "augd", "serve")
-    require(refused.returncode and "no OpenCL device matches" in refused.stdout, "the override needs a GPU to start")
+    require(refused.returncode and "no device matches" in refused.stdout, "the override needs a GPU to start")
 
     with serving(server, address) as process:
         check_outside_client(address)
