@@ -1,6 +1,7 @@
 """Installs packages from conda-forge into a folder, with no root and no conda."""
 
 import asyncio
+import os
 
 import click
 import rattler
@@ -21,6 +22,7 @@ async def install(prefix, specs, platform):
 @click.option("--platform", help="Such as linux-aarch64. By default, this one.")
 def main(prefix, specs, platform):
     asyncio.run(install(prefix, specs, platform))
+    os._exit(0)  # rattler's threads sometimes crash Python while it shuts down
 
 
 if __name__ == "__main__":
