@@ -31,20 +31,23 @@ kernels: .venv/.build
 bench: .venv/.bench kernels .venv-opencl/.pocl .release/.unpacked
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network.
+# What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network. batchgeneratorsv2 imports pandas.
 gpu-wheels:
-	rm -rf wheels
-	$(PYTHON) -m pip download --quiet --dest wheels --only-binary=:all: --python-version $(GPU_PYTHON) \
+	rm -rf wheels/$(GPU_PYTHON)
+	$(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" | \
+		$(PYTHON) -m pip download --quiet --dest wheels/$(GPU_PYTHON) --only-binary=:all: --python-version $(GPU_PYTHON) \
 		$(foreach glibc,2_17 2_24 2_27 2_28,--platform manylinux_$(glibc)_x86_64) --platform manylinux2014_x86_64 \
-		$$($(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])") \
-		psutil pytest pytest-timeout
-	rm wheels/numpy-*
-	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps batchgeneratorsv2==0.3.6
+		--requirement /dev/stdin pandas psutil pytest pytest-timeout
+	rm wheels/$(GPU_PYTHON)/numpy-*
+	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels/$(GPU_PYTHON) --no-deps batchgeneratorsv2==0.3.6
 
-# It changes nothing outside the checkout. ARGS=--rehearse uses an OpenCL CPU device.
+# It installs nothing, and takes the wheels that were gathered for this Python. ARGS=--rehearse uses an OpenCL CPU device.
+gpu-check: WHEELS = wheels/$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
 gpu-check:
-	for wheel in $(wildcard wheels/*.whl); do $(PYTHON) -m zipfile -e $$wheel wheels/unpacked; done
-	PYTHONPATH=$(SOURCES):$(CURDIR)/wheels/unpacked:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
+	rm -rf build/gpu-check
+	@echo "Unpacking $(words $(wildcard $(WHEELS)/*.whl)) wheels from $(WHEELS)"
+	@for wheel in $(wildcard $(WHEELS)/*.whl); do $(PYTHON) -m zipfile -e $$wheel build/gpu-check || exit; done
+	PYTHONPATH=$(SOURCES):$(CURDIR)/build/gpu-check:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 soak: .venv/.test kernels
 	$(BIN)/python -m tools.soak $(ARGS)
@@ -53,7 +56,7 @@ fuzz: .venv/.fuzz
 	$(BIN)/python -m tools.fuzz $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .release wheels out dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-* .release build wheels out dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 	rm -f server/augd_server/device/native/*.so
 
 # Each stamp stands for one of pyproject.toml's dependency groups.

@@ -38,6 +38,8 @@ RESULTS = {
     "a training step, against prepared data": ("training", ("<=", 1.05)),
     "`volume` against the fastest library": ("peers", (">=", 30)),
 }
+# The targets that hold on any device. A rehearsal reports the others without judging them.
+CORRECTNESS = ("kernel tests that fail", "largest error against SciPy")
 
 
 def run_step(step, journal, seconds, rehearse):
@@ -57,8 +59,8 @@ def run_step(step, journal, seconds, rehearse):
     return f"ended with status {status}: see its output above" if status else None
 
 
-def judge(journal):
-    """Prints the latest of each result. Returns whether all were measured, and whether every target was met."""
+def judge(journal, rehearse):
+    """Prints the latest of each result. Returns whether all were measured and every target was met."""
     found, reasons = {}, {}
     for line in map(json.loads, journal.read_text().splitlines()):
         if "result" in line:
@@ -69,7 +71,7 @@ def judge(journal):
     for name, (step, target) in RESULTS.items():
         if name not in found:
             missing.append([name, step, reasons.get(step, "it was not run")])
-        elif target is None:
+        elif target is None or (rehearse and name not in CORRECTNESS):
             facts.append([name, number(found[name]) if isinstance(found[name], float) else found[name]])
         else:
             (verdicts.at_least if target[0] == ">=" else verdicts.at_most)(name, found[name], target[1])
@@ -79,7 +81,7 @@ def judge(journal):
         table("NOT MEASURED", ["", "step", "why"], missing)
     if found.get("kernel tests that fail"):
         print("\nSome kernels are wrong on this device, so do not quote its speed.")
-    return not missing, met
+    return met and not missing
 
 
 @click.command()
@@ -98,10 +100,10 @@ def main(steps, rehearse, minutes, out):
         if reason := run_step(step, journal, left if steps else min(STEPS[step], left), rehearse):
             with journal.open("a") as file:
                 print(json.dumps({"step": step, "reason": reason}), file=file)
-    complete, met = judge(journal)
+    passed = judge(journal, rehearse)
     if rehearse:
         print("\nThis was a rehearsal on the CPU at small sizes. None of these is a GPU figure.")
-    sys.exit(0 if complete and met else 1)
+    sys.exit(0 if passed else 1)
 
 
 main()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -58,8 +59,9 @@ def tests(visit):
     visit.info()
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        flags = ["-q", "--tb=line", f"--junitxml={report}", "--profile=gpu", f"--device={visit.wanted}"]
-        subprocess.run([sys.executable, "-m", "pytest", *flags, "tests/kernels"], cwd=ROOT, env=environment())
+        flags = ["-q", "--tb=line", "--disable-warnings", f"--junitxml={report}", "--profile=gpu"]
+        flags += [f"--device={visit.wanted}", "tests/kernels/test_golden.py" if visit.rehearse else "tests/kernels"]
+        subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=ROOT, env=environment())
         suite = ElementTree.parse(report).find("testsuite")
     total, failures, errors, skipped = (int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped"))
     yield "kernel tests that pass", total - failures - errors - skipped
@@ -122,7 +124,9 @@ def server(visit):
         if None not in (before, after):
             yield "the context's memory, MiB", after - before - held
         yield "largest error against SciPy", costs.check_against_oracle(visit.workload, running)
-    if None in (before, after):
+    if visit.rehearse:
+        yield "the context's memory, MiB", "none in a rehearsal"
+    elif None in (before, after):
         raise Unmeasurable("nvidia-smi reports no memory")
 
 
@@ -173,6 +177,8 @@ def main(step, journal, rehearse):
         for file in (journal, sys.stdout):
             print(json.dumps(line), file=file, flush=True)
 
+    if rehearse:
+        warnings.filterwarnings("ignore", "Elastic.* would fold")  # at the small size
     try:
         for name, value in globals()[step](Visit(rehearse)):
             write(result=name, value=value)
