@@ -6,14 +6,15 @@ from pathlib import Path
 
 import click
 
+import augd
 from tests.support import release as last_release
 from tests.support.servers import Server
 
-from . import clients, costs, loaders, release, report, steps
+from . import clients, costs, host, loaders, null_device, release, report, steps
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "steps", "costs", "clients"]
+SECTIONS = [*WORKLOADS, "steps", "host", "costs", "clients"]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -32,9 +33,16 @@ def run_races(names, server, released, rounds, seconds, verdicts):
         races[name]["transport_share"] = costs.transport_share(workload, server)
         for kind, target in report.SPEED_TARGETS[name].items():
             verdicts.ratio(name, races[name]["ratios"][kind], target)
-        for ours in loaders.OURS:
+        for ours in loaders.RELEASED:
             verdicts.ratio(name, races[name]["ratios"][f"release: {ours}"], NO_LOSS)
     report.print_rates(races)
+    rows = [
+        [f"{name}: {each['ours']}", each["against"], *(number(each[key]) for key in ("ratio", "low", "high"))]
+        for name, race in races.items()
+        for kind, each in race["ratios"].items()
+        if not kind.startswith("floor")
+    ]
+    table("Ratios", ["", "against", "median", "least", "most"], rows)
     rows = [[name, *(f"{ms:.3f}" for ms in race["ms"].values())] for name, race in races.items()]
     table("Milliseconds a sample, from one process", ["", *costs.PHASES], rows)
     share = max(race["transport_share"] for race in races.values())
@@ -48,6 +56,37 @@ def run_steps(server, released, verdicts):
     table("The server's CPU ms for a 128³ volume", ["", "now", "last release"], rows)
     least = min(then / now for now, then in found.values())
     verdicts.at_least("the least gain of a step over the last release", least, NO_LOSS, "x")
+    warp = next(iter(found.values()))[0]
+    for name in ("Noise", "Gamma", "Blur"):
+        verdicts.at_most(f"{name}, against the elastic warp", found[name][0] / warp, 0.5, "x")
+    return found
+
+
+def run_host(server, released, verdicts):
+    found = {
+        "worker_ms": {"shared": host.worker_cpu_ms(server, augd.share), "plain": host.worker_cpu_ms(server, list)},
+        "call_ms": host.call_cpu_ms(server, released),
+        "null_device": {"interpreter": null_device.carried(staging=False), "all": null_device.carried(staging=True)},
+        "copies_of_shared": host.copies_held(server),
+    }
+    rows = [[f"a worker, `volume` from {name} arrays", number(ms), ""] for name, ms in found["worker_ms"].items()]
+    rows += [
+        [f"one `tiny` call, {name}", number(sum(ends)), f"client {ends[0]:.2f}, server {ends[1]:.2f}"]
+        for name, ends in found["call_ms"].items()
+    ]
+    for name, title in (("interpreter", "without the staging copy"), ("all", "with it")):
+        cpu_ms, rate = found["null_device"][name].values()
+        rows.append(
+            [f"the server over a null device, {title}", number(cpu_ms), f"{rate:.0f} `volume` samples a second"]
+        )
+    table("CPU time around the kernels", ["", "ms", ""], rows)
+    now, then = map(sum, found["call_ms"].values())
+    verdicts.at_most("a worker's CPU time for `volume`, from shared arrays", found["worker_ms"]["shared"], 1.5, " ms")
+    verdicts.at_most("a `tiny` call's CPU time, against the last release", now / then, 0.5, "x")
+    verdicts.at_most(
+        "the server's interpreter, for `volume`", found["null_device"]["interpreter"]["cpu_ms"], 0.4, " ms"
+    )
+    verdicts.at_most("copies of a shared dataset, with four spawned workers", found["copies_of_shared"], 1.02)
     return found
 
 
@@ -109,6 +148,8 @@ def main(sections, rounds, seconds, out):
             report.draw_chart(results["workloads"], results["machine"], out / "speed.png")
         if "steps" in sections:
             results["steps"] = run_steps(server, released, verdicts)
+        if "host" in sections:
+            results["host"] = run_host(server, released, verdicts)
         if "costs" in sections:
             results["costs"] = run_costs(server, verdicts)
         if "clients" in sections:
@@ -117,4 +158,5 @@ def main(sections, rounds, seconds, out):
     sys.exit(0 if verdicts.show() else 1)
 
 
-main()
+if __name__ == "__main__":
+    main()

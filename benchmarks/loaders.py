@@ -14,7 +14,9 @@ import augd.torch
 from . import peers
 
 AUGD, AUGD_PLAIN, FUSED, FLOOR = "augd", "augd in __getitem__", "hand-fused torch", "floor"
-OURS = (AUGD, AUGD_PLAIN)
+AUGD_SHARED = "augd, from shared arrays"
+RELEASED = (AUGD, AUGD_PLAIN)  # the ways that the last release has too
+OURS = (AUGD_SHARED, *RELEASED)
 CORES = len(os.sched_getaffinity(0))
 RECIPE_DRAWS = 200
 _FAR_BEHIND = 1.6
@@ -81,10 +83,12 @@ class Contender:
         return [samples / seconds for samples, seconds in self.passes]
 
 
-def contenders_for(workload, server, rivals):
+def contenders_for(workload, server, rivals, shared=True):
     torch.set_num_threads(1)  # as in a worker; a parent that has used OpenMP's threads cannot safely fork
     samples, pipeline = [workload.sample(seed) for seed in range(4)], workload.pipeline(server=server)
     datasets = {AUGD: augd.torch.AugmentedDataset(Samples(samples), pipeline), AUGD_PLAIN: Samples(samples, pipeline)}
+    if shared and workload.name != "tiny":  # whose arrays are too small to be read in place
+        datasets = {AUGD_SHARED: augd.torch.AugmentedDataset(Samples(augd.share(samples)), pipeline)} | datasets
     for name, build in rivals.items():
         if augment := build(workload):
             datasets[name] = Samples(samples, augment)
@@ -125,15 +129,17 @@ def race(workload, server, rounds, seconds, choices=None, rivals=None, released=
     def ratio(name, ours=AUGD):
         each = [first / second for first, second in zip(contenders[ours].rates, contenders[name].rates)]
         middle = rate(contenders[ours]) / rate(contenders[name]) if workload.is_recipe else statistics.median(each)
-        return {"against": name, "ratio": middle, "low": min(each), "high": max(each)}
+        return {"ours": ours, "against": name, "ratio": middle, "low": min(each), "high": max(each)}
 
     fastest = max(libraries, key=lambda name: rate(contenders[name]), default=None)
     pairs = {"library": (fastest, AUGD), "fused": (FUSED, AUGD), "floor": (FLOOR, AUGD)}
-    pairs |= {f"release: {ours}": (f"{ours}, last release", ours) for ours in OURS}
+    pairs |= {"library, in __getitem__": (fastest, AUGD_PLAIN), "library, shared": (fastest, AUGD_SHARED)}
+    pairs |= {"floor, shared": (FLOOR, AUGD_SHARED), "release, shared": (f"{AUGD}, last release", AUGD_SHARED)}
+    pairs |= {f"release: {ours}": (f"{ours}, last release", ours) for ours in RELEASED}
     return {
         "rates": {
             name: {"rate": rate(each), "workers": each.workers, "samples": sum(n for n, _ in each.passes)}
             for name, each in contenders.items()
         },
-        "ratios": {kind: ratio(*pair) for kind, pair in pairs.items() if pair[0] in contenders},
+        "ratios": {kind: ratio(*pair) for kind, pair in pairs.items() if contenders.keys() >= set(pair)},
     }

@@ -42,12 +42,12 @@ class ReleasedContender(loaders.Contender):
 
 
 def contenders(workload, server):
-    return {f"{name}, last release": ReleasedContender(name, workload, server) for name in loaders.OURS}
+    return {f"{name}, last release": ReleasedContender(name, workload, server) for name in loaders.RELEASED}
 
 
 if __name__ == "__main__":
     pipe = multiprocessing.connection.Connection(int(sys.argv[1]))
     name, workload, server = pipe.recv()
-    contender = loaders.contenders_for(workload, server, {})[name]
+    contender = loaders.contenders_for(workload, server, {}, shared=False)[name]
     for method, arguments in iter(pipe.recv, None):
         pipe.send((getattr(contender, method)(*arguments), contender.workers, contender.rate))

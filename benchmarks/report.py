@@ -6,15 +6,15 @@ from importlib import metadata
 from pathlib import Path
 
 from . import peers
-from .loaders import AUGD, AUGD_PLAIN, CORES, FUSED, OURS
+from .loaders import AUGD, AUGD_PLAIN, AUGD_SHARED, CORES, FUSED, OURS
 from .tables import number, table
 
 SPEED_TARGETS = {
-    "volume": {"library": 16, "fused": 4},
-    "patch": {"library": 9, "fused": 3},
-    "plane": {"library": 1.4, "fused": 1.4},
-    "tiny": {"library": 1},
-    "nnunet": {"library": 4},
+    "volume": {"library, shared": 32, "library": 16, "fused": 4},
+    "patch": {"library, shared": 26, "library": 9, "fused": 3},
+    "plane": {"library": 3, "library, in __getitem__": 1.5, "fused": 1.4},
+    "tiny": {"library": 1.5, "library, in __getitem__": 0.7, "fused": 1.2},
+    "nnunet": {f"release: {AUGD}": 1.4, "library": 4},
 }
 
 
@@ -42,6 +42,7 @@ def print_rates(races):
         f"{workload}: {name} ({number(entry['rate'])}) beats {ours} ({number(race['rates'][ours]['rate'])})"
         for workload, race in races.items()
         for ours in OURS
+        if ours in race["rates"]
         for name, entry in race["rates"].items()
         if name in (FUSED, *peers.LIBRARIES) and entry["rate"] > race["rates"][ours]["rate"]
     ]
@@ -60,11 +61,13 @@ def draw_chart(races, about, path):
             name: entry["rate"] for name, entry in race["rates"].items() if name in (*OURS, FUSED, *peers.LIBRARIES)
         }
         names = sorted(rates, key=rates.get)
-        colours = [{AUGD: "#0b6fc2", AUGD_PLAIN: "#7fb5e3"}.get(name, "#b5b5b5") for name in names]
+        colours = [
+            {AUGD_SHARED: "#084c85", AUGD: "#0b6fc2", AUGD_PLAIN: "#7fb5e3"}.get(name, "#b5b5b5") for name in names
+        ]
         bars = axes.barh(names, [rates[name] for name in names], color=colours)
         axes.bar_label(bars, [number(rates[name]) for name in names], padding=3)
         axes.set_title(workload, loc="left", fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.25 * max(rates.values())), ylim=(len(names) - 7.6, len(names) - 0.4))
+        axes.set(xticks=[], xlim=(0, 1.25 * max(rates.values())), ylim=(len(names) - 8.6, len(names) - 0.4))
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     lines = ["Samples a second out of a", "stock DataLoader. Higher is better.", "", f"Device: {about['device']}"]

@@ -25,7 +25,9 @@ class Verdicts:
 
     def ratio(self, workload, ratio, target):
         spread = f" ({number(ratio['low'])} to {number(ratio['high'])})"
-        self.at_least(f"{workload} against {ratio['against']}", ratio["ratio"], target, "x", spread)
+        self.at_least(
+            f"{workload}: {ratio.get('ours', 'augd')} against {ratio['against']}", ratio["ratio"], target, "x", spread
+        )
 
     def show(self):
         """Returns whether every target was met."""
