@@ -24,7 +24,7 @@ INLINE __global uchar *channel_start(Memory memory, Array array, int channel) {
     return buffer + (array.place & ~IN_SCRATCH) + channel * array.channel_step * array.itemsize;
 }
 
-INLINE int group_of(Groups groups, int channel) { return channel / groups.stride % groups.count; }
+INLINE int group_of(Groups groups, int channel) { return groups.count == 1 ? 0 : channel / groups.stride % groups.count; }
 
 INLINE Statistics statistics_of(Memory memory, Array array, int group) {
     return *(__global const Statistics *)channel_start(memory, array, array.channels > 1 ? group : 0);
@@ -62,21 +62,30 @@ INLINE Bits load_bits(__global const uchar *base, int itemsize, int first, int c
     return bits;
 }
 
-INLINE void store_bits(__global uchar *base, int itemsize, int first, int count, Bits bits) {
-    __global uchar *start = base + (size_t)first * itemsize;
+// Writes `count` neighbours from `start` on, or LANES if there are more.
+INLINE void store_run(__global uchar *start, int itemsize, int count, bool reversed, Bits bits) {
+    if (reversed) {
+        bits.low = REVERSED(bits.low);
+        bits.high = REVERSED(bits.high);
+    }
     if (count >= LANES && itemsize == 4) STORE_RUN(uint, start, bits.low);
     else if (count >= LANES && itemsize == 1) STORE_RUN(uchar, start, bits.low);
     else if (count >= LANES && itemsize == 2) STORE_RUN(ushort, start, bits.low);
     else {
         UintLanes low = {bits.low}, high = {bits.high};
+        int stored = lesser(count, LANES), lane = reversed ? LANES - stored : 0;
 #pragma unroll 1
-        for (int lane = 0; lane < lesser(count, LANES); lane++) {
-            if (itemsize == 4) ((__global uint *)start)[lane] = low.lane[lane];
-            else if (itemsize == 1) start[lane] = low.lane[lane];
-            else if (itemsize == 2) ((__global ushort *)start)[lane] = low.lane[lane];
-            else ((__global uint2 *)start)[lane] = (uint2)(low.lane[lane], high.lane[lane]);
+        for (int at = 0; at < stored; at++, lane++) {
+            if (itemsize == 4) ((__global uint *)start)[at] = low.lane[lane];
+            else if (itemsize == 1) start[at] = low.lane[lane];
+            else if (itemsize == 2) ((__global ushort *)start)[at] = low.lane[lane];
+            else ((__global uint2 *)start)[at] = (uint2)(low.lane[lane], high.lane[lane]);
         }
     }
+}
+
+INLINE void store_bits(__global uchar *base, int itemsize, int first, int count, Bits bits) {
+    store_run(base + (size_t)first * itemsize, itemsize, count, false, bits);
 }
 
 // Half precision is converted by hand, because vload_half needs the value in memory and not in a lane.
@@ -155,3 +164,47 @@ INLINE bool find_tile(uint unit, Array array, int channels, Tile *tile) {
 }
 
 INLINE int index_of(Array array, int z, int y, int x) { return z * array.plane_step + y * array.row_step + x; }
+
+#define VECTORS (TILE_X / LANES)
+#define EACH_VECTOR for (int v = 0; v < vectors; v++)
+
+INLINE int vectors_in(int count) { return VECTORS == 1 ? 1 : (count + LANES - 1) / LANES; }
+
+// Restating what a branch has just tested lets the compiler drop the dtype switches from that branch's loop.
+INLINE Array known_as(Array array, int dtype, int itemsize) {
+    array.dtype = dtype;
+    array.itemsize = itemsize;
+    return array;
+}
+
+// One plane of one channel of a target, which may be mirrored. A flip after a stage then costs no pass of its own.
+typedef struct { __global uchar *base; int first, row_step, length, dtype, itemsize; bool reversed; } Plane;
+
+INLINE Plane plane_of(Memory memory, Array array, int channel, int z) {
+    int first = index_of(array, array.mirrored & 1 ? array.z - 1 - z : z, array.mirrored & 2 ? array.y - 1 : 0, 0);
+    Plane plane = {channel_start(memory, array, channel), first, array.mirrored & 2 ? -array.row_step : array.row_step,
+                   array.x, array.dtype, array.itemsize, array.mirrored & 4};
+    return plane;
+}
+
+// Writes a vector from (y, x) on, as far as the row's end.
+INLINE void store_in_plane(Plane plane, int y, int x, Bits bits) {
+    int count = LANES == 1 ? 1 : plane.length - x, mirrored_x = plane.length - x - lesser(count, LANES);
+    size_t first = plane.first + y * plane.row_step + (plane.reversed ? mirrored_x : x);
+    store_run(plane.base + first * plane.itemsize, plane.itemsize, count, plane.reversed, bits);
+}
+
+INLINE void store_row(Plane plane, int y, int x, int count, const floatN *values) {
+    int whole = VECTORS > 1 && plane.dtype == FLOAT32 ? count / LANES : 0;
+    __global uint *row = (__global uint *)plane.base + (plane.first + y * plane.row_step);
+    if (plane.reversed) for (int v = 0; v < whole; v++) STORE_RUN(uint, row + (plane.length - x - (v + 1) * LANES), REVERSED(REINTERPRET(values[v], uint)));
+    else for (int v = 0; v < whole; v++) STORE_RUN(uint, row + (x + v * LANES), REINTERPRET(values[v], uint));
+    plane.itemsize = lesser(plane.itemsize, 4);
+    for (int v = whole; v < vectors_in(count); v++) store_in_plane(plane, y, x + v * LANES, encode(values[v], plane.dtype));
+}
+
+INLINE void load_row(__global const uchar *base, Array array, int first, int count, floatN *values) {
+    int whole = VECTORS > 1 && array.dtype == FLOAT32 ? count / LANES : 0;
+    for (int v = 0; v < whole; v++) values[v] = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + (first + v * LANES)), float);
+    for (int v = whole; v < vectors_in(count); v++) values[v] = load_values(base, array, first + v * LANES, count - v * LANES);
+}

@@ -1,11 +1,5 @@
 // Stages that mix neighbouring voxels on a fixed grid.
 
-INLINE int reflected(int index, int length) {
-    if (index >= 0 && index < length) return index;
-    int rest = (index < 0 ? -1 - index : index) % (2 * length);
-    return rest < length ? rest : 2 * length - 1 - rest;
-}
-
 // The voxels `shift` places along `axis` from (z, y, x).
 INLINE floatN shifted(__global const uchar *base, Array array, int axis, int shift, int z, int y, int x) {
     if (axis == 0) z = reflected(z + shift, array.z);
@@ -18,27 +12,38 @@ INLINE floatN shifted(__global const uchar *base, Array array, int axis, int shi
     return load_values(base, array, index_of(array, z, y, x), array.x - x);
 }
 
-#define VECTORS (TILE_X / LANES)
+
+// Any number of weights, along one axis.
+INLINE void filter_tile(Memory memory, Filter stage, Tile tile, Weights weights) {
+    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
+    for (int y = tile.y; y < tile.y_stop; y++) {
+        floatN sums[VECTORS];
+        EACH_VECTOR sums[v] = 0.0f;
+        for (int k = 0; k < weights.count; k++)
+            EACH_VECTOR sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, k - weights.count / 2, tile.z, y, tile.x + v * LANES);
+        store_row(target, y, tile.x, count, sums);
+    }
+}
 
 KERNEL(filter) {
     Memory memory = MEMORY;
-    Filter stage = *RECORD(Filter);
+    __global const Filter *record = RECORD(Filter);
+    Filter stage = *record;
     Tile tile;
     if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
-
-    int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, tile.channel)];
-    __global const float *weights = IN_TABLE(float, (uint)extent.x);
-    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
-    int count = tile.x_stop - tile.x, vectors = VECTORS == 1 ? 1 : (count + LANES - 1) / LANES;
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        floatN sums[VECTORS];
-        for (int v = 0; v < vectors; v++) sums[v] = 0.0f;
-        for (int k = 0; k < extent.y; k++)
-            for (int v = 0; v < vectors; v++)
-                sums[v] += weights[k] * shifted(source, stage.source, stage.axis, k - extent.y / 2, tile.z, y, tile.x + v * LANES);
-        int first = index_of(stage.target, tile.z, y, tile.x);
-        for (int v = 0; v < vectors; v++) store_values(target, stage.target, first + v * LANES, count - v * LANES, sums[v]);
+#if LANES > 1
+    if (stage.axis < 0) {
+        filter_every_axis(memory, record, tile);
+        return;
+    }
+#endif
+    Weights weights = weights_of(memory, record, stage.axis, tile.channel);
+    if (stage.source.dtype != FLOAT32) filter_tile(memory, stage, tile, weights);
+    else {
+        stage.source = known_as(stage.source, FLOAT32, 4);
+        filter_tile(memory, stage, tile, weights);
     }
 }
 
@@ -67,6 +72,25 @@ INLINE Pair lane_survivors(int first, int step, int origin, int held, int fine, 
     return pair;
 }
 
+// A source row of both planes, enlarged along X.
+typedef struct { floatN near[VECTORS], far[VECTORS]; int y; } Enlarged;
+
+INLINE void enlarge_in_plane(__global const uchar *base, Array array, int first, const Pair *x, int vectors, floatN *row) {
+    base += (size_t)first * array.itemsize;
+    EACH_VECTOR row[v] = blend(gather_values(base, array, x[v].tap[0].index), gather_values(base, array, x[v].tap[1].index), x[v].t);
+}
+
+INLINE void enlarge(__global const uchar *base, Array array, Pair z, int y, const Pair *x, int vectors, Enlarged *row) {
+    if (row->y == y) return;
+    row->y = y;
+#pragma unroll 1
+    for (int k = 0; k < (some(z.t > 0.0f) ? 2 : 1); k++) {
+        int first = index_of(array, first_lane(k ? z.tap[1].index : z.tap[0].index), y, 0);
+        if (array.dtype == FLOAT32) enlarge_in_plane(base, known_as(array, FLOAT32, 4), first, x, vectors, k ? row->far : row->near);
+        else enlarge_in_plane(base, array, first, x, vectors, k ? row->far : row->near);
+    }
+}
+
 KERNEL(coarsen) {
     Memory memory = MEMORY;
     Coarsen stage = *RECORD(Coarsen);
@@ -75,18 +99,23 @@ KERNEL(coarsen) {
 
     __global const int *size = IN_TABLE(int, stage.sizes) + 3 * group_of(stage.groups, tile.channel);
     Array array = stage.source;
-    Source source = {channel_start(memory, array, tile.channel), array, NEAREST_BORDER, 0.0f, (uint2)0};
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
-    int count = tile.x_stop - tile.x, vectors = VECTORS == 1 ? 1 : (count + LANES - 1) / LANES;
+    __global const uchar *source = channel_start(memory, array, tile.channel);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
     Pair z = lane_survivors(tile.z, 0, stage.origin[0], array.z, stage.frame[0], size[0]), along_x[VECTORS];
-    for (int v = 0; v < vectors; v++)
-        along_x[v] = lane_survivors(tile.x + v * LANES, 1, stage.origin[2], array.x, stage.frame[2], size[2]);
+    EACH_VECTOR along_x[v] = lane_survivors(tile.x + v * LANES, 1, stage.origin[2], array.x, stage.frame[2], size[2]);
+    // Neighbouring rows lie between the same survivors, or share one.
+    Enlarged rows[2];
+    rows[0].y = rows[1].y = -1;
     for (int row = tile.y; row < tile.y_stop; row++) {
         Pair y = lane_survivors(row, 0, stage.origin[1], array.y, stage.frame[1], size[1]);
-        for (int v = 0; v < vectors; v++) {
-            floatN value = linear_in_plane(source, z.tap[0], y, along_x[v]);
-            if (some(z.t > 0.0f)) value = blend(value, linear_in_plane(source, z.tap[1], y, along_x[v]), z.t);
-            store_values(target, stage.target, index_of(array, tile.z, row, tile.x + v * LANES), count - v * LANES, value);
-        }
+        int above = first_lane(y.tap[0].index), below = first_lane(y.tap[1].index), slot = rows[1].y == above;
+        Enlarged *upper = rows + slot, *lower = below == above ? upper : rows + !slot;
+        enlarge(source, array, z, above, along_x, vectors, upper);
+        enlarge(source, array, z, below, along_x, vectors, lower);
+        floatN values[VECTORS];
+        EACH_VECTOR values[v] = blend(upper->near[v], lower->near[v], y.t);
+        if (some(z.t > 0.0f)) EACH_VECTOR values[v] = blend(values[v], blend(upper->far[v], lower->far[v], y.t), z.t);
+        store_row(target, row, tile.x, count, values);
     }
 }

@@ -1,4 +1,4 @@
-// Vectors of LANES neighbouring voxels along X: 1 in the GPU profile, 8 in the CPU profile.
+// Vectors of LANES neighbouring voxels along X: 1 in the GPU profile, 8 or 16 in the CPU profile.
 // All other files are written against these types, so both profiles run the same arithmetic.
 //
 // A true comparison is 1 in a scalar and -1 in a vector: combine masks only with &, |, ! and ?:.
@@ -13,6 +13,7 @@ typedef int intN;
 typedef uint uintN;
 
 #define LANE_INDEX 0
+#define REVERSED(vector) (vector)
 #define CONVERT(value, type) ((type)(value))
 #define REINTERPRET(value, type) as_##type(value)
 #define to_float(value) ((float)(value))
@@ -28,27 +29,38 @@ INLINE int first_lane(intN value) { return value; }
 
 #else
 
-typedef float8 floatN;
-typedef int8 intN;
-typedef uint8 uintN;
-
+#if LANES == 8
+#define WIDE(name) name##8
 #define LANE_INDEX ((int8)(0, 1, 2, 3, 4, 5, 6, 7))
+#define REVERSED(vector) (vector).s76543210
+#define EACH_LANE EIGHT_LANES
+#else
+#define WIDE(name) name##16
+#define LANE_INDEX ((int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
+#define REVERSED(vector) (vector).sfedcba9876543210
+#define EACH_LANE(read, index) EIGHT_LANES(read, (index).lo), EIGHT_LANES(read, (index).hi)
+#endif
+
+typedef WIDE(float) floatN;
+typedef WIDE(int) intN;
+typedef WIDE(uint) uintN;
+
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define NATIVE_CLANG
-#define CONVERT(value, type) __builtin_convertvector(value, type##8)
+#define CONVERT(value, type) __builtin_convertvector(value, WIDE(type))
 #else
-#define CONVERT(value, type) convert_##type##8(value)
+#define CONVERT(value, type) WIDE(convert_##type)(value)
 #endif
-#define REINTERPRET(value, type) as_##type##8(value)
+#define REINTERPRET(value, type) WIDE(as_##type)(value)
 #define to_float(value) CONVERT(value, float)
 #define truncated(value) CONVERT(value, int)
 
 // Rows start at any element, so whole vectors are read and written through packed structs.
-typedef struct __attribute__((packed)) { uchar8 lanes; } run_of_uchar;
-typedef struct __attribute__((packed)) { ushort8 lanes; } run_of_ushort;
-typedef struct __attribute__((packed)) { uint8 lanes; } run_of_uint;
+typedef struct __attribute__((packed)) { WIDE(uchar) lanes; } run_of_uchar;
+typedef struct __attribute__((packed)) { WIDE(ushort) lanes; } run_of_ushort;
+typedef struct __attribute__((packed)) { WIDE(uint) lanes; } run_of_uint;
 
-#define EACH_LANE(read, index)                                                                   \
+#define EIGHT_LANES(read, index)                                                                 \
     read((uint)(index).s0), read((uint)(index).s1), read((uint)(index).s2), read((uint)(index).s3), \
     read((uint)(index).s4), read((uint)(index).s5), read((uint)(index).s6), read((uint)(index).s7)
 #define GATHER(type, base, index) gather_##type((__global const type *)(base), index)
@@ -61,12 +73,24 @@ INLINE uintN gather_ushort(__global const ushort *base, intN index) { return (ui
 INLINE uintN gather_uint(__global const uint *base, intN index) { return (uintN)(EACH_LANE(ELEMENT, index)); }
 
 INLINE bool some(intN mask) {
+#if defined(NATIVE_CLANG) && __clang_major__ >= 15
+    return __builtin_reduce_or(mask) < 0;
+#elif LANES == 8
     long2 folded = as_long2(mask.lo | mask.hi);
     return (folded.x | folded.y) != 0;
+#else
+    long2 folded = as_long2(mask.lo.lo | mask.lo.hi | mask.hi.lo | mask.hi.hi);
+    return (folded.x | folded.y) != 0;
+#endif
 }
 INLINE bool every(intN mask) { return !some(!mask); }
 INLINE int largest_lane(intN value) {
-    int4 four = value.lo > value.hi ? value.lo : value.hi;
+#if LANES == 8
+    int8 eight = value;
+#else
+    int8 eight = value.lo > value.hi ? value.lo : value.hi;
+#endif
+    int4 four = eight.lo > eight.hi ? eight.lo : eight.hi;
     int2 two = four.lo > four.hi ? four.lo : four.hi;
     return two.x > two.y ? two.x : two.y;
 }

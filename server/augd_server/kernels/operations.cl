@@ -7,8 +7,6 @@
 // Where a row of voxels lies in the whole frame.
 typedef struct { int channel, z, y, x; } Place;
 
-#define VECTORS (TILE_X / LANES)
-#define EACH_VECTOR for (int v = 0; v < vectors; v++)
 #define OPERATION(name, numbers, arrays)                                                                           \
     INLINE void operate_##name(Memory memory, __global const Operation *operation, int group, const int *frame,    \
                                Place place, __global const float *row, int row_length, floatN *values, int vectors)
@@ -19,9 +17,9 @@ INLINE floatN centred(floatN value, Statistics s) { return value - s.pivot - s.e
 // A constant image has no range or deviation to divide by, and comes out as 0.
 INLINE float reciprocal_or_zero(float value) { return value > FLT_MIN ? 1.0f / value : 0.0f; }
 
-INLINE floatN keep_nan(floatN value, floatN result) { return value != value ? value : result; }
-
-INLINE floatN keep_bad(floatN value, floatN result) { return is_finite(value) ? result : value; }
+// Doubling leaves these values as they are. It keeps clang from making a masked store, which is slow on AMD's processors.
+INLINE floatN keep_nan(floatN value, floatN result) { return value != value ? value + value : result; }
+INLINE floatN keep_bad(floatN value, floatN result) { return is_finite(value) ? result : value + value; }
 
 OPERATION(linear, row(factor, offset), reads()) { EACH_VECTOR values[v] = values[v] * row[0] + row[1]; }
 
@@ -47,10 +45,14 @@ OPERATION(gamma, row(exponent, invert), reads(statistics)) {
     Statistics s = STATISTICS(0);
     bool invert = row[1] != 0.0f;
     float start = invert ? s.high : s.low, range = s.high - s.low, direction = invert ? -1.0f : 1.0f;
+    float scale = direction * reciprocal_or_zero(range), exponent = row[0];
+    floatN powers[VECTORS];
+    // Short loops let a processor overlap more vectors than one long one does.
     EACH_VECTOR {
-        floatN unit = clamp_value(direction * (values[v] - start) * reciprocal_or_zero(range), 0.0f, 1.0f);
-        values[v] = keep_bad(values[v], start + direction * range * (unit > 0.0f ? exp2(row[0] * log2(unit)) : 0.0f));
+        floatN unit = clamp_value((values[v] - start) * scale, 0.0f, 1.0f);
+        powers[v] = unit > 0.0f ? exponent * log2_of_fraction(unit) : -INFINITY;
     }
+    EACH_VECTOR values[v] = keep_bad(values[v], start + direction * range * exp2(powers[v]));
 }
 
 OPERATION(standardize, row(), reads(statistics)) {
@@ -68,20 +70,25 @@ OPERATION(restore, row(), reads(statistics, statistics)) {
     EACH_VECTOR values[v] = keep_bad(values[v], wanted.pivot + (wanted.excess + wanted.deviation * values[v]));
 }
 
-INLINE Uniforms uniforms_at(__global const Operation *operation, const int *frame, Place place, int vector) {
+// `u` has room for VECTORS.
+INLINE void uniforms_in_row(__global const Operation *operation, const int *frame, Place place, int vectors, Uniforms *u) {
     uint2 key = (uint2)(operation->key[0], operation->key[1] + (uint)place.channel);
-    uintN line = (uint)place.z * (uint)frame[1] + (uint)place.y;
-    return uniforms(key, REINTERPRET(LANE_INDEX + (place.x + vector * LANES), uint), line);
+    uint line = (uint)place.z * (uint)frame[1] + (uint)place.y;
+    for (int v = 0; v < vectors; v += STREAMS) uniforms(key, place.x + v * LANES, line, u + v);
 }
 
 OPERATION(noise, row(sigma), reads()) {
-    EACH_VECTOR values[v] += row[0] * gaussian(uniforms_at(operation, frame, place, v));
+    Uniforms u[VECTORS];
+    uniforms_in_row(operation, frame, place, vectors, u);
+    EACH_VECTOR values[v] += row[0] * gaussian(u[v]);
 }
 
 OPERATION(shot, row(photons), reads()) {
+    Uniforms u[VECTORS];
+    uniforms_in_row(operation, frame, place, vectors, u);
     EACH_VECTOR {
         floatN light = (values[v] > 0.0f) & is_finite(values[v]) ? values[v] : 0.0f;
-        values[v] = values[v] - light + poisson(light * row[0], uniforms_at(operation, frame, place, v)) / row[0];
+        values[v] = values[v] - light + poisson(light * row[0], u[v]) / row[0];
     }
 }
 

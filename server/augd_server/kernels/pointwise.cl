@@ -20,17 +20,23 @@ KERNEL(pointwise) {
     if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
 
     __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
-    int count = tile.x_stop - tile.x, vectors = VECTORS == 1 ? 1 : (count + LANES - 1) / LANES;
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
     for (int y = tile.y; y < tile.y_stop; y++) {
         floatN values[VECTORS];
-        int first = index_of(stage.target, tile.z, y, tile.x);
         Place place = {tile.channel, stage.origin[0] + tile.z, stage.origin[1] + y, stage.origin[2] + tile.x};
-        EACH_VECTOR values[v] = load_values(source, stage.source, first + v * LANES, count - v * LANES);
+        load_row(source, stage.source, index_of(stage.source, tile.z, y, tile.x), count, values);
         for (int number = 0; number < stage.operations; number++)
             apply(memory, operations + number, stage.frame, place, values, vectors);
-        EACH_VECTOR store_values(target, stage.target, first + v * LANES, count - v * LANES, values[v]);
+        store_row(target, y, tile.x, count, values);
     }
+#if LANES > 1
+    if (!stage.parts.channels) return;
+    // The tile is still in the nearest cache.
+    Part part = {target.base, stage.target, target.first + index_of(stage.target, 0, tile.y, tile.x), tile.y_stop - tile.y,
+                 stage.target.row_step, count};
+    ((__global Statistics *)channel_start(memory, stage.parts, tile.channel))[UNIT % (uint)stage.parts.y] = measured(part);
+#endif
 }
 
 KERNEL(relabel) {
@@ -40,10 +46,10 @@ KERNEL(relabel) {
     if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
 
     __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
     for (int y = tile.y; y < tile.y_stop; y++)
         for (int x = tile.x; x < tile.x_stop; x += LANES) {
-            int first = index_of(stage.target, tile.z, y, x), count = tile.x_stop - x;
+            int first = index_of(stage.source, tile.z, y, x), count = tile.x_stop - x;
             Bits id = load_bits(source, stage.source.itemsize, first, count), result = id;
             for (int number = 0; number < stage.pairs; number++) {
                 uint4 pair = IN_TABLE(uint4, stage.table)[number];
@@ -51,6 +57,6 @@ KERNEL(relabel) {
                 result.low = matches ? (uintN)pair.s2 : result.low;
                 result.high = matches ? (uintN)pair.s3 : result.high;
             }
-            store_bits(target, stage.target.itemsize, first, count, result);
+            store_in_plane(target, y, x, result);
         }
 }

@@ -14,18 +14,42 @@ class Profile:
     measured: int  # voxels that one work-item reduces to statistics
     threads: int  # requests on the device at once
     turn_cost: int  # the most work done for one client before the next has a turn, in voxels sampled
+    fused_weights: int  # the longest filter that shares a pass with those along other axes: 0, or a power of two less 1
 
     def rows(self, kernel: str) -> int:
         return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
 
+    def lanes_of(self, kernel: str) -> int:
+        """Long chains of arithmetic gain from two vectors at once. Kernels that gather do not."""
+        return 2 * self.lanes if self.lanes > 1 and kernel in ("pointwise", "measure") else self.lanes
+
     def macros(self, kernel: str) -> list[str]:
-        macros = {"LANES": self.lanes, "GROUP": self.group, "TILE_X": self.tile_x, "MEASURED": self.measured}
-        return [f"-DTILE_Y={self.rows(kernel)}", *(f"-D{name}={value}" for name, value in macros.items())]
+        macros = {
+            "LANES": self.lanes_of(kernel),
+            "GROUP": self.group,
+            "TILE_X": self.tile_x,
+            "TILE_Y": self.rows(kernel),
+        }
+        macros |= {"MEASURED": self.measured, "FUSED_WEIGHTS": self.fused_weights}
+        return [f"-D{name}={value}" for name, value in macros.items()]
 
 
 # Two threads let one request be prepared while another computes. Four keep upload, compute and download busy.
-CPU = Profile("cpu", lanes=8, group=1, tile_x=128, tile_y=16, solved_y=32, measured=4096, threads=2, turn_cost=2**23)
-GPU = Profile("gpu", lanes=1, group=128, tile_x=1, tile_y=8, solved_y=16, measured=64, threads=4, turn_cost=2**27)
+CPU = Profile(
+    "cpu",
+    lanes=8,
+    group=1,
+    tile_x=128,
+    tile_y=32,
+    solved_y=32,
+    measured=4096,
+    threads=2,
+    turn_cost=2**23,
+    fused_weights=31,
+)
+GPU = Profile(
+    "gpu", lanes=1, group=128, tile_x=1, tile_y=8, solved_y=16, measured=64, threads=4, turn_cost=2**27, fused_weights=0
+)
 BY_NAME = {profile.name: profile for profile in (CPU, GPU)}
 
 

@@ -27,12 +27,12 @@ class Program(NamedTuple):
 
 
 PROGRAMS = (
-    Program(("warp",), ("sampling", "spline", "warp", "warp_{profile}")),
-    Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "warp_{profile}")),
+    Program(("warp",), ("sampling", "spline", "warp", "interior", "warp_{profile}")),
+    Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "random", "operations", "pointwise")),
-    Program(("filter", "coarsen"), ("sampling", "filters")),
-    Program(("measure", "merge", "gather"), ("statistics", "gather")),
+    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", "operations", "pointwise")),
+    Program(("filter", "coarsen"), ("sampling", "separable", "filters")),
+    Program(("measure", "merge", "gather"), ("measuring", "statistics", "gather")),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

@@ -1,29 +1,55 @@
 // Counter-based noise: a voxel's numbers depend on the key and its place in the frame, and on nothing else.
 
+// The built-in CPU device has shorter forms for these ranges: above 0, and at most 1.
+#ifndef HAS_FRACTION_MATH
+#define log2_of_fraction log2
+#define cos_of_turn(turn) cos(2.0f * M_PI_F * (turn))
+#endif
+
 typedef struct { floatN first, second; } Uniforms;
 
-INLINE void mix_four(uintN *a, uintN *b, uint4 turns) {
-#define MIX(turn) *a += *b; *b = (*b << turn | *b >> (32u - turn)) ^ *a
-    MIX(turns.s0); MIX(turns.s1); MIX(turns.s2); MIX(turns.s3);
+// Each round waits for the one before, so a processor is kept busy with several vectors at once.
+#define STREAMS (LANES == 1 ? 1 : 32 / LANES)
+#define EACH_STREAM _Pragma("unroll") for (int s = 0; s < STREAMS; s++)
+
+INLINE void one_round(uintN *a, uintN *b, uint turn) {
+    EACH_STREAM {
+        a[s] += b[s];
+        b[s] = (b[s] << turn | b[s] >> (32u - turn)) ^ a[s];
+    }
 }
 
-// Threefry-2x32 with 20 rounds (Salmon et al., 2011), as two numbers strictly between 0 and 1.
-INLINE Uniforms uniforms(uint2 key, uintN a, uintN b) {
+// The top 23 bits, and a half: the mantissa of a number from 1 to 2, less the float just below 1. That is exact.
+INLINE floatN fraction_of(uintN bits) { return REINTERPRET(bits >> 9 | 0x3f800000u, float) - 0x1.fffffep-1f; }
+
+// Threefry-2x32 with 20 rounds (Salmon et al., 2011), as two numbers strictly between 0 and 1, for STREAMS vectors of
+// the counters from (x, line) on.
+INLINE void uniforms(uint2 key, uint x, uint line, Uniforms *u) {
     uint schedule[3] = {key.x, key.y, key.x ^ key.y ^ 0x1bd11bdau};
-    a += schedule[0];
-    b += schedule[1];
+    uintN a[STREAMS], b[STREAMS];
+    EACH_STREAM {
+        a[s] = REINTERPRET(LANE_INDEX + s * LANES, uint) + (x + schedule[0]);
+        b[s] = line + schedule[1];
+    }
 #pragma unroll
     for (uint injection = 1; injection <= 5; injection++) {
-        mix_four(&a, &b, injection % 2 ? (uint4)(13, 15, 26, 6) : (uint4)(17, 29, 16, 24));
-        a += schedule[injection % 3];
-        b += schedule[(injection + 1) % 3] + injection;
+        bool odd = injection % 2;
+        one_round(a, b, odd ? 13 : 17);
+        one_round(a, b, odd ? 15 : 29);
+        one_round(a, b, odd ? 26 : 16);
+        one_round(a, b, odd ? 6 : 24);
+        EACH_STREAM {
+            a[s] += schedule[injection % 3];
+            b[s] += schedule[(injection + 1) % 3] + injection;
+        }
     }
-    Uniforms pair = {(to_float(REINTERPRET(a >> 9, int)) + 0.5f) * 0x1p-23f,
-                     (to_float(REINTERPRET(b >> 9, int)) + 0.5f) * 0x1p-23f};
-    return pair;
+    EACH_STREAM {
+        u[s].first = fraction_of(a[s]);
+        u[s].second = fraction_of(b[s]);
+    }
 }
 
-INLINE floatN gaussian(Uniforms u) { return sqrt(-2.0f * log(u.first)) * cos(2.0f * M_PI_F * u.second); }
+INLINE floatN gaussian(Uniforms u) { return sqrt(-2.0f * M_LN2_F * log2_of_fraction(u.first)) * cos_of_turn(u.second); }
 
 #define EXACT_POISSON_BELOW 32.0f
 

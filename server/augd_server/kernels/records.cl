@@ -7,8 +7,8 @@ enum Method { COPY, NEAREST, LINEAR, CUBIC, VOTE };
 enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
 
 // An array that is absent has no channels. The steps are in elements. Only a warp's sources and `gather` may have gaps
-// between rows, planes or channels.
-typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step; } Array;
+// between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
+typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored; } Array;
 typedef struct { int stride, count; } Groups;
 
 // `control` finds (z, y, x, 0) vectors in the table.
@@ -29,8 +29,8 @@ typedef struct { Array target; Chain chain; } Positions;
 // Without `positions`, the map is the matrix.
 typedef struct { Array source, target, positions; float matrix[12]; int components; } Turn;
 
-// The operations follow it.
-typedef struct { Array source, target; int frame[3], origin[3], operations; } Pointwise;
+// The operations follow it. `parts`, unless absent, takes the statistics of each tile of the target.
+typedef struct { Array source, target, parts; int frame[3], origin[3], operations; } Pointwise;
 
 // `rows` finds a (start, length) for each group. A negative length leaves the group alone.
 typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bits[2]; int origin[3]; } Operation;
@@ -38,8 +38,8 @@ typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bi
 // `table` finds the pairs: old bits, then new bits.
 typedef struct { Array source, target; uint table; int pairs; } Relabel;
 
-// `rows` finds a (start, length) of weights for each group.
-typedef struct { Array source, target; Groups groups; int axis; uint rows; } Filter;
+// `rows` finds a (start, length) of weights for each group, along each axis. Unless `axis` is -1, the other two are unused.
+typedef struct { Array source, target; Groups groups; int axis; uint rows[3]; } Filter;
 
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;

@@ -153,11 +153,11 @@ INLINE floatN sample_cubic(Source source, Position p) {
 // Bits that compare, as unsigned numbers, in the order of the ids that they stand for.
 INLINE Bits sortable(Bits id, Array array) {
     int dtype = array.dtype;
-    if (dtype == UINT8 || dtype == UINT16 || dtype == UINT32 || dtype == UINT64) return id;
-    bool wide = array.itemsize == 8, integer = dtype == INT8 || dtype == INT16 || dtype == INT32 || dtype == INT64;
-    uint sign = 1u << (wide ? 31 : 8 * array.itemsize - 1);
+    bool wide = array.itemsize == 8, floating = dtype == FLOAT16 || dtype == BFLOAT16 || dtype == FLOAT32 || dtype == FLOAT64;
+    bool is_signed = floating || dtype == INT8 || dtype == INT16 || dtype == INT32 || dtype == INT64;
+    uint sign = (uint)is_signed << (wide ? 31 : 8 * array.itemsize - 1);
     uintN rest = 0;
-    if (!integer) rest = ((wide ? id.high : id.low) & sign) != 0u ? (uintN)0xffffffffu : rest;
+    if (floating && array.itemsize > 1) rest = ((wide ? id.high : id.low) & sign) != 0u ? (uintN)0xffffffffu : rest;
     uintN top = sign | (rest & (sign - 1u));
     id.low ^= wide ? rest : top;
     if (wide) id.high ^= top;
@@ -168,8 +168,31 @@ INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.h
 
 #define VOTE_TIE 0x1p-12f  // weights this close differ only by rounding
 
-// The id with the largest summed linear weight, ties to the lowest. Only the eight neighbours are compared,
+// Of a cell's eight corners, the id with the largest summed linear weight, ties to the lowest. Only those are compared,
 // so the cost does not depend on how many ids there are.
+INLINE Bits elect(const Bits *ids, Array array, floatN z, floatN y, floatN x) {
+    floatN weights[8], most = -1.0f;
+#pragma unroll
+    for (int k = 0; k < 8; k++) weights[k] = (k & 4 ? z : 1.0f - z) * (k & 2 ? y : 1.0f - y) * (k & 1 ? x : 1.0f - x);
+    Bits winner = ids[0], lowest = winner;
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+        // An id's first corner gets its whole weight.
+        floatN total = weights[k];
+#pragma unroll
+        for (int j = k + 1; j < 8; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
+        Bits order = sortable(ids[k], array);
+        intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
+        intN wins = (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
+        most = wins ? total : most;
+        winner.low = wins ? ids[k].low : winner.low;
+        winner.high = wins ? ids[k].high : winner.high;
+        lowest.low = wins ? order.low : lowest.low;
+        lowest.high = wins ? order.high : lowest.high;
+    }
+    return winner;
+}
+
 INLINE Bits sample_vote(Source source, Position p) {
     Pair z = pair_at(p.z, source.array.z, source.border);
     Pair y = pair_at(p.y, source.array.y, source.border);
@@ -185,25 +208,7 @@ INLINE Bits sample_vote(Source source, Position p) {
         ids[k] = with_fill(source, id, tz.outside | ty.outside | tx.outside);
         mixed |= !same_bits(ids[k], ids[0]);
     }
-    Bits winner = ids[0];
-    if (some(mixed)) {
-        floatN weights[8], most = -1.0f;
-        for (int k = 0; k < 8; k++)
-            weights[k] = (k & 4 ? z.t : 1.0f - z.t) * (k & 2 ? y.t : 1.0f - y.t) * (k & 1 ? x.t : 1.0f - x.t);
-        Bits lowest = winner;
-#pragma unroll 1
-        for (int k = 0; k < corners; k++) {
-            floatN total = 0.0f;
-            for (int j = 0; j < corners; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
-            Bits order = sortable(ids[k], source.array);
-            intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
-            intN wins = (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
-            most = wins ? total : most;
-            winner.low = wins ? ids[k].low : winner.low;
-            winner.high = wins ? ids[k].high : winner.high;
-            lowest.low = wins ? order.low : lowest.low;
-            lowest.high = wins ? order.high : lowest.high;
-        }
-    }
+    for (int k = corners; k < 8; k++) ids[k] = ids[0];
+    Bits winner = some(mixed) ? elect(ids, source.array, z.t, y.t, x.t) : ids[0];
     return source.border == FRAMED ? with_fill(source, winner, beyond(source.array, p, 0.5f)) : winner;
 }

@@ -79,13 +79,21 @@ typedef struct {
     float4 points[4], cubic[4];
 } Line;
 
+// The span that an index lies in, and the weights of its four control points.
+INLINE int weights_at(Spline spline, int axis, int index, float *weights) {
+    int spans = spline.shape[axis] > 3 ? spline.shape[axis] - 3 : 0;
+    float knot = index * spline.scale[axis] + spline.offset[axis];
+    knot = knot > 0.0f ? knot : 0.0f;
+    knot = knot < spans ? knot : spans;
+    int span = lesser((int)knot, spans ? spans - 1 : 0);
+    float t = knot - span;
+    BSPLINE_WEIGHTS(weights, t);
+    return span;
+}
+
 INLINE void fix_axis(Line *line, Spline spline, int slot, int axis, int index) {
-    FloatLanes knot = {knot_coordinate(spline, axis, (floatN)(float)index)};
-    int span = first_lane(span_of(spline, axis, knot.vector));
-    float t = knot.lane[0] - span;
     line->strides[slot] = control_stride(spline, axis);
-    line->control += span * line->strides[slot];
-    BSPLINE_WEIGHTS(line->weights[slot], t);
+    line->control += weights_at(spline, axis, index, line->weights[slot]) * line->strides[slot];
 }
 
 // The line through plane z that runs along `axis` (1 or 2), at `index` on the remaining axis.
@@ -96,6 +104,17 @@ INLINE Line line_along(Memory memory, Spline spline, int axis, int z, int index)
     line.span = -2;
     fix_axis(&line, spline, 0, 0, z);
     fix_axis(&line, spline, 1, 3 - axis, index);
+    return line;
+}
+
+// The line through plane z that runs along X, on one row of control points.
+INLINE Line control_row(Memory memory, Spline spline, int z, int number) {
+    Line line;
+    line.control = IN_TABLE(float4, spline.control) + number * control_stride(spline, 1);
+    line.stride = control_stride(spline, 2);
+    line.span = -2;
+    line.strides[0] = 0;
+    fix_axis(&line, spline, 1, 0, z);
     return line;
 }
 

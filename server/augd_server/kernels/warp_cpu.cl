@@ -1,197 +1,226 @@
-// The CPU warp. A work-item maps a row of up to TILE_X voxels once, then samples every layer along it in
-// vectors of eight. Vectors that lie wholly inside the source skip all border arithmetic.
+// The CPU warp. A work-item maps a block of its tile once, then samples every layer in it, in vectors of eight.
+//
+// A layer's vectors are first sorted, without a branch, by where they fall in the source. Each kind then has a short loop
+// of its own, which the processor predicts and overlaps, and whose indices come straight from memory.
 
-#define VECTORS (TILE_X / LANES)
+#define BLOCK 64  // vectors
 #define PLANES_AHEAD 4.5f
 #define ROWS_AHEAD 6.5f
 
-// One channel of one layer along a row of `count` voxels from the output's index `first`.
-typedef struct {
-    Source source;
-    Layer layer;
-    const Position *positions;
-    __global uchar *target;
-    int first, count, ahead;
-} Row;
+// For each vector: its source positions, and where it starts in the output.
+typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; } Block;
+
+// One channel of one layer.
+typedef struct { Source source; Layer layer; const Block *block; Plane target; int ahead; } Pass;
+
+// A bit for each vector of a block.
+typedef ulong Set;
+
+INLINE int first_in(Set set) { return popcount(~set & (set - 1)); }
+INLINE Set all_of(const Block *block) { return ~0UL >> (64 - block->vectors); }
+#define EACH_IN(set) for (Set rest = set, v; v = first_in(rest), rest; rest &= rest - 1)
+
+// The vectors that are wholly inside the source, and wholly fill. `deep` is whether any lies between two planes.
+typedef struct { Cell cells[BLOCK]; Set inner, outer; bool deep; } Sorted;
+
+INLINE Position position_in(Pass pass, int v) { return within_layer(pass.layer, pass.block->positions[v]); }
+
+INLINE void put(Pass pass, int v, Bits bits) { store_in_plane(pass.target, pass.block->y[v], pass.block->x[v], bits); }
 
 // A slanted walk defeats the processor's own prefetcher, so each vector asks for what a later row will read.
-// That halves the time of a turned volume. A prefetch cannot fault, wherever it points.
-INLINE void fetch_ahead(Row row, intN index) {
+// A prefetch cannot fault, wherever it points.
+INLINE void fetch_ahead(Pass pass, const Cell *cell) {
 #ifdef NATIVE_CLANG
-    uint4 at = as_uint4(index.even) + (uint)row.ahead;
-#define FETCH(at) __builtin_prefetch((const void *)((size_t)row.source.base + (size_t)(at) * row.source.array.itemsize), 0, 2)
-    FETCH(at.s0); FETCH(at.s1); FETCH(at.s2); FETCH(at.s3);
+    size_t itemsize = pass.source.array.itemsize, start = (size_t)pass.source.base + pass.ahead * itemsize;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane += 2)
+        __builtin_prefetch((const void *)(start + cell->index.lane[lane] * itemsize), 0, 2);
 #endif
 }
 
-typedef struct __attribute__((packed)) { ushort both; } pair_of_uchar;
-typedef struct __attribute__((packed)) { uint both; } pair_of_ushort;
-typedef struct __attribute__((packed)) { float2 both; } pair_of_word;
-typedef struct { uintN left, right; } Neighbours;
-
-// A voxel and the next along X come in one load, which halves the gathers. For elements of up to four bytes.
-INLINE Neighbours gather_neighbours(Source source, int offset, intN index) {
-    int itemsize = source.array.itemsize;
-    __global const uchar *start = source.base + (long)offset * itemsize;
-    if (itemsize == 4) {
-#define WORD_PAIR(at) ((__global const pair_of_word *)((__global const uint *)start + at))->both
-        float16 pairs = (float16)(EACH_LANE(WORD_PAIR, index));
-        Neighbours words = {as_uint8(pairs.even), as_uint8(pairs.odd)};
-        return words;
-    }
-#define BYTE_PAIR(at) (uint)((__global const pair_of_uchar *)(start + at))->both
-#define SHORT_PAIR(at) ((__global const pair_of_ushort *)((__global const ushort *)start + at))->both
-    uintN pairs = itemsize == 1 ? (uintN)(EACH_LANE(BYTE_PAIR, index)) : (uintN)(EACH_LANE(SHORT_PAIR, index));
-    uint width = 8 * itemsize;
-    Neighbours narrow = {pairs & ((1u << width) - 1u), pairs >> width};
-    return narrow;
+// Any method, dtype and position. The faster loops leave to it what they cannot do.
+static __attribute__((noinline)) void sample_slowly(const Pass *pass, Set set) {
+    EACH_IN(set) put(*pass, v, sample(pass->source, pass->layer.method, pass->target.dtype, position_in(*pass, v)));
 }
 
-// The voxel before a position on every axis, and how far past it the position is.
-typedef struct { intN index; floatN z, y, x; } Cell;
+INLINE bool fills(Source source) { return source.border == CONSTANT || source.border == FRAMED; }
 
-// Fails unless the cell, and `margin` voxels around it, are inside the array in every lane.
-INLINE bool find_cell(Array array, Position p, float margin, Cell *cell) {
-    intN inside = (p.y >= margin) & (p.x >= margin) & (p.y < array.y - 1 - margin) & (p.x < array.x - 1 - margin);
+INLINE void sort_cells(Pass pass, int margin, Sorted *sorted) {
+    Array array = pass.source.array;
     // A flat image has only plane 0, and no plane after it.
-    inside &= array.z > 1 ? (p.z >= margin) & (p.z < array.z - 1 - margin) : p.z == 0.0f;
-    if (!every(inside)) return false;
-    intN z = truncated(p.z), y = truncated(p.y), x = truncated(p.x);
-    Cell found = {flat_index(array, z, y, x), p.z - to_float(z), p.y - to_float(y), p.x - to_float(x)};
-    *cell = found;
-    return true;
-}
-
-INLINE floatN linear_in_row(Source source, int offset, Cell cell) {
-    Neighbours pair = gather_neighbours(source, offset, cell.index);
-    return lerp(decode(pair.left, source.array.dtype), decode(pair.right, source.array.dtype), cell.x);
-}
-
-INLINE floatN linear_in_cell(Source source, Cell cell) {
-    int row = source.array.row_step, plane = source.array.plane_step;
-    floatN value = lerp(linear_in_row(source, 0, cell), linear_in_row(source, row, cell), cell.y);
-    if (!some(cell.z > 0.0f)) return value;
-    return lerp(value, lerp(linear_in_row(source, plane, cell), linear_in_row(source, plane + row, cell), cell.y), cell.z);
-}
-
-INLINE floatN cubic_in_cell(Source source, Cell cell) {
-    int dtype = source.array.dtype, planes = some(cell.z > 0.0f) ? 4 : 1;
-    floatN along_z[4], along_y[4];
-#pragma unroll 1
-    for (int k = 0; k < planes; k++) {
-#pragma unroll 1
-        for (int j = 0; j < 4; j++) {
-            int offset = index_of(source.array, planes == 1 ? 0 : k - 1, j - 1, 0);
-            Neighbours a = gather_neighbours(source, offset - 1, cell.index), b = gather_neighbours(source, offset + 1, cell.index);
-            floatN along_x[4] = {decode(a.left, dtype), decode(a.right, dtype), decode(b.left, dtype), decode(b.right, dtype)};
-            along_y[j] = catmull_rom(along_x, cell.x);
-        }
-        along_z[k] = catmull_rom(along_y, cell.y);
+    int last_z = array.z > 1 ? bits_below(array.z - 1 - 2 * margin) : 0;
+    int last_y = bits_below(array.y - 1 - 2 * margin), last_x = bits_below(array.x - 1 - 2 * margin);
+    float rim = margin, rim_z = margin && array.z > 1;
+    Set inner = 0, outer = 0;
+    uintN depths = 0;
+    for (int v = pass.block->vectors - 1; v >= 0; v--) {
+        Position p = position_in(pass, v);
+        inner = 2 * inner + !some((strays(p.z - rim_z, last_z) | strays(p.y - rim, last_y) | strays(p.x - rim, last_x)) < 0);
+        sorted->cells[v] = cell_from(array, p, truncated(p.z), truncated(p.y), truncated(p.x));
+        depths |= REINTERPRET(sorted->cells[v].z, uint);
     }
-    return planes == 1 ? along_z[0] : catmull_rom(along_z, cell.z);
+    if (fills(pass.source))
+        EACH_IN(all_of(pass.block) & ~inner) outer |= (Set)all_fill(pass.source, position_in(pass, v), 1.0f + rim) << v;
+    sorted->inner = inner;
+    sorted->outer = outer;
+    sorted->deep = array.z > 1 && some(depths != 0u);
 }
 
-// Whether every corner of the cell has the same id, which is so everywhere but at an object's edge.
-INLINE bool is_unanimous(Source source, Cell cell, Bits *id) {
-    Neighbours pair = gather_neighbours(source, 0, cell.index);
-    uintN differences = pair.left ^ pair.right;
-    id->low = pair.left;
-    for (int k = 1; k < (source.array.z > 1 ? 4 : 2); k++) {
-        pair = gather_neighbours(source, index_of(source.array, k >> 1, k & 1, 0), cell.index);
-        differences |= (pair.left ^ id->low) | (pair.right ^ id->low);
-    }
-    return !some(differences != 0u);
-}
-
-// Each of the two functions below stores the vectors that it can, and returns a bit for each that it cannot.
-
-INLINE uint interpolate_interior(Row row, int method) {
-    float margin = method == CUBIC;
-    uint left = 0;
-    for (int v = 0; v * LANES < row.count; v++) {
-        Position p = within_layer(row.layer, row.positions[v]);
-        Cell cell;
-        Bits bits = {row.source.fill_bits.x, 0};
-        floatN value = row.source.fill;
-        bool done = find_cell(row.source.array, p, margin, &cell);
-        if (done) {
-            fetch_ahead(row, cell.index);
-            if (method == LINEAR) value = linear_in_cell(row.source, cell);
-            else if (method == CUBIC) value = cubic_in_cell(row.source, cell);
-            // The general path deals with infinity, and does not read a NaN that has no weight.
-            done = method == VOTE ? is_unanimous(row.source, cell, &bits) : every(is_finite(value));
-        } else done = all_fill(row.source, p, 1.0f + margin);
-        if (method != VOTE) bits = encode(value, row.layer.target.dtype);
-        if (done) store_bits(row.target, row.layer.target.itemsize, row.first + v * LANES, row.count - v * LANES, bits);
-        else left |= 1u << v;
-    }
-    return left;
-}
-
-INLINE uint copy_interior(Row row) {
-    Array array = row.source.array;
-    bool fills = row.source.border == CONSTANT || row.source.border == FRAMED;
-    uint left = 0;
-    for (int v = 0; v * LANES < row.count; v++) {
-        Position p = within_layer(row.layer, row.positions[v]);
+// For a copy, every vector that is not wholly fill is inner, and its `z` holds the mask of the lanes that are.
+INLINE void sort_voxels(Pass pass, Sorted *sorted) {
+    Array array = pass.source.array;
+    int last_z = bits_below(array.z), last_y = bits_below(array.y), last_x = bits_below(array.x);
+    Set outer = 0;
+    for (int v = pass.block->vectors - 1; v >= 0; v--) {
+        Position p = position_in(pass, v);
         floatN z = p.z + 0.5f, y = p.y + 0.5f, x = p.x + 0.5f;
-        intN inside = (z >= 0.0f) & (y >= 0.0f) & (x >= 0.0f) & (z < (float)array.z) & (y < (float)array.y) &
-                      (x < (float)array.x);
-        if (!fills && !every(inside)) {
-            left |= 1u << v;
-            continue;
-        }
-        Bits bits = {0, 0};
-        if (some(inside)) {
-            intN index = flat_index(array, truncated(inside ? z : 0.0f), truncated(inside ? y : 0.0f),
-                                    truncated(inside ? x : 0.0f));
-            fetch_ahead(row, index);
-            bits = gather_bits(row.source.base, array.itemsize, index);
-        }
-        store_bits(row.target, array.itemsize, row.first + v * LANES, row.count - v * LANES, with_fill(row.source, bits, !inside));
+        intN outside = (strays(z, last_z) | strays(y, last_y) | strays(x, last_x)) < 0;
+        sorted->cells[v].index.vector = REINTERPRET(outside ? 0 : flat_index(array, truncated(z), truncated(y), truncated(x)), uint);
+        sorted->cells[v].z = REINTERPRET(outside, float);
+        outer = 2 * outer + every(outside);
     }
-    return left;
-}
-
-// Restating what a branch has just tested lets the compiler drop the dtype switches from that branch's loop.
-INLINE Row known_to_be(Row row, int dtype, int itemsize) {
-    row.source.array.dtype = row.layer.target.dtype = dtype;
-    row.source.array.itemsize = row.layer.target.itemsize = itemsize;
-    return row;
-}
-
-INLINE void sample_row(Row row) {
-    int method = row.layer.method, itemsize = row.source.array.itemsize;
-    int usual = method == LINEAR && row.source.array.dtype == row.layer.target.dtype ? row.layer.target.dtype : -1;
-    uint left = ~0u;
-    if (usual == FLOAT32) left = interpolate_interior(known_to_be(row, FLOAT32, 4), LINEAR);
-    else if (usual == UINT16) left = interpolate_interior(known_to_be(row, UINT16, 2), LINEAR);
-    else if (usual == INT16) left = interpolate_interior(known_to_be(row, INT16, 2), LINEAR);
-    else if (usual == UINT8) left = interpolate_interior(known_to_be(row, UINT8, 1), LINEAR);
-    else if (method == LINEAR) left = interpolate_interior(row, LINEAR);
-    else if (method == COPY && itemsize == 1) left = copy_interior(known_to_be(row, UINT8, 1));
-    else if (method == COPY) left = copy_interior(row);
-    else if (method == CUBIC) left = interpolate_interior(row, CUBIC);
-    else if (method == VOTE && itemsize <= 4) left = interpolate_interior(row, VOTE);
-
-    for (int v = 0; left >> v && v * LANES < row.count; v++) {
-        if (!(left >> v & 1)) continue;
-        Bits bits = sample(row.source, method, row.layer.target.dtype, within_layer(row.layer, row.positions[v]));
-        store_bits(row.target, row.layer.target.itemsize, row.first + v * LANES, row.count - v * LANES, bits);
+    sorted->outer = fills(pass.source) ? outer : 0;
+    sorted->inner = all_of(pass.block) & ~sorted->outer;
+    if (fills(pass.source)) return;
+    for (int v = 0; v < pass.block->vectors; v++) {
+        if (!some(REINTERPRET(sorted->cells[v].z, int))) continue;
+        sorted->cells[v].index.vector = REINTERPRET(nearest_voxel(pass.source, position_in(pass, v)).index, uint);
+        sorted->cells[v].z = 0.0f;
     }
 }
 
-INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, Position *positions) {
+INLINE Set edge_of(Pass pass, const Sorted *sorted) { return all_of(pass.block) & ~(sorted->inner | sorted->outer); }
+
+INLINE void fill_outer(Pass pass, const Sorted *sorted, Bits fill) { EACH_IN(sorted->outer) put(pass, v, fill); }
+
+INLINE Bits fill_bits_of(Source source) {
+    Bits bits = {source.fill_bits.x, source.fill_bits.y};
+    return bits;
+}
+
+// Each of the three functions below stores the vectors that it can, and returns those that it cannot.
+
+INLINE Set interpolate(Pass pass, const Sorted *sorted, int method) {
+    Source source = pass.source;
+    int dtype = pass.target.dtype;
+    floatN values[BLOCK], spoilt = 0.0f;
+    EACH_IN(sorted->inner) {
+        const Cell *cell = sorted->cells + v;
+        fetch_ahead(pass, cell);
+        values[v] = method == LINEAR ? linear_in_cell(source, cell, sorted->deep, false) : cubic_in_cell(source, cell, sorted->deep);
+        spoilt += 0.0f * values[v];
+        put(pass, v, encode(values[v], dtype));
+    }
+    Set done = sorted->inner;
+    if (method == LINEAR && source.border != WRAP && source.array.y > 1 && source.array.x > 1) {
+        done |= edge_of(pass, sorted);
+        EACH_IN(edge_of(pass, sorted)) {
+            values[v] = linear_at_edge(source, position_in(pass, v));
+            spoilt += 0.0f * values[v];
+            put(pass, v, encode(values[v], dtype));
+        }
+    }
+    // The general path deals with infinity, and does not read a NaN that has no weight.
+    if (some(spoilt != 0.0f)) EACH_IN(done) done ^= (Set)!every(is_finite(values[v])) << v;
+    fill_outer(pass, sorted, encode(source.fill, dtype));
+    return all_of(pass.block) & ~(done | sorted->outer);
+}
+
+INLINE Set vote(Pass pass, const Sorted *sorted) {
+    EACH_IN(sorted->inner) {
+        fetch_ahead(pass, sorted->cells + v);
+        put(pass, v, vote_in_cell(pass.source, sorted->cells + v, sorted->deep));
+    }
+    fill_outer(pass, sorted, fill_bits_of(pass.source));
+    return edge_of(pass, sorted);
+}
+
+INLINE Set copy(Pass pass, const Sorted *sorted) {
+    EACH_IN(sorted->inner) {
+        const Cell *cell = sorted->cells + v;
+        fetch_ahead(pass, cell);
+        put(pass, v, with_fill(pass.source, first_corner(pass.source, cell), REINTERPRET(cell->z, int) < 0));
+    }
+    fill_outer(pass, sorted, fill_bits_of(pass.source));
+    return 0;
+}
+
+INLINE Pass known_to_be(Pass pass, int dtype, int itemsize) {
+    pass.source.array = known_as(pass.source.array, dtype, itemsize);
+    pass.target.dtype = dtype;
+    pass.target.itemsize = itemsize;
+    return pass;
+}
+
+INLINE void sample_channel(Pass pass, const Sorted *sorted) {
+    int method = pass.layer.method, dtype = pass.source.array.dtype, itemsize = pass.source.array.itemsize;
+    int usual = dtype == pass.target.dtype ? dtype : -1;
+    Set left = all_of(pass.block);
+    if (method == LINEAR && usual == FLOAT32) left = interpolate(known_to_be(pass, FLOAT32, 4), sorted, LINEAR);
+    else if (method == LINEAR && usual == UINT16) left = interpolate(known_to_be(pass, UINT16, 2), sorted, LINEAR);
+    else if (method == LINEAR && usual == INT16) left = interpolate(known_to_be(pass, INT16, 2), sorted, LINEAR);
+    else if (method == LINEAR && usual == UINT8) left = interpolate(known_to_be(pass, UINT8, 1), sorted, LINEAR);
+    else if (method == LINEAR) left = interpolate(pass, sorted, LINEAR);
+    else if (method == COPY && itemsize == 1) left = copy(known_to_be(pass, UINT8, 1), sorted);
+    else if (method == COPY) left = copy(pass, sorted);
+    else if (method == CUBIC && usual == FLOAT32) left = interpolate(known_to_be(pass, FLOAT32, 4), sorted, CUBIC);
+    else if (method == CUBIC) left = interpolate(pass, sorted, CUBIC);
+    else if (method == VOTE && itemsize == 1) left = vote(known_to_be(pass, dtype, 1), sorted);
+    else if (method == VOTE && itemsize <= 4) left = vote(pass, sorted);
+    if (left) {
+        Pass escaping = pass;
+        sample_slowly(&escaping, left);
+    }
+}
+
+static __attribute__((noinline)) void sample_layer(Memory memory, __global const Layer *record, int border,
+                                                   const Block *block, const uint *ahead) {
+    Layer layer = *record;
+    Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z),
+                 ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2]};
+    Sorted sorted;
+    if (layer.method == COPY) sort_voxels(pass, &sorted);
+    else if (layer.method != CUBIC) sort_cells(pass, 0, &sorted);
+    else sort_cells(pass, 1, &sorted);
+    for (int channel = 0; channel < layer.source.channels; channel++) {
+        pass.source.base = channel_start(memory, layer.source, channel);
+        pass.target.base = channel_start(memory, layer.target, channel);
+        sample_channel(pass, &sorted);
+    }
+}
+
+// The spline across a tile, along each of the four rows of control points around `span`. A row of voxels is a blend of
+// the four. Row n is kept at n % 4, so that moving on a span replaces one.
+typedef struct { Position rows[4][VECTORS]; int span; } Sheet;
+
+INLINE void enter_rows(Sheet *sheet, Memory memory, Spline spline, Tile tile, int span) {
+    int known = span > sheet->span ? sheet->span + 4 - span : 0;
+#pragma unroll 1
+    for (int number = span + (known > 0 ? known : 0); number < span + 4; number++) {
+        Line line = control_row(memory, spline, tile.z, number);
+        for (int v = 0; tile.x + v * LANES < tile.x_stop; v++)
+            sheet->rows[number & 3][v] = field_on_line(&line, spline, 2, lane_positions(tile.x + v * LANES));
+    }
+    sheet->span = span;
+}
+
+INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, Sheet *sheet, Position *positions) {
     int count = tile.x_stop - tile.x;
     if (!has_spline(warp)) {
         for (int v = 0; v * LANES < count; v++)
             positions[v] = map_affine(warp.matrix, tile.z, y, lane_positions(tile.x + v * LANES));
-    } else {
-        Line line = line_along(memory, warp.spline, 2, tile.z, y);
-        for (int v = 0; v * LANES < count; v++) {
-            floatN x = lane_positions(tile.x + v * LANES);
-            positions[v] = displaced(map_affine(warp.matrix, tile.z, y, x), field_on_line(&line, warp.spline, 2, x));
-        }
+        return;
+    }
+    float w[4];
+    int span = weights_at(warp.spline, 1, y, w);
+    if (span != sheet->span) enter_rows(sheet, memory, warp.spline, tile, span);
+    const Position *a = sheet->rows[span & 3], *b = sheet->rows[(span + 1) & 3];
+    const Position *c = sheet->rows[(span + 2) & 3], *d = sheet->rows[(span + 3) & 3];
+    floatN x = lane_positions(tile.x);
+    for (int v = 0; v * LANES < count; v++, x += LANES) {
+#define BLENDED(axis) w[0] * a[v].axis + w[1] * b[v].axis + w[2] * c[v].axis + w[3] * d[v].axis
+        Position field = {BLENDED(z), BLENDED(y), BLENDED(x)};
+        positions[v] = displaced(map_affine(warp.matrix, tile.z, y, x), field);
     }
 }
 
@@ -212,23 +241,27 @@ WARP_KERNEL {
     Position columns[VECTORS][TILE_Y];
     for (int v = 0; tile.x + v * LANES < tile.x_stop; v++)
         map_column(memory, warp.chain, tile.z, tile.y, tile.x + v * LANES, columns[v], tile.y_stop - tile.y);
-#endif
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        Position positions[VECTORS];
-        int first = index_of(grid, tile.z, y, tile.x);
-#ifdef CHAINED
-        for (int v = 0; tile.x + v * LANES < tile.x_stop; v++) positions[v] = columns[v][y - tile.y];
 #else
-        map_row(memory, warp, tile, y, positions);
+    Sheet sheet;
+    sheet.span = -4;
 #endif
-        for (int number = 0; number < warp.layers; number++) {
-            Layer layer = layers_of(record)[number];
-            for (int channel = 0; channel < layer.source.channels; channel++) {
-                Row row = {source_of(memory, layer, channel, warp.border), layer, positions,
-                           channel_start(memory, layer.target, channel), first, tile.x_stop - tile.x,
-                           ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2]};
-                sample_row(row);
+    for (int y = tile.y; y < tile.y_stop;) {
+        Block block;
+        int vectors = 0;
+        for (; y < tile.y_stop && vectors + VECTORS <= BLOCK; y++) {
+#ifdef CHAINED
+            for (int v = 0; tile.x + v * LANES < tile.x_stop; v++) block.positions[vectors + v] = columns[v][y - tile.y];
+#else
+            map_row(memory, warp, tile, y, &sheet, block.positions + vectors);
+#endif
+            for (int x = tile.x; x < tile.x_stop; x += LANES, vectors++) {
+                block.y[vectors] = y;
+                block.x[vectors] = x;
             }
         }
+        block.z = tile.z;
+        block.vectors = vectors;
+        for (int number = 0; number < warp.layers; number++)
+            sample_layer(memory, layers_of(record) + number, warp.border, &block, ahead);
     }
 }

@@ -10,7 +10,7 @@ WARP_KERNEL {
     if (!find_tile(UNIT, grid, 1, &tile)) return;
 
     Position column[TILE_Y];
-    int rows = tile.y_stop - tile.y, first = index_of(grid, tile.z, tile.y, tile.x);
+    int rows = tile.y_stop - tile.y;
 #ifdef CHAINED
     map_column(memory, warp.chain, tile.z, tile.y, tile.x, column, rows);
 #else
@@ -26,10 +26,10 @@ WARP_KERNEL {
         Layer layer = layers_of(record)[number];
         for (int channel = 0; channel < layer.source.channels; channel++) {
             Source source = source_of(memory, layer, channel, warp.border);
-            __global uchar *target = channel_start(memory, layer.target, channel);
+            Plane target = plane_of(memory, layer.target, channel, tile.z);
             for (int row = 0; row < rows; row++) {
                 Bits bits = sample(source, layer.method, layer.target.dtype, within_layer(layer, column[row]));
-                store_bits(target, layer.target.itemsize, first + row * grid.x, 1, bits);
+                store_in_plane(target, tile.y + row, tile.x, bits);
             }
         }
     }

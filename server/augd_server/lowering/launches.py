@@ -8,6 +8,7 @@ from augd_protocol import plan
 from augd_protocol.layout import aligned
 
 from ..kernels.profiles import Profile
+from . import fusion
 from .scratch import Scratch
 from .stages import KernelCall, StageWriter
 from .table import Placed, Table
@@ -76,14 +77,32 @@ def _lower_job(
     job: plan.Job, arrays: dict[int, Placed], profile: Profile, table: Table, scratch: Scratch
 ) -> list[KernelCall]:
     scratch.start_job()
-    last_read = {index: number for number, stage in enumerate(job.stages) for index in plan.reads(stage)}
     writer = StageWriter(profile, table, scratch, arrays)
-    for number, stage in enumerate(job.stages):
-        for index in plan.writes(stage):
-            if index not in arrays:
-                arrays[index] = scratch.take(job.arrays[index].dtype, job.arrays[index].shape)
-        writer.write(stage)
-        for index in sorted(set(plan.reads(stage))):
-            if last_read[index] == number and job.arrays[index].role == "temporary":
-                scratch.release(arrays[index])
+    if len(job.stages) == 1 and isinstance(job.stages[0], plan.Warp) and len(arrays) == len(job.arrays):
+        writer.write(job.stages[0])  # the usual job, which has nothing to fuse or to place
+        return writer.calls
+    steps, mirrors = fusion.fuse(job, profile)
+    last_read = {index: number for number, step in enumerate(steps) for index in fusion.reads(step)}
+    writer.measured = {step.source for step in steps if isinstance(step, plan.Statistics)}
+    for number, step in enumerate(steps):
+        read = fusion.reads(step)
+        ending = {index for index in read if last_read[index] == number and job.arrays[index].role == "temporary"}
+        if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
+            arrays[step.target] = arrays[step.source]
+            ending.remove(step.source)
+        for index in fusion.writes(step):
+            home, axes = mirrors.get(index, (index, 0))
+            if home not in arrays:
+                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape)
+            if home != index:
+                arrays[index] = arrays[home]._replace(mirrored=axes)
+        writer.write(step)
+        for index in sorted(ending):
+            scratch.release(arrays[index])
     return writer.calls
+
+
+def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:
+    """Working in place halves the memory that a pass touches."""
+    alike = job.arrays[stage.source] == job.arrays[stage.target]
+    return alike and stage.target not in mirrors and plan.reads(stage).count(stage.source) == 1

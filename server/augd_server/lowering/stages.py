@@ -1,6 +1,7 @@
 """Each kind of stage as kernel calls."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from augd_protocol import plan
 from ..kernels import operations, records
 from ..kernels.profiles import Profile
 from ..kernels.records import ABSENT
+from .fusion import Filters, Step
 from .scratch import Scratch
 from .table import Placed, Table
 
@@ -21,6 +23,7 @@ _Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "O
 _Measure, _Merge, _Gather = map(records.packer, ("Measure", "Merge", "Gather"))
 
 _FAN_IN = 64
+_WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _IDENTITY = np.eye(3, 4).ravel().tolist()
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
@@ -43,12 +46,14 @@ class StageWriter:
 
     def __init__(self, profile: Profile, table: Table, scratch: Scratch, arrays: dict[int, Placed]) -> None:
         self.calls: list[KernelCall] = []
+        self.measured: Collection[int] = ()  # the arrays whose statistics a later stage takes
+        self._parts: dict[int, Placed] = {}  # of those, measured as they were written
         self._profile = profile
         self._table = table
         self._scratch = scratch
         self._arrays = arrays
 
-    def write(self, stage: plan.Stage) -> None:
+    def write(self, stage: Step) -> None:
         if isinstance(stage, plan.Warp):
             self._warp(stage)
             return
@@ -57,7 +62,9 @@ class StageWriter:
             case plan.Pointwise():
                 self._pointwise(stage, source, target)
             case plan.Filter():
-                self._filter(stage, source, target)
+                self._filter(stage.axis, [stage], source, target)
+            case Filters():
+                self._filter(-1, stage.stages, source, target)
             case plan.Coarsen():
                 self._coarsen(stage, source, target)
             case plan.Statistics():
@@ -70,10 +77,15 @@ class StageWriter:
     def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
         self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)
 
+    def _tiles(self, kernel: str, shape: tuple[int, ...]) -> int:
+        """In each channel."""
+        _, z, y, x = shape
+        return z * -(-y // self._profile.rows(kernel)) * -(-x // self._profile.tile_x)
+
     def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
-        channels, z, y, x = shape
+        channels, _, y, x = shape
         tile_y, tile_x = self._profile.rows(kernel), self._profile.tile_x
-        units = channels * z * -(-y // tile_y) * -(-x // tile_x)
+        units = channels * self._tiles(kernel, shape)
         voxels = min(y, tile_y) * max(min(x, tile_x), self._profile.lanes)
         self.calls.append(KernelCall(kernel, self._table.add(record), units, voxels * voxel_cost))
 
@@ -149,9 +161,17 @@ class StageWriter:
             self._scratch.release(positions)
 
     def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
-        count = len(stage.operations)
+        count, tiles, parts = len(stage.operations), self._tiles("pointwise", target.shape), ABSENT
+        if stage.target in self.measured and math.prod(target.shape[1:]) >= _WORTH_MEASURING * tiles:
+            self._parts[stage.target] = self._take_parts(target.shape[0], tiles)
+            parts = self._parts[stage.target].packed
         record = _Pointwise(
-            source=source.packed, target=target.packed, frame=stage.frame, origin=stage.origin, operations=count
+            source=source.packed,
+            target=target.packed,
+            parts=parts,
+            frame=stage.frame,
+            origin=stage.origin,
+            operations=count,
         )
         record += b"".join(map(self._operation, stage.operations))
         numbers = sum(max(len(row or ()) for row in operation.rows) for operation in stage.operations)
@@ -177,10 +197,12 @@ class StageWriter:
         record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(stage.pairs))
         self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
 
-    def _filter(self, stage: plan.Filter, source: Placed, target: Placed) -> None:
-        groups, rows = _packed(stage.groups), self._table.add_rows(stage.weights)
-        record = _Filter(source=source.packed, target=target.packed, groups=groups, axis=stage.axis, rows=rows)
-        self._call_on_tiles("filter", record, target.shape, 0.5 + _NUMBER_COST * max(map(len, stage.weights)))
+    def _filter(self, axis: int, stages: list[plan.Filter], source: Placed, target: Placed) -> None:
+        groups, weights = stages[0].groups, {stage.axis: stage.weights for stage in stages}
+        rows = [self._table.add_rows(weights.get(each) or [[1.0]] * groups.count * (axis < 0)) for each in range(3)]
+        record = _Filter(source=source.packed, target=target.packed, groups=_packed(groups), axis=axis, rows=rows)
+        numbers = sum(max(map(len, stage.weights)) for stage in stages)
+        self._call_on_tiles("filter", record, target.shape, 0.5 + _NUMBER_COST * numbers)
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
         record = _Coarsen(
@@ -194,18 +216,26 @@ class StageWriter:
         self._call_on_tiles("coarsen", record, target.shape, 2)
 
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
-        channels, voxels = source.shape[0], math.prod(source.shape[1:])
-        group, measured = self._profile.group, self._profile.measured
-        count = min(-(-voxels // (group * measured)) * group, voxels)
-        parts = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
-        record = self._table.add(_Measure(source=source.packed, target=parts.packed))
-        self.calls.append(KernelCall("measure", record, channels * count, min(measured, voxels) / 4))
+        parts = self._parts.pop(stage.source, None) or self._measure(source)
+        channels, _, count, _ = parts.shape
         while count > _FAN_IN:
             count = -(-count // _FAN_IN)
-            fewer = self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
+            fewer = self._take_parts(channels, count)
             self._merge(parts, fewer, plan.Groups(1, channels))
             parts = fewer
         self._merge(parts, target, stage.groups)
+
+    def _take_parts(self, channels: int, count: int) -> Placed:
+        return self._scratch.take("float32", (channels, 1, count, plan.STATISTICS_WIDTH))
+
+    def _measure(self, source: Placed) -> Placed:
+        channels, voxels = source.shape[0], math.prod(source.shape[1:])
+        group, measured = self._profile.group, self._profile.measured
+        count = min(-(-voxels // (group * measured)) * group, voxels)
+        parts = self._take_parts(channels, count)
+        record = self._table.add(_Measure(source=source.packed, target=parts.packed))
+        self.calls.append(KernelCall("measure", record, channels * count, min(measured, voxels) / 4))
+        return parts
 
     def _merge(self, parts: Placed, target: Placed, groups: plan.Groups) -> None:
         record = _Merge(source=parts.packed, target=target.packed, groups=_packed(groups), fan_in=_FAN_IN)

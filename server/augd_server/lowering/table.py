@@ -24,6 +24,7 @@ class Placed(NamedTuple):
     dtype: str
     shape: tuple[int, int, int, int]
     steps: tuple[int, int, int] | None = None
+    mirrored: int = 0  # bit n reverses axis n as the array is written
 
     @property
     def packed(self) -> bytes:
@@ -40,6 +41,7 @@ class Placed(NamedTuple):
             channel_step=channel_step,
             plane_step=plane_step,
             row_step=row_step,
+            mirrored=self.mirrored,
         )
 
     def words(self, bits: bytes) -> tuple[int, ...]:

@@ -15,21 +15,27 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define as_float(value) __builtin_astype((value), float)
 #define as_long2(value) __builtin_astype((value), long2)
 #define as_uint4(value) __builtin_astype((value), uint4)
+#define as_float4(value) __builtin_astype((value), float4)
 #define as_int8(value) __builtin_astype((value), int8)
 #define as_uint8(value) __builtin_astype((value), uint8)
 #define as_float8(value) __builtin_astype((value), float8)
+#define as_int16(value) __builtin_astype((value), int16)
+#define as_uint16(value) __builtin_astype((value), uint16)
+#define as_float16(value) __builtin_astype((value), float16)
 #define convert_int2(value) __builtin_convertvector((value), int2)
 
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
 #define FLT_MIN 0x1p-126f
 #define FLT_MAX 0x1.fffffep127f
+#define M_LN2_F 0.693147181f
 #define M_PI_F 3.14159265f
 
 #define min __builtin_elementwise_min
 #define clamp(value, low, high) __builtin_elementwise_min(__builtin_elementwise_max(value, low), high)
 #define fabs __builtin_elementwise_abs
 #define sqrt __builtin_elementwise_sqrt
+#define popcount __builtin_popcountl
 #define fmin __builtin_fminf
 #define fmax __builtin_fmaxf
 

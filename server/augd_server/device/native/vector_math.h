@@ -52,23 +52,37 @@ MATH Real exp(Real x) {
     return power_of_two(rounded, (x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f) * 1.44269504f);
 }
 
-MATH Real log2(Real x) {
-    Whole bits = BITS_OF(x < FLT_MIN ? x * 0x1p24f : x);
+// The logarithm of a positive normal number, less `scale`.
+MATH Real scaled_log2(Real x, int scale) {
     // The mantissa is taken from 0.707 to 1.414, so that a logarithm near 0 keeps its precision.
-    Whole exponent = (bits - 0x3f3504f3) >> 23;
-    Real f = AS_REAL(bits - (exponent << 23)) - 1.0f;
-    Real tail = 0.287903249f + f * (-0.239169881f + f * (0.216078222f + f * (-0.205861881f + f * 0.123109683f)));
-    Real ratio = 1.44269502f + f * (-0.721347451f + f * (0.480910748f + f * (-0.360693276f + f * tail)));
-    Real result = TO_REAL(x < FLT_MIN ? exponent - 24 : exponent) + f * ratio;
+    Whole shifted = BITS_OF(x) - (0x3f3504f3 + (scale << 23));
+    Real f = AS_REAL((shifted & 0x7fffff) + 0x3f3504f3) - 1.0f, square = f * f;
+    // In pairs, which wait less for each other than Horner's steps do.
+    Real tail = 0.287903249f + f * -0.239169881f + square * (0.216078222f + f * -0.205861881f + square * 0.123109683f);
+    Real rest = 0.480910748f + f * -0.360693276f + square * tail;
+    return TO_REAL(shifted >> 23) + f * (1.44269502f + f * (-0.721347451f + f * rest));
+}
+
+MATH Real log2(Real x) {
+    Real result = scaled_log2(x < FLT_MIN ? x * 0x1p24f : x, 0) - (x < FLT_MIN ? (Real)24.0f : (Real)0.0f);
     Real special = x == 0.0f ? -INFINITY : x > 0.0f ? x : NAN;
     return (x > 0.0f) & (x < INFINITY) ? result : special;
 }
 
-MATH Real log(Real x) { return log2(x) * 0.693147181f; }
+MATH Real log(Real x) { return log2(x) * M_LN2_F; }
+
+// These two take only numbers above 0 and at most 1.
+#define HAS_FRACTION_MATH
+
+MATH Real log2_of_fraction(Real x) { return scaled_log2(x * 0x1p24f, 24); }
+
+MATH Real cos_of_turn(Real turn) {
+    Real t = fabs(turn - 0.5f) - 0.25f, s = t * t;
+    return t * (6.28318548f + s * (-41.3416824f + s * (81.602478f + s * (-76.5811691f + s * 39.7598267f))));
+}
 
 // Its error grows with the angle, by 1e-7 a radian. The kernels stay within one turn.
 MATH Real cos(Real x) {
     Real turns = x * 0.159154943f;
-    Real t = 0.25f - fabs(turns - (turns + ROUNDER - ROUNDER)), s = t * t;
-    return t * (6.28318548f + s * (-41.3416824f + s * (81.602478f + s * (-76.5811691f + s * 39.7598267f))));
+    return cos_of_turn(fabs(turns - (turns + ROUNDER - ROUNDER)));
 }

@@ -1,0 +1,163 @@
+// Sampling whole vectors of cells that are known to lie inside the source, with no border arithmetic.
+
+#if LANES > 1
+
+// The voxel before a position on every axis, and how far past it the position is.
+typedef struct { UintLanes index; floatN z, y, x; } Cell;
+
+INLINE Cell cell_from(Array array, Position p, intN z, intN y, intN x) {
+    Cell cell = {{REINTERPRET(flat_index(array, z, y, x), uint)}, p.z - to_float(z), p.y - to_float(y), p.x - to_float(x)};
+    return cell;
+}
+
+// Negative unless the value's bits are from 0 to `last`. Positive floats have the order of their bits.
+INLINE intN strays(floatN value, int last) {
+    uintN bits = REINTERPRET(value, uint);
+    return REINTERPRET(bits | ((uint)last - bits), int);
+}
+
+// The `last` that admits 0 <= value < stop.
+INLINE int bits_below(int stop) { return stop > 0 ? as_int((float)stop) - 1 : -1; }
+
+typedef struct __attribute__((packed)) { ushort both; } pair_of_uchar;
+typedef struct __attribute__((packed)) { uint both; } pair_of_ushort;
+typedef struct __attribute__((packed)) { long both; } pair_of_word;
+typedef struct { uintN left, right; } Neighbours;
+
+#define EACH_INDEX(read, at) read(at[0]), read(at[1]), read(at[2]), read(at[3]), read(at[4]), read(at[5]), read(at[6]), read(at[7])
+
+// Hides where a vector came from. Otherwise clang merges a gather's steps into three times as many shuffles.
+#if defined(NATIVE_CLANG) && defined(__AVX2__)
+#define OPAQUE(vector) __asm__("" : "+x"(vector))
+#else
+#define OPAQUE(vector)
+#endif
+
+INLINE float8 four_pairs(long a, long b, long c, long d) {
+    long2 low = (long2)(a, b), high = (long2)(c, d);
+    float4 first = as_float4(low), second = as_float4(high);
+    OPAQUE(first);
+    OPAQUE(second);
+    float8 all = (float8)(first, second);
+    OPAQUE(all);
+    return all;
+}
+
+INLINE Bits first_corner(Source source, const Cell *cell) {
+    int itemsize = source.array.itemsize;
+    Bits bits = {0, 0};
+#define BYTE(at) source.base[at]
+#define SHORT(at) ((__global const ushort *)source.base)[at]
+#define WORD(at) ((__global const uint *)source.base)[at]
+    if (itemsize == 1) bits.low = CONVERT((uchar8)(EACH_INDEX(BYTE, cell->index.lane)), uint);
+    else if (itemsize == 2) bits.low = CONVERT((ushort8)(EACH_INDEX(SHORT, cell->index.lane)), uint);
+    else if (itemsize == 4) bits.low = (uintN)(EACH_INDEX(WORD, cell->index.lane));
+    else bits = gather_bits(source.base, 8, REINTERPRET(cell->index.vector, int));
+    return bits;
+}
+
+// A voxel and the next along X come in one load, which halves the gathers. For elements of up to four bytes.
+INLINE Neighbours gather_neighbours(Source source, int offset, const Cell *cell) {
+    int itemsize = source.array.itemsize;
+    __global const uchar *start = source.base + (long)offset * itemsize;
+    const uint *at = cell->index.lane;
+    if (itemsize == 4) {
+#define WORD_PAIR(lane) ((__global const pair_of_word *)((__global const uint *)start + at[lane]))->both
+        // In this order no word has to cross the middle of a vector, which is slow.
+        float8 a = four_pairs(WORD_PAIR(0), WORD_PAIR(1), WORD_PAIR(4), WORD_PAIR(5));
+        float8 b = four_pairs(WORD_PAIR(2), WORD_PAIR(3), WORD_PAIR(6), WORD_PAIR(7));
+        Neighbours words = {as_uint8((float8)(a.s02, b.s02, a.s46, b.s46)), as_uint8((float8)(a.s13, b.s13, a.s57, b.s57))};
+        return words;
+    }
+#define BYTE_PAIR(at) ((__global const pair_of_uchar *)(start + at))->both
+#define SHORT_PAIR(at) ((__global const pair_of_ushort *)((__global const ushort *)start + at))->both
+    uintN pairs = itemsize == 1 ? CONVERT((ushort8)(EACH_INDEX(BYTE_PAIR, at)), uint) : (uintN)(EACH_INDEX(SHORT_PAIR, at));
+    uint width = 8 * itemsize;
+    Neighbours narrow = {pairs & ((1u << width) - 1u), pairs >> width};
+    return narrow;
+}
+
+// In a cell that is pressed against the array's end, `t` can be 1, and must then give `b` exactly.
+INLINE floatN between(floatN a, floatN b, floatN t, bool pressed) {
+    floatN value = lerp(a, b, t);
+    if (pressed) value = t < 1.0f ? value : b;
+    return value;
+}
+
+INLINE floatN linear_in_row(Source source, int offset, const Cell *cell, bool pressed) {
+    Neighbours pair = gather_neighbours(source, offset, cell);
+    return between(decode(pair.left, source.array.dtype), decode(pair.right, source.array.dtype), cell->x, pressed);
+}
+
+INLINE floatN linear_in_square(Source source, int offset, const Cell *cell, bool pressed) {
+    floatN upper = linear_in_row(source, offset, cell, pressed);
+    return between(upper, linear_in_row(source, offset + source.array.row_step, cell, pressed), cell->y, pressed);
+}
+
+INLINE floatN linear_in_cell(Source source, const Cell *cell, bool deep, bool pressed) {
+    floatN value = linear_in_square(source, 0, cell, pressed);
+    if (!deep) return value;
+    return between(value, linear_in_square(source, source.array.plane_step, cell, pressed), cell->z, pressed);
+}
+
+INLINE floatN cubic_in_cell(Source source, const Cell *cell, bool deep) {
+    int dtype = source.array.dtype, planes = deep ? 4 : 1;
+    floatN along_z[4], along_y[4];
+#pragma unroll 1
+    for (int k = 0; k < planes; k++) {
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            int offset = index_of(source.array, planes == 1 ? 0 : k - 1, j - 1, 0);
+            Neighbours a = gather_neighbours(source, offset - 1, cell), b = gather_neighbours(source, offset + 1, cell);
+            floatN along_x[4] = {decode(a.left, dtype), decode(a.right, dtype), decode(b.left, dtype), decode(b.right, dtype)};
+            along_y[j] = catmull_rom(along_x, cell->x);
+        }
+        along_z[k] = catmull_rom(along_y, cell->y);
+    }
+    return planes == 1 ? along_z[0] : catmull_rom(along_z, cell->z);
+}
+
+INLINE Bits vote_in_cell(Source source, const Cell *cell, bool deep) {
+    Bits ids[8];
+    uintN differences = 0;
+#pragma unroll
+    for (int k = 0; k < 8; k += 2) {
+        Neighbours pair;
+        if (k < 4 || deep) pair = gather_neighbours(source, index_of(source.array, k >> 2, k >> 1 & 1, 0), cell);
+        else pair.left = pair.right = ids[0].low;
+        Bits left = {pair.left, 0}, right = {pair.right, 0};
+        ids[k] = left;
+        ids[k + 1] = right;
+        differences |= (pair.left ^ ids[0].low) | (pair.right ^ ids[0].low);
+    }
+    // The corners agree everywhere but at an object's edge.
+    return some(differences != 0u) ? elect(ids, source.array, cell->z, cell->y, cell->x) : ids[0];
+}
+
+// Linear interpolation near a border, from the same few loads as inside. A reflecting border is a fold of the position,
+// and a constant one is the value at the nearest position inside, faded into the fill. NaN where that does not do.
+INLINE floatN linear_at_edge(Source source, Position p) {
+    Array array = source.array;
+    int lengths[3] = {array.z, array.y, array.x}, border = source.border;
+    floatN at[3] = {p.z, p.y, p.x}, cover = 1.0f;
+    intN first[3], reached = -1;
+#pragma unroll
+    for (int axis = 0; axis < 3; axis++) {
+        float last = lengths[axis] - 1, rim = border == REFLECT ? 0.5f : 0.0f;
+        floatN q = at[axis];
+        if (border == REFLECT || border == MIRROR) {
+            q = q < -rim ? -2.0f * rim - q : q > last + rim ? 2.0f * (last + rim) - q : q;
+            reached &= (q >= -rim) & (q <= last + rim);
+        }
+        at[axis] = clamp_value(q, 0.0f, last);
+        first[axis] = clamp_index(truncated(at[axis]), lengths[axis] > 1 ? lengths[axis] - 2 : 0);
+        cover *= clamp_value(1.0f - (q > at[axis] ? q - at[axis] : at[axis] - q), 0.0f, 1.0f);
+    }
+    Position inside = {at[0], at[1], at[2]};
+    Cell cell = cell_from(array, inside, first[0], first[1], first[2]);
+    floatN value = linear_in_cell(source, &cell, some(cell.z > 0.0f), true);
+    if (border == CONSTANT) return cover < 1.0f ? lerp(source.fill, value, cover) : value;
+    return reached ? framed(source, p, value) : NAN;
+}
+
+#endif

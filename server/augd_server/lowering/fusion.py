@@ -1,0 +1,96 @@
+"""Finds the stages of a job that need no pass over memory of their own."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from augd_protocol import plan
+
+from ..kernels.profiles import Profile
+
+# Their kernels write through a `Plane`.
+_CAN_MIRROR = (plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel)
+
+
+class Filters(NamedTuple):
+    """Short filters along increasing axes, each of the one before's result."""
+
+    stages: list[plan.Filter]
+
+    @property
+    def source(self) -> int:
+        return self.stages[0].source
+
+    @property
+    def target(self) -> int:
+        return self.stages[-1].target
+
+
+class Mirror(NamedTuple):
+    """The array that a flip would have written. Bit n of `axes` reverses axis n."""
+
+    target: int
+    axes: int
+
+
+Step = plan.Stage | Filters
+
+
+class Fused(NamedTuple):
+    steps: list[Step]
+    mirrors: dict[int, Mirror]  # arrays that are written straight into their flip
+
+
+def fuse(job: plan.Job, profile: Profile) -> Fused:
+    readers = Counter(index for stage in job.stages for index in plan.reads(stage))
+    # Only an array that one stage hands to one other may change its layout, or never be written at all.
+    handed = {index for index, count in readers.items() if count == 1 and job.arrays[index].role == "temporary"}
+    steps: list[Step] = []
+    mirrors: dict[int, Mirror] = {}
+    mirrorable: set[int] = set()
+    for stage in job.stages:
+        if isinstance(stage, plan.Warp) and mirrorable:
+            flips = {layer.source: _as_flip(stage, layer, job) for layer in stage.layers if layer.source in mirrorable}
+            mirrors |= {source: flip for source, flip in flips.items() if flip}
+            layers = [layer for layer in stage.layers if layer.source not in mirrors]
+            if not layers:
+                continue
+            stage = plan.Warp(stage.links, stage.border, layers)
+        if isinstance(stage, _CAN_MIRROR):
+            mirrorable |= handed.intersection(plan.writes(stage))
+        if not isinstance(stage, plan.Filter) or max(map(len, stage.weights)) > profile.fused_weights:
+            steps.append(stage)
+        elif steps and isinstance(last := steps[-1], Filters) and stage.source in handed and _follows(stage, last, job):
+            last.stages.append(stage)
+        else:
+            steps.append(Filters([stage]))
+    return Fused(steps, mirrors)
+
+
+def reads(step: Step) -> list[int]:
+    return [step.source] if isinstance(step, Filters) else plan.reads(step)
+
+
+def writes(step: Step) -> list[int]:
+    return [step.target] if isinstance(step, Filters) else plan.writes(step)
+
+
+def _follows(stage: plan.Filter, filters: Filters, job: plan.Job) -> bool:
+    last = filters.stages[-1]
+    unrounded = job.arrays[last.target].dtype == "float32"
+    return stage.source == last.target and stage.axis > last.axis and stage.groups == last.groups and unrounded
+
+
+def _as_flip(warp: plan.Warp, layer: plan.Layer, job: plan.Job) -> Mirror | None:
+    """None unless the layer copies its whole source, with any axes reversed."""
+    source, target, link = job.arrays[layer.source], job.arrays[layer.target], warp.links[0]
+    copies = layer.method == "nearest" and layer.fill_statistics is None and source.dtype == target.dtype
+    if not (copies and source.shape == target.shape and len(warp.links) == 1 and isinstance(link, plan.Affine)):
+        return None
+    axes = 0
+    for axis, (length, start) in enumerate(zip(source.shape[1:], layer.origin)):
+        row, unit = link.matrix[4 * axis : 4 * axis + 4], [int(axis == other) for other in range(3)]
+        if row == [*(-number for number in unit), start + length - 1]:
+            axes |= 1 << axis
+        elif row != [*unit, start]:
+            return None
+    return Mirror(layer.target, axes)
