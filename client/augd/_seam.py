@@ -26,6 +26,7 @@ from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
+from ._stored import ByValue
 from ._transforms.fields import GivenSpline
 from ._transport.discovery import chosen_server
 from ._transport.jobs import InPlace
@@ -37,6 +38,7 @@ __all__ = [
     "TARGETS_BY_KEY",
     "AnyArray",
     "ArrayEntry",
+    "ByValue",
     "CoordinateEntry",
     "Floats",
     "GivenSpline",

@@ -57,12 +57,12 @@ class ByValue:
     """Pickles a function with cloudpickle, so that a lambda reaches a spawned worker. It unpickles as itself."""
 
     def __init__(self, function: Any) -> None:
-        self._function = function
+        self.function = function
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return pickle.loads, (cloudpickle.dumps(self._function),)
+        return pickle.loads, (cloudpickle.dumps(self.function),)
 
 
 def restore_configuration(version: int, name: str, arguments: dict[str, Any]) -> Any:

@@ -1,10 +1,11 @@
-"""PyTorch: a dataset wrapper that sends whole batches, and keys draws by epoch.
+"""PyTorch: dataset wrappers that send several samples at a time, and key draws by epoch.
 
 Like every adapter, it imports only augd's public names and `_seam`.
 """
 
 from ._dataset import AugmentedDataset
+from ._iterable import AugmentedIterable
 
-__all__ = ["AugmentedDataset"]
+__all__ = ["AugmentedDataset", "AugmentedIterable"]
 
-AugmentedDataset.__module__ = __name__  # which users' pickles then name
+AugmentedDataset.__module__ = AugmentedIterable.__module__ = __name__  # which users' pickles then name

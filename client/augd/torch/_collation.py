@@ -34,8 +34,8 @@ class Batch:
         self._stacks: dict[Path, _Stack] = {}
         self.spoilt: set[Path] = set()
 
-    def row(self, number: int) -> Results:
-        return _Row(self, number, can_reserve=self._shared is not None)
+    def row(self, number: int, view: int | None = None) -> Results:
+        return _Row(self, number, view, can_reserve=self._shared is not None)
 
     def collate(self, stock: Any) -> Any:
         for path, stack in self._stacks.items():
@@ -73,13 +73,15 @@ class _Row(Results):
     The stock collate function then copies that entry's rows, so the memory is never delivered.
     """
 
-    def __init__(self, batch: Batch, number: int, can_reserve: bool) -> None:
+    def __init__(self, batch: Batch, number: int, view: int | None, can_reserve: bool) -> None:
         self.can_reserve = can_reserve
         self._batch = batch
         self._number = number
+        self._view = () if view is None else (view,)
         self._reserved: set[Path] = set()
 
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        path = (*self._view, *path)
         if path in self._reserved:
             self._batch.spoilt.add(path)
         elif stack := self._batch.stack_for(path, shape, dtype):
@@ -88,6 +90,7 @@ class _Row(Results):
         return super().allocate(path, shape, dtype)
 
     def reserve(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace] | None:
+        path = (*self._view, *path)
         stack = self._batch.stack_for(path, shape, dtype)
         if stack is None or stack.block is None:
             return None
