@@ -13,15 +13,14 @@ from ._drawing.data import DrawData
 from ._drawing.steps import LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
-from ._planning.dtype_rule import dtype_rule
 from ._planning.outputs import PLAIN_RESULTS, PlannedJob, Results, make_result
-from ._planning.planner import plan_jobs
+from ._planning.planner import Settings, plan_jobs
 from ._samples.arrays import hand_back
 from ._samples.dtypes import AnyArray
 from ._samples.entries import CoordinateEntry, Path
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
-from ._samples.targets import Boxes, Label
+from ._samples.targets import Boxes
 from ._transport.jobs import BoundJob, Bytes, Features
 
 
@@ -100,7 +99,10 @@ class PendingSample:
         if self._jobs:
             return
         spacing = self._draw.output.spacing if self._lambda is None else self._lambda.spacing
-        value = self._sample.rebuild(self._results | self._new_spacing(spacing))
+        if spacing != self._spacing:
+            self._spacing = spacing
+            self._results |= self._spacing_entry()
+        value = self._sample.rebuild(self._results)
         if self._lambda is None:
             self.result, self.is_finished = value, True
         else:
@@ -119,17 +121,18 @@ class PendingSample:
         if sample.strays and any(isinstance(step, Run) for step in steps):
             for stray in sample.strays:
                 stray.warn()
-        self._results = {entry.path: _moved(entry, steps) for entry in sample.coordinates}
+        self._results = {}
+        for entry in sample.coordinates:
+            self._results[entry.path] = _moved(entry, steps)
         if sample.arrays:
-            before_lambda = self._lambda is not None
-            rules = {entry: dtype_rule(entry, steps, draw.intensity_only, before_lambda) for entry in sample.arrays}
-            has_swaps = any(isinstance(entry.target, Label) and entry.target.swap for entry in sample.arrays)
-            self._jobs = plan_jobs(rules, steps, draw.border, swap_ids=is_first and has_swaps and draw.mirrors)
+            swap_ids = is_first and sample.has_swaps and draw.mirrors
+            settings = Settings(draw.border, draw.intensity_only, self._lambda is not None, swap_ids)
+            self._jobs = plan_jobs(sample.arrays, steps, settings)
 
-    def _new_spacing(self, spacing: tuple[float, ...]) -> dict[Path, Any]:
-        key, before, self._spacing = self._draw.spacing_key, self._spacing, spacing
-        found = None if key is None or spacing == before else find_spacing(self._sample.value, key)
-        return {} if found is None else {found[0]: spacing_like(found[1], spacing, self._draw.output.axes)}
+    def _spacing_entry(self) -> dict[Path, Any]:
+        key = self._draw.spacing_key
+        found = None if key is None else find_spacing(self._sample.value, key)
+        return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self._draw.output.axes)}
 
 
 def _run_lambda(step: LambdaStep, value: Any, draw: DrawData) -> Sample:

@@ -13,6 +13,7 @@ from augd_protocol.errors import InvalidInput
 from . import _hydra
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
+_PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
 class Stored:
@@ -34,6 +35,8 @@ class FrozenDict(Stored, dict[Any, Any]):
 
 def freeze(value: Any) -> Any:
     """A copy that the caller can no longer change."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     elif _hydra.is_dict(value):

@@ -1,5 +1,6 @@
 """The pipeline: a list of transforms, and what they need to know about samples."""
 
+import functools
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,7 @@ from ._transforms.values import Normalize, Window
 from ._warnings import warn
 
 _BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
+_grid = functools.lru_cache(maxsize=64)(Grid)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -136,6 +138,10 @@ class Pipeline(Configuration):
         return tuple({leaf._names: None for leaf in self._leaves() if isinstance(leaf, Intensity)})
 
     @cached_property
+    def _spacing_key(self) -> str | None:
+        return self.spacing if isinstance(self.spacing, str) else None
+
+    @cached_property
     def _new_features(self) -> dict[str, str]:
         """What the transforms need that not every server has, whether or not they fire."""
         return _transport.new_features((type(leaf).__name__, leaf._features) for leaf in self._leaves())
@@ -155,13 +161,15 @@ class Pipeline(Configuration):
     def _apply(self, samples: Sequence[PendingSample]) -> list[Any]:
         return apply(samples, self.server, self.timeout, self._new_features)
 
-    def _draw(self, sample: Sample, key: Any, spacing: Any) -> DrawData:
+    def _draw(self, sample: Sample, key: Any, spacing: Any, first_step: Transform | None = None) -> DrawData:
         if not sample.arrays:
             raise InvalidInput("the sample has no image or label to give it a grid: add one, or apply an earlier Draw")
         first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
-        source = Grid(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
+        source = _grid(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
         builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
+        if first_step is not None:
+            first_step._add_to(builder)
         for transform in self.transforms:
             transform._add_to(builder)
         builder.end_run()
@@ -177,7 +185,7 @@ class Pipeline(Configuration):
             targets=self.targets,
             border=self.border,
             intensity_only=self._intensity_only,
-            spacing_key=next((name for name in (spacing, self.spacing) if isinstance(name, str)), None),
+            spacing_key=spacing if isinstance(spacing, str) else self._spacing_key,
             server=self.server,
             timeout=self.timeout,
         )

@@ -27,6 +27,7 @@ from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
 from ._stored import ByValue
+from ._transforms.base import Transform
 from ._transforms.fields import GivenSpline
 from ._transport.discovery import chosen_server
 from ._transport.jobs import InPlace
@@ -65,6 +66,7 @@ __all__ = [
     "under_ray",
     "users_line",
     "warn",
+    "warp_each",
 ]
 
 
@@ -88,6 +90,18 @@ def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Results]]) 
     """As `Pipeline.batch`. Each item is a sample, its key, and what makes the arrays for its results."""
     pipeline._check_server()
     return pipeline._apply([pipeline._pending(value, key, results=results) for value, key, results in items])
+
+
+def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:
+    """Each item is a pipeline with no steps, a spatial step that draws nothing, and a sample. All share a request.
+
+    A pipeline takes longer to build than a small sample takes to warp, so the step is given beside it.
+    """
+    pending = []
+    for pipeline, step, value in items:
+        sample = pipeline._read(value)
+        pending.append(PendingSample(pipeline._draw(sample, None, None, step), sample))
+    return items[0][0]._apply(pending)
 
 
 def augment_views(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], spacing: Any) -> list[tuple[Draw, Any]]:

@@ -358,3 +358,18 @@ def test_bad_arguments_fail_at_once(build, complaint):
 def test_arguments_that_do_not_suit_the_array_fail(call, complaint):
     with pytest.raises(augd.InvalidInput, match=complaint):
         call(np.zeros((6, 6, 6, 6), np.uint8))
+
+
+def test_the_warps_of_a_step_share_a_request_and_give_what_each_would_alone():
+    step = [ours.Elastic(order=1), ours.Elastic(order=0), ours.Elastic(amount=2, order=0), ours.Flip(), ours.Rotate()]
+    arrays = [smooth((41, 50), dtype) for dtype in (np.float32, np.int64, np.uint8, np.uint8, np.float32)]
+    before = augd.status()["requests"]
+    results = ours.Augmend(step)(arrays, RandomState(3))
+    assert augd.status()["requests"] == before + 1
+    for transform, array, result in zip(step, arrays, results):
+        np.testing.assert_array_equal(result, ours.Augmend(transform)(array, RandomState(3)), strict=True)
+
+
+def test_an_error_in_a_shared_request_names_its_transform():
+    with pytest.raises(augd.InvalidInput, match=r"^Rotate: the sample has dtype complex"):
+        ours.Augmend([ours.Elastic(), ours.Rotate()])([smooth((41, 50)), smooth((41, 50), np.complex64)])

@@ -133,9 +133,10 @@ class DrawBuilder:
     def end_run(self) -> None:
         if self._run_matrix is _IDENTITY and not self._backward and not self._fields:
             return
-        splines = [
-            spline for field, place in self._fields if (spline := field.draw(self.grid, self._axes_since(place)))
-        ]
+        splines: list[Link] = []
+        for field, place in self._fields:
+            if spline := field.draw(self.grid, self._axes_since(place)):
+                splines.append(spline)
         self._trail += splines
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
         run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, self._sigmas)
@@ -179,4 +180,4 @@ def _axis_order(rows: list[list[float]]) -> tuple[int, ...]:
 
 
 def _after(first: Floats, second: Floats) -> Floats:
-    return second if first is _IDENTITY else second @ first
+    return second if first is _IDENTITY else second.dot(first)

@@ -14,7 +14,7 @@ from .builder import Grid, Note
 from .steps import LambdaStep, Names, Step
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class DrawData:
     source: Grid
     output: Grid

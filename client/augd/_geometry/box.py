@@ -12,8 +12,10 @@ T = TypeVar("T")
 
 
 def lift(values: Sequence[T], for_z: T) -> tuple[T, T, T]:
-    z, y, x = values if len(values) == 3 else (for_z, *values)
-    return z, y, x
+    if len(values) == 3:
+        return values[0], values[1], values[2]
+    y, x = values
+    return for_z, y, x
 
 
 def lift_matrix(matrix: Floats) -> Floats:

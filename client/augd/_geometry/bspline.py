@@ -49,9 +49,15 @@ def lattice(count: int, points: int) -> tuple[Singles, Singles]:
     return np.array(weights.T, np.float32, order="C"), np.array(slopes.T, np.float32, order="C")
 
 
-def on_lattice(control: Singles, z: Singles, y: Singles, x: Singles) -> Singles:
-    """The field at every combination of the rows of three bases, as (components, points)."""
+def stacked(lattices: list[list[Singles]]) -> list[Singles]:
+    """Several lattices of one size, each a basis for Z, Y and X, as `on_lattices` takes them."""
+    z, y, x = map(np.stack, zip(*lattices))
+    return [z[:, None], y[:, None, None], x[:, None, None].swapaxes(3, 4)]
+
+
+def on_lattices(control: Singles, z: Singles, y: Singles, x: Singles) -> Singles:
+    """The field at every combination of the rows of three bases, as (lattices, components, points)."""
     components, nz = control.shape[:2]
-    planes = y @ control @ x.T
-    field: Singles = planes if nz == 1 else z @ planes.reshape(components, nz, -1)
-    return field.reshape(components, -1)
+    planes = y @ control @ x
+    field: Singles = planes if nz == 1 else z @ planes.reshape(len(z), components, nz, -1)
+    return field.reshape(len(z), components, -1)

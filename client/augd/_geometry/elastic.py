@@ -1,6 +1,7 @@
 """Draws an elastic field of a given size that does not fold."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,16 +17,19 @@ _POINTS_PER_SPAN = 5
 _LATTICE_SLACK = 3 * 4 / (8 * _POINTS_PER_SPAN**2)
 # No direction may be squeezed by more than this. The rest is room for what the lattice misses.
 _MOST_SQUEEZE = 0.88
+_LARGEST_AMOUNT = 1e6  # voxels
+_WORTH_STACKING = 2**11  # lattice points, below which NumPy's calls cost more than their work
+_HALF = np.array(0.5, np.float32)
 
 
 class _Lattice(NamedTuple):
-    """Where a field over one grid is measured."""
+    """Where a field over one grid is measured: its values, and its derivative along each of `axes`."""
 
     counts: tuple[int, ...]
     scale: tuple[float, float, float]
-    values: list[Singles]  # bases at points that are no finer than the voxels
-    slopes: dict[int, list[Singles]]  # bases for the derivative along each axis on which the field varies
-    is_fine: bool
+    axes: list[int]  # along which the field varies
+    bases: list[list[Singles]]  # for the values and then each derivative, stacked where they have the same points
+    is_fine: bool  # whether the values have those points too, being no finer than the voxels
 
 
 @functools.lru_cache(maxsize=64)
@@ -33,13 +37,12 @@ def _lattice(shape: Triple, knots: Triple) -> _Lattice:
     counts = tuple(1 if min(k, n) == 1 else min(k, n) + 2 for k, n in zip(knots, shape))
     points = [1 if count == 1 else _POINTS_PER_SPAN * (count - 3) + 1 for count in counts]
     bases = [bspline.lattice(count, p) for count, p in zip(counts, points)]
-    return _Lattice(
-        counts,
-        knot_scale(counts, shape),
-        [bspline.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)],
-        {by: [bases[axis][axis == by] for axis in range(3)] for by in range(3) if counts[by] > 1},
-        all(p <= n for p, n in zip(points, shape)),
-    )
+    axes = [axis for axis in range(3) if counts[axis] > 1]
+    values = [bspline.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
+    fields = [values, *([bases[axis][axis == by] for axis in range(3)] for by in axes)]
+    is_fine = all(p <= n for p, n in zip(points, shape))
+    groups = [fields] if is_fine and math.prod(points) <= _WORTH_STACKING else [[field] for field in fields]
+    return _Lattice(counts, knot_scale(counts, shape), axes, list(map(bspline.stacked, groups)), is_fine)
 
 
 def draw_spline(
@@ -49,25 +52,41 @@ def draw_spline(
 
     An axis with one knot is one along which the field does not vary.
     """
-    lattice = _lattice(shape, knots)
-    control = rng.random((3, *lattice.counts), np.float32)
-    control -= 0.5
-    fields = [bspline.on_lattice(control, *bases) for bases in (lattice.values, *lattice.slopes.values())]
-    peaks, *steepest = (np.maximum.reduce(np.abs(field), 1).tolist() for field in fields)
-    gains = [amount / max(peak, 1e-6) if n > 1 else 0 for amount, peak, n in zip(amounts, peaks, shape)]
+    counts, scale, axes, bases, is_fine = _lattice(shape, knots)
+    control = rng.random((3, *counts), np.float32)
+    control -= _HALF
+    stacks, largest = [], []
+    for z, y, x in bases:
+        stacks.append(bspline.on_lattices(control, z, y, x))
+        largest += np.maximum.reduce(np.abs(stacks[-1]), 2).tolist()
+    peaks, *steepest = largest
+    gains, kept, reach = [0.0] * 3, [1.0] * 3, [0.0] * 3
+    for axis in range(3):
+        if shape[axis] > 1:
+            gains[axis] = min(amounts[axis], _LARGEST_AMOUNT) / max(peaks[axis], 1e-6)
 
-    # Measured in knots, the steepest slopes alone clear most draws, by Gershgorin's theorem.
-    axes = list(lattice.slopes)
-    in_knots = [gains[axis] * lattice.scale[axis] for axis in axes]
-    worst = [[along[axis] * gain for axis, gain in zip(axes, in_knots)] for along in steepest]
-    kept = [1.0] * 3
-    if any(sum(row) + sum(column) > 2 * _MOST_SQUEEZE for row, column in zip(worst, zip(*worst))):
+    in_knots = [gains[axis] * scale[axis] for axis in axes]
+    if _may_fold(steepest, axes, in_knots):
+        fields = [field for stack in stacks for field in stack]
         slopes = np.array(fields[1:])[:, axes] * np.array(in_knots, np.float32)[:, None]
         for axis, share in zip(axes, _unfolding_shares(slopes)):
             kept[axis], gains[axis] = share, gains[axis] * share
     control *= np.array(gains, np.float32).reshape(3, 1, 1, 1)
-    reach = [gain * (peak + _LATTICE_SLACK / 2 if lattice.is_fine else 0.5) for gain, peak in zip(gains, peaks)]
-    return Spline(control, shape, np.array(reach, np.float64)), kept
+    for axis in range(3):
+        reach[axis] = gains[axis] * (peaks[axis] + _LATTICE_SLACK / 2 if is_fine else 0.5)
+    return Spline(control, shape, np.array(reach)), kept
+
+
+def _may_fold(steepest: list[list[float]], axes: list[int], gains: list[float]) -> bool:
+    """Measured in knots, the steepest slopes alone clear most draws, by Gershgorin's theorem."""
+    for along, axis, gain in zip(steepest, axes, gains):
+        row = column = 0.0
+        for other_along, other, other_gain in zip(steepest, axes, gains):
+            row += along[other] * other_gain
+            column += other_along[axis] * gain
+        if row + column > 2 * _MOST_SQUEEZE:
+            return True
+    return False
 
 
 def _unfolding_shares(slopes: Singles) -> list[float]:

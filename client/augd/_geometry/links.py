@@ -1,4 +1,7 @@
-"""The links that a map between grids is chained from. Each moves points, bounds a box, and inverts."""
+"""The links that a map between grids is chained from. Each moves points, bounds a box, and inverts.
+
+Links never change. They are not frozen only because that triples the cost of making one.
+"""
 
 import dataclasses
 import functools
@@ -19,7 +22,7 @@ from .box import Floats, Triple, lift
 Range = tuple[Floats, Floats]  # the low and high corner of some positions
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Linear:
     """A homogeneous 4 x 4 matrix."""
 
@@ -37,7 +40,7 @@ class Linear:
         return Linear(np.linalg.inv(self.matrix).astype(np.float64, copy=False))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Within:
     """Drops the positions of voxels that lie outside a grid. Points are never dropped."""
 
@@ -54,7 +57,7 @@ class Within:
         return self
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Displacement:
     """Moves p to p + d(p), or back again if `inverse`."""
 
@@ -87,7 +90,7 @@ def knot_scale(counts: tuple[int, ...], shape: Triple) -> tuple[float, float, fl
     return lift([(count - 3) / (n - 1) if count > 1 else 0.0 for count, n in zip(counts, shape)], 0.0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Spline(_Displacement):
     """A B-spline whose knots span a grid. No position moves further than `reach` along each axis."""
 
@@ -133,7 +136,7 @@ class DenseField:
         return np.diff(plane, axis=axis, append=plane.take([-1], axis))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Dense(_Displacement):
     """A displacement given at every voxel, linear in between and constant beyond the ends."""
 
@@ -189,7 +192,7 @@ def simplify(links: Sequence[Link]) -> list[Link]:
     chain: list[Link] = []
     for link in links:
         if chain and isinstance(link, Linear) and isinstance(chain[-1], Linear):
-            chain[-1] = Linear(link.matrix @ chain[-1].matrix)
+            chain[-1] = Linear(link.matrix.dot(chain[-1].matrix))
         else:
             chain.append(link)
     return chain if chain and isinstance(chain[-1], Linear) else [*chain, Linear(np.eye(4))]

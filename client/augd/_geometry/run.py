@@ -16,7 +16,7 @@ _SMALL = 2**15
 _FAR = 2.0**40
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Run:
     source_shape: Triple
     shape: Triple
@@ -32,8 +32,9 @@ class Run:
             return None
         moves = []
         for *row, offset in self.backward[0].matrix[:3].tolist():
-            axis = max(range(3), key=lambda axis: abs(row[axis]))
-            stray = abs(abs(row[axis]) - 1) + abs(row[axis - 1]) + abs(row[axis - 2])
+            sizes = abs(row[0]), abs(row[1]), abs(row[2])
+            axis = sizes.index(max(sizes))
+            stray = abs(sizes[axis] - 1) + sizes[axis - 1] + sizes[axis - 2]
             if stray > _ROUNDING or abs(offset - round(offset)) > 1e3 * _ROUNDING:
                 return None
             moves.append((axis, round(row[axis]), round(offset)))
@@ -49,13 +50,28 @@ class Run:
         whole = Box.of(self.source_shape)
         return self.whole_voxels is not None and self.reads(Box.of(self.shape)).clipped(self.source_shape) == whole
 
+    @property
+    def reads_all(self) -> bool:
+        """Of a run that resamples: whether its whole output reads as far as every end of its source."""
+        if self._is_small_for(self.shape):
+            return True
+        start, stop = self._reached_by_all
+        return max(start) <= 0 and min(minus(stop, self.source_shape)) >= 0
+
+    @cached_property
+    def _reached_by_all(self) -> Box:
+        return reached(self.backward, Box.of(self.shape))
+
+    def _is_small_for(self, output: Triple) -> bool:
+        """Sending all of a small source costs less than working out which part to send."""
+        return math.prod(self.source_shape) <= min(_SMALL, math.prod(output))
+
     def reads(self, box: Box) -> Box:
         """The source voxels on either side of every position that a box of the output reads."""
         if self.whole_voxels is None:
-            # Sending all of a small source costs less than working out which part to send.
-            if math.prod(self.source_shape) <= min(_SMALL, math.prod(box.shape)):
+            if self._is_small_for(box.shape):
                 return Box((-1, -1, -1), minus(self.source_shape, (-1, -1, -1)))
-            return reached(self.backward, box)
+            return self._reached_by_all if box == ((0, 0, 0), self.shape) else reached(self.backward, box)
         ends = [(sign * box.start[axis] + at, sign * (box.stop[axis] - 1) + at) for axis, sign, at in self.whole_voxels]
         return Box.spanning([(min(pair), max(pair) + 1) for pair in ends])
 

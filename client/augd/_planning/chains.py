@@ -10,6 +10,8 @@ from .._geometry.links import Dense, Spline, Within
 from .._geometry.run import Run, reached
 from .job_builder import HostArray, JobBuilder
 
+_WIRE_FLOAT = np.dtype("<f4")
+
 
 def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
     """Takes indices within `output` to positions counted from `source_origin`. Fields are added to the job."""
@@ -56,8 +58,8 @@ def _bounds(shape: Triple, margin: Floats | float, origin: Triple) -> plan.Bound
 def _spline(spline: Spline, origin: Triple) -> plan.Spline:
     control, scale = spline.control.transpose(1, 2, 3, 0), spline.scale
     return plan.Spline(
-        lift(control.shape[:3], 1),
-        control.astype("<f4", copy=False).tobytes(),
+        control.shape[:3],
+        control.astype(_WIRE_FLOAT, copy=False).tobytes(),
         scale,
         (scale[0] * origin[0], scale[1] * origin[1], scale[2] * origin[2]),
         spline.inverse,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
@@ -31,11 +32,11 @@ class Input:
 
     def __init__(self, host: HostArray, sent_as: str) -> None:
         self.host = host
-        self._sent_as = sent_as
+        self.sent_as = sent_as
         self._loaded: AnyArray | None = None
 
     def in_place(self) -> InPlace | None:
-        if not self.host.from_shared or self._sent_as != self.host.dtype:
+        if not self.host.from_shared or self.sent_as != self.host.dtype:
             return None
         values = self._loaded = self.host.load()
         found, strides = locate(values), _four_strides(values)
@@ -43,13 +44,13 @@ class Input:
             return None
         pool, span, offset = found
         # In a view of other bytes as bool, True may not be 1.
-        return InPlace(pool, offset, strides, span[:2]) if span.is_bool or self._sent_as != "bool" else None
+        return InPlace(pool, offset, strides, span[:2]) if span.is_bool or self.sent_as != "bool" else None
 
     def write(self, memory: AnyArray) -> None:
         """Converts and reorders on the way."""
         values, self._loaded = self.host.load() if self._loaded is None else self._loaded, None
-        target = memory.view(dtypes.storage(self._sent_as)).reshape(values.shape)
-        dtypes.convert_into(target, self._sent_as, values, self.host.dtype)
+        target = np.ndarray(values.shape, dtypes.storage(self.sent_as), memory)
+        dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
 
 
 def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:

@@ -51,6 +51,8 @@ class PlannedJob(NamedTuple):
     def with_sinks(self, results: Results, reserved: dict[Path, AnyArray]) -> BoundJob:
         """The job, with a sink for each output that is its entry's result byte for byte. They add to `reserved`."""
         assert self.job is not None
+        if max([array.nbytes for array in self.job.plan.arrays]) < WORTH_A_PLACE:
+            return self.job
 
         def reserve(array: PlannedArray) -> InPlace | None:
             entry = array.entry
@@ -76,10 +78,8 @@ class PlannedJob(NamedTuple):
         One that the server wrote into its sink has None.
         """
         for array, buffer in zip(self.on_device, buffers):
-            if buffer is None:
-                yield array, None
-                continue
-            yield array, buffer.view(dtypes.storage(array.dtype)).reshape(*array.entry.channel_shape, *array.box.shape)
+            shape = array.entry.channel_shape + array.box.shape
+            yield array, None if buffer is None else np.ndarray(shape, dtypes.storage(array.dtype), buffer)
         for array in self.on_host:
             assert array.host is not None
             yield array, array.host.load()

@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
 
-from .._drawing.steps import IntensityStep, PlannedStep
+from .._drawing.steps import IntensityStep, Names, PlannedStep
 from .._geometry.box import Box
 from .._geometry.run import Run
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry
 from .._samples.targets import Label
-from . import host
-from .dtype_rule import DtypeRule
+from . import host, reuse
+from .dtype_rule import DtypeRule, dtype_rule
 from .effects import effect_of
 from .filters import add_blur
 from .job_builder import HostArray, JobBuilder
@@ -26,17 +27,31 @@ from .reads import before_antialiasing, find_reads
 from .runs import add_run, antialias_sigmas
 
 
-def plan_jobs(
-    entries: dict[ArrayEntry, DtypeRule], steps: Sequence[PlannedStep], border: plan.Border, swap_ids: bool
-) -> list[PlannedJob]:
+class Settings(NamedTuple):
+    """What a stretch's plan depends on, besides its entries and steps."""
+
+    border: plan.Border
+    intensity_only: tuple[Names, ...]
+    before_lambda: bool
+    swap_ids: bool
+
+
+def plan_jobs(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], settings: Settings) -> list[PlannedJob]:
     """The last job gives the results, and is the only one unless a run reads across a large grid's wrapping border.
 
     The jobs before it then make the parts that it reads. Each must be collected before the next is submitted.
     """
-    planner = _Planner(entries, border, swap_ids)
+    outline = None if settings.swap_ids else reuse.outline(entries, steps, settings)
+    if (kept := reuse.kept.get(outline)) and isinstance(steps[0], Run):
+        return [kept.again(entries, steps[0])]
+    rules = {entry: dtype_rule(entry, steps, settings.intensity_only, settings.before_lambda) for entry in entries}
+    planner = _Planner(rules, settings.border, settings.swap_ids)
     arrays = planner.new_arrays()
     planner.add_steps(steps, arrays)
-    return [*planner.jobs_for_parts, _finish(arrays)]
+    last = _finish(arrays)
+    if outline is not None:
+        reuse.keep(outline, entries, last)
+    return [*planner.jobs_for_parts, last]
 
 
 class _Planner:

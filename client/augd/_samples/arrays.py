@@ -12,6 +12,8 @@ from . import containers, dtypes
 from .dtypes import AnyArray
 from .lazy import LazyArray, stated_dtype
 
+_NAMES = frozenset(dtypes.NAMES)
+
 
 class Opened(NamedTuple):
     data: AnyArray | LazyArray
@@ -93,6 +95,6 @@ def _open_tensor(value: Any, name: str) -> Opened:
 
 
 def _supported(dtype: str, name: str) -> str:
-    if dtype not in dtypes.NAMES:
+    if dtype not in _NAMES:
         raise InvalidInput(f"{name} has dtype {dtype}: convert it to bool, an integer or a float of up to 64 bits")
     return dtype

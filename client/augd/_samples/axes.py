@@ -40,6 +40,7 @@ class Arrangement(NamedTuple):
     channel_shape: tuple[int, ...]
     spatial_shape: tuple[int, ...]
     order: tuple[int, ...]
+    is_in_order: bool
     likelier_axes: str | None  # where the channels seem to be at the other end
 
 
@@ -51,6 +52,7 @@ def arrange(shape: tuple[int, ...], axes: str, spatial: str) -> Arrangement:
         tuple(sizes[name] for name in others),
         tuple(sizes[name] for name in spatial),
         tuple(map(axes.index, others + spatial)),
+        others + spatial == axes,
         _likelier_axes(sizes, axes),
     )
 

@@ -14,10 +14,7 @@ AnyArray = npt.NDArray[Any]
 
 NAMES = ("bool", *ITEMSIZE)
 _STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in NAMES}
-
-
-def storage(dtype: str) -> np.dtype[Any]:
-    return _STORAGE[dtype]
+storage = _STORAGE.__getitem__
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """One entry of a sample that a pipeline moves: an array on the grid, or a table of coordinates."""
 
+import copy
 import math
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -23,7 +24,7 @@ _SLAB_VOXELS = 2**20
 
 
 def describe(path: Path) -> str:
-    return "sample" + "".join(f"[{key!r}]" for key in path) if path else "the sample"
+    return f"sample[{']['.join(map(repr, path))}]" if path else "the sample"
 
 
 def is_named(path: Path, name: Hashable) -> bool:
@@ -46,13 +47,19 @@ class ArrayEntry:
         self._data, self.dtype, self.is_tensor = arrays.open_array(value, self.name)
         shape = tuple(self._data.shape)
         self.spatial = spatial_axes(axes)
-        self.axes = self._name_axes(shape, target.axes or axes, extra_channels)
+        is_usual = target.axes is None and len(shape) == len(axes)
+        self.axes = axes if is_usual else self._name_axes(shape, target.axes or axes, extra_channels)
         self.empty_shape = shape if 0 in shape else None
         if self.empty_shape:
             shape = self._stand_in(shape)
-        self._sizes, self.channel_shape, self.shape, self._order, likelier = arrange(shape, self.axes, self.spatial)
+        self._sizes, self.channel_shape, self.shape, self._order, self.is_in_canonical_order, likelier = arrange(
+            shape, self.axes, self.spatial
+        )
         self.channels = math.prod(self.channel_shape)
-        self._check(value, shape)
+        # All that tells entries apart, but for their values.
+        self.form = path, id(target), shape, self.axes, self.spatial, self.dtype, self.is_tensor
+        if type(value) is not np.ndarray or isinstance(target, Vectors):
+            self._check(value, shape)
         if likelier:
             warn(
                 ("misplaced channels", self.axes),
@@ -62,6 +69,12 @@ class ArrayEntry:
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(f"{self.name} has {self.channels} channels, and the most is {plan.MAX_CHANNELS}")
 
+    def without_values(self) -> "ArrayEntry":
+        """A copy that keeps none of the sample's memory alive, and cannot be read."""
+        blank = copy.copy(self)
+        del blank.source, blank._data
+        return blank
+
     def emptied(self, result: Any) -> Any:
         """Drops the blank that stood in for an empty stack."""
         return result[tuple(slice(None if length else 0) for length in self.empty_shape or ())]
@@ -69,10 +82,6 @@ class ArrayEntry:
     @property
     def is_shared(self) -> bool:
         return type(self._data) is np.ndarray and locate(self._data) is not None
-
-    @property
-    def is_in_canonical_order(self) -> bool:
-        return list(self._order) == sorted(self._order)
 
     def size_of(self, axis: str) -> int:
         return self._sizes.get(axis, 1)
@@ -83,6 +92,11 @@ class ArrayEntry:
             return box.part_of(self.canonical(self._data))
         window = dict(zip(self.spatial[::-1], box.slices[::-1]))
         return self.canonical(self._data[tuple(window.get(name, slice(None)) for name in self.axes)])
+
+    def read_whole(self) -> AnyArray:
+        if type(self._data) is np.ndarray:
+            return self.canonical(self._data)
+        return self.read(Box.of(lift(self.shape, 1)))
 
     def slabs(self, box: Box) -> Iterator[Box]:
         """The box in parts small enough to read from an array that is larger than memory."""
@@ -100,12 +114,16 @@ class ArrayEntry:
 
     def canonical(self, array: AnyArray) -> AnyArray:
         """A view, as (*channels, Z, Y, X), of an array with this entry's axes."""
-        array = array.transpose(self._order)
+        if not self.is_in_canonical_order:
+            array = array.transpose(self._order)
         return array if len(self.spatial) == 3 else array[..., None, :, :]
 
     def shape_on(self, grid: tuple[int, ...]) -> tuple[int, ...]:
+        lengths = self.channel_shape + grid[3 - len(self.spatial) :]
+        if self.is_in_canonical_order:
+            return lengths
         shape = [0] * len(self.axes)
-        for axis, length in zip(self._order, self.channel_shape + grid[3 - len(self.spatial) :]):
+        for axis, length in zip(self._order, lengths):
             shape[axis] = length
         return tuple(shape)
 

@@ -15,6 +15,8 @@ from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
 from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
+_ON_GRID = (Image, Label, Vectors)
+_MAPPINGS = (dict, Mapping)  # asking the abstract class takes ten times as long
 _IMAGE, _LABEL = Image(), Label()
 BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LABEL, "seg": _LABEL}
 
@@ -62,6 +64,7 @@ class Sample:
         self.arrays: list[ArrayEntry] = []
         self.coordinates: list[CoordinateEntry] = []
         self.strays: list[Stray] = []
+        self.has_swaps = False  # whether a label has ids that trade places in a mirror
         self._axes = axes
         self._extra_channels = extra_channels
         self._has_vision = vision.MODULE in sys.modules
@@ -117,9 +120,12 @@ class Sample:
 
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
-        if isinstance(target, Keep) or value is None or (target is None and isinstance(value, PLAIN)):
+        on_grid = implied if target is None else target
+        if type(value) is np.ndarray and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
+            self._add_entry(ArrayEntry(path, on_grid, value, self._axes, self._extra_channels))
+        elif isinstance(target, Keep) or value is None or (target is None and isinstance(value, PLAIN)):
             return
-        if isinstance(value, Mapping):
+        elif isinstance(value, _MAPPINGS):
             self._walk_mapping(value, target, implied, path)
         elif self._has_vision and vision.target_of(value):
             self._add_typed(path, *vision.open_typed(path, target, value, self._axes))
@@ -128,7 +134,7 @@ class Sample:
         elif isinstance(value, tuple | list):
             self._walk_sequence(value, target, implied, path)
         elif arrays.rank(value) >= 2:
-            self._add_array(value, implied if target is None else target, path)
+            self._add_array(value, on_grid, path)
         elif containers.is_dataclass(value):
             self._walk_dataclass(value, target, implied, path)
         elif containers.is_listlike(value) and (target is not None or (implied and _holds_arrays(value))):
@@ -141,7 +147,7 @@ class Sample:
     def _walk_mapping(self, value: Mapping[Any, Any], target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, tuple):
             raise InvalidInput(f"{describe(path)} is a mapping, but its targets are a sequence: give them one form")
-        is_by_key = target is not None and isinstance(target, Mapping)
+        is_by_key = target is not None and isinstance(target, _MAPPINGS)
         if is_by_key and not all(map(value.__contains__, target)):
             strays.warn_of_misspelt(target, value, path)
         for key, item in value.items():
@@ -190,6 +196,8 @@ class Sample:
 
     def _add_entry(self, entry: ArrayEntry) -> None:
         self.arrays.append(entry)
+        if isinstance(entry.target, Label) and entry.target.swap:
+            self.has_swaps = True
         if entry.empty_shape:
             restore = self._restores.get(entry.path, lambda result: result)
             self._restores[entry.path] = lambda result: restore(entry.emptied(result))
@@ -210,7 +218,7 @@ class Sample:
                 f"{describe(path)} is an array or picture that `targets` does not declare, and it would stop lining "
                 "up with the rest: declare it as augd.Image(), Label(), Points(), Boxes(), Vectors() or Keep()"
             )
-        if not isinstance(target, Image | Label | Vectors):
+        if not isinstance(target, _ON_GRID):
             raise InvalidInput(f"{describe(path)} is a single value, but its targets are nested: give them one form")
         if not arrays.rank(value):
             raise InvalidInput(

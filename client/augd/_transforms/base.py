@@ -1,6 +1,7 @@
 """What all transforms share: a chance of firing, and the checking of arguments."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -122,4 +123,4 @@ class HasLengths(Transform):
             self._fail(f"units must be 'spacing' or 'voxels', not {self.units!r}")
 
     def _in_voxels(self, lengths: list[float], grid: Grid) -> list[float]:
-        return lengths if self.units == "voxels" else [length / size for length, size in zip(lengths, grid.spacing)]
+        return lengths if self.units == "voxels" else list(map(operator.truediv, lengths, grid.spacing))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,9 @@ class Elastic(HasLengths):
 
     def _knots(self, spatial: str) -> list[int]:
         knots = parameters.sizes_per_axis(self.grid, spatial, [_DEFAULT_KNOTS] * len(spatial))
-        return [count if axis in (self.axes or spatial) else 1 for axis, count in zip(spatial, knots)]
+        if self.axes is None:
+            return list(knots)
+        return [count if axis in self.axes else 1 for axis, count in zip(spatial, knots)]
 
     def _draw(self, builder: DrawBuilder) -> None:
         builder.deform_last(PendingField(functools.partial(self._spline, builder), self._reach))
@@ -71,10 +74,11 @@ class Elastic(HasLengths):
         if not any(amounts):
             return None
         knots = self._knots(grid.axes)
-        amounts, knots = [amounts[axis] for axis in sources], [knots[axis] for axis in sources]
-        in_voxels = lift([min(amount, 1e6) for amount in self._in_voxels(amounts, grid)], 0.0)
+        if sources != sorted(sources):
+            amounts, knots = [amounts[axis] for axis in sources], [knots[axis] for axis in sources]
+        in_voxels = lift(self._in_voxels(amounts, grid), 0.0)
         spline, kept = draw_spline(builder.rng, lift(grid.shape, 1), lift(knots, 1), in_voxels)
-        reached = [amount * share for amount, share in zip(amounts, kept[3 - len(amounts) :])]
+        reached = list(map(operator.mul, amounts, kept[3 - len(amounts) :]))
         if reached != amounts and not self._has_warned:
             warn(
                 ("fold", repr(self)),
@@ -130,6 +134,6 @@ class GivenSpline(Transform):
     def _draw(self, builder: DrawBuilder) -> None:
         control = np.zeros((3, *lift(self.control.shape[1:], 1)), np.float32)
         control[-len(self.control) :] = self.control.reshape(-1, *control.shape[1:])
-        reach = np.abs(control).max(axis=(1, 2, 3)).astype(np.float64)
+        reach = np.maximum.reduce(np.abs(control.reshape(3, -1)), 1).astype(np.float64)
         spline = Spline(control, lift(builder.grid.shape, 1), reach)
         builder.deform_last(PendingField(lambda *_: spline, lambda *_: reach[-len(self.control) :].tolist()))

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._drawing.builder import DrawBuilder, Grid
-from .._geometry.box import Floats
+from .._drawing.builder import DrawBuilder
+from .._geometry.box import Floats, lift
 from . import parameters
 from .base import HasLengths, Transform
 from .parameters import ANY, POSITIVE, PerAxis
 
-_IDENTITIES = {size: np.eye(size) for size in (2, 3, 4)}  # np.eye is slow beside a small image's whole draw
+_IDENTITIES = {size: np.eye(size) for size in (3, 4)}  # np.eye is slow beside a small image's whole draw
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,17 +42,22 @@ class MatrixTransform(Transform):
 
 
 def _move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
-    to_physical, to_indices = _physical_space(builder.grid)
-    matrix = np.zeros(to_physical.shape)
-    matrix[:-1, :-1], matrix[-1, -1] = physical, 1
-    builder.move(to_indices @ matrix @ to_physical)
+    matrix, first = _IDENTITIES[4].copy(), 3 - len(physical)
+    matrix[first:3, first:3] = physical
+    _move_lifted_about_centre(builder, matrix)
+
+
+def _move_lifted_about_centre(builder: DrawBuilder, physical: Floats) -> None:
+    """`physical` is 4 x 4. At this size `dot` takes half the time of `@`."""
+    to_physical, to_indices = _physical_space(builder.grid.shape, builder.grid.spacing)
+    builder.move(to_indices.dot(physical).dot(to_physical))
 
 
 @functools.lru_cache(maxsize=64)
-def _physical_space(grid: Grid) -> tuple[Floats, Floats]:
+def _physical_space(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Floats, Floats]:
     """From indices to distances from the grid's centre, and back."""
-    centre = [(n - 1) / 2 for n in grid.shape]
-    scaling = np.array([*grid.spacing, 1])
+    centre = [(n - 1) / 2 for n in lift(shape, 1)]
+    scaling = np.array([*lift(spacing, 1.0), 1])
     return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
 
 
@@ -87,24 +92,33 @@ class Rotate(Transform):
         if self.degrees is None and len(axes) == 3:
             linear = _uniform_rotation(builder.rng)
             builder.note(self, matrix=linear.tolist())
-        else:
-            planes = self.degrees
-            if not isinstance(planes, Mapping):
-                degrees = (-180, 180) if planes is None else planes
-                planes = {first + second: degrees for first, second in itertools.combinations(axes, 2)}
-            angles = {plane: parameters.draw(value, builder.rng) for plane, value in planes.items()}
-            turns = [_plane_rotation(spatial, plane, angle) for plane, angle in angles.items()]
-            linear = functools.reduce(np.matmul, turns[::-1] or [np.eye(len(spatial))])
-            builder.note(self, **angles)
-        _move_about_centre(builder, linear)
+            _move_about_centre(builder, linear)
+            return
+        planes: Any = self.degrees
+        if not isinstance(planes, dict):
+            planes = dict.fromkeys(_planes(axes), (-180, 180) if planes is None else planes)
+        angles, turns = {}, []
+        for plane, value in planes.items():
+            angles[plane] = parameters.draw(value, builder.rng)
+            turns.append(_plane_rotation(spatial, plane, angles[plane]))
+        builder.note(self, **angles)
+        _move_lifted_about_centre(builder, functools.reduce(np.matmul, turns[::-1] or [_IDENTITIES[4]]))
+
+
+@functools.cache
+def _planes(axes: str) -> tuple[str, ...]:
+    return tuple(first + second for first, second in itertools.combinations(axes, 2))
 
 
 def _plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    """As 4 x 4."""
+    radians = math.radians(degrees)
+    cos, sin = math.cos(radians), math.sin(radians)
     if degrees % 90 == 0:
         cos, sin = round(cos), round(sin)
-    first, second = map(spatial.index, plane)
-    rotation = _IDENTITIES[len(spatial)].copy()
+    lifted = spatial.rjust(3)
+    first, second = lifted.index(plane[0]), lifted.index(plane[1])
+    rotation = _IDENTITIES[4].copy()
     rotation[first, first] = rotation[second, second] = cos
     rotation[first, second], rotation[second, first] = -sin, sin
     return rotation
@@ -143,7 +157,9 @@ class Scale(Transform):
         factors = parameters.draw_per_axis(self.factor, builder.rng, builder.grid.axes, self.axes, 1, self.isotropic)
         if self.inverse:
             factors = [1 / factor for factor in factors]
-        _move_about_centre(builder, _IDENTITIES[len(factors)] * factors)
+        matrix = _IDENTITIES[4].copy()
+        matrix[0, 0], matrix[1, 1], matrix[2, 2] = lift(factors, 1.0)
+        _move_lifted_about_centre(builder, matrix)
         builder.note(self, **dict(zip(builder.grid.axes, factors)))
 
 
@@ -219,11 +235,12 @@ class Affine(Transform):
             matrix = np.vstack([matrix, np.eye(matrix.shape[1])[-1]])
         if matrix.shape not in ((3, 3), (4, 4)) or not np.isfinite(matrix).all():
             self._fail("matrix must be finite numbers, 3 x 3 for images or 4 x 4 for volumes")
-        if not np.allclose(matrix[-1], np.eye(len(matrix))[-1], atol=1e-9):
+        last_row = _IDENTITIES[len(matrix)][-1]
+        if matrix[-1].tolist() != last_row.tolist() and not np.allclose(matrix[-1], last_row, atol=1e-9):
             self._fail(f"the last row must be zeros and then 1, not {matrix[-1].tolist()}")
         if np.linalg.cond(matrix[:-1, :-1]) > 1e12:
             self._fail("the matrix is singular: it flattens the image, so there is nothing to read from")
-        matrix[-1] = np.eye(len(matrix))[-1]
+        matrix[-1] = last_row
         self._set("matrix", tuple(map(tuple, matrix.tolist())))
 
     def _check_axes(self, spatial: str) -> None:

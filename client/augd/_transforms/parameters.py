@@ -92,14 +92,16 @@ def draw_per_axis(
     together: bool,
 ) -> list[float]:
     """One number for each spatial axis. `together` gives all of them the same draw, unless a dict says otherwise."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return [draw(value[axis], rng) if axis in value else neutral for axis in spatial]
     if together:
         value = draw(value, rng)
+        if limited_to is None:
+            return [value] * len(spatial)
     return [draw(value, rng) if axis in (limited_to or spatial) else neutral for axis in spatial]
 
 
 def sizes_per_axis(value: Any, spatial: str, unchanged: Sequence[Any]) -> tuple[Any, ...]:
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return tuple(value.get(axis, old) for axis, old in zip(spatial, unchanged))
     return value if isinstance(value, tuple) else (value,) * len(spatial)

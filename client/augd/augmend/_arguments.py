@@ -27,7 +27,7 @@ _MODES: dict[str, Border] = {
 
 
 def interpolation(order: Any) -> Interpolation:
-    if not np.isscalar(order) or order not in _ORDERS:
+    if not (type(order) is int or np.isscalar(order)) or order not in _ORDERS:
         raise InvalidInput(f"order must be 0 (nearest), 1 (linear) or 3 (cubic), not {order!r}")
     return _ORDERS[int(order)]  # type: ignore[arg-type]
 
@@ -51,7 +51,9 @@ def listed_axes(axis: Any) -> list[int]:
 def axes_of(axis: Any, shape: tuple[int, ...]) -> list[int]:
     """Indices from 0, in the order given."""
     ndim = len(shape)
-    listed = list(range(ndim)) if axis is None else listed_axes(axis)
+    if axis is None and ndim:
+        return list(range(ndim))
+    listed = [] if axis is None else listed_axes(axis)
     axes = [index % ndim for index in listed if -ndim <= index < ndim]
     if not axes or len(set(axes)) != len(listed):
         raise InvalidInput(f"axis={axis!r} must name different axes of an array of shape {shape}")
@@ -103,6 +105,8 @@ def pairs(name: str, value: Any, count: int | None, least: float = -np.inf) -> F
 
 def each(name: str, value: Any, count: int | None, least: float = -np.inf) -> Floats:
     """A number for each of `count` axes."""
+    if type(value) in (int, float) and least <= value and abs(value) < 2**53:
+        return np.array([float(value)] * (count or 1))
     forms = "a number, or one for each axis"
     given = numbers(name, value, forms, least)
     if given.ndim > 1:

@@ -1,7 +1,7 @@
 """What all transforms share, and the ways of combining them."""
 
-import contextlib
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, SupportsIndex
@@ -9,12 +9,17 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.random import RandomState
 
-from augd_protocol.errors import InvalidInput
+from augd_protocol.errors import InvalidInput, LimitExceeded
+from augd_protocol.plan import Border
 
+from .. import Transform
 from .._seam import AnyArray, hydra
 from . import _arguments
+from ._axes import NamedAxes, named_axes
+from ._resampling import DrawnWarp, resample
 
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
+_spare = threading.local()
 
 
 def random_state(rng: Any) -> RandomState:
@@ -26,7 +31,7 @@ def random_state(rng: Any) -> RandomState:
 
 
 def is_branch(value: object) -> bool:
-    return isinstance(value, tuple | list) or hydra.is_list(value)
+    return isinstance(value, (tuple, list)) or hydra.is_list(value)
 
 
 def is_from_augmend(value: object) -> bool:
@@ -81,12 +86,14 @@ class BuiltIn(BaseTransform):
 
     def __init__(self, **arguments: Any) -> None:
         self._default_kwargs = arguments
-        with self._named_errors():
+        try:
             self._check_all(arguments)
+        except InvalidInput as error:
+            raise self._named(error) from None
 
     def __call__(self, x: Any, rng: Any = None, **kwargs: Any) -> Any:
         arguments = {**self._default_kwargs, **kwargs}
-        with self._named_errors():
+        try:
             if kwargs:
                 self._check_all(arguments)
             if isinstance(x, Mapping):
@@ -95,6 +102,8 @@ class BuiltIn(BaseTransform):
             return self._apply(
                 array, random_state(rng), _arguments.axes_of(arguments.get("axis"), array.shape), arguments
             )
+        except InvalidInput as error:
+            raise self._named(error) from None
 
     def _check(self, arguments: dict[str, Any]) -> None:
         """Checks the arguments other than `axis`, `order` and `mode`."""
@@ -111,12 +120,33 @@ class BuiltIn(BaseTransform):
         _arguments.border(arguments.get("mode", "constant"))
         self._check(arguments)
 
-    @contextlib.contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except InvalidInput as error:
-            raise InvalidInput(f"{type(self).__name__}: {error}") from None
+    def _named(self, error: InvalidInput) -> InvalidInput:
+        return InvalidInput(f"{type(self).__name__}: {error}")
+
+
+class Resampling(BuiltIn):
+    """A warp. What it draws depends only on the array's shape, and on the arguments other than `order`."""
+
+    def _draw(self, named: NamedAxes, rng: RandomState, arguments: Mapping[str, Any]) -> tuple[Transform, Border]:
+        raise NotImplementedError
+
+    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
+        return resample([self._warp_of(array, rng, axes, arguments)])[0]
+
+    def _warp_of(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: Mapping[str, Any]) -> DrawnWarp:
+        named = named_axes(array.shape, tuple(axes))
+        step, border = self._draw(named, rng, arguments)
+        return DrawnWarp(named, step, border, [array], [_arguments.interpolation(arguments["order"])])
+
+    def _draws_like(self, other: "Resampling") -> bool:
+        """A cubic warp reads a larger box, and so rounds its positions differently."""
+        ours, theirs = self._default_kwargs, other._default_kwargs
+        if type(self) is not type(other) or (ours["order"] == 3) != (theirs["order"] == 3):
+            return False
+        for name, value in ours.items():
+            if not (name == "order" or value is theirs[name] or np.array_equal(value, theirs[name])):
+                return False
+        return True
 
 
 class Identity(BaseTransform):
@@ -175,7 +205,8 @@ class TransformTree(Portable):
         _require_transforms(self.tree)
 
     def __call__(self, x: Any, rng: Any = None) -> Any:
-        return _apply_tree(self.tree, x, int(random_state(rng).randint(2**31 - 1)))
+        seed = int(random_state(rng).randint(2**31 - 1))
+        return _shaped_like(self.tree, iter(_apply_each(_leaves(self.tree, x), seed)))
 
     def __repr__(self) -> str:
         return repr(self.tree[0] if len(self.tree) == 1 else self.tree)
@@ -194,13 +225,72 @@ def _require_transforms(tree: Any) -> None:
         )
 
 
-def _apply_tree(tree: Any, x: Any, seed: int) -> Any:
+def _leaves(tree: Any, x: Any) -> list[tuple[Any, Any]]:
+    """Each transform with its array."""
     if not is_branch(tree) and not is_branch(x):
-        return x if type(tree) is Identity else tree(x, rng=RandomState(seed))
+        return [(tree, x)]
     if not (is_branch(tree) and is_branch(x) and len(tree) == len(x)):
         given = f"{len(x)} entries" if is_branch(x) else "one array"
         raise InvalidInput(
             f"{tree!r} was given {given}: list one transform for each array, with Identity() to skip one"
         )
-    results = [_apply_tree(transform, item, seed) for transform, item in zip(tree, x)]
-    return results if isinstance(tree, list) else tuple(results)
+    return [leaf for leaves in map(_leaves, tree, x) for leaf in leaves]
+
+
+def _shaped_like(tree: Any, results: Iterator[Any]) -> Any:
+    items = [_shaped_like(item, results) if is_branch(item) else next(results) for item in tree]
+    return items if isinstance(tree, list) else tuple(items)
+
+
+def _apply_each(leaves: list[tuple[Any, Any]], seed: int) -> list[Any]:
+    """Warps go first, all at once. They change no array, and a later transform might."""
+    results = [x for _, x in leaves]
+    warps: list[int] = []
+    others: list[int] = []
+    for number, (transform, x) in enumerate(leaves):
+        is_warp = isinstance(transform, Resampling) and type(transform).__call__ is BuiltIn.__call__
+        if is_warp and type(x) is np.ndarray and all(_changes_nothing(leaves[other][0]) for other in others):
+            warps.append(number)
+        elif type(transform) is not Identity:
+            others.append(number)
+    if warps:
+        try:
+            for number, result in zip(warps, resample(_draw_warps([leaves[number] for number in warps], seed))):
+                results[number] = result
+        except (InvalidInput, LimitExceeded):
+            # One by one, an error names its transform, and arrays that pass a limit only together do not.
+            others = sorted(others + warps)
+    for number in others:
+        transform, x = leaves[number]
+        results[number] = transform(x, rng=_seeded(seed) if _changes_nothing(transform) else RandomState(seed))
+    return results
+
+
+def _changes_nothing(transform: Any) -> bool:
+    """Whether it runs none of the user's code, which could write to an array or keep the generator."""
+    is_ours = isinstance(transform, BuiltIn) and type(transform).__call__ is BuiltIn.__call__
+    return is_ours and not any(map(callable, transform._default_kwargs.values()))
+
+
+def _draw_warps(leaves: list[tuple[Resampling, AnyArray]], seed: int) -> list[DrawnWarp]:
+    warps: list[DrawnWarp] = []
+    last = leaves[0][0]
+    for transform, array in leaves:
+        arguments = transform._default_kwargs
+        if warps and array.shape == warps[-1].arrays[0].shape and transform._draws_like(last):
+            warps[-1].arrays.append(array)
+            warps[-1].interpolations.append(_arguments.interpolation(arguments["order"]))
+        else:
+            axes = _arguments.axes_of(arguments["axis"], array.shape)
+            warps.append(transform._warp_of(array, _seeded(seed), axes, arguments))
+        last = transform
+    return warps
+
+
+def _seeded(seed: int) -> RandomState:
+    """As `RandomState(seed)`, until this thread's next call. Making a new one takes twenty times as long."""
+    if not hasattr(_spare, "generator"):
+        _spare.generator = RandomState()
+    generator: RandomState = _spare.generator
+    generator.seed(seed)
+    return generator

@@ -35,8 +35,9 @@ class GaussianBlur(BuiltIn):
         padding = _PADDING.get(_arguments.border(arguments["mode"]))
         radii = dict(zip(axes, map(blur_radius, sigmas))) if padding else {}
         margins = [radii.get(axis, 0) for axis in range(array.ndim)]
-        named = NamedAxes(np.pad(array, [(margin, margin) for margin in margins], padding) if padding else array, axes)
-        blurred = named.run(Blur(named.by_letter(sigmas)), Image(dtype=array.dtype))
+        padded = np.pad(array, [(margin, margin) for margin in margins], padding) if padding else array
+        named = NamedAxes(padded.shape, axes)
+        blurred = named.run(padded, Blur(named.by_letter(sigmas)), Image(dtype=array.dtype))
         return blurred[tuple(slice(margin, margin + n) for margin, n in zip(margins, array.shape))]
 
 
@@ -57,7 +58,7 @@ class AdditiveNoise(BuiltIn):
         low, high = _arguments.pair("sigma", arguments["sigma"]).tolist()
         noise = Noise(rng.uniform(low, high))
         target = Image(dtype=np.promote_types(array.dtype, np.float32))
-        return NamedAxes(array, axes[-3:]).run(noise, target, key=int(rng.randint(2**63, dtype=np.int64)))
+        return NamedAxes(array.shape, axes[-3:]).run(array, noise, target, key=int(rng.randint(2**63, dtype=np.int64)))
 
 
 class IntensityScaleShift(BuiltIn):

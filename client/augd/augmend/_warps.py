@@ -1,5 +1,6 @@
 """Rotations, zooms and shifts. Each draws a matrix, and the server resamples by it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,31 +8,29 @@ from numpy.random import RandomState
 
 from augd_protocol.plan import Border
 
-from .. import Affine, Image
-from .._seam import AnyArray, Floats
+from .. import Affine, Transform
+from .._seam import Floats
 from . import _arguments
 from ._axes import NamedAxes
-from ._base import BuiltIn
+from ._base import Resampling
 
 _LEAST_ZOOM = 1e-6
 
 
-class _Warp(BuiltIn):
-    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+class _Warp(Resampling):
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: Mapping[str, Any]) -> tuple[Floats, Floats]:
         """The matrix and offset that take an output index to the position that it reads."""
         raise NotImplementedError
 
     def _border(self, mode: str) -> Border:
         return _arguments.border(mode)
 
-    def _apply(self, array: AnyArray, rng: RandomState, axes: list[int], arguments: dict[str, Any]) -> AnyArray:
-        named = NamedAxes(array, axes)
-        linear, offset = self._draw_reading(rng, np.array(array.shape, np.float64)[axes], arguments)
+    def _draw(self, named: NamedAxes, rng: RandomState, arguments: Mapping[str, Any]) -> tuple[Transform, Border]:
+        linear, offset = self._draw_reading(rng, np.array(named.shape, np.float64)[named.places], arguments)
         reading = np.eye(len(named.shape) + 1)
-        reading[np.ix_(named.places, named.places)] = linear
-        reading[named.places, -1] = offset
-        target = Image(_arguments.interpolation(arguments["order"]))
-        return named.run(Affine(np.linalg.inv(reading)), target, self._border(arguments["mode"]))
+        for place, row, shift in zip(named.places, linear, offset):
+            reading[place, named.places], reading[place, -1] = row, shift
+        return Affine(np.linalg.inv(reading)), self._border(arguments["mode"])
 
 
 class Rotate(_Warp):
@@ -42,7 +41,7 @@ class Rotate(_Warp):
     ) -> None:
         super().__init__(axis=axis, order=order, mode=mode)
 
-    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: Mapping[str, Any]) -> tuple[Floats, Floats]:
         # The orthogonal factor of a Gaussian matrix is uniform once the other factor's diagonal is made positive.
         basis, triangle = np.linalg.qr(rng.standard_normal((len(sizes), len(sizes))))
         turn = np.where(triangle.diagonal() < 0, -basis, basis)
@@ -76,7 +75,7 @@ class Scale(_Zoom):
     def _check(self, arguments: dict[str, Any]) -> None:
         _arguments.pairs("amount", arguments["amount"], None, _LEAST_ZOOM)
 
-    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: Mapping[str, Any]) -> tuple[Floats, Floats]:
         low, high = _arguments.pairs("amount", arguments["amount"], len(sizes)).T
         return self._zoomed(sizes, rng.uniform(low, high))
 
@@ -87,7 +86,7 @@ class IsotropicScale(_Zoom):
     def _check(self, arguments: dict[str, Any]) -> None:
         _arguments.pair("amount", arguments["amount"], _LEAST_ZOOM)
 
-    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: Mapping[str, Any]) -> tuple[Floats, Floats]:
         low, high = _arguments.pair("amount", arguments["amount"]).tolist()
         return self._zoomed(sizes, rng.uniform(low, high))
 
@@ -103,6 +102,6 @@ class Shift(_Warp):
     def _check(self, arguments: dict[str, Any]) -> None:
         _arguments.pairs("amount", arguments["amount"], None)
 
-    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: dict[str, Any]) -> tuple[Floats, Floats]:
+    def _draw_reading(self, rng: RandomState, sizes: Floats, arguments: Mapping[str, Any]) -> tuple[Floats, Floats]:
         low, high = _arguments.pairs("amount", arguments["amount"], len(sizes)).T
         return np.eye(len(sizes)), -rng.uniform(low if np.ndim(arguments["amount"]) else -low, high)
