@@ -1,11 +1,13 @@
 """Where the arrays that travel with a request lie. Both ends compute this, so their offsets are never sent."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .plan import ITEMSIZE, Array, Job
 
 ALIGNMENT = 128
+_MOST_ARRAYS_REMEMBERED = 256
 
 
 class Extent(NamedTuple):
@@ -33,9 +35,20 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def lay_out(jobs: Sequence[Job]) -> Layout:
-    inputs, input_bytes, placed_input_bytes = _pack(jobs, "input", 0)
-    outputs, total_bytes, placed_output_bytes = _pack(jobs, "output", input_bytes)
+    """The result may be shared with other callers, so it must not be changed."""
+    arrays: list[Array] = []
+    for job in jobs:
+        arrays += job.arrays
+    return (_remembered if len(arrays) <= _MOST_ARRAYS_REMEMBERED else _lay_out)(tuple(arrays))
+
+
+def _lay_out(arrays: tuple[Array, ...]) -> Layout:
+    inputs, input_bytes, placed_input_bytes = _pack(arrays, "input", 0)
+    outputs, total_bytes, placed_output_bytes = _pack(arrays, "output", input_bytes)
     return Layout(inputs, outputs, input_bytes, total_bytes, placed_input_bytes, placed_output_bytes)
+
+
+_remembered = functools.lru_cache(maxsize=32)(_lay_out)
 
 
 def span(array: Array) -> Extent:
@@ -53,16 +66,15 @@ def span(array: Array) -> Extent:
     return Extent(start, stop)
 
 
-def _pack(jobs: Sequence[Job], role: str, offset: int) -> tuple[list[Extent], int, int]:
+def _pack(arrays: Sequence[Array], role: str, offset: int) -> tuple[list[Extent], int, int]:
     extents, placed = [], 0
-    for job in jobs:
-        for array in job.arrays:
-            if array.role != role:
-                continue
-            if array.place is None:
-                stop = offset + array.nbytes
-                extents.append(Extent(offset, stop))
-                offset = aligned(stop)
-            else:
-                placed += array.nbytes
+    for array in arrays:
+        if array.role != role:
+            continue
+        if array.place is None:
+            stop = offset + array.nbytes
+            extents.append(Extent(offset, stop))
+            offset = aligned(stop)
+        else:
+            placed += array.nbytes
     return extents, offset, placed

@@ -39,10 +39,16 @@ class Limits(Struct, frozen=True):
             )
 
     def check_request(self, jobs: Sequence[Job], layout: Layout) -> None:
-        # An empty job counts as one, or a header full of them would keep the server from answering others.
-        self.check("max_stages", sum(len(job.stages) or 1 for job in jobs), "the request's number of stages")
-        self.check("max_request", layout.input_bytes + layout.placed_input_bytes, "the request's input")
-        self.check("max_output", layout.output_bytes + layout.placed_output_bytes, "the request's output")
+        stages = 0
+        for job in jobs:
+            # An empty job counts as one, or a header full of them would keep the server from answering others.
+            stages += len(job.stages) or 1
+        _, _, input_bytes, total_bytes, placed_input_bytes, placed_output_bytes = layout
+        inputs, outputs = input_bytes + placed_input_bytes, total_bytes - input_bytes + placed_output_bytes
+        if stages > self.max_stages or inputs > self.max_request or outputs > self.max_output:
+            self.check("max_stages", stages, "the request's number of stages")
+            self.check("max_request", inputs, "the request's input")
+            self.check("max_output", outputs, "the request's output")
 
 
 _COUNTS = {"max_nesting", "max_stages", "max_connections"}

@@ -7,6 +7,7 @@ sent again. This package imports no other of the client's, and makes its system 
 Connections need ZeroMQ, which would double the cost of `import augd`. So those modules are imported on first use.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +36,15 @@ def new_features(steps: Iterable[tuple[str, frozenset[str]]]) -> dict[str, str]:
 
 
 def open_session(server: str | None, timeout: float, features: Features) -> "Session":
+    return _session_class()(server, timeout, features)
+
+
+@functools.cache
+def _session_class() -> type["Session"]:
     preload("augd._transport.session")
     from .session import Session
 
-    return Session(server, timeout, features)
+    return Session
 
 
 def check_features(server: str | None, timeout: float, features: Features) -> None:

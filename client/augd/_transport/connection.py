@@ -25,6 +25,7 @@ from .jobs import Bytes, Features, SharedFile
 from .region import Region
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_NOBLOCK = int(zmq.NOBLOCK)
 
 
 class Lost(Exception):
@@ -93,8 +94,8 @@ class ServerConnection:
             self._handles = Handles(self._side)
 
     def require(self, features: Features) -> None:
-        missing = [feature for feature in features if feature not in self.features]
-        if missing:
+        if not self.features.issuperset(features):
+            missing = [feature for feature in features if feature not in self.features]
             steps = " and ".join(dict.fromkeys(features[feature] for feature in missing))
             raise ServerUnavailable(
                 f"the server at {self.endpoint.address} is from an earlier release of augd, and cannot run {steps}: "
@@ -111,8 +112,11 @@ class ServerConnection:
     def send(self, header: bytes, frames: Sequence[Bytes] = ()) -> None:
         """libzmq reads the frames later, from its own thread: they must not be written to again."""
         try:
-            parts: list[Any] = [header, *frames]
-            self._dealer.send_multipart(parts, zmq.NOBLOCK, copy=not frames)
+            if frames:
+                parts: list[Any] = [header, *frames]
+                self._dealer.send_multipart(parts, _NOBLOCK, copy=False)
+            else:
+                self._dealer.send(header, _NOBLOCK)
         except zmq.Again:
             raise Lost from None
 
@@ -122,12 +126,16 @@ class ServerConnection:
             wait = deadline.next_wait()
             ready = dict(self._poller.poll(math.ceil(1000 * wait)))
             if self._dealer in ready:
-                header, *frames = self._dealer.recv_multipart(copy=False)
+                header = last = self._dealer.recv(copy=False)
+                frames: list[Bytes] = []
+                while last.more:
+                    last = self._dealer.recv(copy=False)
+                    frames.append(np.frombuffer(last.buffer, np.uint8))
                 reply = codec.decode_reply(header.bytes)
                 # ZeroMQ reconnects by itself, and a new server refuses what was meant for the old one.
                 if isinstance(reply, messages.Failed) and self._monitor.poll(0):
                     self._raise_for_event()
-                return reply, [np.frombuffer(frame.buffer, np.uint8) for frame in frames]
+                return reply, frames
             if self._monitor in ready:
                 self._raise_for_event()
             if ready:
@@ -199,8 +207,9 @@ class ServerConnection:
 
     def shrink_unused(self, slot_in_use: int, deadline: Deadline) -> None:
         """Call when only one slot has a request. A small call never asks for the others, which would stay large."""
-        for slot in self._regions.keys() - {slot_in_use}:
-            self.region(slot, 1, deadline)
+        for slot in list(self._regions):
+            if slot != slot_in_use:
+                self.region(slot, 1, deadline)
 
     def explain_frames(self) -> None:
         """Call once frames have been answered: a server that is only leaving also has no side socket."""

@@ -3,8 +3,9 @@
 import atexit
 import collections
 import threading
+import time
 import weakref
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import zmq
 
@@ -17,12 +18,16 @@ from .endpoint import Endpoint
 from .turns import Turns
 
 _CLOSE_AFTER = 100  # calls that did without a connection, whose shared memory may be large
+# Seconds. A server that went away since is found out as one that goes during the request is.
+_JUST_ANSWERED = 0.001
 
 
-class _Idle(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Idle:
     server: str | None
     connection: ServerConnection
     since_call: int
+    since_time: float
 
 
 class _Process:
@@ -70,7 +75,7 @@ def borrow(server: str | None, deadline: Deadline) -> ServerConnection:
         for idle in reversed(_process.idle.copy()):
             if idle.server == server:
                 _process.idle.remove(idle)
-                if not idle.connection.stale:
+                if time.monotonic() - idle.since_time < _JUST_ANSWERED or not idle.connection.stale:
                     return idle.connection
                 idle.connection.close()
     while True:
@@ -91,7 +96,7 @@ def borrow(server: str | None, deadline: Deadline) -> ServerConnection:
 def give_back(server: str | None, connection: ServerConnection) -> None:
     with _process.lock:
         _process.calls += 1
-        _process.idle.append(_Idle(server, connection, _process.calls))
+        _process.idle.append(_Idle(server, connection, _process.calls, time.monotonic()))
         while _process.idle[0].since_call < _process.calls - _CLOSE_AFTER:
             _process.idle.popleft().connection.close()
 

@@ -9,6 +9,7 @@ same memory for its outputs: it has a new region, and no sinks.
 """
 
 import enum
+import operator
 import time
 from collections import defaultdict
 from typing import Any
@@ -25,6 +26,7 @@ from .jobs import WORTH_A_PLACE, BoundJob, Bytes, InPlace, Source
 from .region import Region
 
 seconds: dict[str, float] = defaultdict(float)  # this process's time by phase, for the benchmarks
+_late_bytes = operator.attrgetter("late_rows.header_bytes")
 
 
 class State(enum.Enum):
@@ -82,7 +84,7 @@ class Request:
             self._plans, self._has_places = [job.plan for job in self.jobs], False
             self._layout = lay_out(self._plans)
         limits.check_request(self._plans, self._layout)
-        if late_bytes := sum([job.late_rows.header_bytes for job in self.jobs]):
+        if late_bytes := sum(map(_late_bytes, self.jobs)):
             limits.check("max_header", late_bytes, "the part of the request's header for Blur's weights")
             for job in self.jobs:
                 job.late_rows.write()
@@ -101,9 +103,10 @@ class Request:
         """Copies the inputs into place. Gives the frames that must follow the header."""
         began = time.monotonic()
         memory = self._region.memory if self._region else np.empty(self._layout.input_bytes, np.uint8)
-        buffers = [memory[start:stop] for start, stop in self._layout.inputs]
-        for source, buffer in zip(self._travelling_inputs(), buffers):
-            source.write(buffer)
+        buffers = []
+        for source, (start, stop) in zip(self._travelling_inputs(), self._layout.inputs):
+            buffers.append(memory[start:stop])
+            source.write(buffers[-1])
         seconds["copy in"] += time.monotonic() - began
         return [] if self._region else buffers
 
@@ -116,11 +119,14 @@ class Request:
             frames = [self._region.memory[start:stop] for start, stop in self._layout.outputs]
         else:
             codec.check_frames([frame.size for frame in frames], self._layout.outputs)
-        remaining = iter(frames)
-        return [
-            (owner, [None if array.place else next(remaining) for array in job.arrays if array.role == "output"])
-            for owner, job in zip(self.owners, self._plans)
-        ]
+        remaining, finished = iter(frames), []
+        for owner, job in zip(self.owners, self._plans):
+            buffers: list[Bytes | None] = []
+            for array in job.arrays:
+                if array.role == "output":
+                    buffers.append(None if array.place else next(remaining))
+            finished.append((owner, buffers))
+        return finished
 
     def _give_places(self, connection: ServerConnection, deadline: Deadline) -> None:
         for number, job in enumerate(self.jobs):

@@ -69,7 +69,9 @@ class Session:
         self._end_loan()
         self._jobs.append(job)
         self._owners.append(owner)
-        self._gathered_bytes += sum([array.nbytes for array in job.plan.arrays if array.role != "temporary"])
+        for array in job.plan.arrays:
+            if array.role != "temporary":
+                self._gathered_bytes += array.nbytes
         if self._gathered_bytes >= _REQUEST_BYTES or len(self._jobs) == _REQUEST_JOBS:
             self._close_request()
 
@@ -84,7 +86,7 @@ class Session:
         try:
             if not self._unsent or len(self._in_flight) == len(_SLOTS):
                 return self._take_reply()
-            slot = min(_SLOTS - self._in_flight.keys())
+            slot = min(_SLOTS - self._in_flight.keys()) if self._in_flight else 0
             self._send(slot, self._unsent.popleft())
         except Lost:
             self._start_again()
@@ -141,10 +143,13 @@ class Session:
         reply, frames = self._connection.receive(oldest.deadline)
         if isinstance(reply, messages.Failed) and reply.id == 0:
             raise error_in(reply)
-        slot = next((slot for slot, request in self._in_flight.items() if request.id == reply.id), None)
-        if slot is None:
-            return []
-        request = self._in_flight[slot]
+        for slot, request in self._in_flight.items():
+            if request.id == reply.id:
+                return self._act_on(reply, frames, slot, request)
+        return []
+
+    def _act_on(self, reply: messages.AnyReply, frames: list[Bytes], slot: int, request: Request) -> Finished:
+        assert self._connection is not None
         match reply:
             case messages.Done():
                 del self._in_flight[slot]

@@ -7,6 +7,7 @@
 | has a place | in place, if the kernels can walk it | copied to the start of scratch |
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class Copied(NamedTuple):
         return np.ndarray(self.copy.shape, bits, self.mapping.memory, self.place.offset, self.place.strides)
 
 
+_placed = functools.lru_cache(maxsize=1024)(Placed)  # finding one takes half as long as making it
 _BITS = {name: np.dtype(f"u{size}") for name, size in plan.ITEMSIZE.items()}
 
 
@@ -65,17 +67,17 @@ class Placement:
         self._keeps = not backend.direct
         self._shared = shared  # which keeps the addresses below mapped
         base = payload.address if self.by_address and isinstance(payload, Mapping) else 0
-        extents = {"input": iter(layout.inputs), "output": iter(layout.outputs)}
-        self.arrays = [
-            {
-                index: Placed(base + next(extents[array.role]).start, array.dtype, array.shape)
-                if array.place is None
-                else self._place(job, index, array, array.place)
-                for index, array in enumerate(job.arrays)
-                if array.role != "temporary"
-            }
-            for job in jobs
-        ]
+        inputs, outputs = iter(layout.inputs), iter(layout.outputs)
+        self.arrays: list[dict[int, Placed]] = []
+        for job in jobs:
+            placed = {}
+            for index, array in enumerate(job.arrays):
+                if array.place is not None:
+                    placed[index] = self._place(job, index, array, array.place)
+                elif array.role != "temporary":
+                    start, _ = next(inputs if array.role == "input" else outputs)
+                    placed[index] = _placed(base + start, array.dtype, array.shape)
+            self.arrays.append(placed)
 
     def _place(self, job: plan.Job, index: int, array: plan.Array, place: plan.Place) -> Placed:
         mapping, whole = self._shared[place.handle], place.whole or span(array)

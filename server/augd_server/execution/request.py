@@ -1,5 +1,7 @@
 """One accepted request, from upload to download, in turns."""
 
+import itertools
+import operator
 import time
 from collections.abc import Hashable, Iterator
 
@@ -14,9 +16,12 @@ from ..device.backend import Backend
 from ..device.interface import Arguments, Buffer, Bytes, Event, OutOfMemory
 from ..device.pool import Arena, Pool
 from ..device.transfer import Channel, Piece
-from ..lowering.launches import Launch, lower, lower_gather, slabs
+from ..lowering.launches import Launch, lower_gather, slabs
+from ..lowering.reuse import lower_or_reuse
 from .mapping import Mapping
 from .placement import Copied, Payload, Placement
+
+_cost_of = operator.attrgetter("cost")
 
 
 class Request:
@@ -51,12 +56,11 @@ class Request:
         self._layout = layout
         self._payload = payload
         self._placement = placement = Placement(message.jobs, layout, payload, shared, backend)
-        self._lowered = lower(message.jobs, placement.arrays, placement.scratch_bytes, backend.profile)
-        self._gathers = {
-            each.offset: self._gather(each, each.steps)
-            for each in placement.copied_in
-            if each.may_be_kept and each.steps
-        }
+        self._lowered = lower_or_reuse(message.jobs, placement.arrays, placement.scratch_bytes, backend.profile)
+        self._gathers: dict[int, Launch] = {}
+        for copied in placement.copied_in:
+            if copied.may_be_kept and copied.steps:
+                self._gathers[copied.offset] = self._gather(copied, copied.steps)
         self._scratch_start = layout.total_bytes if placement.payload_in_arena else 0
         self._table_start = aligned(self._scratch_start + self._lowered.scratch_bytes)
         self.memory = self._table_start + len(self._lowered.table.data)
@@ -66,7 +70,7 @@ class Request:
     @property
     def cost(self) -> float:
         """Its work in voxels sampled, where copying four bytes counts as one."""
-        return sum(launch.cost for launch in self._lowered.launches) + self.memory / 4
+        return sum(map(_cost_of, self._lowered.launches)) + self.memory / 4
 
     def start_over(self) -> None:
         self._next = None
@@ -80,7 +84,7 @@ class Request:
         began = time.perf_counter()
         if self._next is None:
             self._upload(channel, pool, arena)
-            self._slabs = (slab for launch in self._lowered.launches for slab in self._in_slabs(launch))
+            self._slabs = itertools.chain.from_iterable(map(self._in_slabs, self._lowered.launches))
             self._next = next(self._slabs, None)
             began = self._charge("upload", began)
         cost = self._compute(channel, arena)
@@ -88,8 +92,9 @@ class Request:
         began = self._charge("kernel", began)
         if self._next is not None:
             return False
-        channel.download(arena, self._outputs())
-        self._charge("download", began)
+        if self._placement.copied_out or self._placement.payload_in_arena or not backend.direct:
+            channel.download(arena, self._outputs())
+            self._charge("download", began)
         return True
 
     def _upload(self, channel: Channel, pool: Pool, arena: Arena) -> None:

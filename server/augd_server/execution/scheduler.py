@@ -16,16 +16,17 @@ class Scheduler:
         # A request that needs others to finish first. None starts ahead of it, or small ones would starve it.
         self._first_in_line: Request | None = None
         self._closed = False
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
 
     def add(self, request: Request) -> None:
-        with self._changed:
+        with self._lock:
             self._ready.setdefault(request.client, deque()).append(request)
             self._changed.notify()
 
     def start_now(self, request: Request) -> bool:
         """Gives the request its arena, for the caller to run it, unless it would have to wait or would pass another."""
-        with self._changed:
+        with self._lock:
             if request.alone or self._first_in_line or self._ready:
                 return False
             started = self._claim(request)
@@ -34,7 +35,7 @@ class Scheduler:
 
     def take(self) -> Request | None:
         """Blocks until a request can have a turn. None means that the scheduler is closed."""
-        with self._changed:
+        with self._lock:
             while not self._closed:
                 for client, requests in self._ready.items():
                     if request := next(filter(self._claim, requests), None):
@@ -50,23 +51,24 @@ class Scheduler:
 
     def pause(self, request: Request) -> None:
         """The request has had a turn and wants another."""
-        with self._changed:
+        with self._lock:
             self._ready.setdefault(request.client, deque()).appendleft(request)
             self._ready.move_to_end(request.client)
             self._changed.notify()
 
     def release(self, request: Request) -> None:
-        with self._changed:
+        with self._lock:
             self._started.discard(request)
             if request.arena is not None:
                 self._pool.give_back(request.arena)
                 request.arena = None
             while request.borrowed:
                 self._pool.give_back(request.borrowed.pop())
-            self._changed.notify(1 if self._ready else 0)
+            if self._ready:
+                self._changed.notify()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.notify_all()
 
@@ -76,7 +78,7 @@ class Scheduler:
         if self._first_in_line not in (None, request):
             return request.cancelled
         if not request.cancelled:
-            must_wait = any(request.alone or other.alone for other in self._started)
+            must_wait = self._started and any(request.alone or other.alone for other in self._started)
             request.arena = None if must_wait else self._pool.take(request.memory, exactly=request.retries > 0)
             if request.arena is None:
                 self._first_in_line = request

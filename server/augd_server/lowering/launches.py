@@ -61,6 +61,9 @@ def slabs(launch: Launch, group: int, turn_cost: Callable[[], float]) -> Iterato
     """Cuts a launch into parts of at most about one turn each."""
     unit_cost, first = launch.cost / launch.units, 0
     share = _SOLVING_SHARE if launch.kernel in _MAY_SOLVE else 1
+    if launch.cost < share * turn_cost():
+        yield launch
+        return
     while first < launch.units:
         units = min(aligned(max(1, int(share * turn_cost() / unit_cost)), group), launch.units - first)
         yield launch._replace(first_unit=first, units=units, cost=units * unit_cost)

@@ -101,7 +101,7 @@ class StageWriter:
             case _:
                 kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
                 cost += _chain_cost(warp.links)
-        record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
+        record = warp_record(warp, matrix, spline, chain)
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers)), (1, z, y, x), cost)
 
     def _layer(self, layer: plan.Layer) -> bytes:
@@ -242,6 +242,11 @@ class StageWriter:
         cost = _FAN_IN * parts.shape[0] / groups.count
         self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2], cost))
         self._scratch.release(parts)
+
+
+def warp_record(warp: plan.Warp, matrix: list[float], spline: bytes, chain: bytes = ABSENT) -> bytes:
+    """The records of its layers follow this."""
+    return _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
 
 
 def _packed(groups: plan.Groups) -> bytes:

@@ -15,6 +15,8 @@ IN_SCRATCH = 1 << 63
 _DTYPES = records.numbered("Dtype")
 _pack_array, _pack_spline = records.packer("Array"), records.packer("Spline")
 _two_words = struct.Struct("<2I").unpack
+_FLOAT = np.dtype("<f4")
+_product = np.errstate(all="ignore")(np.ndarray.dot)
 
 
 class Placed(NamedTuple):
@@ -73,11 +75,10 @@ class Table:
 
     def add_spline(self, spline: plan.Spline, matrix: Sequence[float]) -> bytes:
         """Adds the control points times the linear part of `matrix`, and returns the struct that finds them."""
-        control = np.frombuffer(spline.control, "<f4").reshape(-1, 3)
+        a, b, c, _, d, e, f, _, g, h, i, _ = matrix
         # Each point becomes (z, y, x, 0).
-        (a, b, c, _), (d, e, f, _), (g, h, i, _) = matrix[:4], matrix[4:8], matrix[8:]
-        with np.errstate(all="ignore"):
-            points = control @ np.array([(a, d, g, 0), (b, e, h, 0), (c, f, i, 0)], np.float32)
+        linear = np.ndarray((3, 4), _FLOAT, records.pack("<12f", a, d, g, 0, b, e, h, 0, c, f, i, 0))
+        points = _product(np.ndarray((len(spline.control) // 12, 3), _FLOAT, spline.control), linear)
         return _pack_spline(
             shape=spline.shape, scale=spline.scale, offset=spline.offset, control=self.add(points.tobytes())
         )

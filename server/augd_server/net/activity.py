@@ -2,15 +2,9 @@
 
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 _WINDOW = 10.0
-
-
-class _Finished(NamedTuple):
-    at: float
-    samples: int
-    latency: float
 
 
 class Activity:
@@ -20,28 +14,28 @@ class Activity:
         self.errors = 0
         self._began = time.monotonic()
         self._seconds = {"queue": 0.0, "upload": 0.0, "kernel": 0.0, "download": 0.0}
-        self._recent: deque[_Finished] = deque()
+        self._recent: deque[tuple[float, int, float]] = deque()  # when each finished, its samples, and its latency
 
     def record(self, samples: int, seconds: dict[str, float]) -> None:
         self.requests += 1
         self.samples += samples
         for phase, spent in seconds.items():
             self._seconds[phase] += spent
-        self._recent.append(_Finished(time.monotonic(), samples, sum(seconds.values())))
+        self._recent.append((time.monotonic(), samples, sum(seconds.values())))
         self._forget_old()
 
     def summary(self) -> dict[str, Any]:
         """Totals since the start; throughput and latency over the last ten seconds."""
         self._forget_old()
         uptime = time.monotonic() - self._began
-        latencies = sorted(finished.latency for finished in self._recent)
+        latencies = sorted(latency for _, _, latency in self._recent)
         return {
             "uptime_seconds": uptime,
             "requests": self.requests,
             "samples": self.samples,
             "errors": self.errors,
             "seconds": dict(self._seconds),
-            "samples_per_second": sum(finished.samples for finished in self._recent) / min(_WINDOW, uptime),
+            "samples_per_second": sum(samples for _, samples, _ in self._recent) / min(_WINDOW, uptime),
             "latency_ms": {
                 f"p{rank}": 1000 * latencies[len(latencies) * rank // 100] if latencies else None for rank in (50, 99)
             },
@@ -49,5 +43,5 @@ class Activity:
 
     def _forget_old(self) -> None:
         oldest = time.monotonic() - _WINDOW
-        while self._recent and self._recent[0].at < oldest:
+        while self._recent and self._recent[0][0] < oldest:
             self._recent.popleft()

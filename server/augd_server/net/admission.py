@@ -31,10 +31,10 @@ class Admission:
         return len(self._parked)
 
     def parked_by(self, peer: Peer) -> int:
-        return sum(ticket.peer is peer for ticket in self._parked)
+        return sum(ticket.peer is peer for ticket in self._parked) if self._parked else 0
 
     def admit(self, ticket: Ticket) -> bool:
-        if self._invited.pop(ticket, None) is not None:
+        if self._invited and self._invited.pop(ticket, None) is not None:
             return True
         if self._parked or self.queued_bytes + ticket.size > self._capacity:
             self._parked.append(ticket)

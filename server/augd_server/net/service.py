@@ -133,16 +133,17 @@ class Service:
         self._loop.call_soon(self._receive)
 
     def _handle(self, identity: bytes, header: zmq.Frame, frames: list[zmq.Frame]) -> None:
-        match message := codec.decode_request(header.buffer, self._limits, operations.SIGNATURES):
-            case messages.Hello():
-                self._peers.greet(identity, int(header.get(zmq.SRCFD)))
-                if self._owners is not None and message.owner is not None:
-                    self._owners.add(message.owner)
-                self._send(identity, messages.Welcome(message.id, message.version, self._limits, _FEATURES))
-            case messages.Status():
-                self._send(identity, messages.Report(message.id, self.status()))
-            case messages.Submit() if not self._draining:
+        message = codec.decode_request(header.buffer, self._limits, operations.SIGNATURES)
+        if isinstance(message, messages.Submit):
+            if not self._draining:
                 self._accept(self._peers.find(identity), message, len(header), frames)
+        elif isinstance(message, messages.Hello):
+            self._peers.greet(identity, int(header.get(zmq.SRCFD)))
+            if self._owners is not None and message.owner is not None:
+                self._owners.add(message.owner)
+            self._send(identity, messages.Welcome(message.id, message.version, self._limits, _FEATURES))
+        else:
+            self._send(identity, messages.Report(message.id, self.status()))
 
     def _accept(self, peer: Peer, message: messages.Submit, header_size: int, frames: list[zmq.Frame]) -> None:
         peer.check_room(self._admission.parked_by(peer))
@@ -156,13 +157,16 @@ class Service:
                 header_size + layout.total_bytes,
             )
         else:
-            codec.check_frames([len(frame) for frame in frames], [])
+            if frames:
+                codec.check_frames([len(frame) for frame in frames], [])
             payload, size = self.shared.region(message.region, layout.total_bytes), header_size
-        handles = {array.place.handle for job in message.jobs for array in job.arrays if array.place is not None}
-        shared = {handle: found for handle in handles if (found := self.shared.held_by(peer.identity, handle))}
-        if len(shared) < len(handles):
-            self._send(peer.identity, messages.Missing(message.id, sorted(handles - shared.keys())))
-            return
+        shared = {}
+        if layout.placed_input_bytes or layout.placed_output_bytes:
+            handles = {array.place.handle for job in message.jobs for array in job.arrays if array.place is not None}
+            shared = {handle: found for handle in handles if (found := self.shared.held_by(peer.identity, handle))}
+            if len(shared) < len(handles):
+                self._send(peer.identity, messages.Missing(message.id, sorted(handles - shared.keys())))
+                return
         self._limits.check("max_queued", size, "what the request would hold in the queue")
         request = Request(peer, message, layout, payload, shared, self._backend)
         self._limits.check("memory", request.memory, "the device memory that the request needs")
