@@ -215,3 +215,33 @@ def test_a_nan_spreads_only_to_voxels_that_give_it_weight(interpolation, reached
     image[4, 4, 20] = np.nan
     result = augd.Pipeline([augd.Shift(0.5, "Y")], axes="ZYX", targets=augd.Image(interpolation))(image)
     assert np.isnan(result).sum() == np.isnan(result[4, :, 20]).sum() == reached
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("axis", range(3))
+def test_the_last_voxel_along_an_axis_owes_nothing_to_the_one_before(rng, border, axis):
+    image = rng.random((4, 5, 24), np.float32)
+    np.moveaxis(image, axis, 0)[-2] = 1e30
+    aug = augd.Pipeline([augd.Shift(0.5, "ZYX"[axis - 1])], axes="ZYX", border=border)
+    draw = aug.draw(image)
+    expected = oracle.linear(image, oracle.source_positions(draw), border, 0)
+    assert_allclose(draw(image).take(-1, axis), expected.take(-1, axis), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint32"])
+@pytest.mark.parametrize("ids", [2, 3, 8])
+@pytest.mark.parametrize("shape", [(30, 70), (12, 20, 70)], ids=str)
+def test_smooth_labels_deep_inside_an_array_among_few_ids_and_many(rng, dtype, ids, shape):
+    label = rng.choice(np.unique(random_array(rng, ids, dtype)), shape)
+    steps = [augd.Shift(dict(zip("XYZ", (0.5, 0.25, -0.375)[: len(shape)])))]
+    draw = augd.Pipeline(steps, axes=axes_of(shape), targets=augd.Label(smooth=True), border="nearest").draw(label)
+    # These weights are exact, and so are their ties.
+    candidates, positions = np.unique(label), oracle.source_positions(draw)
+    shares = [ndimage.map_coordinates(1.0 * (label == id_), positions, order=1, mode="nearest") for id_ in candidates]
+    assert_array_equal(draw(label), candidates[np.argmax(np.round(shares, 6), axis=0)])
+
+
+@pytest.mark.parametrize("grid", [4, 30, 120])
+def test_rows_that_pass_many_knots_or_none_are_right(rng, grid):
+    image = rng.random((70, 150), np.float32)
+    check(image, augd.Pipeline([augd.Elastic(0.2, grid=grid)], axes="YX").draw(image, key=0), "linear", "constant")

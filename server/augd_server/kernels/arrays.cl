@@ -197,7 +197,9 @@ INLINE void store_in_plane(Plane plane, int y, int x, Bits bits) {
 INLINE void store_row(Plane plane, int y, int x, int count, const floatN *values) {
     int whole = VECTORS > 1 && plane.dtype == FLOAT32 ? count / LANES : 0;
     __global uint *row = (__global uint *)plane.base + (plane.first + y * plane.row_step);
-    if (plane.reversed) for (int v = 0; v < whole; v++) STORE_RUN(uint, row + (plane.length - x - (v + 1) * LANES), REVERSED(REINTERPRET(values[v], uint)));
+    if (plane.reversed)
+        for (int v = 0; v < whole; v++)
+            STORE_RUN(uint, row + (plane.length - x - (v + 1) * LANES), REVERSED(REINTERPRET(values[v], uint)));
     else for (int v = 0; v < whole; v++) STORE_RUN(uint, row + (x + v * LANES), REINTERPRET(values[v], uint));
     plane.itemsize = lesser(plane.itemsize, 4);
     for (int v = whole; v < vectors_in(count); v++) store_in_plane(plane, y, x + v * LANES, encode(values[v], plane.dtype));
@@ -205,6 +207,8 @@ INLINE void store_row(Plane plane, int y, int x, int count, const floatN *values
 
 INLINE void load_row(__global const uchar *base, Array array, int first, int count, floatN *values) {
     int whole = VECTORS > 1 && array.dtype == FLOAT32 ? count / LANES : 0;
-    for (int v = 0; v < whole; v++) values[v] = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + (first + v * LANES)), float);
-    for (int v = whole; v < vectors_in(count); v++) values[v] = load_values(base, array, first + v * LANES, count - v * LANES);
+    for (int v = 0; v < whole; v++)
+        values[v] = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + (first + v * LANES)), float);
+    for (int v = whole; v < vectors_in(count); v++)
+        values[v] = load_values(base, array, first + v * LANES, count - v * LANES);
 }

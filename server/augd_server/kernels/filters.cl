@@ -22,7 +22,10 @@ INLINE void filter_tile(Memory memory, Filter stage, Tile tile, Weights weights)
         floatN sums[VECTORS];
         EACH_VECTOR sums[v] = 0.0f;
         for (int k = 0; k < weights.count; k++)
-            EACH_VECTOR sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, k - weights.count / 2, tile.z, y, tile.x + v * LANES);
+            EACH_VECTOR {
+                int shift = k - weights.count / 2, x = tile.x + v * LANES;
+                sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, shift, tile.z, y, x);
+            }
         store_row(target, y, tile.x, count, sums);
     }
 }
@@ -73,11 +76,12 @@ INLINE Pair lane_survivors(int first, int step, int origin, int held, int fine, 
 }
 
 // A source row of both planes, enlarged along X.
-typedef struct { floatN near[VECTORS], far[VECTORS]; int y; } Enlarged;
+typedef struct { floatN front[VECTORS], back[VECTORS]; int y; } Enlarged;
 
 INLINE void enlarge_in_plane(__global const uchar *base, Array array, int first, const Pair *x, int vectors, floatN *row) {
     base += (size_t)first * array.itemsize;
-    EACH_VECTOR row[v] = blend(gather_values(base, array, x[v].tap[0].index), gather_values(base, array, x[v].tap[1].index), x[v].t);
+    EACH_VECTOR
+        row[v] = blend(gather_values(base, array, x[v].tap[0].index), gather_values(base, array, x[v].tap[1].index), x[v].t);
 }
 
 INLINE void enlarge(__global const uchar *base, Array array, Pair z, int y, const Pair *x, int vectors, Enlarged *row) {
@@ -86,8 +90,9 @@ INLINE void enlarge(__global const uchar *base, Array array, Pair z, int y, cons
 #pragma unroll 1
     for (int k = 0; k < (some(z.t > 0.0f) ? 2 : 1); k++) {
         int first = index_of(array, first_lane(k ? z.tap[1].index : z.tap[0].index), y, 0);
-        if (array.dtype == FLOAT32) enlarge_in_plane(base, known_as(array, FLOAT32, 4), first, x, vectors, k ? row->far : row->near);
-        else enlarge_in_plane(base, array, first, x, vectors, k ? row->far : row->near);
+        floatN *values = k ? row->back : row->front;
+        if (array.dtype == FLOAT32) enlarge_in_plane(base, known_as(array, FLOAT32, 4), first, x, vectors, values);
+        else enlarge_in_plane(base, array, first, x, vectors, values);
     }
 }
 
@@ -114,8 +119,8 @@ KERNEL(coarsen) {
         enlarge(source, array, z, above, along_x, vectors, upper);
         enlarge(source, array, z, below, along_x, vectors, lower);
         floatN values[VECTORS];
-        EACH_VECTOR values[v] = blend(upper->near[v], lower->near[v], y.t);
-        if (some(z.t > 0.0f)) EACH_VECTOR values[v] = blend(values[v], blend(upper->far[v], lower->far[v], y.t), z.t);
+        EACH_VECTOR values[v] = blend(upper->front[v], lower->front[v], y.t);
+        if (some(z.t > 0.0f)) EACH_VECTOR values[v] = blend(values[v], blend(upper->back[v], lower->back[v], y.t), z.t);
         store_row(target, row, tile.x, count, values);
     }
 }

@@ -1,4 +1,4 @@
-// Sampling whole vectors of cells that are known to lie inside the source, with no border arithmetic.
+// The CPU warp's samplers, for whole vectors of cells that lie inside the source and so need no border arithmetic.
 
 #if LANES > 1
 
@@ -21,24 +21,26 @@ INLINE int bits_below(int stop) { return stop > 0 ? as_int((float)stop) - 1 : -1
 
 typedef struct __attribute__((packed)) { ushort both; } pair_of_uchar;
 typedef struct __attribute__((packed)) { uint both; } pair_of_ushort;
-typedef struct __attribute__((packed)) { long both; } pair_of_word;
+typedef struct __attribute__((packed)) { float2 both; } pair_of_word;
 typedef struct { uintN left, right; } Neighbours;
 
-#define EACH_INDEX(read, at) read(at[0]), read(at[1]), read(at[2]), read(at[3]), read(at[4]), read(at[5]), read(at[6]), read(at[7])
+#define EACH_INDEX(read, at) read(at[0]), read(at[1]), read(at[2]), read(at[3]), \
+                             read(at[4]), read(at[5]), read(at[6]), read(at[7])
 
-// Hides where a vector came from. Otherwise clang merges a gather's steps into three times as many shuffles.
-#if defined(NATIVE_CLANG) && defined(__AVX2__)
-#define OPAQUE(vector) __asm__("" : "+x"(vector))
-#else
+#ifndef OPAQUE  // the built-in CPU device has one
 #define OPAQUE(vector)
 #endif
 
-INLINE float8 four_pairs(long a, long b, long c, long d) {
-    long2 low = (long2)(a, b), high = (long2)(c, d);
-    float4 first = as_float4(low), second = as_float4(high);
-    OPAQUE(first);
-    OPAQUE(second);
-    float8 all = (float8)(first, second);
+INLINE float4 two_pairs(float2 a, float2 b) {
+    float4 both = (float4)(a, 0.0f, 0.0f);
+    OPAQUE(both);
+    both.hi = b;
+    OPAQUE(both);
+    return both;
+}
+
+INLINE float8 four_pairs(float2 a, float2 b, float2 c, float2 d) {
+    float8 all = (float8)(two_pairs(a, b), two_pairs(c, d));
     OPAQUE(all);
     return all;
 }
@@ -109,7 +111,8 @@ INLINE floatN cubic_in_cell(Source source, const Cell *cell, bool deep) {
         for (int j = 0; j < 4; j++) {
             int offset = index_of(source.array, planes == 1 ? 0 : k - 1, j - 1, 0);
             Neighbours a = gather_neighbours(source, offset - 1, cell), b = gather_neighbours(source, offset + 1, cell);
-            floatN along_x[4] = {decode(a.left, dtype), decode(a.right, dtype), decode(b.left, dtype), decode(b.right, dtype)};
+            floatN along_x[4] = {decode(a.left, dtype), decode(a.right, dtype),
+                                 decode(b.left, dtype), decode(b.right, dtype)};
             along_y[j] = catmull_rom(along_x, cell->x);
         }
         along_z[k] = catmull_rom(along_y, cell->y);
@@ -131,7 +134,21 @@ INLINE Bits vote_in_cell(Source source, const Cell *cell, bool deep) {
         differences |= (pair.left ^ ids[0].low) | (pair.right ^ ids[0].low);
     }
     // The corners agree everywhere but at an object's edge.
-    return some(differences != 0u) ? elect(ids, source.array, cell->z, cell->y, cell->x) : ids[0];
+    if (!some(differences != 0u)) return ids[0];
+    // There, they mostly have just two ids.
+    Bits other = {ids[0].low ^ differences, 0};
+    intN two = -1;
+    floatN share = corner_weight(0, cell->z, cell->y, cell->x);
+#pragma unroll
+    for (int k = 1; k < 8; k++) {
+        intN same = ids[k].low == ids[0].low;
+        two &= same | (ids[k].low == other.low);
+        share += same ? corner_weight(k, cell->z, cell->y, cell->x) : 0.0f;
+    }
+    if (!every(two)) return elect(ids, source.array, cell->z, cell->y, cell->x);
+    intN lower = sortable(other, source.array).low < sortable(ids[0], source.array).low;
+    other.low = outvotes(1.0f - share, share, lower) ? other.low : ids[0].low;
+    return other;
 }
 
 // Linear interpolation near a border, from the same few loads as inside. A reflecting border is a fold of the position,

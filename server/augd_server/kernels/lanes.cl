@@ -73,8 +73,8 @@ INLINE uintN gather_ushort(__global const ushort *base, intN index) { return (ui
 INLINE uintN gather_uint(__global const uint *base, intN index) { return (uintN)(EACH_LANE(ELEMENT, index)); }
 
 INLINE bool some(intN mask) {
-#if defined(NATIVE_CLANG) && __clang_major__ >= 15
-    return __builtin_reduce_or(mask) < 0;
+#ifdef ANY_NEGATIVE  // the built-in CPU device's
+    return ANY_NEGATIVE(mask);
 #elif LANES == 8
     long2 folded = as_long2(mask.lo | mask.hi);
     return (folded.x | folded.y) != 0;

@@ -80,7 +80,8 @@ INLINE void uniforms_in_row(__global const Operation *operation, const int *fram
 OPERATION(noise, row(sigma), reads()) {
     Uniforms u[VECTORS];
     uniforms_in_row(operation, frame, place, vectors, u);
-    EACH_VECTOR values[v] += row[0] * gaussian(u[v]);
+    EACH_VECTOR u[v].first = squared_radius(u[v].first);
+    EACH_VECTOR values[v] += row[0] * (sqrt(u[v].first) * cos_of_turn(u[v].second));
 }
 
 OPERATION(shot, row(photons), reads()) {

@@ -49,7 +49,9 @@ INLINE void uniforms(uint2 key, uint x, uint line, Uniforms *u) {
     }
 }
 
-INLINE floatN gaussian(Uniforms u) { return sqrt(-2.0f * M_LN2_F * log2_of_fraction(u.first)) * cos_of_turn(u.second); }
+// Box and Muller's normal variate.
+INLINE floatN squared_radius(floatN u) { return -2.0f * M_LN2_F * log2_of_fraction(u); }
+INLINE floatN gaussian(Uniforms u) { return sqrt(squared_radius(u.first)) * cos_of_turn(u.second); }
 
 #define EXACT_POISSON_BELOW 32.0f
 

@@ -77,7 +77,9 @@ INLINE Pair pair_at(floatN position, int length, int border) {
 
 INLINE floatN value_at(Source source, Tap z, Tap y, Tap x) {
     intN index = flat_index(source.array, z.index, y.index, x.index);
-    return z.outside | y.outside | x.outside ? source.fill : gather_values(source.base, source.array, index);
+    // Loaded whether it is wanted or not, so that a GPU's loads wait for no branch.
+    floatN value = gather_values(source.base, source.array, index);
+    return z.outside | y.outside | x.outside ? source.fill : value;
 }
 
 INLINE floatN framed(Source source, Position p, floatN value) {
@@ -153,7 +155,8 @@ INLINE floatN sample_cubic(Source source, Position p) {
 // Bits that compare, as unsigned numbers, in the order of the ids that they stand for.
 INLINE Bits sortable(Bits id, Array array) {
     int dtype = array.dtype;
-    bool wide = array.itemsize == 8, floating = dtype == FLOAT16 || dtype == BFLOAT16 || dtype == FLOAT32 || dtype == FLOAT64;
+    bool wide = array.itemsize == 8;
+    bool floating = dtype == FLOAT16 || dtype == BFLOAT16 || dtype == FLOAT32 || dtype == FLOAT64;
     bool is_signed = floating || dtype == INT8 || dtype == INT16 || dtype == INT32 || dtype == INT64;
     uint sign = (uint)is_signed << (wide ? 31 : 8 * array.itemsize - 1);
     uintN rest = 0;
@@ -168,12 +171,20 @@ INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.h
 
 #define VOTE_TIE 0x1p-12f  // weights this close differ only by rounding
 
+INLINE floatN corner_weight(int k, floatN z, floatN y, floatN x) {
+    return (k & 4 ? z : 1.0f - z) * (k & 2 ? y : 1.0f - y) * (k & 1 ? x : 1.0f - x);
+}
+
+INLINE intN outvotes(floatN total, floatN most, intN lower) {
+    return (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
+}
+
 // Of a cell's eight corners, the id with the largest summed linear weight, ties to the lowest. Only those are compared,
 // so the cost does not depend on how many ids there are.
 INLINE Bits elect(const Bits *ids, Array array, floatN z, floatN y, floatN x) {
     floatN weights[8], most = -1.0f;
 #pragma unroll
-    for (int k = 0; k < 8; k++) weights[k] = (k & 4 ? z : 1.0f - z) * (k & 2 ? y : 1.0f - y) * (k & 1 ? x : 1.0f - x);
+    for (int k = 0; k < 8; k++) weights[k] = corner_weight(k, z, y, x);
     Bits winner = ids[0], lowest = winner;
 #pragma unroll
     for (int k = 0; k < 8; k++) {
@@ -183,7 +194,7 @@ INLINE Bits elect(const Bits *ids, Array array, floatN z, floatN y, floatN x) {
         for (int j = k + 1; j < 8; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
         Bits order = sortable(ids[k], array);
         intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
-        intN wins = (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
+        intN wins = outvotes(total, most, lower);
         most = wins ? total : most;
         winner.low = wins ? ids[k].low : winner.low;
         winner.high = wins ? ids[k].high : winner.high;
@@ -197,18 +208,18 @@ INLINE Bits sample_vote(Source source, Position p) {
     Pair z = pair_at(p.z, source.array.z, source.border);
     Pair y = pair_at(p.y, source.array.y, source.border);
     Pair x = pair_at(p.x, source.array.x, source.border);
-    int corners = some(z.t > 0.0f) ? 8 : 4;
+    bool deep = some(z.t > 0.0f);
     Bits ids[8];
     intN mixed = 0;
-#pragma unroll 1
-    for (int k = 0; k < corners; k++) {
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
         Tap tz = z.tap[k >> 2], ty = y.tap[k >> 1 & 1], tx = x.tap[k & 1];
         intN index = flat_index(source.array, tz.index, ty.index, tx.index);
-        Bits id = gather_bits(source.base, source.array.itemsize, index);
-        ids[k] = with_fill(source, id, tz.outside | ty.outside | tx.outside);
+        intN outside = tz.outside | ty.outside | tx.outside;
+        if (k >= 4 && !deep) ids[k] = ids[0];
+        else ids[k] = with_fill(source, gather_bits(source.base, source.array.itemsize, index), outside);
         mixed |= !same_bits(ids[k], ids[0]);
     }
-    for (int k = corners; k < 8; k++) ids[k] = ids[0];
     Bits winner = some(mixed) ? elect(ids, source.array, z.t, y.t, x.t) : ids[0];
     return source.border == FRAMED ? with_fill(source, winner, beyond(source.array, p, 0.5f)) : winner;
 }

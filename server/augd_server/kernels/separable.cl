@@ -54,7 +54,8 @@ INLINE void sum_planes(__global const uchar *base, Array array, Weights weights,
     }
     for (int at = 0; at < count; at += LANES) {
         floatN sum = -0.0f;
-        for (int k = 0; k < weights.count; k++) sum += weights.at[k] * load_values(base, array, planes[k] + first + at, count - at);
+        for (int k = 0; k < weights.count; k++)
+            sum += weights.at[k] * load_values(base, array, planes[k] + first + at, count - at);
         RUN(row + at) = sum;
     }
 }
@@ -67,7 +68,8 @@ INLINE void filter_every_axis(Memory memory, __global const Filter *stage, Tile 
     Plane target = plane_of(memory, stage->target, tile.channel, tile.z);
 
     int planes[FUSED_WEIGHTS], slots = 1, reach_y = along_y.count / 2, reach_x = along_x.count / 2;
-    for (int k = 0; k < along_z.count; k++) planes[k] = reflected(tile.z + k - along_z.count / 2, array.z) * array.plane_step;
+    for (int k = 0; k < along_z.count; k++)
+        planes[k] = reflected(tile.z + k - along_z.count / 2, array.z) * array.plane_step;
     while (slots < along_y.count) slots *= 2;
     // The columns that the tile reads. No reflection leads outside them, nor outside the rows in the ring.
     int left = tile.x - lesser(tile.x, reach_x), right = lesser(tile.x_stop + reach_x, array.x), shift = MARGIN - tile.x;
@@ -86,7 +88,8 @@ INLINE void filter_every_axis(Memory memory, __global const Filter *stage, Tile 
                        ring[unread & (slots - 1)].at + left + shift);
         const float *rows[FUSED_WEIGHTS];
         for (int k = 0; k < along_y.count; k++) rows[k] = ring[reflected(y + k - reach_y, array.y) & (slots - 1)].at;
-        for (int at = left + shift; at < right + shift; at += CHUNK) SUM_CHUNK(row.at + at, along_y, RUN(rows[k] + at + c * LANES))
+        for (int at = left + shift; at < right + shift; at += CHUNK)
+            SUM_CHUNK(row.at + at, along_y, RUN(rows[k] + at + c * LANES))
         for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = row.at[reflected(x, array.x) + shift];
         for (int x = array.x; x < tile.x_stop + reach_x; x++) row.at[x + shift] = row.at[reflected(x, array.x) + shift];
 

@@ -42,7 +42,8 @@ INLINE Bits sample(Source source, int method, int target_dtype, Position p) {
     floatN value;
     if (method == NEAREST) {
         Tap voxel = nearest_voxel(source, p);
-        value = voxel.outside ? source.fill : gather_values(source.base, source.array, voxel.index);
+        value = gather_values(source.base, source.array, voxel.index);
+        value = voxel.outside ? source.fill : value;
     } else if (all_fill(source, p, method == LINEAR ? 1.0f : 2.0f)) value = source.fill;
     else if (method == LINEAR) value = sample_linear(source, p);
     else value = sample_cubic(source, p);

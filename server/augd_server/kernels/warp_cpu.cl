@@ -4,14 +4,14 @@
 // of its own, which the processor predicts and overlaps, and whose indices come straight from memory.
 
 #define BLOCK 64  // vectors
-#define PLANES_AHEAD 4.5f
+#define PLANES_AHEAD 5.5f
 #define ROWS_AHEAD 6.5f
 
 // For each vector: its source positions, and where it starts in the output.
 typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; } Block;
 
-// One channel of one layer.
-typedef struct { Source source; Layer layer; const Block *block; Plane target; int ahead; } Pass;
+// One channel of one layer. `ahead` is the source's address, moved to where a later block will read.
+typedef struct { Source source; Layer layer; const Block *block; Plane target; size_t ahead; } Pass;
 
 // A bit for each vector of a block.
 typedef ulong Set;
@@ -31,10 +31,9 @@ INLINE void put(Pass pass, int v, Bits bits) { store_in_plane(pass.target, pass.
 // A prefetch cannot fault, wherever it points.
 INLINE void fetch_ahead(Pass pass, const Cell *cell) {
 #ifdef NATIVE_CLANG
-    size_t itemsize = pass.source.array.itemsize, start = (size_t)pass.source.base + pass.ahead * itemsize;
 #pragma unroll
     for (int lane = 0; lane < LANES; lane += 2)
-        __builtin_prefetch((const void *)(start + cell->index.lane[lane] * itemsize), 0, 2);
+        __builtin_prefetch((const void *)(pass.ahead + (size_t)cell->index.lane[lane] * pass.source.array.itemsize), 0, 2);
 #endif
 }
 
@@ -75,7 +74,8 @@ INLINE void sort_voxels(Pass pass, Sorted *sorted) {
         Position p = position_in(pass, v);
         floatN z = p.z + 0.5f, y = p.y + 0.5f, x = p.x + 0.5f;
         intN outside = (strays(z, last_z) | strays(y, last_y) | strays(x, last_x)) < 0;
-        sorted->cells[v].index.vector = REINTERPRET(outside ? 0 : flat_index(array, truncated(z), truncated(y), truncated(x)), uint);
+        intN index = flat_index(array, truncated(z), truncated(y), truncated(x));
+        sorted->cells[v].index.vector = REINTERPRET(outside ? 0 : index, uint);
         sorted->cells[v].z = REINTERPRET(outside, float);
         outer = 2 * outer + every(outside);
     }
@@ -98,19 +98,28 @@ INLINE Bits fill_bits_of(Source source) {
     return bits;
 }
 
+// Returns NaN in any lane where a value was not finite, and otherwise 0.
+INLINE floatN interpolate_inner(Pass pass, const Sorted *sorted, int method, bool deep, floatN *values) {
+    floatN spoilt = 0.0f;
+    EACH_IN(sorted->inner) {
+        const Cell *cell = sorted->cells + v;
+        fetch_ahead(pass, cell);
+        values[v] = method == LINEAR ? linear_in_cell(pass.source, cell, deep, false)
+                                     : cubic_in_cell(pass.source, cell, deep);
+        spoilt += 0.0f * values[v];
+        put(pass, v, encode(values[v], pass.target.dtype));
+    }
+    return spoilt;
+}
+
 // Each of the three functions below stores the vectors that it can, and returns those that it cannot.
 
 INLINE Set interpolate(Pass pass, const Sorted *sorted, int method) {
     Source source = pass.source;
     int dtype = pass.target.dtype;
-    floatN values[BLOCK], spoilt = 0.0f;
-    EACH_IN(sorted->inner) {
-        const Cell *cell = sorted->cells + v;
-        fetch_ahead(pass, cell);
-        values[v] = method == LINEAR ? linear_in_cell(source, cell, sorted->deep, false) : cubic_in_cell(source, cell, sorted->deep);
-        spoilt += 0.0f * values[v];
-        put(pass, v, encode(values[v], dtype));
-    }
+    floatN values[BLOCK], spoilt;
+    if (sorted->deep) spoilt = interpolate_inner(pass, sorted, method, true, values);
+    else spoilt = interpolate_inner(pass, sorted, method, false, values);
     Set done = sorted->inner;
     if (method == LINEAR && source.border != WRAP && source.array.y > 1 && source.array.x > 1) {
         done |= edge_of(pass, sorted);
@@ -176,8 +185,8 @@ INLINE void sample_channel(Pass pass, const Sorted *sorted) {
 static __attribute__((noinline)) void sample_layer(Memory memory, __global const Layer *record, int border,
                                                    const Block *block, const uint *ahead) {
     Layer layer = *record;
-    Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z),
-                 ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2]};
+    Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z), 0};
+    int offset = ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2];
     Sorted sorted;
     if (layer.method == COPY) sort_voxels(pass, &sorted);
     else if (layer.method != CUBIC) sort_cells(pass, 0, &sorted);
@@ -185,6 +194,7 @@ static __attribute__((noinline)) void sample_layer(Memory memory, __global const
     for (int channel = 0; channel < layer.source.channels; channel++) {
         pass.source.base = channel_start(memory, layer.source, channel);
         pass.target.base = channel_start(memory, layer.target, channel);
+        pass.ahead = (size_t)pass.source.base + (long)offset * layer.source.itemsize;
         sample_channel(pass, &sorted);
     }
 }

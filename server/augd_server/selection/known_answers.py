@@ -30,17 +30,19 @@ _NOISE = (-1.8800, -0.2260, -0.6289, 0.3036, -1.7386, 0.1608, 0.3463, -0.9710, 0
 
 
 class Question(NamedTuple):
-    """Arrays are numbered through `inputs` and on through `answers`. An answer of NaN is not checked."""
+    """Arrays are numbered through `inputs` and on through `answers` and `temporaries`. NaN is not checked."""
 
     about: str
     inputs: list[Array]
     stages: list[plan.Stage]
     answers: list[Array]
+    temporaries: tuple[Array, ...] = ()
 
     @property
     def job(self) -> plan.Job:
         arrays = [plan.Array(array.dtype.name, array.shape, "input") for array in self.inputs]
         arrays += [plan.Array(array.dtype.name, array.shape, "output") for array in self.answers]
+        arrays += [plan.Array(array.dtype.name, array.shape, "temporary") for array in self.temporaries]
         return plan.Job(arrays, self.stages)
 
 
@@ -83,6 +85,7 @@ def questions() -> Iterator[Question]:
     image, label = (counts**2 % 17).astype(np.float32), (counts % _SHAPE[3] // 3).astype(np.uint8)
     yield from _about_warps(image, label)
     yield from _about_intensity(image, label)
+    yield from _about_fusion(image)
 
 
 def _about_warps(image: Array, label: Array) -> Iterator[Question]:
@@ -115,6 +118,18 @@ def _about_warps(image: Array, label: Array) -> Iterator[Question]:
     }
     for about, links in chains.items():
         yield Question(about, inputs, [plan.Warp(links, "nearest", layers)], answers)
+    # A constant border has loops of its own on a GPU, and a reflecting one on a CPU.
+    inputs = [image, label, wide.astype(np.uint16), (image % 3).astype(np.uint8)]
+    layers = [plan.Layer(0, 4, "linear"), plan.Layer(1, 5, "nearest"), plan.Layer(2, 6, "linear")]
+    layers.append(plan.Layer(3, 7, "vote"))
+    borders: dict[plan.Border, Any] = {"constant": "constant", "mirror": "reflect"}
+    for border, mode in borders.items():
+        padded = [np.pad(array, [(0, 0), (1, 1), (1, 1), (1, 1)], mode) for array in inputs]
+        # On the CPU a vote among three ids takes another way than one between two.
+        shares = linear(np.concatenate([padded[3] == id_ for id_ in range(3)]).astype(np.float32))
+        answers = [linear(padded[0]), nearest(padded[1]), linear(padded[2]), shares.argmax(0)[None].astype(np.uint8)]
+        stage = plan.Warp([affine(1, _SHIFT)], border, layers)
+        yield Question(f"a {border} border", inputs, [stage], [answer[:, 1:-1, 1:-1, 1:-1] for answer in answers])
     vectors = np.concatenate([image, -image, image + 1])
     yield Question("turning vectors", [vectors], [plan.Turn(0, 1, [spline(1), affine(2)], 3)], [vectors / 2])
 
@@ -138,12 +153,34 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     relabelled = np.where(label == 2, np.uint8(200), label)
     yield Question("replacing ids", [label], [plan.Relabel(0, 1, [(bytes([2]), bytes([200]))])], [relabelled])
 
-    padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (1, 1)], "symmetric")
-    blurred = 0.25 * padded[..., :-2] + 0.5 * image + 0.25 * padded[..., 2:]
-    yield Question("a blur", [image], [plan.Filter(0, 1, 2, [[0.25, 0.5, 0.25]])], [blurred])
+    # Too long to share a pass.
+    padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (16, 16)], "symmetric")
+    blurred = 0.25 * padded[..., :-32] + 0.5 * image + 0.25 * padded[..., 32:]
+    yield Question("a blur", [image], [plan.Filter(0, 1, 2, [[0.25, *[0] * 15, 0.5, *[0] * 15, 0.25]])], [blurred])
 
     middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
     yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
+
+
+def _about_fusion(image: Array) -> Iterator[Question]:
+    image = np.tile(image[:, :2], (1, 1, 2, 2))  # long enough for a filter's unrolled loop, and to be measured in tiles
+    weights, frame, blurred = (0.125, 0.25, 0.625), image.shape[1:], image
+    for axis, length in enumerate(frame, start=1):
+        taps = (blurred.take(np.arange(length) + step, axis, mode="clip") for step in (-1, 0, 1))
+        blurred = np.sum([weight * tap for weight, tap in zip(weights, taps)], axis=0)
+    measured = np.full((1, 1, 1, plan.STATISTICS_WIDTH), np.nan, np.float32)
+    measured.flat[[0, 1, 2, 5]] = image.size, 2 * blurred.min(), 2 * blurred.max(), 2 * blurred.std()
+    flip = plan.Affine(np.column_stack([-np.eye(3), np.subtract(frame, 1)]).ravel().tolist())
+    stages: list[plan.Stage] = [
+        plan.Filter(0, 3, 0, [list(weights)]),
+        plan.Filter(3, 4, 1, [list(weights)]),
+        plan.Filter(4, 5, 2, [list(weights)]),
+        plan.Pointwise(5, 6, [plan.Operation("linear", [[2, 0]])], frame),
+        plan.Statistics(6, 1),
+        plan.Pointwise(6, 7, [plan.Operation("linear", [[1, 1]])], frame),
+        plan.Warp([flip], "constant", [plan.Layer(7, 2, "nearest")]),
+    ]
+    yield Question("steps that share a pass", [image], stages, [measured, np.flip(2 * blurred + 1)], (image,) * 5)
 
 
 def _shifted(array: Array, weight_at: Callable[[Array], Array]) -> Array:

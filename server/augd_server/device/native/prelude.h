@@ -39,6 +39,13 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define fmin __builtin_fminf
 #define fmax __builtin_fmaxf
 
+#define ANY_NEGATIVE(vector) (__builtin_reduce_or(vector) < 0)
+
+// Hides where a vector came from. Otherwise clang merges a gather's steps into three times as many shuffles.
+#ifdef __AVX2__
+#define OPAQUE(vector) __asm__("" : "+x"(vector))
+#endif
+
 // A kernel is exported as a function that runs a range of its work-items on one record. See launch.c.
 #define PASTE(first, second) first##second
 #define PREFIXED(prefix, name) PASTE(prefix, name)
