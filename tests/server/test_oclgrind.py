@@ -12,6 +12,7 @@ import pytest
 
 import augd
 from augd_server.kernels import profiles, programs
+from augd_server.selection import known_answers
 from tests.support.faults import Faults
 from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for
 from tests.support.servers import Server
@@ -58,6 +59,9 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
         for shape in [(1, 1, 1, profiles.CPU.tile_x + 3), (1, 1, profiles.CPU.tile_y + 1, 2)]:
             jobs = [copy_job(shape), filter_job(shape, weights=3)]
             assert wire.run(jobs, inputs_for(jobs)) == inputs_for(jobs)
+        for question in known_answers.questions():
+            if question.temporaries:  # these are fused, which random plans seldom are
+                wire.run([question.job], [array.tobytes() for array in question.inputs])
         assert report() == ""
         for seed in range(ROUNDS):
             chooser = random.Random(seed)
