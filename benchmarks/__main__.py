@@ -10,11 +10,11 @@ import augd
 from tests.support import release as last_release
 from tests.support.servers import Server
 
-from . import clients, costs, host, loaders, null_device, release, report, steps
+from . import clients, costs, counterparts, host, loaders, null_device, release, report, steps
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "steps", "host", "costs", "clients"]
+SECTIONS = [*WORKLOADS, "steps", "counterparts", "host", "costs", "clients"]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -148,6 +148,8 @@ def main(sections, rounds, seconds, out):
             report.draw_chart(results["workloads"], results["machine"], out / "speed.png")
         if "steps" in sections:
             results["steps"] = run_steps(server, released, verdicts)
+        if "counterparts" in sections:
+            results["counterparts"] = counterparts.run(server, verdicts)
         if "host" in sections:
             results["host"] = run_host(server, released, verdicts)
         if "costs" in sections:

@@ -58,6 +58,20 @@ PAGES = {
         "Cutout(28, 4, value=1)",
         "DropPlanes(12, 'Y')",
     ],
+    "artefacts": [
+        "Rescale((20, 80),\nclip=True)",
+        "HistogramShift(4)",
+        "BrightnessGradient(\n0.6, sigma=60)",
+        "LocalGamma(4, sigma=60)",
+        "Sharpen(3, sigma=2)",
+        "Median(9)",
+        "RicianNoise(0.15)",
+        "Ghosting(4, 1, 'X')",
+        "Spike(0.3)",
+        "Gibbs(0.2)",
+        "Motion((-10, 10),\n(-10, 10), count=4)",
+    ],
+    "colour": [ORIGINAL, "Color(hue=0.25)", "Color(saturation=0.3)", "Color(saturation=2)", "Stain(0.3, 0.2)"],
     "other": [
         "Relabel({1: 2, 2: 0})",
         "ZeroWhere('label', 1)",
@@ -70,8 +84,11 @@ BORDERS = ["constant", "nearest", "reflect", "mirror", "wrap"]
 OUTLINES = {1: "#ffd600", 2: "#00dcff"}
 
 
-def make_sample() -> dict[str, np.ndarray]:
+def make_sample(page: str = "") -> dict[str, np.ndarray]:
     """scikit-image's photographer, with two discs as a label: on his head, and on the camera."""
+    if page == "colour":
+        section = skimage.transform.resize(skimage.data.immunohistochemistry(), (SIZE, SIZE))
+        return {"image": section.astype(np.float32), "label": np.zeros((SIZE, SIZE), np.uint8)}
     image = skimage.transform.resize(skimage.data.camera(), (SIZE, SIZE)).astype(np.float32)
     label = np.zeros((SIZE, SIZE), np.uint8)
     label[skimage.draw.disk((42, 65), 19)] = 1
@@ -85,11 +102,12 @@ def transforms_of(expression: str) -> list[augd.Transform]:
 
 
 def augment(expression: str, sample: dict[str, np.ndarray], **settings: Any) -> dict[str, np.ndarray]:
-    return augd.Pipeline(transforms_of(expression), axes="YX", spacing=1, **settings)(sample, key=KEY)
+    axes = "YXC"[: sample["image"].ndim]
+    return augd.Pipeline(transforms_of(expression), axes=axes, spacing=1, **settings)(sample, key=KEY)
 
 
 def show(panel: Axes, sample: dict[str, np.ndarray], caption: str) -> None:
-    height, width = sample["image"].shape
+    height, width = sample["label"].shape
     panel.imshow(sample["image"], cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     for id_, colour in OUTLINES.items():
         if (sample["label"] == id_).any():
@@ -119,10 +137,11 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "docs/images", help="for the PNGs")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    sample = make_sample()
     for name, expressions in PAGES.items():
+        sample = make_sample(name)
         panels = {expression or "original": augment(expression, sample) for expression in expressions}
         save_page(panels, folder / f"gallery-{name}.png")
+    sample = make_sample()
     borders = {f"Scale(0.5),\nborder={border!r}": augment("Scale(0.5)", sample, border=border) for border in BORDERS}
     save_page(borders, folder / "gallery-borders.png")
 

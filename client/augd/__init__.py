@@ -15,16 +15,20 @@ from ._pipeline import Pipeline
 from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 from ._share import share
 from ._transforms.base import Transform
+from ._transforms.colour import Color, Stain
 from ._transforms.control import Compose, Lambda, OneOf
 from ._transforms.crops import CenterCrop, Crop, RandomCrop
-from ._transforms.degradation import BiasField, Blur, Cutout, DropPlanes, LowResolution, Noise, ShotNoise
+from ._transforms.degradation import BiasField, Blur, Cutout, DropPlanes, LowResolution, Noise, RicianNoise, ShotNoise
 from ._transforms.fields import Deform, Elastic
 from ._transforms.labels import Relabel, ZeroWhere
+from ._transforms.local import BrightnessGradient, LocalGamma, Median, Sharpen
 from ._transforms.matrices import Affine, MatrixTransform, Rotate, Scale, Shear, Shift
+from ._transforms.mri import Ghosting, Gibbs, Motion, Spike
 from ._transforms.parameters import Split
 from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
-from ._transforms.values import Brightness, Clip, Contrast, Gamma, Normalize, Window
+from ._transforms.scaling import Normalize, Rescale, Window
+from ._transforms.values import Brightness, Clip, Contrast, Gamma, HistogramShift
 from ._transport import status
 from ._warnings import AugdWarning
 
@@ -36,8 +40,10 @@ __all__ = [
     "Blur",
     "Boxes",
     "Brightness",
+    "BrightnessGradient",
     "CenterCrop",
     "Clip",
+    "Color",
     "Compose",
     "Contrast",
     "Crop",
@@ -49,14 +55,20 @@ __all__ = [
     "Elastic",
     "Flip",
     "Gamma",
+    "Ghosting",
+    "Gibbs",
+    "HistogramShift",
     "Image",
     "InvalidInput",
     "Keep",
     "Label",
     "Lambda",
     "LimitExceeded",
+    "LocalGamma",
     "LowResolution",
     "MatrixTransform",
+    "Median",
+    "Motion",
     "Noise",
     "Normalize",
     "OneOf",
@@ -65,15 +77,20 @@ __all__ = [
     "RandomCrop",
     "Relabel",
     "Resample",
+    "Rescale",
     "Resize",
+    "RicianNoise",
     "Rot90",
     "Rotate",
     "Scale",
     "ServerUnavailable",
+    "Sharpen",
     "Shear",
     "Shift",
     "ShotNoise",
+    "Spike",
     "Split",
+    "Stain",
     "Target",
     "Transform",
     "Transpose",

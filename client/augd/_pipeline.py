@@ -29,7 +29,7 @@ from ._transforms.base import Transform
 from ._transforms.control import check_transforms
 from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
-from ._transforms.values import Normalize, Window
+from ._transforms.scaling import Normalize, Rescale, Window
 from ._warnings import warn
 
 _BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
@@ -80,8 +80,9 @@ class Pipeline(Configuration):
         if not (is_number(self.timeout) and self.timeout > 0):
             self._fail(f"timeout must be a finite number of seconds above 0, not {self.timeout!r}")
         leaves = self._leaves()
-        for leaf in leaves:
+        for number, leaf in enumerate(leaves):
             leaf._check_axes(spatial)
+            leaf._check_after(leaves[:number])
         if self.border == "constant":
             _warn_of_rescaled_fill(leaves, self.targets)
         elif not all(leaf._ends_run for leaf in leaves):
@@ -225,7 +226,7 @@ def _warn_of_unused_fill(border: str, targets: Any) -> None:
 def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:
     spatial = [number for number, leaf in enumerate(leaves) if not leaf._ends_run]
     for leaf in leaves[spatial[0] : spatial[-1]] if spatial else ():
-        if not isinstance(leaf, Window | Normalize):
+        if not isinstance(leaf, Window | Normalize | Rescale):
             continue
         for path, target in declared(targets):
             listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)

@@ -17,6 +17,7 @@ MAX_ROW = 8192
 MAX_ARRAYS = 2**16  # in one job
 MAX_LINKS = 64
 MAX_LAYERS = 1024
+MAX_WINDOW = 729  # voxels under a median
 TOKEN_BYTES = 16
 
 ITEMSIZE = {
@@ -47,6 +48,7 @@ Bits = Annotated[bytes, Meta(max_length=8)]
 Row = Annotated[list[float], Meta(max_length=MAX_ROW)]
 Token = Annotated[bytes, Meta(min_length=TOKEN_BYTES, max_length=TOKEN_BYTES)]
 ByteCount = Annotated[int, Meta(ge=-(2**48), le=2**48)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
 Shape = tuple[Length, Length, Length]
 Origin = tuple[Offset, Offset, Offset]
 Vector = tuple[float, float, float]
@@ -216,7 +218,38 @@ class Relabel(Unary, frozen=True):
     pairs: Annotated[list[tuple[Bits, Bits]], Meta(max_length=MAX_ROW)]
 
 
-Stage = Warp | Pointwise | Filter | Coarsen | Statistics | Turn | Relabel
+class Median(Unary, frozen=True):
+    """Takes the median of a box of each group's size, reflecting at the ends."""
+
+    sizes: list[Shape]
+    groups: Groups = Groups()
+
+
+class Circular(Unary, frozen=True):
+    """Convolves a whole axis circularly with each group's weights, and adds `addend`. Nil leaves a group alone."""
+
+    axis: Annotated[int, Meta(ge=0, le=2)]
+    weights: list[Row | None]
+    groups: Groups = Groups()
+    addend: Index | None = None
+
+
+class Recolor(Unary, frozen=True):
+    """Mixes each three neighbouring channels as red, green and blue, by the row of the first one's group."""
+
+    kind: Literal["hue", "stain"]
+    rows: list[Row | None]
+    groups: Groups = Groups()
+
+
+class Percentiles(Unary, frozen=True):
+    """Reduces each group to two percentiles."""
+
+    percentiles: tuple[Percent, Percent]
+    groups: Groups = Groups()
+
+
+Stage = Warp | Pointwise | Filter | Coarsen | Statistics | Turn | Relabel | Median | Circular | Recolor | Percentiles
 STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 
 
@@ -246,6 +279,8 @@ def reads(stage: Stage) -> list[int]:
         found += [link.array for link in stage.links if isinstance(link, Field)]
     if isinstance(stage, Pointwise):
         found += [index for operation in stage.operations for index in operation.arrays]
+    elif isinstance(stage, Circular) and stage.addend is not None:
+        found.append(stage.addend)
     return found
 
 

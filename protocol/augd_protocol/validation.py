@@ -78,7 +78,7 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
         _validate_warp(stage, arrays)
         return
     source, target = arrays[stage.source], arrays[stage.target]
-    if isinstance(stage, plan.Statistics):
+    if isinstance(stage, plan.Statistics | plan.Percentiles):
         _require_arithmetic(source)
         _require_groups(stage.groups, source, stage.groups.count)
         _require_statistics(target, stage.groups.count)
@@ -98,6 +98,19 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
             _require(all(len(row) % 2 for row in stage.weights), "a filter has an even number of weights")
         case plan.Coarsen():
             _require_groups(stage.groups, source, len(stage.sizes))
+        case plan.Median():
+            _require_groups(stage.groups, source, len(stage.sizes))
+            _require(max(map(math.prod, stage.sizes)) <= plan.MAX_WINDOW, "a median's window is too large")
+        case plan.Circular():
+            _require_groups(stage.groups, source, len(stage.weights))
+            _require_lengths(stage.weights, source.shape[1 + stage.axis], "circular weights do not match their axis")
+            if stage.addend is not None:
+                _require_arithmetic(arrays[stage.addend])
+                _require(arrays[stage.addend].shape == source.shape, "a stage's source and addend differ in shape")
+        case plan.Recolor():
+            _require(source.shape[0] % 3 == 0, "channels do not divide into red, green and blue")
+            _require_groups(stage.groups, source, len(stage.rows))
+            _require_lengths(stage.rows, 3 if stage.kind == "hue" else 13, "a row of recolor has the wrong length")
         case plan.Turn():
             _require(source.shape[0] % stage.components == 0, "channels do not divide into whole vectors")
             padded = math.prod(length + 2 for length in source.shape[1:])
@@ -156,6 +169,10 @@ def _require_arithmetic(*arrays: plan.Array) -> None:
 def _require_groups(groups: plan.Groups, array: plan.Array, entries: int) -> None:
     _require(array.shape[0] % (groups.stride * groups.count) == 0, "groups do not divide the channels")
     _require(entries == groups.count, "a stage does not have one entry for each group")
+
+
+def _require_lengths(rows: list[list[float] | None], length: int, complaint: str) -> None:
+    _require(all(row is None or len(row) == length for row in rows), complaint)
 
 
 def _require_statistics(array: plan.Array, *counts: int) -> None:

@@ -81,10 +81,10 @@ def test_a_patch_is_normalised_by_the_whole_of_its_reference(server):
     check_patches(augd.Pipeline([augd.Normalize("other")], axes="CYX", targets={"other": augd.Image()}), sample)
 
 
-@pytest.mark.parametrize("kind", [augd.Blur, augd.LowResolution, augd.Normalize])
+@pytest.mark.parametrize("kind", [augd.Blur, augd.LowResolution, augd.Normalize, augd.Sharpen, augd.Median])
 def test_a_forgotten_margin_would_be_noticed(server, kind, monkeypatch):
     monkeypatch.setattr(kind._effect, "reads", lambda step, box, grid: box)
-    for case in cases_of(kind):
+    for case in (CASES[f"{kind.__name__}-{ndim}d"] for ndim in (2, 3)):
         with pytest.raises(AssertionError):
             check_patches(case.pipeline, rough_sample(case))
 

@@ -39,10 +39,11 @@ def test_the_gallery_shows_every_public_transform():
 
 
 def test_every_panel_of_the_gallery_shows_a_change(server):
-    sample = gallery.make_sample()
-    for expression in filter(None, (text for page in gallery.PAGES.values() for text in page)):
-        result = gallery.augment(expression, sample)
-        assert not all(np.array_equal(result[key], sample[key]) for key in sample), expression
+    for page, expressions in gallery.PAGES.items():
+        sample = gallery.make_sample(page)
+        for expression in filter(None, expressions):
+            result = gallery.augment(expression, sample)
+            assert not all(np.array_equal(result[key], sample[key]) for key in sample), expression
 
 
 def test_the_gallery_script_makes_the_pictures_of_its_page(server, tmp_path):

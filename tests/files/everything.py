@@ -56,3 +56,25 @@ PIPELINE = augd.Pipeline(
     server="private",
     timeout=120,
 )
+
+INTENSITY = augd.Pipeline(
+    [
+        augd.Color((-0.1, 0.1), augd.Split(0.5, 2), per="T", p_channel=0.5),
+        augd.Stain(0.05, (0, 0.1), white=4095),
+        augd.Normalize(nonzero=True, mean=(1, 2, 3), std=2),
+        augd.Normalize("other", mask=("masks", 0)),
+        augd.Rescale((1, 99.8), (-1, 1), clip=True),
+        augd.Window(0, (1, 2), to=(1, 0), clip=False),
+        augd.Sharpen((0.5, 2), {"Y": 1, "X": (1, 2)}, units="voxels"),
+        augd.Median((3, 5)),
+        augd.HistogramShift((5, 10)),
+        augd.LocalGamma((0.5, 2), (20, 100)),
+        augd.BrightnessGradient(-1, {"X": 30}),
+        augd.RicianNoise((0, 0.1), only="image"),
+        augd.Ghosting((4, 10), 0.5, "Y"),
+        augd.Spike((0.1, 1), (1, 3)),
+        augd.Gibbs({"X": (0.4, 0.8)}),
+        augd.Motion((-10, 10), (-5, 5), 3, "X", p=0.2),
+    ],
+    axes="TCYX",
+)

@@ -63,6 +63,12 @@ def test_clip_is_saved_and_pickled(path):
     assert augd.Pipeline.load(path) == pipeline == pickle.loads(pickle.dumps(pipeline))
 
 
+def test_the_scaling_colour_and_mri_steps_are_saved_and_pickled(path):
+    everything.INTENSITY.save(path)
+    assert path.read_text() == GOLDEN.with_name("intensity.json").read_text()
+    assert augd.Pipeline.load(path) == everything.INTENSITY == pickle.loads(pickle.dumps(everything.INTENSITY))
+
+
 def test_saving_writes_the_golden_file(path):
     everything.PIPELINE.save(path)
     assert path.read_text() == GOLDEN.read_text()

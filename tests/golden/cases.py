@@ -18,7 +18,7 @@ FOLDER = Path(__file__).with_name("keyed")
 # Devices round float32 differently. This is a share of the image's largest magnitude.
 IMAGE_TOLERANCE = 1e-4
 # Matrices, control points and bias weights pass through BLAS, whose last bits depend on the processor.
-_DERIVED = {"matrix", "control", "reach", "bias"}
+_DERIVED = {"matrix", "control", "reach", "bias", "motion", "stain", "gradient", "local_gamma"}
 _DERIVED_TOLERANCE = 1e-5
 
 PLANE, VOLUME = (13, 18), (6, 8, 11)
@@ -36,7 +36,9 @@ class Case(NamedTuple):
         smooth = sum((3 + 2 * axis) * along for axis, along in enumerate(grid)) % 64
         image = ((smooth + grid.prod(axis=0) % 7) / 16).astype(np.float32)
         label = (sum(along * 4 // n for along, n in zip(grid, self.shape)) % 4).astype(np.int8)
-        if "C" in self.pipeline.axes:
+        if any(hasattr(step, "white") for step in self.pipeline.transforms):
+            image = np.stack([image, 3 - image / 2, image[..., ::-1] / 2])
+        elif "C" in self.pipeline.axes:
             image = np.stack([image, 3 - image / 2][: 4 - len(self.shape)])
         sample = {"image": image, "label": label}
         if "points" in (self.pipeline.targets or {}):
@@ -65,8 +67,10 @@ def _steps(shape):
         "BiasField": [augd.BiasField((0.1, 0.5), per="C")],
         "Blur": [augd.Blur((0.5, 1.5), isotropic=False, per="C")],
         "Brightness": [augd.Brightness((0.5, 2), (-1, 1), per="C", p_channel=0.7)],
+        "BrightnessGradient": [augd.BrightnessGradient((-2, 2), (3, 9), per="C")],
         "CenterCrop": [augd.CenterCrop(9)],
         "Clip": [augd.Clip((0.5, 1), (2, 3), per="C")],
+        "Color": [augd.Color((-0.3, 0.3), (0.5, 1.5), white=4)],
         "Compose": [augd.Compose([augd.Flip(), augd.Brightness((0.5, 2))], p=0.9)],
         "Contrast": [augd.Contrast(augd.Split(0.5, 2), keep_range=True)],
         "Crop": [augd.Crop(-2, 7)],
@@ -76,27 +80,47 @@ def _steps(shape):
         "Elastic": [augd.Elastic((0.3, 0.8), grid=4)],
         "Flip": [augd.Flip()],
         "Gamma": [augd.Gamma((0.7, 1.5)), augd.Gamma((0.7, 1.5), invert=True, keep_stats=True, per="C")],
+        "Ghosting": [augd.Ghosting((2, 4), (0.5, 1), per="C")],
+        "Gibbs": [augd.Gibbs((0.3, 0.8))],
+        "HistogramShift": [augd.HistogramShift((4, 8), per="C")],
         "Lambda": [augd.Shift((-1, 1)), augd.Lambda(jitter), augd.Flip()],
+        "LocalGamma": [augd.LocalGamma((1.5, 3), (3, 9))],
         "LowResolution": [augd.LowResolution((0.4, 0.9))],
         "MatrixTransform": [Squash()],
+        "Median": [augd.Median({"Y": 3, "X": 4})],
+        "Motion": [augd.Motion((-10, 10), (-2, 2), (1, 3), per="C")],
         "Noise": [augd.Noise((0.1, 0.5))],
         "Normalize": [augd.Normalize(per="C")],
+        "Normalize-given": [augd.Normalize(mean=1, std=3), augd.Normalize(mean=1, std=2, mask="label")],
+        "Normalize-mask": [augd.Normalize(mask="label", per="C")],
+        "Normalize-nonzero": [
+            augd.ZeroWhere("label", 1),
+            augd.Normalize(nonzero=True),
+            augd.Normalize(mean=1, std=2, nonzero=True),
+        ],
         "OneOf": [augd.OneOf([augd.Rotate(), augd.Noise(0.2), augd.Flip()], [2, 2, 1])],
         "RandomCrop": [augd.RandomCrop(5)],
         "RandomCrop-foreground": [augd.Flip(), augd.RandomCrop(5, "label", 0.9, per_class=True)],
         "RandomCrop-then-warp": [augd.RandomCrop(6, "label"), *warp],
         "Relabel": [augd.Relabel({1: 2, 2: -1})],
         "Resample": [augd.Resample(1.4, antialias=True)],
+        "Rescale": [augd.Rescale(to=(-1, 1))],
+        "Rescale-percentiles": [augd.Rescale((2.5, 90), clip=True, per="C")],
         "Resize": [augd.Resize(9)],
+        "RicianNoise": [augd.RicianNoise((0.1, 0.5))],
         "Rot90": [augd.Rot90()],
         "Rotate": [augd.Rotate((-40, 40))],
         "Rotate-uniform": [augd.Rotate()],
         "Scale": [augd.Scale((0.7, 1.4), isotropic=False)],
+        "Sharpen": [augd.Sharpen((0.5, 2), (0.5, 1.5), per="C")],
         "Shear": [augd.Shear((-0.3, 0.3))],
         "Shift": [augd.Shift((-3, 3))],
         "ShotNoise": [augd.ShotNoise((5, 20))],
+        "Spike": [augd.Spike((0.1, 0.5), (1, 3))],
+        "Stain": [augd.Stain(0.2, 0.1, white=4)],
         "Transpose": [augd.Transpose()],
         "Window": [augd.Window((0.5, 1), (2, 3))],
+        "Window-to": [augd.Window((0.5, 1), (2, 3), to=(-1, 1), clip=False)],
         "ZeroWhere": [augd.ZeroWhere("label", 2, [0])],
     }
 

@@ -40,7 +40,7 @@ def test_every_name_on_the_wire_has_a_number():
 
 
 def test_every_heading_is_read_and_advertised(server):
-    assert (programs.SOURCES / "operations.cl").read_text().count("\nOPERATION(") == len(operations.SIGNATURES)
+    assert programs.joined(programs.SOURCES.glob("*.cl")).count("\nOPERATION(") == len(operations.SIGNATURES)
     assert [operations.SIGNATURES[name] for name in ("bias", "erase", "restore", "mask")] == [
         (20, 0, ()),
         (1, 6, ()),

@@ -263,3 +263,28 @@ class HostileJob:
         source = self._source(list(plan.ITEMSIZE))
         target = self._declare(self._arrays[source].dtype, self._arrays[source].shape)
         return plan.Relabel(source, target, [(self._bits(), self._bits()) for _ in range(self._between(0, 3))])
+
+    def _rows(self, groups, length):
+        return [self._numbers(length) if self._between(0, 4) < 4 else None for _ in range(groups.count)]
+
+    def _median(self):
+        source, target = self._unary()
+        groups = self._groups(source)
+        sizes = [self._choose([(1, 1, 1), (2, 3, 2), (1, 7, 7), (2, 1, 25)]) for _ in range(groups.count)]
+        return plan.Median(source, target, sizes, groups)
+
+    def _circular(self):
+        source, target = self._unary()
+        shape, groups, axis = self._arrays[source].shape, self._groups(source), self._between(0, 2)
+        addend = self._declare(self._choose(ARITHMETIC), shape, "input") if self._flag() else None
+        return plan.Circular(source, target, axis, self._rows(groups, shape[1 + axis]), groups, addend)
+
+    def _recolor(self):
+        source, target = self._unary(channels=(3, 6))
+        groups, (kind, length) = self._groups(source), self._choose([("hue", 3), ("stain", 13)])
+        return plan.Recolor(source, target, kind, self._rows(groups, length), groups)
+
+    def _percentiles(self):
+        stage = self._statistics()
+        percentiles = tuple(self._choose([0.0, 1e-300, 50.0, 99.5, 100.0]) for _ in range(2))
+        return plan.Percentiles(stage.source, stage.target, percentiles, stage.groups)

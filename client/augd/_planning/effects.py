@@ -140,14 +140,9 @@ class Measured(Pointwise):
         return Box.of(grid) if step.reference is None else box
 
     def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
-        measured, per = reference or image, step.per
-        theirs, ours = (tuple(map(array.entry.size_of, per)) for array in (measured, image))
-        if theirs != ours and math.prod(theirs) != 1:
-            raise InvalidInput(
-                f"with per={per!r}, {image.entry.name} has {ours} groups but its reference, {measured.entry.name}, has "
-                f"{theirs}: drop `per`, or name a reference with the same channels"
-            )
-        return [measured.statistics(groups_of(measured.entry, per))]
+        measured = reference or image
+        check_groups(image.entry, measured.entry, step.per)
+        return [measured.statistics(groups_of(measured.entry, step.per))]
 
 
 class MeasuredThenRestored(Measured):
@@ -187,7 +182,7 @@ class GaussianFilter(Effect):
     emits = frozenset({"filter"})
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return box.grown([radius(max(sigmas)) for sigmas in _columns(step)]).clipped(grid)
+        return box.grown([radius(max(sigmas)) for sigmas in columns(step)]).clipped(grid)
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         add_blur(image, [row or (0, 0, 0) for row in rows_for(step, image.entry)], groups_of(image.entry, step.per))
@@ -199,7 +194,7 @@ class Coarsening(Effect):
     emits = frozenset({"coarsen"})
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return box.grown([math.ceil(n / min(sizes)) + 1 for n, sizes in zip(grid, _columns(step))]).clipped(grid)
+        return box.grown([math.ceil(n / min(sizes)) + 1 for n, sizes in zip(grid, columns(step))]).clipped(grid)
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         sizes = [lift([int(n) for n in row], 1) if row else image.shape for row in rows_for(step, image.entry)]
@@ -211,6 +206,19 @@ class Coarsening(Effect):
 
 def groups_of(entry: ArrayEntry, per: str) -> plan.Groups:
     return plan.Groups(entry.size_of("C") if per == "T" else 1, math.prod(map(entry.size_of, per)))
+
+
+def check_groups(image: ArrayEntry, reference: ArrayEntry, per: str) -> None:
+    theirs, ours = (tuple(map(entry.size_of, per)) for entry in (reference, image))
+    if theirs != ours and math.prod(theirs) != 1:
+        raise InvalidInput(
+            f"with per={per!r}, {image.name} has {ours} groups but its reference, {reference.name}, has "
+            f"{theirs}: drop `per`, or name a reference with the same channels"
+        )
+
+
+def first_row(step: IntensityStep) -> list[float]:
+    return next(row for frame in step.rows for row in frame if row is not None)
 
 
 def rows_for(step: IntensityStep, entry: ArrayEntry) -> list[Row]:
@@ -226,6 +234,6 @@ def rows_for(step: IntensityStep, entry: ArrayEntry) -> list[Row]:
     return [row for frame in step.rows[:frames] for row in frame[:channels]]
 
 
-def _columns(step: IntensityStep) -> list[tuple[float, ...]]:
+def columns(step: IntensityStep) -> list[tuple[float, ...]]:
     """For each place in a row, what all of the step's rows have there."""
     return list(zip(*(row for frame in step.rows for row in frame if row is not None)))

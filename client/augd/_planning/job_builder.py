@@ -76,6 +76,9 @@ class JobBuilder:
     def add_array(self, dtype: str, shape: tuple[int, int, int, int]) -> int:
         return self._declare(dtype, shape, "temporary")
 
+    def add_statistics(self, groups: plan.Groups) -> int:
+        return self.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
+
     def make_output(self, index: int, dtype: str) -> None:
         self.arrays[index] = msgspec.structs.replace(self.arrays[index], dtype=dtypes.on_wire(dtype), role="output")
 

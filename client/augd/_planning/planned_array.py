@@ -108,10 +108,21 @@ class PlannedArray:
             )
 
     def statistics(self, groups: plan.Groups) -> int:
-        only_copied = not is_arithmetic(self.rule.to_send(self.dtype))
-        source = self._float_copy() if only_copied else self.on_device()
+        return self._measure(self._measurable(), groups)
+
+    def statistics_after(self, operation: plan.Operation, groups: plan.Groups) -> int:
+        """Of what the operation would make of the array, which stays as it is."""
+        self.require_addressable()
+        source, changed = self._measurable(), self.job.add_array("float32", (self.entry.channels, *self.box.shape))
+        self.job.stages.append(plan.Pointwise(source, changed, [operation], self.shape, self.box.start))
+        return self._measure(changed, groups)
+
+    def _measurable(self) -> int:
+        return self.on_device() if is_arithmetic(self.rule.to_send(self.dtype)) else self._float_copy()
+
+    def _measure(self, source: int, groups: plan.Groups) -> int:
         if (source, groups) not in self._statistics:
-            target = self.job.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
+            target = self.job.add_statistics(groups)
             self.job.stages.append(plan.Statistics(source, target, groups))
             self._statistics[source, groups] = target
         return self._statistics[source, groups]

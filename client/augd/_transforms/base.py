@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -59,6 +59,20 @@ class Transform(Configuration):
                 self._fail(f"{name}={value} must be one number, or one for each of {spatial!r}; it is never a range")
         if missing := set(named) - set(spatial):
             self._fail(f"there is no axis {min(missing)}: the pipeline's spatial axes are {spatial!r}")
+
+    @property
+    def _rescales(self) -> bool:
+        """Whether it may put values on another scale."""
+        return False
+
+    def _check_after(self, earlier: Sequence["Transform"]) -> None:
+        """Checks the arguments against the steps that a pipeline lists before this one."""
+
+    def _require_count(self, name: str, least: int, most: int) -> None:
+        count = getattr(self, name)
+        bounds = parameters.ends(count) if isinstance(count, int | tuple) else None
+        if bounds is None or not all(is_whole(end) and least <= end <= most for end in bounds):
+            self._fail(f"{name} must be a whole number from {least} to {most}, or a (low, high) pair, not {count!r}")
 
     def _require_number(self, name: str, interval: Interval) -> None:
         value = getattr(self, name)

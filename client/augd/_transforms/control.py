@@ -94,6 +94,7 @@ class Lambda(Transform):
     function: Callable[[Any, "np.random.Generator"], Any]
 
     _ends_run = True
+    _rescales = True
 
     def _validate(self) -> None:
         if not callable(self.function):

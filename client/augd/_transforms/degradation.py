@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .._drawing.builder import DrawBuilder
+from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.steps import IntensityStep
 from .._geometry.box import Floats, lift
 from .._planning.effects import Coarsening, GaussianFilter, Noisy, Pointwise
+from .._warnings import warn
 from .base import HasLengths
 from .intensity import Drawn, Intensity
 from .parameters import (
@@ -27,11 +28,11 @@ from .parameters import (
     draw_count,
     draw_per_axis,
     ends,
-    is_whole,
     sizes_per_axis,
 )
 
 _MOST_HOLES = 1024
+_FAINT_SIGMA = 0.2  # voxels; a neighbour then has a weight of 4 in a million
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,6 +48,30 @@ class Noise(_Noisy):
     sigma: Value
 
     _effect = Noisy("noise")
+
+    def _validate(self) -> None:
+        self._require_value("sigma", NOT_NEGATIVE)
+
+    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+        sigma = draw(self.sigma, builder.rng)
+        return [sigma], {"sigma": sigma}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RicianNoise(_Noisy):
+    """The noise of an MRI magnitude image: `sqrt((x + a) ** 2 + b ** 2)`, for Gaussian a and b.
+
+    The result is never negative, so list it ahead of `Normalize`.
+
+    Args:
+        sigma: The deviation of a and of b, in the image's own units.
+
+    Example: `RicianNoise((0, 0.05))` after `Rescale()`.
+    """
+
+    sigma: Value
+
+    _effect = Noisy("rician")
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
@@ -94,7 +119,25 @@ class Blur(Intensity, HasLengths):
     def _draw_row(self, builder: DrawBuilder) -> Drawn:
         grid = builder.grid
         sigmas = draw_per_axis(self.sigma, builder.rng, grid.axes, self.axes, 0, self.isotropic)
-        return list(lift(self._in_voxels(sigmas, grid), 0.0)), dict(zip(grid.axes, sigmas))
+        in_voxels = self._in_voxels(sigmas, grid)
+        warn_of_faint_blur(self, self.sigma, self.axes, in_voxels, grid)
+        return list(lift(in_voxels, 0.0)), dict(zip(grid.axes, sigmas))
+
+
+def warn_of_faint_blur(step: HasLengths, sigma: PerAxis, axes: str | None, drawn: list[float], grid: Grid) -> None:
+    """Warns if not even the largest `sigma` can do anything. A sigma of 0 is taken to be meant."""
+    if max(drawn) > _FAINT_SIGMA:
+        return
+    by_axis = sigma if isinstance(sigma, Mapping) else dict.fromkeys(axes or grid.axes, sigma)
+    largest = max(step._in_voxels([max(ends(by_axis.get(axis, 0)) or ()) for axis in grid.axes], grid))
+    if 0 < largest <= _FAINT_SIGMA:
+        in_spacing = step.units == "spacing" and set(grid.spacing) != {1}
+        fix = f"It is in the units of spacing={grid.spacing}: raise it, or write units='voxels'"
+        warn(
+            ("faint blur", repr(step)),
+            f"A blur is too small to do anything: the sigma of {step!r} is at most {largest:.3g} voxels. "
+            f"{fix if in_spacing else 'Raise it to 0.5 or more'}.",
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -155,11 +198,9 @@ class _Erasing(Intensity):
 
     _effect = Pointwise("erase")
 
-    def _require_count(self, count: Any) -> None:
+    def _require_holes(self) -> None:
         self._require_number("value", ANY)
-        bounds = ends(count) if isinstance(count, int | tuple) else None
-        if bounds is None or not all(is_whole(end) and 0 <= end <= _MOST_HOLES for end in bounds):
-            self._fail(f"count must be a whole number from 0 to {_MOST_HOLES}, or a (low, high) pair, not {count!r}")
+        self._require_count("count", 0, _MOST_HOLES)
 
     def _row(self, boxes: list[tuple[list[int], list[int]]]) -> list[float]:
         return [self.value, *(end for start, stop in boxes for end in (*lift(start, 0), *lift(stop, 1)))]
@@ -176,7 +217,7 @@ class Cutout(_Erasing):
 
     def _validate(self) -> None:
         self._require_size("size")
-        self._require_count(self.count)
+        self._require_holes()
 
     def _draw_row(self, builder: DrawBuilder) -> Drawn:
         shape = np.array(builder.grid.shape)
@@ -194,7 +235,7 @@ class DropPlanes(_Erasing):
 
     def _validate(self) -> None:
         self._require_axes()
-        self._require_count(self.count)
+        self._require_holes()
 
     def _draw_row(self, builder: DrawBuilder) -> Drawn:
         grid, rng = builder.grid, builder.rng

@@ -100,7 +100,7 @@ class Rotate(Transform):
         angles, turns = {}, []
         for plane, value in planes.items():
             angles[plane] = parameters.draw(value, builder.rng)
-            turns.append(_plane_rotation(spatial, plane, angles[plane]))
+            turns.append(plane_rotation(spatial, plane, angles[plane]))
         builder.note(self, **angles)
         _move_lifted_about_centre(builder, functools.reduce(np.matmul, turns[::-1] or [_IDENTITIES[4]]))
 
@@ -110,7 +110,7 @@ def _planes(axes: str) -> tuple[str, ...]:
     return tuple(first + second for first, second in itertools.combinations(axes, 2))
 
 
-def _plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
+def plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
     """As 4 x 4."""
     radians = math.radians(degrees)
     cos, sin = math.cos(radians), math.sin(radians)

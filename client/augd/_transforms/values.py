@@ -1,14 +1,15 @@
 """Intensity steps that map values. None of them assumes a range."""
 
-import dataclasses
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep
 from .._planning.effects import Effect, Measured, MeasuredThenRestored, Pointwise
 from .intensity import Drawn, Intensity
-from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, ends
+from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
+from .scaling import Normalize as Normalize  # pickles of released users' own classes look for these two here
+from .scaling import Window as Window
+
+_MOST_POINTS = 1024
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,6 +24,12 @@ class Brightness(Intensity):
     def _validate(self) -> None:
         self._require_value("factor", ANY)
         self._require_value("offset", ANY)
+
+    @property
+    def _rescales(self) -> bool:
+        """As a factor of 1 / 255 does, and a jitter does not."""
+        low, high = ends(self.factor) or (1, 1)
+        return high <= 0.1 or low >= 10
 
     def _draw_row(self, builder: DrawBuilder) -> Drawn:
         factor, offset = draw(self.factor, builder.rng), draw(self.offset, builder.rng)
@@ -75,42 +82,31 @@ class Gamma(Intensity):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Normalize(Intensity):
-    """`(x - mean) / deviation`, by each image's own statistics or by those of the entry `reference`.
+class HistogramShift(Intensity):
+    """Maps values through a random rising curve, which is straight between its points and keeps minimum and maximum.
 
-    A deviation of 0 counts as 1, so a constant image becomes 0.
+    The points are evenly spaced from the image's minimum to its maximum. Going upwards, each takes a height that is
+    uniform between the new height of the one below and the old height of the one above.
+
+    Args:
+        points: How many there are, with the two ends: a whole number, or a range that includes both ends.
+            Fewer give stronger changes.
+
+    Example: `HistogramShift((5, 10))`.
     """
 
-    reference: Hashable | None = None
+    points: int | tuple[int, int]
 
-    _effect = Measured("standardize")
-    _is_random = False
-
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        return [], {} if self.reference is None else {"reference": self.reference}
-
-    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        return dataclasses.replace(step, reference=self.reference)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Window(Intensity):
-    """Clips to `low`..`high`, and maps that to 0..1."""
-
-    low: Value
-    high: Value
-
-    _effect = Pointwise("window")
+    _effect = Measured("curve")
 
     def _validate(self) -> None:
-        self._require_value("low", ANY)
-        self._require_value("high", ANY)
-        if max(ends(self.low) or ()) >= min(ends(self.high) or ()):
-            self._fail(f"low must be below high in every draw, and they are {self.low!r} and {self.high!r}")
+        self._require_count("points", 3, _MOST_POINTS)
 
     def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        low, high = draw(self.low, builder.rng), draw(self.high, builder.rng)
-        return [low, high], {"low": low, "high": high}
+        spans, heights = draw_count(self.points, builder.rng) - 1, [0.0]
+        for point in range(1, spans):
+            heights.append(draw((heights[-1], (point + 1) / spans), builder.rng))
+        return [*heights, 1.0], {"heights": [*heights, 1.0]}
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,4 +1,4 @@
-"""The table of pointwise operations, read from the headings in operations.cl.
+"""The table of pointwise operations, read from the headings in `FILES`.
 
 It is what requests are validated against, what `welcome` advertises, and what the kernel dispatches on.
 """
@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 _HEADING = re.compile(r"^OPERATION\((\w+), row\((.*?)\), reads\((.*?)\)\)", re.MULTILINE)
-_SOURCE = Path(__file__).with_suffix(".cl").read_text("utf-8")
+FILES = ("operations", "scaling", "artefacts")
+_SOURCE = "".join(Path(__file__).with_name(f"{stem}.cl").read_text("utf-8") for stem in FILES)
 
 
 def _signature(row: str, reads: str) -> tuple[int, int, tuple[str, ...]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .operations import EACH_OPERATION
+from .operations import EACH_OPERATION, FILES
 from .profiles import Profile
 
 SOURCES = Path(__file__).parent
@@ -30,9 +30,13 @@ PROGRAMS = (
     Program(("warp",), ("sampling", "spline", "warp", "interior", "warp_{profile}")),
     Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", "operations", "pointwise")),
+    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "pointwise")),
     Program(("filter", "coarsen"), ("sampling", "separable", "filters")),
     Program(("measure", "merge", "gather"), ("measuring", "statistics", "gather")),
+    Program(
+        ("median", "tally", "narrow", "circular", "recolor"),
+        ("sampling", "median", "percentiles", "circular", "colour"),
+    ),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

@@ -52,3 +52,14 @@ typedef struct { Array source, target; Groups groups; int fan_in; } Merge;
 
 // The source is in `exchange`. Its first element and its steps along channels, Z, Y and X count elements.
 typedef struct { Array target; long first, steps[4]; } Gather;
+
+// `sizes` finds three ints for each group.
+typedef struct { Array source, target; Groups groups; uint sizes; } Median;
+
+// `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
+typedef struct { Array source, target, addend; Groups groups; int along_x; uint rows; } Circular;
+typedef struct { Array source, target; Groups groups; int of_stains; uint rows; } Recolor;
+
+// `searches` has a channel for each group. Each of a source channel's `parts` counts up to `length` voxels.
+typedef struct { Array source, searches; Groups groups; int round; uint parts, length; } Tally;
+typedef struct { Array searches, target; ulong shares[2]; int round; } Narrow;

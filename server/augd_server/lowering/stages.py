@@ -11,6 +11,7 @@ from augd_protocol import plan
 from ..kernels import operations, records
 from ..kernels.profiles import Profile
 from ..kernels.records import ABSENT
+from . import intensity
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .table import Placed, Table
@@ -73,6 +74,16 @@ class StageWriter:
                 self._turn(stage, source, target)
             case plan.Relabel():
                 self._relabel(stage, source, target)
+            case plan.Median():
+                self._call_on_tiles(*intensity.median(stage, source, target, self._table))
+            case plan.Circular():
+                addend = None if stage.addend is None else self._arrays[stage.addend]
+                self._call_on_tiles(*intensity.circular(stage, source, target, addend, self._table))
+            case plan.Recolor():
+                self._call_on_tiles(*intensity.recolor(stage, source, target, self._table))
+            case plan.Percentiles():
+                calls = intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
+                self.calls += map(KernelCall._make, calls)
 
     def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
         self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)

@@ -86,6 +86,7 @@ def questions() -> Iterator[Question]:
     yield from _about_warps(image, label)
     yield from _about_intensity(image, label)
     yield from _about_fusion(image)
+    yield from _about_ranks_and_mixtures(image[:, :2, :3])
 
 
 def _about_warps(image: Array, label: Array) -> Iterator[Question]:
@@ -181,6 +182,24 @@ def _about_fusion(image: Array) -> Iterator[Question]:
         plan.Warp([flip], "constant", [plan.Layer(7, 2, "nearest")]),
     ]
     yield Question("steps that share a pass", [image], stages, [measured, np.flip(2 * blurred + 1)], (image,) * 5)
+
+
+def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:
+    padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (1, 1)], "symmetric")
+    middle = np.sort([padded[..., :-2], image, padded[..., 2:]], axis=0)[1]
+    yield Question("a median", [image], [plan.Median(0, 1, [(1, 1, 3)])], [middle])
+
+    thirds = np.arange(101, dtype=np.float32).reshape(1, 1, 1, -1) / 3
+    found = np.array([101, 10 / 3, 30, 1 / 6, 0, 0, 0, 0], np.float32).reshape(1, 1, 1, -1)
+    yield Question("percentiles", [thirds], [plan.Percentiles(0, 1, (10.5, 90))], [found])
+
+    stages: list[plan.Stage] = [
+        plan.Circular(0, axis, axis, [[0.0, 1.0] + [0.0] * (image.shape[1 + axis] - 2)]) for axis in (1, 2)
+    ]
+    yield Question("a circular filter", [image], stages, [np.roll(image, 1, axis) for axis in (2, 3)])
+
+    rgb = np.concatenate([image, 16 - image, image / 2])
+    yield Question("hue", [rgb], [plan.Recolor(0, 1, "hue", [[16, 1 / 3, 1]])], [np.roll(rgb, 1, axis=0)])
 
 
 def _shifted(array: Array, weight_at: Callable[[Array], Array]) -> Array:

@@ -49,11 +49,12 @@ def build(target: library.Target, destination: Path) -> None:
 def _units(target: library.Target) -> list[tuple[list[str], str]]:
     """The flags and source of each object."""
     launcher = ["-x", "c", "-ffreestanding", "-nostdinc", f"-march={target.levels[0]}"]
-    launcher += [f'-DDIGEST="{library.digest()}"', *(["-mno-outline-atomics"] if "aarch64" in target.name else [])]
+    atomics = ["-mno-outline-atomics"] if "aarch64" in target.name else []
+    launcher += [f'-DDIGEST="{library.digest()}"', *atomics]
     units = [(launcher, programs.joined([library.LAUNCHER]))]
     for profile in profiles.BY_NAME.values():
         for level in target.levels_of(profile):
-            flags = ["-x", "cl", "-cl-no-stdinc", "-cl-std=CL1.2", f"-march={level}"]
+            flags = ["-x", "cl", "-cl-no-stdinc", "-cl-std=CL1.2", f"-march={level}", *atomics]
             flags.append(f"-DPREFIX={library.symbol_prefix(profile, level)}")
             units += [
                 ([*flags, *program.macros(profile)], programs.joined(library.HEADERS) + program.source(profile))

@@ -38,6 +38,7 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define popcount __builtin_popcountl
 #define fmin __builtin_fminf
 #define fmax __builtin_fmaxf
+#define atomic_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED)
 
 #define ANY_NEGATIVE(vector) (__builtin_reduce_or(vector) < 0)
 

@@ -1,0 +1,108 @@
+"""The MRI artefacts against `np.fft`."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import augd
+from tests.support.steps import SHAPES, apply, assert_close, drawn
+
+pytestmark = pytest.mark.usefixtures("each_profile")
+each_shape = pytest.mark.parametrize("shape", [*SHAPES, (34, 3, 50)], ids=str)
+
+
+def spectrum(x):
+    return np.fft.fftshift(np.fft.fftn(x.astype(np.float64)))
+
+
+def image_of(k):
+    return np.fft.ifftn(np.fft.ifftshift(k)).real
+
+
+@each_shape
+@pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (4, "int16"), (5, "float32")])
+def test_ghosting_weakens_every_so_many_planes_but_the_centre(rng, shape, count, dtype):
+    image = rng.normal(50, 200, shape).astype(dtype)
+    for axis, name in enumerate("ZYX"[-len(shape) :]):
+        k = spectrum(image)
+        planes = np.moveaxis(k, axis, 0)
+        centre = planes[len(planes) // 2].copy()
+        planes[::count] *= 1 - 0.7
+        planes[len(planes) // 2] = centre
+        assert_close(apply(augd.Ghosting(count, 0.7, name), image), image_of(k))
+
+
+def test_each_channel_may_have_its_ghosts_along_another_axis(rng):
+    image = rng.normal(size=(8, 9, 10)).astype(np.float32)
+    along = np.stack([apply(augd.Ghosting(3, 1, axis), image, "CYX") for axis in "YX"])
+    matches = np.abs(apply(augd.Ghosting(3, 1, per="C"), image, "CYX") - along).max(axis=(2, 3)) < 1e-5
+    assert matches.any(axis=0).all()
+    assert matches.any(axis=1).all()
+
+
+@each_shape
+@pytest.mark.parametrize("keep", [0, 0.4, 0.6, 1])
+def test_gibbs_keeps_a_box_of_frequencies(rng, shape, keep):
+    image = rng.normal(50, 200, shape).astype(np.float32)
+    k = spectrum(image)
+    for along, n in zip(np.indices(shape), shape):
+        k[10 * np.abs(along - n // 2) > round(10 * keep) * (n // 2)] = 0
+    assert_close(apply(augd.Gibbs(keep), image), image_of(k))
+
+
+@each_shape
+def test_a_spike_is_one_point_of_k_space(rng, shape):
+    image, step = rng.normal(50, 200, shape).astype(np.float32), augd.Spike(0.8, 3)
+    k, points = np.fft.fftn(image.astype(np.float64)), drawn(step, image)["frequencies"]
+    assert len(points) == 3
+    for point in points:
+        k[point] += 0.8 * np.abs(image).sum()
+    assert_close(apply(step, image), np.fft.ifftn(k).real)
+
+
+def moved(image, degrees, shifts, spacing):
+    """Turns in each plane, about the centre, and then shifts."""
+    turn, spacing, centre = np.eye(image.ndim), np.array(spacing), (np.array(image.shape) - 1) / 2
+    for plane in itertools.combinations(range(image.ndim), 2):
+        cos, sin, one = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.eye(image.ndim)
+        one[np.ix_(plane, plane)] = [[cos, -sin], [sin, cos]]
+        turn = one @ turn
+    back = turn.T * spacing / spacing[:, None]
+    offset = centre - back @ (centre + shifts / spacing)
+    return ndimage.affine_transform(image, back, offset, order=1, mode="grid-constant", cval=image.min())
+
+
+@pytest.mark.parametrize("shape", [(37, 141), (9, 10, 11), (34, 3, 50)], ids=str)
+@pytest.mark.parametrize("count", [1, 3])
+def test_motion_takes_bands_of_k_space_from_moved_copies(rng, shape, count):
+    image, spacing = rng.normal(50, 200, shape).astype(np.float32), (2, 1, 0.5)[-len(shape) :]
+    for axis, name in enumerate("ZYX"[-len(shape) :]):
+        step, n = augd.Motion(7, (1.25, 1.25), count, name), shape[axis]
+        times = np.atleast_1d(drawn(step, image, key=axis)["times"])
+        assert np.abs(times * (count + 1) - np.arange(1, count + 1)).max() <= 0.3
+        band = np.searchsorted((times * n).astype(int), np.indices(shape)[axis], "right")
+        centre = band.take(n // 2, axis).flat[0]
+        k = np.where(band == centre, spectrum(image), spectrum(moved(image, 7, 1.25, spacing)))
+        assert_close(apply(step, image, key=axis, spacing=spacing), image_of(k), 1e-4)
+
+
+def test_each_band_has_a_movement_of_its_own(rng):
+    image, step = rng.normal(size=(40, 30)).astype(np.float32), augd.Motion(0, (-3, 3), 2, "Y")
+    values = drawn(step, image)
+    first, second = (spectrum(moved(image, 0, np.array(shifts), (1, 1))) for shifts in values["shifts"])
+    start, stop = (int(40 * time) for time in values["times"])
+    k = np.concatenate([first[:start], spectrum(image)[start:stop], second[stop:]])
+    assert_close(apply(step, image), image_of(k), 2e-3)
+
+
+def test_motion_keeps_a_single_plane_in_itself(rng):
+    image = rng.normal(size=(20, 21)).astype(np.float32)
+    step = augd.Motion(7, 2, axes="X")
+    assert_close(apply(step, image[None])[0], apply(step, image))
+
+
+def test_an_axis_past_the_limit_is_refused():
+    with pytest.raises(augd.LimitExceeded, match="crop ahead"):
+        apply(augd.Gibbs(0.5), np.zeros((1, 8193), np.float32))
