@@ -34,6 +34,7 @@ PAGES = {
         "Deform(4 * np.sin(\nnp.indices((160, 160))\n[::-1] / 6))",
         "Crop((-20, 50),\n(110, 130))",
         "CenterCrop(96)",
+        "Pad(multiple=96)",
         "RandomCrop(96)",
         "RandomCrop(48,\nforeground='label')",
         "Resize((80, 160))",

@@ -12,19 +12,21 @@ from augd_protocol.errors import AugdError, DeviceError, InvalidInput, LimitExce
 from . import _stored
 from ._draw import Draw
 from ._pipeline import Pipeline
+from ._samples.locations import Locations, locations
 from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 from ._share import share
 from ._transforms.base import Transform
 from ._transforms.colour import Color, Stain
 from ._transforms.control import Compose, Lambda, OneOf
-from ._transforms.crops import CenterCrop, Crop, RandomCrop
+from ._transforms.crops import CenterCrop, Crop, Pad
 from ._transforms.degradation import BiasField, Blur, Cutout, DropPlanes, LowResolution, Noise, RicianNoise, ShotNoise
 from ._transforms.fields import Deform, Elastic
 from ._transforms.labels import Relabel, ZeroWhere
 from ._transforms.local import BrightnessGradient, LocalGamma, Median, Sharpen
 from ._transforms.matrices import Affine, MatrixTransform, Rotate, Scale, Shear, Shift
 from ._transforms.mri import Ghosting, Gibbs, Motion, Spike
-from ._transforms.parameters import Split
+from ._transforms.parameters import LogUniform, Split
+from ._transforms.random_crop import RandomCrop
 from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.scaling import Normalize, Rescale, Window
@@ -65,6 +67,8 @@ __all__ = [
     "Lambda",
     "LimitExceeded",
     "LocalGamma",
+    "Locations",
+    "LogUniform",
     "LowResolution",
     "MatrixTransform",
     "Median",
@@ -72,6 +76,7 @@ __all__ = [
     "Noise",
     "Normalize",
     "OneOf",
+    "Pad",
     "Pipeline",
     "Points",
     "RandomCrop",
@@ -97,6 +102,7 @@ __all__ = [
     "Vectors",
     "Window",
     "ZeroWhere",
+    "locations",
     "recipes",
     "share",
     "status",

@@ -10,7 +10,7 @@ from augd_protocol.errors import InvalidInput
 
 from . import _transport
 from ._drawing.data import DrawData
-from ._drawing.steps import LambdaStep, PlannedStep
+from ._drawing.steps import FramesStep, LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
 from ._planning.outputs import PLAIN_RESULTS, PlannedJob, Results, make_result
@@ -18,10 +18,13 @@ from ._planning.planner import Settings, plan_jobs
 from ._samples.arrays import hand_back
 from ._samples.dtypes import AnyArray
 from ._samples.entries import CoordinateEntry, Path
+from ._samples.frames import cut_frames
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes
 from ._transport.jobs import BoundJob, Bytes, Features
+
+_ENDINGS = (LambdaStep, FramesStep)
 
 
 def apply(samples: Sequence["PendingSample"], server: str | None, timeout: float, features: Features) -> list[Any]:
@@ -52,7 +55,7 @@ def _collect(finished: Sequence[tuple["PendingSample", list[Bytes | None]]]) -> 
 
 
 class PendingSample:
-    """A sample on its way through a draw. Lambdas divide the draw's steps into stretches, which are planned in turn."""
+    """A sample on its way through a draw. Lambdas and cuts along T divide its steps into stretches, planned in turn."""
 
     def __init__(self, draw: DrawData, sample: Sample, final: Results = PLAIN_RESULTS) -> None:
         self.result: Any = None
@@ -63,7 +66,8 @@ class PendingSample:
         self._spacing = draw.source.spacing
         self._next_step = 0
         # Of the present stretch:
-        self._lambda: LambdaStep | None = None  # which ends it
+        self._ending: LambdaStep | FramesStep | None = None
+        self._is_first = True
         self._jobs: list[PlannedJob] = []  # those that are still to be collected
         self._results: dict[Path, Any] = {}
         self._reserved: dict[Path, AnyArray] = {}
@@ -77,14 +81,14 @@ class PendingSample:
         if not self._jobs:
             return None
         planned = self._jobs[0]
-        if self._final.can_reserve and self._lambda is None and planned.part is None:
+        if self._final.can_reserve and self._ending is None and planned.part is None:
             return planned.with_sinks(self._final, self._reserved)
         return planned.job
 
     def collect(self, buffers: Sequence[Bytes | None]) -> None:
         """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
         planned = self._jobs.pop(0)
-        results = self._final if self._lambda is None else PLAIN_RESULTS
+        results = self._final if self._ending is None else PLAIN_RESULTS
         for array, values in planned.values(buffers):
             entry = array.entry
             if values is None:
@@ -98,26 +102,40 @@ class PendingSample:
         """Once a stretch is collected, puts its results in the sample's containers, and runs its Lambda on them."""
         if self._jobs:
             return
-        spacing = self._draw.output.spacing if self._lambda is None else self._lambda.spacing
-        if spacing != self._spacing:
-            self._spacing = spacing
-            self._results |= self._spacing_entry()
+        ending = self._ending
+        if not isinstance(ending, FramesStep):
+            spacing = self._draw.output.spacing if ending is None else ending.spacing
+            if spacing != self._spacing:
+                self._spacing = spacing
+                self._results |= self._spacing_entry()
         value = self._sample.rebuild(self._results)
-        if self._lambda is None:
+        if ending is None:
             self.result, self.is_finished = value, True
+        elif isinstance(ending, LambdaStep):
+            self._sample = _run_lambda(ending, value, self._draw)
         else:
-            self._sample = _run_lambda(self._lambda, value, self._draw)
+            self._sample = self._cut(self._sample.like(value), ending)
+
+    def _cut(self, sample: Sample, step: FramesStep) -> Sample:
+        for entry in sample.arrays:
+            if "T" in entry.axes and entry.size_of("T") != step.total:
+                raise InvalidInput(f"{entry.name} has {entry.size_of('T')} frames, but this draw is for {step.total}")
+        return sample.like(cut_frames(sample, step.start, step.count, self._draw.border))
 
     def _plan_stretch(self) -> None:
-        draw, sample, is_first = self._draw, self._sample, self._next_step == 0
+        draw, is_first = self._draw, self._is_first
         steps: list[PlannedStep] = []
-        self._lambda = None
+        self._ending, self._is_first = None, False
         for step in draw.steps[self._next_step :]:
-            if isinstance(step, LambdaStep):
-                self._lambda = step
+            self._next_step += 1
+            if isinstance(step, FramesStep) and not steps:
+                self._sample = self._cut(self._sample, step)
+            elif isinstance(step, _ENDINGS):
+                self._ending = step
                 break
-            steps.append(step)
-        self._next_step += len(steps) + 1
+            else:
+                steps.append(step)
+        sample = self._sample
         if sample.strays and any(isinstance(step, Run) for step in steps):
             for stray in sample.strays:
                 stray.warn()
@@ -126,7 +144,7 @@ class PendingSample:
             self._results[entry.path] = _moved(entry, steps)
         if sample.arrays:
             swap_ids = is_first and sample.has_swaps and draw.mirrors
-            settings = Settings(draw.border, draw.intensity_only, self._lambda is not None, swap_ids)
+            settings = Settings(draw.border, draw.intensity_only, self._ending is not None, swap_ids)
             self._jobs = plan_jobs(sample.arrays, steps, settings)
 
     def _spacing_entry(self) -> dict[Path, Any]:
@@ -156,4 +174,6 @@ def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep]) -> Any:
     grid = runs[-1].shape if runs else None
     if isinstance(entry.target, Boxes):
         return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial), grid)
-    return entry.hand_back(coordinates.move_points(entry.table, chain, len(entry.spatial)), grid)
+    moved = entry.table.copy()
+    moved[:, entry.columns] = coordinates.move_points(entry.positions, chain, len(entry.spatial))
+    return entry.hand_back(moved, grid)

@@ -19,7 +19,7 @@ from augd_protocol.limits import MIB, format_size
 from ._configuration import PUBLIC, Configuration
 from ._samples.targets import Target
 from ._transforms.base import Transform
-from ._transforms.parameters import Split
+from ._transforms.parameters import LogUniform, Split
 
 FORMAT = 1
 
@@ -27,9 +27,9 @@ _LARGEST_FILE = 256 * MIB  # room for a Deform field of 128³
 _BYTES_PER_NUMBER = 24
 _CASELESS_VALUES = ("axes", "border", "interpolation", "units", "fill", "dtype")
 _NOT_IN_FILES = ("Lambda", "MatrixTransform", "Target", "Transform")
-# What may be named under each setting. Any other holds plain values, or a Split.
+# What may be named under each setting. Any other holds plain values, or a range.
 _HOLDS = {"transforms": "transform", "targets": "target"}
-_BASES = {"transform": Transform, "target": Target, "range": Split}
+_BASES: dict[str, Any] = {"transform": Transform, "target": Target, "range": Split | LogUniform}
 
 
 @functools.cache
@@ -75,7 +75,10 @@ def _plain(value: Any) -> Any:
         name = type(value).__name__
         if not any(_kinds(holds).get(name) is type(value) for holds in _BASES):
             raise InvalidInput(f"{name} is code, which a pipeline file never holds: pickle this pipeline instead")
-        return {"type": name} | {key: _plain(item) for key, item in value._arguments().items()}
+        arguments = value._arguments()
+        if "ratios" in arguments:  # by id, and JSON's keys are text
+            arguments["ratios"] = {str(id_): ratio for id_, ratio in arguments["ratios"].items()}
+        return {"type": name} | {key: _plain(item) for key, item in arguments.items()}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):

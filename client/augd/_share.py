@@ -13,6 +13,7 @@ from ._samples import arrays, containers, dtypes
 from ._samples.dtypes import AnyArray
 from ._samples.entries import Path, describe
 from ._samples.lazy import LazyArray
+from ._samples.locations import Locations
 from ._sharing import pools
 
 _SLAB_BYTES = 2**24
@@ -46,6 +47,8 @@ def share(data: Any) -> Any:
 
 
 def _arrays_in(value: Any, path: Path, within: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, Locations):
+        return
     if arrays.rank(value):
         if not isinstance(value, np.ndarray) or dtypes.name_of(value.dtype) in dtypes.NAMES:
             yield path, value

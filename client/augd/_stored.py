@@ -18,7 +18,7 @@ from ._configuration import PUBLIC, Configuration, FrozenDict, freeze, thaw
 from ._draw import Draw
 from ._drawing.builder import Grid
 from ._drawing.data import DrawData
-from ._drawing.steps import IntensityStep, LambdaStep, RelabelStep
+from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
 from ._transforms import values
@@ -36,6 +36,7 @@ _PARTS: dict[str, Any] = {
     "adjustment": IntensityStep,
     "replacement": RelabelStep,
     "call": LambdaStep,
+    "frames": FramesStep,
 }
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
 # Modules that users' pickles may name, and where their classes now are.

@@ -14,10 +14,12 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._geometry import links
 from .._geometry.box import Floats, lift, lift_matrix
+from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.run import Run
+from .._samples.frames import cut_frames
 from .._samples.sample import Sample
-from .steps import IntensityStep, LambdaStep, RelabelStep, Step
+from .steps import FramesStep, IntensityStep, LambdaStep, RelabelStep, Step
 
 Note = tuple[str, dict[str, Any]]
 
@@ -44,11 +46,20 @@ class PendingField(NamedTuple):
     reach: Callable[[Grid, list[int]], list[float]]  # the most voxels that it can move along each axis
 
 
+class _Unsettled(NamedTuple):
+    """A crop that must hold no fill, and so waits to see the rest of its run."""
+
+    place: int  # in the trail
+    anywhere: bool
+    note: dict[str, Any]
+
+
 class DrawBuilder:
     def __init__(self, rng: "np.random.Generator", sample: Sample, grid: Grid, spacing_known: bool) -> None:
         self.rng = rng
         self.sample = sample
         self.grid = grid
+        self.source_shape = grid.shape
         self.spacing_known = spacing_known
         self.matrix = _IDENTITY
         self.steps: list[Step] = []
@@ -58,10 +69,13 @@ class DrawBuilder:
         self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
         # Every move so far, with the bounds of the input, of each crop and of each run. Fields point backwards.
         self._trail: list[Link] = []
+        self._run_starts: list[int] = []  # places in the trail
+        self._unsettled: _Unsettled | None = None
         self._start_run()
 
     def _start_run(self) -> None:
         self._source_shape = lift(self.grid.shape, 1)
+        self._run_starts.append(len(self._trail))
         self._trail.append(Within(self._source_shape))
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
@@ -91,6 +105,42 @@ class DrawBuilder:
     def keep_to_grid(self) -> None:
         """Later crops find their place inside the present grid, though the run can still read beyond it."""
         self._trail.append(Within(lift(self.grid.shape, 1)))
+
+    def keep_crop_inside(self, anywhere: bool) -> None:
+        """The crop just added will move to where the run reads no fill: to any such place, or to the nearest."""
+        self._unsettled = _Unsettled(len(self._trail) - 2, anywhere, self.notes[-1][1])
+
+    def settle_crop(self) -> None:
+        """Fixes the place of a crop that was waiting."""
+        if self._unsettled is None:
+            return
+        (place, anywhere, note), self._unsettled = self._unsettled, None
+        self._backward_so_far()  # refuses a map that has no inverse
+        taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
+        shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
+        start = lift(note["start"], 0) + shift_inside(self._trail, place, self._run_starts, shape, taps, rng)
+        note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
+        self._trail[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+        self._run_matrix = self._forward = _IDENTITY
+        self._backward = []
+        for link in self._trail[self._run_starts[-1] :]:
+            if isinstance(link, Linear):
+                self._forward, self._run_matrix = (
+                    _after(self._forward, link.matrix),
+                    _after(self._run_matrix, link.matrix),
+                )
+            elif isinstance(link, Dense):
+                self._backward, self._forward = [link, *self._backward_so_far()], _IDENTITY
+
+    def cut_frames(self, start: int, count: int, total: int) -> None:
+        """Only steps that draw or measure care about frames, so the cut goes just after the last of those."""
+        if (start, count) == (0, total):
+            return
+        place = len(self.steps)
+        while place and isinstance(self.steps[place - 1], Run | RelabelStep):
+            place -= 1
+        self.steps.insert(place, FramesStep(start, count, total))
+        self.sample = self.sample.like(cut_frames(self.sample, start, count, "nearest"))
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True
@@ -138,6 +188,7 @@ class DrawBuilder:
             if spline := field.draw(self.grid, self._axes_since(place)):
                 splines.append(spline)
         self._trail += splines
+        self.settle_crop()
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
         run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, self._sigmas)
         if not run.is_identity:

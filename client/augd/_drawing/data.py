@@ -11,7 +11,7 @@ from augd_protocol.errors import InvalidInput
 from .._geometry.box import Floats
 from .._geometry.run import Run, inverse_runs
 from .builder import Grid, Note
-from .steps import LambdaStep, Names, Step
+from .steps import FramesStep, LambdaStep, Names, Step
 
 
 @dataclass(eq=False)
@@ -37,6 +37,9 @@ class DrawData:
         if any(isinstance(step, LambdaStep) for step in self.steps):
             raise InvalidInput("this draw cannot be inverted: it ran a Lambda, and augd cannot know what that did")
         runs: list[Step] = [*inverse_runs([step for step in self.steps if isinstance(step, Run)])]
+        runs += [
+            FramesStep(-cut.start, cut.total, cut.count) for cut in self.steps[::-1] if isinstance(cut, FramesStep)
+        ]
         matrix = np.linalg.inv(self.matrix).astype(np.float64)
         return replace(
             self, source=self.output, output=self.source, matrix=matrix, steps=runs, targets=targets,

@@ -61,5 +61,14 @@ class LambdaStep:
     spacing: tuple[float, ...]
 
 
+@dataclass(frozen=True)
+class FramesStep:
+    """Keeps `count` frames from `start`, of `total`."""
+
+    start: int
+    count: int
+    total: int
+
+
 PlannedStep = Run | IntensityStep | RelabelStep
-Step = PlannedStep | LambdaStep
+Step = PlannedStep | LambdaStep | FramesStep

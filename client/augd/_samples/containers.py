@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Hashable, Mapping, MutableMapping
 from typing import Any
 
+from augd_protocol.errors import InvalidInput
+
 from .. import _hydra
 from .._configuration import Configuration
 
@@ -46,6 +48,23 @@ def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:
         return rebuilt
     touched = {path[:depth] for path in replacements for depth in range(len(path))}
     return _rebuild(value, (), replacements, touched)
+
+
+def without(value: Any, path: Path) -> Any:
+    """A copy with one entry left out of its mapping, or set to None in its dataclass."""
+    parent = value
+    for key in path[:-1]:
+        parent = (items_of(parent) or {})[key]
+    if isinstance(parent, Mapping) and path:
+        rest = {key: item for key, item in parent.items() if key != path[-1]}
+        if type(parent) is not dict and (rest := _mapping_like(parent, rest)).keys() == parent.keys():  # type: ignore[assignment]
+            del rest[path[-1]]
+        return rebuild(value, {path[:-1]: rest})
+    if not (path and is_dataclass(parent)):
+        raise InvalidInput(
+            "Locations go under a key of their own, in a mapping or a dataclass: {'where': locations, ...}"
+        )
+    return rebuild(value, {path: None})
 
 
 def _rebuild(value: Any, path: Path, replacements: dict[Path, Any], touched: set[Path]) -> Any:

@@ -178,7 +178,12 @@ class CoordinateEntry:
         if isinstance(target, Boxes) and len(target.format) != 2 * ndim:
             right = "xyzxyz" if ndim == 3 else "xyxy"
             raise InvalidInput(f"{self.name} is on a grid with {ndim} axes: write Boxes(format={right!r})")
-        width = 2 * ndim if isinstance(target, Boxes) else ndim
+        names = getattr(target, "axes", None) or self.spatial
+        if sorted(spatial_axes(names)) != sorted(self.spatial):
+            raise InvalidInput(f"{self.name} has axes={names!r}, but the pipeline's spatial axes are {self.spatial!r}")
+        self.columns = list(map(names.index, self.spatial))  # of points
+        self.frame_column = names.index("T") if "T" in names else None
+        width = 2 * ndim if isinstance(target, Boxes) else len(names)
         data, dtype, self._is_tensor = arrays.open_array(self._as_array(value), self.name)
         self.table = dtypes.numbers(data[...], dtype).astype(np.float64)
         if self.table.shape == (0,):
@@ -187,6 +192,14 @@ class CoordinateEntry:
             raise InvalidInput(f"{self.name} has shape {self.table.shape}, but {target!r} must be (N, {width})")
         # Half precision cannot tell neighbouring voxels apart, and integers cannot hold what lies between.
         self._dtype = "float32" if dtypes.is_float(dtype) and dtype != "float64" else "float64"
+
+    @property
+    def positions(self) -> AnyArray:
+        return self.table[:, self.columns]
+
+    @property
+    def frames(self) -> AnyArray | None:
+        return None if self.frame_column is None else self.table[:, self.frame_column]
 
     def hand_back(self, table: AnyArray, grid: tuple[int, ...] | None) -> Any:
         """`grid` is the one that the table now lies on, or None if nothing has moved it."""

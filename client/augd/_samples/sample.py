@@ -12,6 +12,7 @@ from augd_protocol.errors import InvalidInput
 from .._configuration import FrozenDict, freeze
 from . import arrays, containers, strays, vision
 from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
+from .locations import Locations
 from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
@@ -65,7 +66,9 @@ class Sample:
         self.coordinates: list[CoordinateEntry] = []
         self.strays: list[Stray] = []
         self.has_swaps = False  # whether a label has ids that trade places in a mirror
-        self._axes = axes
+        self.guides: dict[Path, Any] = {}  # Locations and kept entries, which a crop may consult
+        self.axes = axes
+        self._targets = targets
         self._extra_channels = extra_channels
         self._has_vision = vision.MODULE in sys.modules
         self._restores: dict[Path, vision.Restore] = {}
@@ -74,6 +77,9 @@ class Sample:
         if targets is None and arrays.rank(value) and not (self._has_vision and vision.target_of(value)):
             targets = _IMAGE
         self._walk(value, targets, None, ())
+        for path, guide in self.guides.items():
+            if isinstance(guide, Locations):
+                self.value = containers.without(self.value, path)
         if not self.arrays and not self.coordinates:
             raise InvalidInput(
                 f"the sample, a {type(value).__name__}, holds nothing to augment: pass an array, "
@@ -94,6 +100,12 @@ class Sample:
             warn_of_disagreement(self.arrays)
         if self.coordinates and self.arrays:
             self.require_canvas(self.arrays[0].shape)
+
+    def like(self, value: Any) -> "Sample":
+        """Another value, read in the same way."""
+        other = Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
+        other.guides = self.guides
+        return other
 
     def require_canvas(self, grid: tuple[int, ...]) -> None:
         for entry in self.coordinates:
@@ -122,15 +134,17 @@ class Sample:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
         on_grid = implied if target is None else target
         if type(value) is np.ndarray and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
-            self._add_entry(ArrayEntry(path, on_grid, value, self._axes, self._extra_channels))
-        elif isinstance(target, Keep) or value is None or (target is None and isinstance(value, PLAIN)):
+            self._add_entry(ArrayEntry(path, on_grid, value, self.axes, self._extra_channels))
+        elif isinstance(target, Keep) or isinstance(value, Locations):
+            self.guides[path] = value
+        elif value is None or (target is None and isinstance(value, PLAIN)):
             return
         elif isinstance(value, _MAPPINGS):
             self._walk_mapping(value, target, implied, path)
         elif self._has_vision and vision.target_of(value):
-            self._add_typed(path, *vision.open_typed(path, target, value, self._axes))
+            self._add_typed(path, *vision.open_typed(path, target, value, self.axes))
         elif isinstance(target, Points | Boxes) and not _holds_tables(value):
-            self.coordinates.append(CoordinateEntry(path, target, value, self._axes))
+            self.coordinates.append(CoordinateEntry(path, target, value, self.axes))
         elif isinstance(value, tuple | list):
             self._walk_sequence(value, target, implied, path)
         elif arrays.rank(value) >= 2:
@@ -206,7 +220,7 @@ class Sample:
         if self._has_vision:
             if target is None and path == (0,) and vision.starts_with_image(self.value):
                 target = _IMAGE
-            if arrays.is_picture(value) and vision.takes_picture(target, self._axes) and self._is_torchvisions():
+            if arrays.is_picture(value) and vision.takes_picture(target, self.axes) and self._is_torchvisions():
                 self._add_typed(path, *vision.open_picture(path, target, value))
                 return
         if target is None and self._in_metadata:
@@ -225,7 +239,7 @@ class Sample:
                 f"{describe(path)} is a {type(value).__name__}, but {target!r} needs an array: "
                 f"pass {arrays.readable_form(value)}, or declare the entry as Keep()"
             )
-        self._add_entry(ArrayEntry(path, target, value, self._axes, self._extra_channels))
+        self._add_entry(ArrayEntry(path, target, value, self.axes, self._extra_channels))
 
     def _is_torchvisions(self) -> bool:
         return vision.starts_with_image(self.value) or vision.holds_typed(self.value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -110,7 +110,16 @@ class Vectors(Target):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Points(Target):
-    """(N, ndim) array indices, in the order of the spatial axes. Further columns are carried along."""
+    """(N, ndim) array indices, in the order of the spatial axes. Further columns are carried along.
+
+    Args:
+        axes: Names the leading columns, where they are not that: "XY", or "TYX" for tracks.
+    """
+
+    axes: str | None = field(default=None, kw_only=True)
+
+    def _validate(self) -> None:
+        self._parse_own_axes(self.axes)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -22,6 +22,7 @@ class Transform(Configuration):
     _ends_run: ClassVar[bool] = False
     _per_axis: ClassVar[tuple[str, ...]] = ()  # arguments that may be a dict of axes
     _sizes: ClassVar[tuple[str, ...]] = ()  # arguments that may also list one value for each axis
+    _other_axes: ClassVar[str] = ""  # that its dicts may name, besides the spatial ones
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,7 +58,7 @@ class Transform(Configuration):
                 named += "".join(value)
             elif name in self._sizes and isinstance(value, tuple) and len(value) != len(spatial):
                 self._fail(f"{name}={value} must be one number, or one for each of {spatial!r}; it is never a range")
-        if missing := set(named) - set(spatial):
+        if missing := set(named) - set(spatial + self._other_axes):
             self._fail(f"there is no axis {min(missing)}: the pipeline's spatial axes are {spatial!r}")
 
     @property
@@ -103,13 +104,15 @@ class Transform(Configuration):
             by_axis = {self._axis_key(name, key): item for key, item in value.items()}
             if len(by_axis) != len(value):
                 self._fail(f"{name} names an axis twice")
-            if not set("".join(by_axis)) <= set(getattr(self, "axes", None) or SPATIAL):
+            if not set("".join(by_axis)) <= set(getattr(self, "axes", None) or SPATIAL + self._other_axes):
                 self._fail(f"{name} sets an axis that `axes` leaves out: drop one of them")
             self._set(name, FrozenDict(by_axis))
         if not all(map(valid, values)):
             self._fail(f"{name} must be {description}, not {thaw(value)!r}")
 
     def _axis_key(self, name: str, key: Any) -> str:
+        if isinstance(key, str) and key.upper() in list(self._other_axes):
+            return key.upper()
         return self._letters(f"a key of {name}", key, 1, 1)
 
     def _require_axes(self, least: int = 1, most: int = 3) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats, lift
+from .._warnings import warn
 from . import parameters
 from .base import HasLengths, Transform
-from .parameters import ANY, POSITIVE, PerAxis
+from .parameters import ANY, POSITIVE, PerAxis, ends, is_number
 
 _IDENTITIES = {size: np.eye(size) for size in (3, 4)}  # np.eye is slow beside a small image's whole draw
 
@@ -61,6 +62,13 @@ def _physical_space(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple
     return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
 
 
+def _looks_like_radians(angle: float, is_range: bool) -> bool:
+    """A range of under one degree does nothing, and nobody picks a round number of 15 degrees' worth of radians."""
+    twelfths = angle / (math.pi / 12)
+    is_of_pi = 1 <= round(twelfths) <= 24 and abs(twelfths - round(twelfths)) < 0.008 and angle * 10 % 1 > 1e-6
+    return is_of_pi or (is_range and 0 < angle < 1)
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Rotate(Transform):
     """Turns the content about the grid's centre, by a physical angle.
@@ -81,6 +89,13 @@ class Rotate(Transform):
         self._require_axes(least=2)
         if self.degrees is not None:
             self._require_value("degrees", ANY)
+            values = self.degrees.values() if isinstance(self.degrees, dict) else [self.degrees]
+            largest = max((abs(end) for value in values for end in ends(value) or ()), default=0)
+            if _looks_like_radians(largest, is_range=not all(map(is_number, values))):
+                warn(
+                    ("radians", largest),
+                    f"Rotate takes degrees, and {largest:.4g} looks like radians: write {math.degrees(largest):.3g}.",
+                )
 
     def _axis_key(self, name: str, key: Any) -> str:
         letters = self._letters(f"a key of {name}", key, 1, 2)

@@ -34,7 +34,22 @@ class Split(Configuration):
             self._fail(f"it needs numbers with low <= at <= high, not {self.low!r}, {self.at!r}, {self.high!r}")
 
 
-Value = float | Sequence[float] | Split
+@dataclass(frozen=True, repr=False, eq=False)
+class LogUniform(Configuration):
+    """A range whose logarithm is uniform, so that halving is as likely as doubling.
+
+    Example: `Scale(LogUniform(0.5, 2))`.
+    """
+
+    low: float
+    high: float
+
+    def _validate(self) -> None:
+        if not (is_number(self.low) and is_number(self.high) and 0 < self.low <= self.high):
+            self._fail(f"it needs numbers with 0 < low <= high, not {self.low!r}, {self.high!r}")
+
+
+Value = float | Sequence[float] | Split | LogUniform
 PerAxis = Value | Mapping[str, Value]
 Sizes = int | Sequence[int] | Mapping[str, int]
 
@@ -61,7 +76,7 @@ def ends(value: Any) -> tuple[float, float] | None:
     """The least and greatest that a value can draw, or None if it is no value."""
     if is_number(value):
         return value, value
-    if isinstance(value, Split):
+    if isinstance(value, Split | LogUniform):
         return value.low, value.high
     if isinstance(value, tuple) and len(value) == 2 and all(map(is_number, value)) and value[0] <= value[1]:
         return value[0], value[1]
@@ -73,6 +88,8 @@ def draw(value: Any, rng: "np.random.Generator") -> float:
         low, high = value
     elif isinstance(value, Split):
         low, high = (value.low, value.at) if rng.random() < 0.5 else (value.at, value.high)
+    elif isinstance(value, LogUniform):
+        return min(float(value.low * (value.high / value.low) ** rng.random()), value.high)
     else:
         return float(value)
     return float(low + (high - low) * rng.random())

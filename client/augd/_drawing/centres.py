@@ -1,0 +1,317 @@
+"""Picks the voxel or point that a crop centres on: from a label, points, `Locations` or a map of weights."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from augd_protocol.errors import InvalidInput
+
+from .._geometry import links
+from .._geometry.box import Box, Floats, lift, lift_points
+from .._geometry.links import Link, Within
+from .._geometry.run import covering
+from .._samples import arrays, dtypes
+from .._samples.axes import channel_axes
+from .._samples.dtypes import AnyArray
+from .._samples.entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
+from .._samples.locations import Indices, Locations
+from .._samples.targets import Boxes, Image, Vectors
+from .builder import DrawBuilder
+from .steps import FramesStep, RelabelStep
+
+Read = Callable[[Box], AnyArray]
+Test = Callable[[Floats], bool]
+
+# Earlier steps may have left some voxels out of bounds, so several candidates are drawn.
+_CANDIDATES = 64
+_KEPT = Image()  # which no Relabel applies to
+
+
+class Centre(NamedTuple):
+    position: list[float]  # on the present grid
+    frame: float  # NaN if its source has no T axis
+
+
+class Listed(NamedTuple):
+    """`Locations` in a sample's terms. An id may stand in it twice, after a Relabel."""
+
+    ids: list[float]
+    counts: list[int]
+    voxels: list[Indices]
+    columns: list[int]  # of Z, Y and X, or of Y and X
+    frame_column: int | None
+
+    def rows(self, number: int, chosen: Indices | slice) -> Floats:
+        voxels = self.voxels[number][chosen]
+        return _with_frames(
+            voxels[:, self.columns], None if self.frame_column is None else voxels[:, self.frame_column]
+        )
+
+
+Source = ArrayEntry | CoordinateEntry | Listed
+
+
+def source_named(builder: DrawBuilder, name: Hashable, wanted_for: str) -> Source:
+    """An entry that is declared as `Keep` will do, since a mask or a map need not be cropped itself."""
+    sample = builder.sample
+    if not sample.named(name):
+        for path, value in sample.guides.items():
+            if is_named(path, name):
+                return _listed(builder, path, value) if isinstance(value, Locations) else _kept(builder, path, value)
+    entry = sample.one_named(name, f"RandomCrop: {wanted_for}")
+    if isinstance(entry.target, Boxes | Vectors) or (isinstance(entry, CoordinateEntry) and wanted_for != "foreground"):
+        wanted = "a label or points" if wanted_for == "foreground" else "an image or a label"
+        raise InvalidInput(f"RandomCrop: the {wanted_for}, {entry.name}, is {entry.target!r} and not {wanted}")
+    return entry
+
+
+class Search:
+    """Each method gives None if it finds nothing that stays within the bounds along `forward`."""
+
+    def __init__(self, builder: DrawBuilder, forward: list[Link]) -> None:
+        self._builder = builder
+        self._rng = builder.rng
+        self._forward = forward
+
+    def above_zero(self, source: Source) -> Centre | None:
+        if isinstance(source, CoordinateEntry):
+            return self._first_inside(self._rng.permutation(_with_frames(source.positions, source.frames)))
+        if isinstance(source, Listed):
+            return self._among_listed(source, lambda id_: id_ > 0)
+        read = self._reader(source)
+        return self._in_array(source, lambda slab: read(slab) > 0, _frame_axis(source))
+
+    def per_class(self, source: Source) -> Centre | None:
+        source = _with_ids(source, "per_class")
+        if isinstance(source, Listed):
+            ids, counts = sorted({id_ for id_ in source.ids if id_ > 0}), {}
+        else:
+            counts = self._counts_by_id(source)
+            ids = sorted(counts)
+        for index in self._rng.permutation(len(ids)):
+            if found := self._on_id(source, ids[index], counts.get(ids[index])):
+                return found
+        return None
+
+    def by_ratios(self, source: Source, ratios: Mapping[int, float], within: Source | None) -> Centre | None:
+        """An id that turns out to be absent is struck off, so only the ids that are drawn are searched for."""
+        source, left = _with_ids(source, "ratios"), {id_: ratio for id_, ratio in ratios.items() if ratio}
+        while left:
+            id_ = list(left)[self._rng.choice(len(left), p=np.divide(list(left.values()), sum(left.values())))]
+            if found := self._on_id(source, id_) if id_ else self._on_background(source, within):
+                return found
+            del left[id_]
+        return None
+
+    def by_weights(self, source: Source, within: Source | None) -> Centre | None:
+        if not isinstance(source, ArrayEntry) or isinstance(within, Listed):
+            raise InvalidInput("RandomCrop: `weights`, and a `within` beside it, must name arrays and not Locations")
+
+        def chances(slab: Box) -> AnyArray:
+            values = dtypes.numbers(source.read(slab), source.dtype)
+            if not (values.min() >= 0 and values.max() < np.inf):
+                raise InvalidInput(
+                    f"RandomCrop: the weights, {source.name}, must be finite and 0 or more: clip them first"
+                )
+            values = _by_frame(source, values, np.add)
+            return values * self._mask(within, slab) if isinstance(within, ArrayEntry) else values
+
+        return self._in_array(source, chances, 0)
+
+    def _on_id(self, source: ArrayEntry | Listed, id_: float, counts: Floats | None = None) -> Centre | None:
+        if isinstance(source, Listed):
+            return self._among_listed(source, lambda other: other == id_)
+        read = self._reader(source)
+        return self._in_array(source, lambda slab: read(slab) == id_, _frame_axis(source), counts)
+
+    def _on_background(self, source: ArrayEntry | Listed, within: Source | None) -> Centre | None:
+        if isinstance(within, Listed):
+            return self._among_listed(within, lambda id_: id_ > 0, self._is_background(source))
+        mask = within if isinstance(within, ArrayEntry) else None
+        if isinstance(source, Listed):
+            return self._among_listed(
+                source, lambda id_: id_ == 0, lambda row: not mask or self._at(mask, row).max() > 0
+            )
+        read = self._reader(source)
+
+        def chances(slab: Box) -> AnyArray:
+            background = _by_frame(source, read(slab) == 0, np.logical_and)
+            return background & self._mask(mask, slab) if mask else background
+
+        return self._in_array(source, chances, 0)
+
+    def _is_background(self, source: ArrayEntry | Listed) -> Test:
+        if isinstance(source, ArrayEntry):
+            return lambda row: not self._at(source, row).any()
+        known = [source.rows(number, slice(None))[:, 1:] for number, id_ in enumerate(source.ids) if id_ != 0]
+        return lambda row: not any((voxels == row[1:]).all(axis=1).any() for voxels in known)
+
+    def _among_listed(self, listed: Listed, wanted: Callable[[float], bool], test: Test | None = None) -> Centre | None:
+        counts = np.array([count * wanted(id_) for id_, count in zip(listed.ids, listed.counts)], np.float64)
+        while counts.any():
+            number = self._rng.choice(len(counts), p=counts / counts.sum())
+            for chosen in self._few_then_all(len(listed.voxels[number])):
+                if found := self._first_inside(listed.rows(number, chosen), test):
+                    return found
+            counts[number] = 0
+        return None
+
+    def _in_array(
+        self, entry: ArrayEntry, chances: Read, frame_axis: int | None, sums: Floats | None = None
+    ) -> Centre | None:
+        """A slab is drawn by its share of the chances, and only that one is searched."""
+        slabs = self._slabs(entry)
+        sums = np.array([_total(chances(slab)) for slab in slabs], np.float64) if sums is None else sums
+        while sums.any():
+            number = self._rng.choice(len(slabs), p=sums / sums.sum())
+            values = chances(slabs[number])
+            for chosen in self._drawn_from(values):
+                indices = np.column_stack(np.unravel_index(chosen, values.shape))
+                frames = indices[:, frame_axis] if frame_axis is not None and values.shape[frame_axis] > 1 else None
+                if found := self._first_inside(_with_frames(indices[:, -3:] + slabs[number].start, frames)):
+                    return found
+            sums[number] = 0
+        return None
+
+    def _drawn_from(self, chances: AnyArray) -> Iterator[Indices]:
+        if chances.dtype == bool:
+            yield from self._few_then_all(np.flatnonzero(chances))
+            return
+        rows = chances.reshape(-1, chances.shape[-1])
+        picked = _in_proportion(rows.sum(axis=1, dtype=np.float64), self._rng)
+        yield np.array([picked * rows.shape[1] + _in_proportion(rows[picked], self._rng)])
+        # Ordering by these keys is the same as drawing again and again without replacement.
+        found = np.flatnonzero(chances)
+        yield found[np.argsort(self._rng.exponential(size=len(found)) / chances.ravel()[found])]
+
+    def _few_then_all(self, population: Indices | int) -> Iterator[Indices]:
+        size = population if isinstance(population, int) else len(population)
+        for count in sorted({min(_CANDIDATES, size), size}):
+            yield self._rng.choice(population, count, replace=False)
+
+    def _first_inside(self, rows: Floats, test: Test | None = None) -> Centre | None:
+        """`rows` are (frame, Z, Y, X) on the input's grid."""
+        positions = rows[:, 1:]
+        for link in self._forward:
+            if isinstance(link, Within):
+                inside = ((positions >= -0.5) & (positions + 0.5 < link.shape)).all(axis=1)
+                rows, positions = rows[inside], positions[inside]
+            positions = link.move(positions)
+        for row, position in zip(rows, positions):
+            if test is None or test(row):
+                return Centre(position[3 - len(self._builder.grid.axes) :].tolist(), row[0])
+        return None
+
+    def _slabs(self, entry: ArrayEntry) -> list[Box]:
+        """They cover all of the input that stays within the bounds."""
+        forward = self._forward
+        place, shape = [(place, link.shape) for place, link in enumerate(forward) if isinstance(link, Within)][-1]
+        kept = covering(*links.bound(links.invert(forward[:place]), np.full(3, -0.5), np.array(shape) - 0.5))
+        return list(entry.slabs(kept.clipped(lift(entry.shape, 1))))
+
+    def _reader(self, entry: ArrayEntry) -> Read:
+        """Reads ids as the Relabel steps so far leave them. Planning refuses ids that the dtype cannot hold."""
+        replacements = [
+            [pair for pair in step.pairs if all(dtypes.holds(entry.dtype, id_) for id_ in pair)]
+            for step in self._builder.steps
+            if isinstance(step, RelabelStep) and step.applies_to(entry)
+        ]
+
+        def read(slab: Box) -> AnyArray:
+            values = entry.read(slab)
+            for pairs in replacements:
+                values = dtypes.replace_ids(values, entry.dtype, pairs)
+            return dtypes.numbers(values, entry.dtype)
+
+        return read
+
+    def _mask(self, entry: ArrayEntry, slab: Box) -> AnyArray:
+        return _by_frame(entry, self._reader(entry)(slab) > 0, np.logical_or)
+
+    def _at(self, entry: ArrayEntry, row: Floats) -> AnyArray:
+        values = self._reader(entry)(Box.spanning([(int(index), int(index) + 1) for index in row[1:]]))
+        axis = _frame_axis(entry)
+        return values if axis is None or np.isnan(row[0]) else values.take(int(row[0]), axis)
+
+    def _counts_by_id(self, entry: ArrayEntry) -> dict[float, Floats]:
+        """Each id above 0, with its count in each slab."""
+        slabs, read, counts = self._slabs(entry), self._reader(entry), dict[float, Floats]()
+        for number, slab in enumerate(slabs):
+            values = read(slab)
+            for id_, count in zip(*np.unique(values[values > 0], return_counts=True)):
+                counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
+        return counts
+
+
+def _kept(builder: DrawBuilder, path: Path, value: object) -> ArrayEntry:
+    entry = ArrayEntry(path, _KEPT, value, builder.sample.axes, False) if arrays.rank(value) >= 2 else None
+    if entry is None or entry.shape != builder.source_shape:
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} must be an array on the sample's grid, {builder.source_shape}"
+        )
+    if "T" in entry.axes and any(isinstance(step, FramesStep) for step in builder.steps):
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} keeps frames that an earlier crop has cut: crop T here instead"
+        )
+    return entry
+
+
+def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
+    first, shape = builder.sample.arrays[0], locations.shape
+    axes = locations.axes or {len(builder.sample.axes): builder.sample.axes, len(first.spatial): first.spatial}.get(
+        len(shape), ""
+    )
+    if tuple(map(dict(zip(axes, shape)).get, first.spatial)) != builder.source_shape:
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} holds the locations of a label of shape {shape}, but the sample's grid is "
+            f"{builder.source_shape}: make them from this sample's label, with `axes` if it has its own"
+        )
+    if "T" in axes and any(isinstance(step, FramesStep) for step in builder.steps):
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} counts frames that an earlier crop has cut: crop T here instead"
+        )
+    ids = list(locations.counts)
+    for step in builder.steps:
+        if isinstance(step, RelabelStep) and (step.only is None or any(is_named(path, name) for name in step.only)):
+            replaced = dict[float, float](step.pairs)
+            ids = [replaced.get(id_, id_) for id_ in ids]
+    columns, frame_column = list(map(axes.index, first.spatial)), axes.index("T") if "T" in axes else None
+    return Listed(ids, list(locations.counts.values()), list(locations.voxels.values()), columns, frame_column)
+
+
+def _with_ids(source: Source, needed_by: str) -> ArrayEntry | Listed:
+    if isinstance(source, CoordinateEntry):
+        raise InvalidInput(
+            f"RandomCrop: the foreground, {source.name}, is {source.target!r} and not a label, as {needed_by} needs"
+        )
+    return source
+
+
+def _frame_axis(entry: ArrayEntry) -> int | None:
+    return channel_axes(entry.axes).index("T") if "T" in entry.axes else None
+
+
+def _by_frame(entry: ArrayEntry, values: AnyArray, join: np.ufunc) -> AnyArray:
+    """(T, Z, Y, X), with the other channels joined. T is 1 for an entry that has none."""
+    frames, axis = entry.size_of("T"), _frame_axis(entry)
+    values = (values if axis is None else np.moveaxis(values, axis, 0)).reshape(frames, -1, *values.shape[-3:])
+    joined: AnyArray = values[:, 0] if values.shape[1] == 1 else join.reduce(values, axis=1)
+    return joined
+
+
+def _with_frames(positions: AnyArray, frames: AnyArray | None) -> Floats:
+    rows = np.full((len(positions), 4), np.nan)
+    rows[:, 1:] = lift_points(positions)
+    if frames is not None:
+        rows[:, 0] = frames
+    return rows
+
+
+def _total(chances: AnyArray) -> float:
+    return float(np.count_nonzero(chances) if chances.dtype == bool else chances.sum(dtype=np.float64))
+
+
+def _in_proportion(weights: AnyArray, rng: "np.random.Generator") -> int:
+    sums = np.cumsum(weights, dtype=np.float64)
+    return min(int(np.searchsorted(sums, rng.random() * sums[-1], "right")), int(np.flatnonzero(weights)[-1]))

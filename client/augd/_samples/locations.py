@@ -1,0 +1,132 @@
+"""Where a label's ids lie, found once, so that a crop need not search the label."""
+
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol.errors import InvalidInput
+
+from .._forking import preload
+from . import arrays, dtypes
+from .axes import parse_axes
+from .dtypes import AnyArray
+
+Indices = npt.NDArray[np.integer[Any]]
+
+_MOST_IDS = 2**17
+_SLAB_VOXELS = 2**22
+_FEW_IDS = 16
+
+
+class Locations:
+    """A summary of a label, as `augd.locations` makes it.
+
+    Put it in a sample under a key of its own, and name that key in `RandomCrop`'s `foreground` or `within`. It is left
+    out of the result.
+
+    Args:
+        shape: The label's shape.
+        counts: How many voxels each id has.
+        voxels: For each id, some of its voxels, as rows of indices into the label.
+        axes: The names of the label's axes, where they are neither the pipeline's nor its spatial ones.
+    """
+
+    __module__ = "augd"
+
+    def __init__(
+        self, shape: tuple[int, ...], counts: Mapping[float, int], voxels: Mapping[float, Any], axes: str | None = None
+    ) -> None:
+        self.shape = tuple(map(operator.index, shape))
+        self.counts = {id_: int(count) for id_, count in counts.items() if count}
+        self.voxels: dict[float, Indices] = {id_: np.asarray(voxels.get(id_, ())) for id_ in self.counts}
+        self.axes = None if axes is None else parse_axes(axes)
+        if self.axes is not None and len(self.axes) != len(self.shape):
+            raise InvalidInput(f"Locations: axes={axes!r} must name each axis of a label of shape {self.shape}")
+        for id_, rows in self.voxels.items():
+            fits = rows.ndim == 2 and rows.shape[1] == len(self.shape) and rows.dtype.kind in "iu" and rows.size
+            if not (fits and self.counts[id_] > 0 and rows.min() >= 0 and (rows.max(axis=0) < self.shape).all()):
+                raise InvalidInput(f"Locations: id {id_} needs a count, and rows of whole indices within {self.shape}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Locations, (self.shape, self.counts, self.voxels, self.axes)
+
+    def __repr__(self) -> str:
+        return f"<Locations of {len(self.counts)} ids in a label of shape {self.shape}>"
+
+
+def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Locations:
+    """Reads a label once, and keeps each id's count and up to `count` of its voxels, drawn with equal chance.
+
+    A crop that is given the result searches nothing, so a patch from a large file reads only its own part. The same
+    label always gives the same result, which pickles.
+
+    Args:
+        label: An array of ids. One that is read by slicing, such as a zarr array, is read in parts.
+        count: The most voxels to keep for each id, 0 included.
+        axes: The names of its axes, where they are neither the pipeline's nor its spatial ones.
+
+    Example:
+        >>> label = np.eye(50, dtype=np.uint8)
+        >>> aug = augd.Pipeline([augd.RandomCrop(8, foreground="where")], axes="YX")
+        >>> aug({"label": label, "where": augd.locations(label)})["label"].any()
+        np.True_
+    """
+    if isinstance(count, bool) or not hasattr(count, "__index__") or count < 1:
+        raise InvalidInput(f"locations: count must be a whole number of 1 or more, not {count!r}")
+    if arrays.rank(label) < 2:
+        raise InvalidInput(f"locations needs a label with two or more axes, not this {type(label).__name__}")
+    data, dtype, _ = arrays.open_array(label, "the label")
+    preload("numpy.random")
+    rng, counts = np.random.default_rng(0), dict[float, int]()
+    kept: dict[float, Indices] = {}
+    for window in _windows(tuple(data.shape), getattr(data, "chunks", None)):
+        values = dtypes.numbers(data[window], dtype)
+        for id_, found in _by_id(values.ravel() != 0 if dtype == "bool" else values.ravel()):
+            before = counts.get(id_, 0)
+            counts[id_] = before + len(found)
+            size = min(count, counts[id_])
+            new = _share_of_new(rng, len(found), before, size)
+            rows = np.column_stack(np.unravel_index(rng.choice(found, new, replace=False), values.shape))
+            rows = (rows + [part.start for part in window]).astype(np.min_scalar_type(max(data.shape)))
+            kept[id_] = np.concatenate([rng.choice(kept[id_], size - new, replace=False), rows]) if before else rows
+        if len(counts) > _MOST_IDS:
+            raise InvalidInput(_TOO_MANY)
+    return Locations(tuple(data.shape), dict(sorted(counts.items())), kept, axes)
+
+
+_TOO_MANY = f"locations: the label has over {_MOST_IDS} different values. For a mask, pass `label > 0`"
+
+
+def _windows(shape: tuple[int, ...], chunks: Any) -> Iterator[tuple[slice, ...]]:
+    """Parts of a few million voxels, made of whole chunks."""
+    has_chunks = chunks is not None and all(isinstance(length, int) for length in chunks)
+    steps = list(chunks) if has_chunks else [1] * len(shape)
+    for axis in reversed(range(len(shape))):
+        steps[axis] = max(min(steps[axis] * max(1, _SLAB_VOXELS // math.prod(steps)), shape[axis]), 1)
+    for corner in np.ndindex(*(-(-length // step) for length, step in zip(shape, steps))):
+        yield tuple(slice(at * step, (at + 1) * step) for at, step in zip(corner, steps))
+
+
+def _by_id(values: AnyArray) -> Iterator[tuple[float, Indices]]:
+    """Each id but NaN, with the indices that hold it."""
+    ids = [id_ for id_ in np.unique(values).tolist() if id_ == id_]
+    if len(ids) > _MOST_IDS:
+        raise InvalidInput(_TOO_MANY)
+    if len(ids) <= _FEW_IDS:
+        found = [np.flatnonzero(values == id_) for id_ in ids]
+    else:
+        order = np.argsort(values, kind="stable")
+        found = np.split(order, np.searchsorted(values[order], np.array(ids, values.dtype), "right"))
+    for id_, indices in zip(ids, found):
+        yield (int(id_) if math.isfinite(id_) and id_ == int(id_) else id_), indices
+
+
+def _share_of_new(rng: "np.random.Generator", new: int, old: int, size: int) -> int:
+    """How many of `size` voxels, drawn from the old and the new together, are new."""
+    if old < 10**9:  # NumPy's limit, beyond which drawing with replacement is as good
+        return int(rng.hypergeometric(new, old, size))
+    return min(int(rng.binomial(size, new / (new + old))), new)

@@ -1,0 +1,91 @@
+"""Pad, and crops along T, against NumPy."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import zarr
+
+import augd
+
+MODES = {"constant": "constant", "nearest": "edge", "reflect": "symmetric", "mirror": "reflect", "wrap": "wrap"}
+MOVIE = np.random.default_rng(0).random((9, 2, 12, 14), np.float32)
+
+
+@pytest.mark.parametrize("border", MODES)
+@pytest.mark.parametrize(
+    ("pad", "margins"),
+    [
+        (augd.Pad(15), (0, (1, 2), (0, 1))),
+        (augd.Pad((3, 17)), (0, 0, (1, 2))),
+        (augd.Pad(multiple=4), (0, 0, 1)),
+        (augd.Pad({"Y": 13}, {"Y": 8, "T": 4}), ((1, 2), 2, 0)),
+        (augd.Pad(5), (0, 0, 0)),
+    ],
+)
+def test_pad_is_numpys_needs_no_server_and_is_undone(border, pad, margins):
+    frames, *spatial = (np.broadcast_to(margin, 2) for margin in margins)
+    draw = augd.Pipeline([pad], axes="TCYX", border=border).draw(MOVIE)
+    np.testing.assert_array_equal(padded := draw(MOVIE), np.pad(MOVIE, [frames, (0, 0), *spatial], MODES[border]))
+    np.testing.assert_array_equal(draw.invert(padded), MOVIE)
+    np.testing.assert_array_equal(
+        augd.Pipeline([augd.CenterCrop({"T": 9, "Y": 12, "X": 14})], axes="TCYX")(padded), MOVIE
+    )
+
+
+def test_padding_after_a_crop_is_fill_and_not_the_data_around_it():
+    aug = augd.Pipeline([augd.Crop(2, 4), augd.Pad(8)], axes="YX", targets=augd.Image(fill=-1))
+    np.testing.assert_array_equal(aug(MOVIE[0, 0]), np.pad(MOVIE[0, 0, 2:6, 2:6], 2, constant_values=-1))
+
+
+@pytest.mark.parametrize("hold", [np.asarray, torch.from_numpy, zarr.array])
+def test_all_entries_keep_the_same_frames_and_tracks_follow(hold):
+    targets = {"last": augd.Image(axes="YXT"), "tracks": augd.Points(axes="XTY")}
+    sample = {"image": hold(MOVIE), "label": MOVIE[0, 0], "last": hold(MOVIE[:, 0].transpose(1, 2, 0))}
+    aug, firsts = augd.Pipeline([augd.RandomCrop({"T": 4, "Y": 5})], axes="TCYX", targets=targets), set()
+    for key in range(40):
+        result = aug(sample | {"tracks": np.array([[0, 0, 0, 7]])}, key=key)
+        x, t, y, carried = (-result["tracks"][0]).astype(int)
+        assert (x, carried) == (0, -7)
+        np.testing.assert_array_equal(result["image"], MOVIE[t : t + 4, :, y : y + 5])
+        np.testing.assert_array_equal(result["last"], MOVIE[t : t + 4, 0, y : y + 5].transpose(1, 2, 0))
+        np.testing.assert_array_equal(result["label"], MOVIE[0, 0, y : y + 5])
+        firsts.add(t)
+    assert firsts == set(range(6))
+
+
+@pytest.mark.parametrize("name", ["label", "where", "tracks"])
+def test_the_frames_are_centred_on_the_foreground_too(name):
+    label = np.zeros((9, 12, 14), np.uint8)
+    label[6, 5, 8] = 1
+    sample = {"label": label, "where": augd.locations(label), "tracks": [[6, 5, 8]]}
+    crop = augd.RandomCrop({"T": 3, "Y": 3, "X": 3}, name)
+    result = augd.Pipeline([crop], axes="TYX", targets={"tracks": augd.Points(axes="TYX")})(sample)
+    assert np.argwhere(result["label"]).tolist() == result["tracks"].tolist() == [[1, 1, 1]]
+
+
+def test_steps_before_the_cut_see_every_frame_and_those_after_it_only_the_kept(server):
+    cut, normalise = augd.Crop({"T": 2}, {"T": 3}), augd.Normalize()
+    for steps, seen in (([normalise, cut], MOVIE), ([cut, normalise], MOVIE[2:5])):
+        result = augd.Pipeline([*steps, augd.Brightness((2, 2), per="T")], axes="TCYX")(MOVIE)
+        np.testing.assert_allclose(result, 2 * (MOVIE[2:5] - seen.mean()) / seen.std(), atol=1e-5)
+
+
+def test_a_cut_does_not_end_a_run_and_replays_and_inverts(server):
+    steps = [augd.Shift({"X": 0.5}), augd.Crop({"T": -1}, {"T": 4}), augd.Shift({"X": -0.5})]
+    draw = pickle.loads(pickle.dumps(augd.Pipeline(steps, axes="TCYX").draw(MOVIE)))
+    np.testing.assert_array_equal(draw(MOVIE), np.concatenate([0 * MOVIE[:1], MOVIE[:3]]))
+    restored = draw.invert(draw(MOVIE), augd.Image(fill=np.nan))
+    np.testing.assert_array_equal(restored, np.concatenate([MOVIE[:3], np.nan * MOVIE[3:]]))
+    with pytest.raises(augd.InvalidInput, match="has 8 frames, but this draw is for 9"):
+        draw(MOVIE[1:])
+
+
+@pytest.mark.parametrize(
+    ("sample", "complaint"),
+    [(MOVIE[0, 0], "no array has a T axis"), ({"image": MOVIE, "label": MOVIE[1:]}, "has 9, .* has 8")],
+)
+def test_naming_t_needs_one_number_of_frames(sample, complaint):
+    with pytest.raises(augd.InvalidInput, match=complaint):
+        augd.Pipeline([augd.CenterCrop({"T": 2})], axes="TCYX")(sample)
