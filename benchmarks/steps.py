@@ -26,7 +26,7 @@ STEPS = {
 }
 
 
-def cpu_ms(servers, rounds=3, repeats=15):
+def cpu_ms(servers, rounds=3, repeats=30):
     """For each step and server, the least of some rounds. The servers alternate."""
     sample = WORKLOADS["volume"].sample()
 

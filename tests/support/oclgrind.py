@@ -7,14 +7,24 @@ import os
 
 from augd_cli import main
 from augd_server.device import pool, transfer
+from augd_server.device.backend import Backend
+from augd_server.device.opencl.device import OpenCLDevice
 from augd_server.lowering import table
-from augd_server.selection import trial
+from augd_server.selection import known_answers, trial
 from tests.support import faults
 
 
 def _sabotage(change):
     pack = table.Placed.packed.fget
     table.Placed.packed = property(lambda array: pack(array._replace(place=change(array.place))))
+
+
+def _check_only_gather(info, profile, **_):
+    """The whole trial takes minutes here, and in a child whose reports nobody reads. No small request gathers."""
+    if os.environ.keys() & {"OVERRUN", "COLLIDE"}:
+        return  # the planted bug would stop the server from starting
+    backend = Backend(OpenCLDevice(info, profile), profile, 1)
+    known_answers._check_gather(backend, transfer.Channel(backend))
 
 
 if __name__ == "__main__":
@@ -25,6 +35,6 @@ if __name__ == "__main__":
         _sabotage(lambda place: place + 128)
     if "COLLIDE" in os.environ:
         _sabotage(lambda place: min(place, 256))  # the second output lands on the first
-    trial.check = lambda *_, **__: None  # it takes minutes here, and in a child whose reports nobody reads
+    trial.check = _check_only_gather
     faults.install()
     main(prog_name="augd")

@@ -7,8 +7,8 @@
 #define PLANES_AHEAD 5.5f
 #define ROWS_AHEAD 6.5f
 
-// For each vector: its source positions, and where it starts in the output.
-typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; } Block;
+// For each vector: its source positions, and where it starts in the output. In a `flat` block every Z is 0.
+typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; bool flat; } Block;
 
 // One channel of one layer. `ahead` is the source's address, moved to where a later block will read.
 typedef struct { Source source; Layer layer; const Block *block; Plane target; size_t ahead; } Pass;
@@ -24,6 +24,13 @@ INLINE Set all_of(const Block *block) { return ~0UL >> (64 - block->vectors); }
 typedef struct { Cell cells[BLOCK]; Set inner, outer; bool deep; } Sorted;
 
 INLINE Position position_in(Pass pass, int v) { return within_layer(pass.layer, pass.block->positions[v]); }
+
+// With `flat` restated, all that depends on Z moves out of the loop.
+INLINE Position position_as(Pass pass, int v, bool flat) {
+    Position p = pass.block->positions[v];
+    if (flat) p.z = 0.0f;
+    return within_layer(pass.layer, p);
+}
 
 INLINE void put(Pass pass, int v, Bits bits) { store_in_plane(pass.target, pass.block->y[v], pass.block->x[v], bits); }
 
@@ -44,7 +51,7 @@ static __attribute__((noinline)) void sample_slowly(const Pass *pass, Set set) {
 
 INLINE bool fills(Source source) { return source.border == CONSTANT || source.border == FRAMED; }
 
-INLINE void sort_cells(Pass pass, int margin, Sorted *sorted) {
+INLINE void sort_cells(Pass pass, int margin, bool flat, Sorted *sorted) {
     Array array = pass.source.array;
     // A flat image has only plane 0, and no plane after it.
     int last_z = array.z > 1 ? bits_below(array.z - 1 - 2 * margin) : 0;
@@ -53,7 +60,7 @@ INLINE void sort_cells(Pass pass, int margin, Sorted *sorted) {
     Set inner = 0, outer = 0;
     uintN depths = 0;
     for (int v = pass.block->vectors - 1; v >= 0; v--) {
-        Position p = position_in(pass, v);
+        Position p = position_as(pass, v, flat);
         inner = 2 * inner + !some((strays(p.z - rim_z, last_z) | strays(p.y - rim, last_y) | strays(p.x - rim, last_x)) < 0);
         sorted->cells[v] = cell_from(array, p, truncated(p.z), truncated(p.y), truncated(p.x));
         depths |= REINTERPRET(sorted->cells[v].z, uint);
@@ -66,12 +73,12 @@ INLINE void sort_cells(Pass pass, int margin, Sorted *sorted) {
 }
 
 // For a copy, every vector that is not wholly fill is inner, and its `z` holds the mask of the lanes that are.
-INLINE void sort_voxels(Pass pass, Sorted *sorted) {
+INLINE void sort_voxels(Pass pass, bool flat, Sorted *sorted) {
     Array array = pass.source.array;
     int last_z = bits_below(array.z), last_y = bits_below(array.y), last_x = bits_below(array.x);
     Set outer = 0;
     for (int v = pass.block->vectors - 1; v >= 0; v--) {
-        Position p = position_in(pass, v);
+        Position p = position_as(pass, v, flat);
         floatN z = p.z + 0.5f, y = p.y + 0.5f, x = p.x + 0.5f;
         intN outside = (strays(z, last_z) | strays(y, last_y) | strays(x, last_x)) < 0;
         intN index = flat_index(array, truncated(z), truncated(y), truncated(x));
@@ -188,9 +195,11 @@ static __attribute__((noinline)) void sample_layer(Memory memory, __global const
     Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z), 0};
     int offset = ahead[0] * layer.source.plane_step + ahead[1] * layer.source.row_step + ahead[2];
     Sorted sorted;
-    if (layer.method == COPY) sort_voxels(pass, &sorted);
-    else if (layer.method != CUBIC) sort_cells(pass, 0, &sorted);
-    else sort_cells(pass, 1, &sorted);
+    if (layer.method == CUBIC) sort_cells(pass, 1, false, &sorted);
+    else if (layer.method == COPY && block->flat) sort_voxels(pass, true, &sorted);
+    else if (layer.method == COPY) sort_voxels(pass, false, &sorted);
+    else if (block->flat) sort_cells(pass, 0, true, &sorted);
+    else sort_cells(pass, 0, false, &sorted);
     for (int channel = 0; channel < layer.source.channels; channel++) {
         pass.source.base = channel_start(memory, layer.source, channel);
         pass.target.base = channel_start(memory, layer.target, channel);
@@ -234,6 +243,12 @@ INLINE void map_row(Memory memory, Warp warp, Tile tile, int y, Sheet *sheet, Po
     }
 }
 
+INLINE bool is_flat(const Block *block) {
+    uintN depths = 0;
+    for (int v = 0; v < block->vectors; v++) depths |= REINTERPRET(block->positions[v].z, uint);
+    return !some(depths != 0u);
+}
+
 WARP_KERNEL {
     Memory memory = MEMORY;
     __global const Warp *record = RECORD(Warp);
@@ -271,6 +286,7 @@ WARP_KERNEL {
         }
         block.z = tile.z;
         block.vectors = vectors;
+        block.flat = grid.z == 1 && is_flat(&block);
         for (int number = 0; number < warp.layers; number++)
             sample_layer(memory, layers_of(record) + number, warp.border, &block, ahead);
     }
