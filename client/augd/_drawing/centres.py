@@ -207,7 +207,7 @@ class Search:
         """They cover all of the input that stays within the bounds."""
         forward = self._forward
         place, shape = [(place, link.shape) for place, link in enumerate(forward) if isinstance(link, Within)][-1]
-        kept = covering(*links.bound(links.invert(forward[:place]), np.full(3, -0.5), np.array(shape) - 0.5))
+        kept = covering(*links.bound_of_grid(links.invert(forward[:place]), shape))
         return list(entry.slabs(kept.clipped(lift(entry.shape, 1))))
 
     def _reader(self, entry: ArrayEntry) -> Read:

@@ -12,6 +12,7 @@ from .box import Triple
 from .bspline import Singles
 from .links import Spline, knot_scale
 
+_AXES = (-3, -2, -1)  # which also index an image's two components
 _POINTS_PER_SPAN = 5
 # Between lattice points a field exceeds them by at most this share of its largest control point.
 _LATTICE_SLACK = 3 * 4 / (8 * _POINTS_PER_SPAN**2)
@@ -27,7 +28,7 @@ class _Lattice(NamedTuple):
 
     counts: tuple[int, ...]
     scale: tuple[float, float, float]
-    axes: list[int]  # along which the field varies
+    axes: list[int]  # along which the field varies, counted from the end
     bases: list[list[Singles]]  # for the values and then each derivative, stacked where they have the same points
     is_fine: bool  # whether the values have those points too, being no finer than the voxels
 
@@ -37,9 +38,9 @@ def _lattice(shape: Triple, knots: Triple) -> _Lattice:
     counts = tuple(1 if min(k, n) == 1 else min(k, n) + 2 for k, n in zip(knots, shape))
     points = [1 if count == 1 else _POINTS_PER_SPAN * (count - 3) + 1 for count in counts]
     bases = [bspline.lattice(count, p) for count, p in zip(counts, points)]
-    axes = [axis for axis in range(3) if counts[axis] > 1]
+    axes = [axis for axis in _AXES if counts[axis] > 1]
     values = [bspline.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
-    fields = [values, *([bases[axis][axis == by] for axis in range(3)] for by in axes)]
+    fields = [values, *([bases[axis][axis == by] for axis in _AXES] for by in axes)]
     is_fine = all(p <= n for p, n in zip(points, shape))
     groups = [fields] if is_fine and math.prod(points) <= _WORTH_STACKING else [[field] for field in fields]
     return _Lattice(counts, knot_scale(counts, shape), axes, list(map(bspline.stacked, groups)), is_fine)
@@ -55,13 +56,14 @@ def draw_spline(
     counts, scale, axes, bases, is_fine = _lattice(shape, knots)
     control = rng.random((3, *counts), np.float32)
     control -= _HALF
+    moving = control if shape[0] > 1 else control[1:]
     stacks, largest = [], []
     for z, y, x in bases:
-        stacks.append(bspline.on_lattices(control, z, y, x))
+        stacks.append(bspline.on_lattices(moving, z, y, x))
         largest += np.maximum.reduce(np.abs(stacks[-1]), 2).tolist()
     peaks, *steepest = largest
     gains, kept, reach = [0.0] * 3, [1.0] * 3, [0.0] * 3
-    for axis in range(3):
+    for axis in _AXES:
         if shape[axis] > 1:
             gains[axis] = min(amounts[axis], _LARGEST_AMOUNT) / max(peaks[axis], 1e-6)
 
@@ -72,7 +74,7 @@ def draw_spline(
         for axis, share in zip(axes, _unfolding_shares(slopes)):
             kept[axis], gains[axis] = share, gains[axis] * share
     control *= np.array(gains, np.float32).reshape(3, 1, 1, 1)
-    for axis in range(3):
+    for axis in _AXES[-len(moving) :]:
         reach[axis] = gains[axis] * (peaks[axis] + _LATTICE_SLACK / 2 if is_fine else 0.5)
     return Spline(control, shape, np.array(reach)), kept
 

@@ -79,7 +79,7 @@ def _limits(trail: Sequence[Link], crop: int, run_starts: Container[int], shape:
             corners, step = back.move(corners), back.matrix[:3, :3]
             reach, whole, linear = np.abs(step) @ reach, step @ whole, step @ linear if place < crop else linear
         elif not isinstance(link, Within):
-            reach = reach + link.bound(np.zeros(3), np.zeros(3))[1]
+            reach = reach + link.bound((0, 0, 0), (0, 0, 0))[1]
         elif place < crop:
             is_exact = _is_unit(whole) & _is_unit(linear) & (reach == 0) & _is_whole(corners).all(axis=0)
             # The device's positions are in float32, and a little beyond an edge is already a blend with fill.

@@ -19,7 +19,9 @@ from .._forking import cached_property
 from . import bspline, newton
 from .box import Floats, Triple, lift
 
-Range = tuple[Floats, Floats]  # the low and high corner of some positions
+# The low and high corner of some positions, as plain floats: NumPy takes longer over three.
+Corner = Sequence[float]
+Range = tuple[Corner, Corner]
 
 
 @dataclass(eq=False)
@@ -31,10 +33,15 @@ class Linear:
     def move(self, points: Floats) -> Floats:
         return points @ self.matrix[:3, :3].T + self.matrix[:3, 3]
 
-    def bound(self, low: Floats, high: Floats) -> Range:
-        linear = self.matrix[:3, :3]
-        centre, radius = linear @ (low + high) / 2 + self.matrix[:3, 3], np.abs(linear) @ (high - low) / 2
-        return centre - radius, centre + radius
+    def bound(self, low: Corner, high: Corner) -> Range:
+        (z, y, x), (z_end, y_end, x_end) = low, high
+        first, last = [], []
+        for by_z, by_y, by_x, offset in self.matrix.tolist()[:3]:
+            centre = (by_z * (z + z_end) + by_y * (y + y_end) + by_x * (x + x_end)) / 2 + offset
+            radius = (abs(by_z) * (z_end - z) + abs(by_y) * (y_end - y) + abs(by_x) * (x_end - x)) / 2
+            first.append(centre - radius)
+            last.append(centre + radius)
+        return first, last
 
     def inverted(self) -> "Linear":
         return Linear(np.linalg.inv(self.matrix).astype(np.float64, copy=False))
@@ -49,9 +56,9 @@ class Within:
     def move(self, points: Floats) -> Floats:
         return points
 
-    def bound(self, low: Floats, high: Floats) -> Range:
-        edge = np.array(self.shape) - 0.5
-        return np.clip(low, -0.5, edge), np.clip(high, -0.5, edge)
+    def bound(self, low: Corner, high: Corner) -> Range:
+        first, last = ([min(max(at, -0.5), n - 0.5) for at, n in zip(corner, self.shape)] for corner in (low, high))
+        return first, last
 
     def inverted(self) -> "Within":
         return self
@@ -105,8 +112,8 @@ class Spline(_Displacement):
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         return bspline.at_points(self.control, np.array(self.scale), points)
 
-    def bound(self, low: Floats, high: Floats) -> Range:
-        return low - self.reach, high + self.reach
+    def bound(self, low: Corner, high: Corner) -> Range:
+        return _widened(low, high, self.reach)
 
 
 class DenseField:
@@ -157,8 +164,8 @@ class Dense(_Displacement):
             slopes[:, 3 - len(values) :] += value[:, :, None] * others[:, None, :]
         return moved, slopes
 
-    def bound(self, low: Floats, high: Floats) -> Range:
-        return low - self.field.reach, high + self.field.reach
+    def bound(self, low: Corner, high: Corner) -> Range:
+        return _widened(low, high, self.field.reach)
 
     def require_unfolded(self) -> None:
         if self.field.first_fold is not None:
@@ -177,10 +184,20 @@ def move(links: Sequence[Link], points: Floats) -> Floats:
     return points
 
 
-def bound(links: Sequence[Link], low: Floats, high: Floats) -> Range:
+def bound(links: Sequence[Link], low: Corner, high: Corner) -> Range:
     for link in links:
         low, high = link.bound(low, high)
     return low, high
+
+
+def bound_of_grid(links: Sequence[Link], shape: Triple) -> Range:
+    """To the outer edges of its voxels."""
+    return bound(links, (-0.5, -0.5, -0.5), [length - 0.5 for length in shape])
+
+
+def _widened(low: Corner, high: Corner, reach: Floats) -> Range:
+    z, y, x = reach.tolist()
+    return (low[0] - z, low[1] - y, low[2] - x), (high[0] + z, high[1] + y, high[2] + x)
 
 
 def invert(links: Sequence[Link]) -> list[Link]:

@@ -61,8 +61,8 @@ class _Window:
         return math.isclose(abs(np.linalg.det(self.linear)) * math.prod(grid), self.shape.prod(), rel_tol=1e-9)
 
     def holds(self, grid: Triple) -> bool:
-        low, high = links.bound(self.back, np.full(3, -0.5), np.array(grid) - 0.5)
-        return bool(low.min() > -0.5 - _ROUNDING and (high - self.shape).max() < -0.5 + _ROUNDING)
+        low, high = links.bound_of_grid(self.back, grid)
+        return bool(min(low) > -0.5 - _ROUNDING and np.subtract(high, self.shape).max() < -0.5 + _ROUNDING)
 
 
 class Placing:

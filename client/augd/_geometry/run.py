@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from .._forking import cached_property
 from . import links
-from .box import Box, Floats, Triple, minus
-from .links import Dense, Linear, Link, Within
+from .box import Box, Triple, minus
+from .links import Corner, Dense, Linear, Link, Within
 
 _ROUNDING = 1e-9
 _SMALL = 2**15
@@ -77,13 +75,13 @@ class Run:
 
 
 def reached(chain: Sequence[Link], box: Box) -> Box:
-    return covering(*links.bound(chain, np.array(box.start, float), np.array(box.stop) - 1.0))
+    return covering(*links.bound(chain, box.start, minus(box.stop, (1, 1, 1))))
 
 
-def covering(low: Floats, high: Floats) -> Box:
+def covering(low: Corner, high: Corner) -> Box:
     # The device rounds to float32, and may land a little further out.
     ranges = []
-    for first, last in zip(low.tolist(), high.tolist()):
+    for first, last in zip(low, high):
         slack = 0 if first == last == 0 else 0.01 + 1e-6 * min(last - first, _FAR)
         ranges.append((math.floor(max(first - slack, -_FAR)), math.ceil(min(last + slack, _FAR)) + 1))
     return Box.spanning(ranges)
@@ -100,7 +98,7 @@ def inverse_runs(runs: Sequence[Run]) -> list[Run]:
                 link.require_unfolded()
         chain += [*links.invert(run.backward), Within(run.shape)]
     first, last = runs[0], runs[-1]
-    seen = covering(*links.bound(links.invert(chain), np.full(3, -0.5), np.array(last.shape) - 0.5))
+    seen = covering(*links.bound_of_grid(links.invert(chain), last.shape))
     # The framed border does the work of the last bounds.
     backward = links.simplify(chain[:-1])
     return [Run(last.shape, first.source_shape, backward, framed=True, live=seen.clipped(first.source_shape))]

@@ -8,10 +8,12 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from .._sharing.arrays import SharedArray
 from . import containers, dtypes
 from .dtypes import AnyArray
 from .lazy import LazyArray, stated_dtype
 
+PLAIN_KINDS = frozenset({np.ndarray, SharedArray})  # which carry nothing but their values
 _NAMES = frozenset(dtypes.NAMES)
 
 
@@ -33,8 +35,8 @@ def is_tensor(value: object) -> bool:
 
 def rank(value: object) -> int:
     """How many axes a value has. Anything but an array has none, even a container with an entry called "shape"."""
-    if type(value) is np.ndarray:
-        return value.ndim
+    if type(value) in PLAIN_KINDS:
+        return value.ndim  # type: ignore[attr-defined, no-any-return]
     shape = getattr(value, "shape", None)
     if not isinstance(shape, tuple):
         return 2 if is_picture(value) else 0
@@ -43,7 +45,9 @@ def rank(value: object) -> int:
 
 
 def open_array(value: Any, name: str) -> Opened:
-    if type(value) is not np.ndarray:
+    if type(value) is SharedArray:
+        value = np.asarray(value)
+    elif type(value) is not np.ndarray:
         if is_tensor(value):
             return _open_tensor(value, name)
         if not isinstance(value, np.ndarray) and not is_picture(value):

@@ -58,7 +58,7 @@ class ArrayEntry:
         self.channels = math.prod(self.channel_shape)
         # All that tells entries apart, but for their values.
         self.form = path, id(target), shape, self.axes, self.spatial, self.dtype, self.is_tensor
-        if type(value) is not np.ndarray or isinstance(target, Vectors):
+        if type(value) not in arrays.PLAIN_KINDS or isinstance(target, Vectors):
             self._check(value, shape)
         if likelier:
             warn(

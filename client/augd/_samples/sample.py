@@ -5,8 +5,6 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from augd_protocol.errors import InvalidInput
 
 from .._configuration import FrozenDict, freeze
@@ -93,7 +91,8 @@ class Sample:
                     f"{first.name} has spatial shape {first.shape} but {entry.name} has {entry.shape}, reading "
                     f"their axes as {first.axes!r} and {entry.axes!r}: targets must share one grid"
                 )
-            may_carry_geometry |= type(entry.source) is not np.ndarray and type(entry.source).__module__ != "torch"
+            kind = type(entry.source)
+            may_carry_geometry |= kind not in arrays.PLAIN_KINDS and kind.__module__ != "torch"
         if may_carry_geometry:
             from .placement import warn_of_disagreement  # on first use, to keep `import augd` light
 
@@ -133,7 +132,7 @@ class Sample:
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
         on_grid = implied if target is None else target
-        if type(value) is np.ndarray and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
+        if type(value) in arrays.PLAIN_KINDS and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
             self._add_entry(ArrayEntry(path, on_grid, value, self.axes, self._extra_channels))
         elif isinstance(target, Keep) or isinstance(value, Locations):
             self.guides[path] = value

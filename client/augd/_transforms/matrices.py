@@ -117,7 +117,7 @@ class Rotate(Transform):
             angles[plane] = parameters.draw(value, builder.rng)
             turns.append(plane_rotation(spatial, plane, angles[plane]))
         builder.note(self, **angles)
-        _move_lifted_about_centre(builder, functools.reduce(np.matmul, turns[::-1] or [_IDENTITIES[4]]))
+        _move_lifted_about_centre(builder, functools.reduce(np.ndarray.dot, turns[::-1] or [_IDENTITIES[4]]))
 
 
 @functools.cache
