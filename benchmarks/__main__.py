@@ -10,11 +10,11 @@ import augd
 from tests.support import release as last_release
 from tests.support.servers import Server
 
-from . import clients, costs, counterparts, host, loaders, null_device, release, report, steps
+from . import augmend_program, clients, costs, counterparts, host, loaders, null_device, release, report, steps
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "steps", "counterparts", "host", "costs", "clients"]
+SECTIONS = [*WORKLOADS, "augmend", "steps", "counterparts", "host", "costs", "clients"]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -146,6 +146,10 @@ def main(sections, rounds, seconds, out):
         if names := [name for name in sections if name in WORKLOADS]:
             results["workloads"] = run_races(names, server, released, rounds, seconds, verdicts)
             report.draw_chart(results["workloads"], results["machine"], out / "speed.png")
+        if "augmend" in sections:
+            race = results["augmend"] = augmend_program.race(server.address, rounds, seconds)
+            report.print_rates({"an augmend program": race}, losses=False)
+            verdicts.ratio("an augmend program", race["ratios"]["library"], 1.5)
         if "steps" in sections:
             results["steps"] = run_steps(server, released, verdicts)
         if "counterparts" in sections:

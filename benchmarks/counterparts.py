@@ -96,6 +96,32 @@ def _albumentations(name, **options):
     return {f"Albumentations {name}": lambda sample: step(image=sample["image"])}
 
 
+def _monai_dict(name, keys, *arguments, **options):
+    """A dictionary transform. The crops give a list of one sample."""
+    import monai.transforms
+
+    step = getattr(monai.transforms, name)(keys, *arguments, **options)
+    monai.data.set_track_meta(False)
+
+    def augment(sample):
+        result = step(sample)
+        return {key: (result[0] if isinstance(result, list) else result)[key] for key in keys}
+
+    return {f"MONAI {name}": augment}
+
+
+def _patch_races():
+    keys, labelled = ("image", "label"), Data("CZYX", 4, WORKLOADS["volume"].sample)
+    classes = _monai_dict("RandCropByLabelClassesd", keys, "label", 64, [1, 1, 2, 2], 4, warn=False)
+    yield Race("RandomCrop(ratios)", augd.RandomCrop(64, "label", ratios={0: 1, 1: 1, 2: 2, 3: 2}), classes, labelled)
+    body = _monai_dict("RandCropByPosNegLabeld", keys, "label", 64, image_key="image")
+    yield Race("RandomCrop(within)", augd.RandomCrop(64, "label", 0.5, within="image"), body, labelled)
+    weighted = _monai_dict("RandWeightedCropd", keys[:1], "image", (64,) * 3)
+    yield Race("RandomCrop(weights)", augd.RandomCrop(64, weights="image"), weighted, VOLUME._replace(batch=4))
+    padded = _monai_dict("SpatialPadd", keys[:1], 144) | _torchio("Pad", 8)
+    yield Race("Pad", augd.Pad(144), padded)
+
+
 def _scaling_races():
     nonzero = _monai("NormalizeIntensity", nonzero=True)
     yield Race("Normalize(nonzero)", augd.Normalize(nonzero=True), nonzero)
@@ -141,7 +167,7 @@ def _mri_races():
     yield Race("Motion", augd.Motion((-10, 10), (-10, 10)), _torchio("RandomMotion"))
 
 
-GROUPS = [_scaling_races, _local_races, _colour_races, _mri_races]
+GROUPS = [_patch_races, _scaling_races, _local_races, _colour_races, _mri_races]
 
 
 @functools.cache

@@ -31,13 +31,18 @@ def machine(server):
     }
 
 
-def print_rates(races):
+def print_rates(races, losses=True):
     def cell(entry):
         return f"{number(entry['rate'])} ({entry['workers']})" if entry else ""
 
     names = dict.fromkeys(name for race in races.values() for name in race["rates"])
     rows = [[name, *(cell(race["rates"].get(name)) for race in races.values())] for name in names]
     table("Samples a second (workers)", ["", *races], [row for row in rows if any(row[1:])])
+    if losses:
+        _print_losses(races)
+
+
+def _print_losses(races):
     losses = [
         f"{workload}: {name} ({number(entry['rate'])}) beats {ours} ({number(race['rates'][ours]['rate'])})"
         for workload, race in races.items()

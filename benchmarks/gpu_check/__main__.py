@@ -32,6 +32,7 @@ RESULTS = {
     "largest error against SciPy": ("server", ("<=", 1e-3)),
     "ms a sample, from one process": ("server", None),
     "the context's memory, MiB": ("server", None),
+    "`volume` from shared arrays, samples a second": ("loader", (">=", 1500)),
     "`volume`, samples a second": ("loader", (">=", 600)),
     "a loader that augments nothing, samples a second": ("loader", None),
     "a training step, ms": ("training", None),

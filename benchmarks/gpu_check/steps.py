@@ -61,6 +61,7 @@ def tests(visit):
         report = Path(folder, "report.xml")
         flags = ["-q", "--tb=line", "--disable-warnings", f"--junitxml={report}", "--profile=gpu"]
         flags += [f"--device={visit.wanted}", "tests/kernels/test_golden.py" if visit.rehearse else "tests/kernels"]
+        flags += ["tests/server/test_places.py::test_a_large_view_is_read_whole_and_only_a_gpu_keeps_a_copy"]
         subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=ROOT, env=environment())
         suite = ElementTree.parse(report).find("testsuite")
     total, failures, errors, skipped = (int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped"))
@@ -143,6 +144,7 @@ def loader(visit):
     from ..peers import floor
 
     rates = _race(visit, {loaders.FLOOR: floor})["rates"]
+    yield "`volume` from shared arrays, samples a second", rates[loaders.AUGD_SHARED]["rate"]
     yield "`volume`, samples a second", rates[loaders.AUGD]["rate"]
     yield "a loader that augments nothing, samples a second", rates[loaders.FLOOR]["rate"]
 

@@ -26,6 +26,7 @@ def test_on_a_cluster(server):
             [sys.executable, "-m", "tests.scale.ray_program", folder],
             folder=folder,
             RAY_USAGE_STATS_ENABLED="0",
+            CUDA_VISIBLE_DEVICES="0,1",  # the two that the cluster pretends to have
             AUGD_DEVICE="cpu",
             AUGD_PROFILE="cpu",
         )

@@ -14,7 +14,7 @@ import augd
 from augd_server.kernels import profiles, programs
 from augd_server.selection import known_answers
 from tests.support.faults import Faults
-from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for
+from tests.support.plans import STAGE_KINDS, HostileJob, copy_job, filter_job, inputs_for, placed_copy
 from tests.support.servers import Server
 from tests.support.wire import Wire
 
@@ -59,6 +59,10 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
         for shape in [(1, 1, 1, profiles.CPU.tile_x + 3), (1, 1, profiles.CPU.tile_y + 1, 2)]:
             jobs = [copy_job(shape), filter_job(shape, weights=3)]
             assert wire.run(jobs, inputs_for(jobs)) == inputs_for(jobs)
+        whole = np.arange(60, dtype=np.uint8).reshape(2, 2, 3, 5)
+        handle, _ = wire.handle(whole.tobytes())
+        for view in (whole[::-1, :, ::-1, ::-1], whole.transpose(3, 1, 2, 0), whole[1:]):
+            assert wire.run([placed_copy(handle, view, whole)], []) == [view.tobytes()]
         for question in known_answers.questions():
             if question.temporaries:  # these are fused, which random plans seldom are
                 wire.run([question.job], [array.tobytes() for array in question.inputs])

@@ -110,7 +110,7 @@ def test_the_log_is_plain_lines_that_a_client_can_neither_forge_nor_flood():
     assert all(re.match(r"[\d-]{10} [\d:]{8} (INFO|WARNING) ", line) and line.isprintable() for line in lines)
 
 
-def test_ends_of_different_versions_say_which_to_upgrade(server, monkeypatch):
+def test_a_server_serves_every_earlier_version_and_a_later_client_is_told_to_upgrade_it(server, monkeypatch):
     newer = "from augd_protocol import messages; messages.VERSION += 1; from augd_cli import main; main()"
     with monkeypatch.context() as patch:
         patch.setattr(messages, "VERSION", messages.VERSION + 1)
@@ -120,6 +120,5 @@ def test_ends_of_different_versions_say_which_to_upgrade(server, monkeypatch):
                 call(server.address)
         with Server(command=[sys.executable, "-c", newer]) as future:
             patch.undo()
-            for call in (shift, augd.status):
-                with pytest.raises(augd.ServerUnavailable, match="upgrade the client"):
-                    call(future.address)
+            shift(future.address)
+            assert augd.status(future.address)["protocol"] == messages.VERSION + 1

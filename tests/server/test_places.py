@@ -8,18 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from augd_protocol import messages, plan
-from tests.support.plans import SHARED_BYTES, HostileJob, copy_job, inputs_for, with_places
+from tests.support.plans import SHARED_BYTES, HostileJob, copy_job, inputs_for, placed_copy, with_places
 from tests.support.servers import Server, wait_until
 from tests.support.wire import Wire
 
 VOLUME = np.random.default_rng(0).integers(0, 256, (2, 64, 96, 128), np.uint8)
-
-
-def placed_copy(handle, view, whole=VOLUME):
-    """Copies a view of `whole`, which lies at the start of the handle's memory."""
-    place = plan.Place(handle, view.ctypes.data - whole.ctypes.data, view.strides, (0, whole.nbytes))
-    job = copy_job(view.shape)
-    return plan.Job([replace(job.arrays[0], place=place), job.arrays[1]], job.stages)
 
 
 def viewed(array, memory):
@@ -64,7 +57,7 @@ VIEWS = {
 def test_a_large_view_is_read_whole_and_only_a_gpu_keeps_a_copy(each_profile, name):
     before = each_profile.status()["memory"]["kept"]
     with Wire(each_profile.address) as wire:
-        job = placed_copy(wire.handle(VOLUME.tobytes())[0], VIEWS[name])
+        job = placed_copy(wire.handle(VOLUME.tobytes())[0], VIEWS[name], VOLUME)
         for _ in range(2):
             assert wire.run_shared([job], []) == [VIEWS[name].tobytes()]
     status = each_profile.status()
@@ -87,7 +80,7 @@ def test_copies_on_the_device_stay_within_its_memory_and_each_is_the_right_one(o
 def test_a_handle_is_missing_to_another_connection_and_once_released(server):
     with Wire(server.address) as wire, Wire(server.address) as other:
         handle, _ = wire.handle(VOLUME.tobytes())
-        job = placed_copy(handle, VOLUME[:1, :1, :1])
+        job = placed_copy(handle, VOLUME[:1, :1, :1], VOLUME)
         assert wire.run([job], []) == [VOLUME[0, 0, 0].tobytes()]
         assert other.ask(messages.Submit(5, [job])) == messages.Missing(5, [handle])
         other.handle(b"its own")
@@ -103,7 +96,7 @@ def test_memory_is_unmapped_when_its_client_goes_and_takes_no_descriptor():
     with Server() as server:
         process = psutil.Process(server.process.pid)
         with Wire(server.address) as wire:
-            wire.run([placed_copy(wire.handle(VOLUME.tobytes())[0], VOLUME)], [])
+            wire.run([placed_copy(wire.handle(VOLUME.tobytes())[0], VOLUME, VOLUME)], [])
             descriptors = process.num_fds()
             handles = [wire.handle(b"x")[0] for _ in range(messages.MAX_HANDLES)]
             assert handles.index(messages.REFUSED_TOKEN) == messages.MAX_HANDLES - 1

@@ -9,6 +9,7 @@ from augd_cli import main
 from augd_server.device import pool, transfer
 from augd_server.device.backend import Backend
 from augd_server.device.opencl.device import OpenCLDevice
+from augd_server.execution import placement
 from augd_server.lowering import table
 from augd_server.selection import known_answers, trial
 from tests.support import faults
@@ -20,7 +21,7 @@ def _sabotage(change):
 
 
 def _check_only_gather(info, profile, **_):
-    """The whole trial takes minutes here, and in a child whose reports nobody reads. No small request gathers."""
+    """The whole trial takes minutes here, and in a child whose reports nobody reads."""
     if os.environ.keys() & {"OVERRUN", "COLLIDE"}:
         return  # the planted bug would stop the server from starting
     backend = Backend(OpenCLDevice(info, profile), profile, 1)
@@ -31,6 +32,7 @@ if __name__ == "__main__":
     pool.Pool.take = lambda _, size, exactly: pool.Arena(size)
     pool.Pool.give_back = lambda *_: None
     transfer.STAGING_BYTES = 1024  # the race detector sweeps every buffer after every kernel
+    placement._WORTH_KEEPING = 0
     if "OVERRUN" in os.environ:
         _sabotage(lambda place: place + 128)
     if "COLLIDE" in os.environ:

@@ -36,6 +36,13 @@ def filter_job(shape=(1, 1, 4, 8), weights=1):
     return plan.Job(arrays, [plan.Filter(0, 1, 2, [[*zeros, 1.0, *zeros]])])
 
 
+def placed_copy(handle, view, whole):
+    """Copies a view of `whole`, which lies at the start of the handle's memory."""
+    place = plan.Place(handle, view.ctypes.data - whole.ctypes.data, view.strides, (0, whole.nbytes))
+    job = copy_job(view.shape)
+    return plan.Job([msgspec.structs.replace(job.arrays[0], place=place), job.arrays[1]], job.stages)
+
+
 def inputs_for(jobs, seed=0):
     """Random bits, which as floats include NaN and huge values."""
     generator = random.Random(seed)

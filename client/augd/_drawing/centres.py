@@ -108,16 +108,22 @@ class Search:
         if not isinstance(source, ArrayEntry) or isinstance(within, Listed):
             raise InvalidInput("RandomCrop: `weights`, and a `within` beside it, must name arrays and not Locations")
 
-        def chances(slab: Box) -> AnyArray:
-            values = dtypes.numbers(source.read(slab), source.dtype)
-            if not (values.min() >= 0 and values.max() < np.inf):
-                raise InvalidInput(
-                    f"RandomCrop: the weights, {source.name}, must be finite and 0 or more: clip them first"
-                )
-            values = _by_frame(source, values, np.add)
+        def read(slab: Box) -> AnyArray:
+            return dtypes.numbers(source.read(slab), source.dtype)
+
+        def chances(slab: Box, values: AnyArray) -> AnyArray:
+            values = _by_frame(source, values.astype(np.promote_types(values.dtype, np.float32), copy=False), np.add)
             return values * self._mask(within, slab) if isinstance(within, ArrayEntry) else values
 
-        return self._in_array(source, chances, 0)
+        def total(slab: Box) -> float:
+            values = read(slab)
+            found = float(_row_sums(chances(slab, values)).sum())
+            if not (values.min() >= 0 and found < np.inf):
+                raise InvalidInput(f"RandomCrop: the weights, {source.name}, must be finite and 0 or more: clip them")
+            return found
+
+        sums = np.array(list(map(total, self._slabs(source))))
+        return self._in_array(source, lambda slab: chances(slab, read(slab)), 0, sums)
 
     def _on_id(self, source: ArrayEntry | Listed, id_: float, counts: Floats | None = None) -> Centre | None:
         if isinstance(source, Listed):
@@ -162,7 +168,7 @@ class Search:
     ) -> Centre | None:
         """A slab is drawn by its share of the chances, and only that one is searched."""
         slabs = self._slabs(entry)
-        sums = np.array([_total(chances(slab)) for slab in slabs], np.float64) if sums is None else sums
+        sums = np.array([np.count_nonzero(chances(slab)) for slab in slabs], np.float64) if sums is None else sums
         while sums.any():
             number = self._rng.choice(len(slabs), p=sums / sums.sum())
             values = chances(slabs[number])
@@ -179,7 +185,7 @@ class Search:
             yield from self._few_then_all(np.flatnonzero(chances))
             return
         rows = chances.reshape(-1, chances.shape[-1])
-        picked = _in_proportion(rows.sum(axis=1, dtype=np.float64), self._rng)
+        picked = _in_proportion(_row_sums(rows), self._rng)
         yield np.array([picked * rows.shape[1] + _in_proportion(rows[picked], self._rng)])
         # Ordering by these keys is the same as drawing again and again without replacement.
         found = np.flatnonzero(chances)
@@ -308,8 +314,10 @@ def _with_frames(positions: AnyArray, frames: AnyArray | None) -> Floats:
     return rows
 
 
-def _total(chances: AnyArray) -> float:
-    return float(np.count_nonzero(chances) if chances.dtype == bool else chances.sum(dtype=np.float64))
+def _row_sums(chances: AnyArray) -> Floats:
+    """A row is short enough for float32, in which einsum adds five times as fast as `sum` does."""
+    sums: Floats = np.einsum("...x->...", chances).astype(np.float64)
+    return sums
 
 
 def _in_proportion(weights: AnyArray, rng: "np.random.Generator") -> int:
