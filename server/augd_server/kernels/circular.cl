@@ -2,74 +2,102 @@
 //
 // It is a product of two matrices, one of numbers and one of vectors. Along X the voxels are the numbers and the weights
 // the vectors, and along Y it is the other way round. Z is Y of an array whose planes are taken as rows.
+//
+// An axis of even length is folded, which halves the work: the sum of its two halves is convolved with one set of
+// weights, and their difference with another. The sum and difference of the two results are the halves of the target.
 
 #define DEPTH (LANES == 1 ? 1 : 32)  // terms whose factors are staged at once, to stay in the nearest cache
 #define BLOCK_Y 4                    // with BLOCK_X, the sums that stay in registers
 #define BLOCK_X (LANES == 1 ? 1 : 2)
 #define EACH_IN_BLOCK \
     _Pragma("unroll") for (int r = 0; r < BLOCK_Y; r++) _Pragma("unroll") for (int c = 0; c < BLOCK_X; c++)
+#define EACH_FOLD _Pragma("unroll") for (int fold = 0; fold < 2; fold++) if (fold < stage.folds)
+#define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
 
 typedef union { floatN vectors[DEPTH / LANES]; float at[DEPTH]; } Numbers;
+typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Factors;
 
-INLINE floatN finite_values(__global const uchar *base, Array array, int first, int count) {
-    floatN value = load_values(base, array, first, count);
-    return is_finite(value) ? value : 0.0f;
+// The halves' sum and difference. An axis that is not folded has no `other` half.
+INLINE void load_folds(__global const uchar *base, Array array, int first, int count, int other, floatN *sum,
+                       floatN *difference) {
+    floatN a, b = 0.0f;
+    if (LANES > 1 && array.dtype == FLOAT32 && count >= LANES) {
+        a = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + first), float);
+        if (other) b = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + (first + other)), float);
+    } else {
+        a = load_values(base, array, first, count);
+        if (other) b = load_values(base, array, first + other, count);
+    }
+    a = is_finite(a) ? a : 0.0f;
+    b = is_finite(b) ? b : 0.0f;
+    *sum = a + b;
+    *difference = a - b;
+}
+
+INLINE void multiply(const Factors *factors, int rows, int vectors, int terms, floatN (*sums)[VECTORS]) {
+    for (int row = 0; row < rows; row += BLOCK_Y)
+        for (int v = 0; v < vectors; v += BLOCK_X) {
+            floatN block[BLOCK_Y][BLOCK_X];
+            EACH_IN_BLOCK block[r][c] = sums[row + r][v + c];
+            for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r][c] += factors->numbers[row + r].at[k] * factors->vectors[k][v + c];
+            EACH_IN_BLOCK sums[row + r][v + c] = block[r][c];
+        }
 }
 
 KERNEL(circular) {
     Memory memory = MEMORY;
     Circular stage = *RECORD(Circular);
-    Array array = stage.source;
+    Array array = stage.source, folded = array;
+    if (stage.along_x) folded.x /= stage.folds;
+    else folded.y /= stage.folds;
     Tile tile;
-    if (!find_tile(UNIT, array, array.channels, &tile)) return;
+    if (!find_tile(UNIT, folded, array.channels, &tile)) return;
 
-    // The weights come twice over, and then a margin.
+    // Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
     int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, tile.channel)];
     __global const float *weights = IN_TABLE(float, (uint)extent.x);
     __global const uchar *source = channel_start(memory, array, tile.channel);
-    int length = extent.y < 0 ? 0 : stage.along_x ? array.x : array.y, count = tile.x_stop - tile.x;
+    int length = stage.along_x ? folded.x : folded.y, count = tile.x_stop - tile.x;
+    int other = (stage.folds - 1) * length * (stage.along_x ? 1 : array.row_step);
     int rows = LANES == 1 ? TILE_Y : (tile.y_stop - tile.y + BLOCK_Y - 1) / BLOCK_Y * BLOCK_Y;
-    int columns = LANES == 1 ? 1 : (count + BLOCK_X * LANES - 1) / (BLOCK_X * LANES) * BLOCK_X;
+    int vectors = LANES == 1 ? 1 : (count + BLOCK_X * LANES - 1) / (BLOCK_X * LANES) * BLOCK_X;
 
-    floatN sums[TILE_Y][VECTORS], vectors[DEPTH][VECTORS];
-    Numbers numbers[TILE_Y];
-    for (int row = 0; row < rows; row++)
-        for (int column = 0; column < columns; column++) sums[row][column] = 0.0f;
-    for (int first = 0; first < length; first += DEPTH) {
+    floatN sums[2][TILE_Y][VECTORS];
+    Factors factors[2];
+    for (int row = 0; row < rows; row++) EACH_VECTOR sums[0][row][v] = sums[1][row][v] = 0.0f;
+    for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
         int terms = DEPTH == 1 ? 1 : lesser(length - first, DEPTH);
         for (int k = 0; k < terms; k++)
-            for (int column = 0; column < columns; column++) {
-                int x = lesser(tile.x + column * LANES, array.x - 1);
-                if (stage.along_x) vectors[k][column] = REINTERPRET(LOAD_RUN(uint, weights + (length + x - first - k)), float);
-                else vectors[k][column] = finite_values(source, array, index_of(array, tile.z, first + k, x), array.x - x);
+            EACH_VECTOR {
+                int x = lesser(tile.x + v * LANES, folded.x - 1), at = index_of(array, tile.z, stage.along_x ? 0 : first + k, x);
+                if (!stage.along_x) load_folds(source, array, at, array.x - x, other, &factors[0].vectors[k][v], &factors[1].vectors[k][v]);
+                else EACH_FOLD factors[fold].vectors[k][v] = WEIGHTS(fold, length + x - first - k);
             }
-        for (int row = 0; row < rows; row++) {
-            int y = lesser(tile.y + row, array.y - 1), start = index_of(array, tile.z, y, 0);
-            if (stage.along_x)
-                for (int k = 0; k < terms; k += LANES)
-                    numbers[row].vectors[k / LANES] = finite_values(source, array, start + first + k, terms - k);
-            else for (int k = 0; k < terms; k++) numbers[row].at[k] = weights[length + y - first - k];
-        }
-        for (int row = 0; row < rows; row += BLOCK_Y)
-            for (int column = 0; column < columns; column += BLOCK_X) {
-                floatN block[BLOCK_Y][BLOCK_X];
-                EACH_IN_BLOCK block[r][c] = sums[row + r][column + c];
-                for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r][c] += numbers[row + r].at[k] * vectors[k][column + c];
-                EACH_IN_BLOCK sums[row + r][column + c] = block[r][c];
+        for (int row = 0; row < rows; row++)
+            for (int k = 0; k < terms; k += LANES) {
+                int y = lesser(tile.y + row, folded.y - 1), v = k / LANES;
+                if (stage.along_x) load_folds(source, array, index_of(array, tile.z, y, first + k), terms - k, other,
+                                              &factors[0].numbers[row].vectors[v], &factors[1].numbers[row].vectors[v]);
+                else EACH_FOLD factors[fold].numbers[row].vectors[v] = WEIGHTS(fold, length - 1 - y + first + k);
             }
+        EACH_FOLD multiply(&factors[fold], rows, vectors, terms, sums[fold]);
     }
 
     bool adds = stage.addend.channels;
     Array before = adds ? stage.addend : array;
     __global const uchar *earlier = channel_start(memory, before, tile.channel);
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
-    for (int row = 0; row < rows; row++)
-        for (int column = 0; column < columns; column++) {
-            int left = count - column * LANES;
-            if (tile.y + row >= tile.y_stop || left <= 0) continue;
-            int first = index_of(array, tile.z, tile.y + row, tile.x + column * LANES);
-            floatN value = load_values(earlier, before, first, left);
-            if (length) value = is_finite(value) ? (adds ? value : (floatN)0.0f) + sums[row][column] : value;
-            store_values(target, stage.target, first, left, value);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    vectors = vectors_in(count);
+    for (int row = 0; row < rows && tile.y + row < tile.y_stop; row++)
+        for (int part = 0; part < stage.folds; part++) {
+            int y = tile.y + row + (stage.along_x ? 0 : part * length), x = tile.x + (stage.along_x ? part * length : 0);
+            floatN values[VECTORS];
+            load_row(earlier, before, index_of(array, tile.z, y, x), count, values);
+            if (extent.y >= 0) EACH_VECTOR {
+                floatN sum = sums[0][row][v] + (part ? -sums[1][row][v] : sums[1][row][v]);
+                values[v] = is_finite(values[v]) ? (adds ? values[v] + sum : sum) : values[v];
+            }
+            target.length = x + count;  // the rest of the row is another tile's
+            store_row(target, y, x, count, values);
         }
 }

@@ -10,33 +10,52 @@ INLINE floatN in_gamut(floatN result, floatN value, float white) {
     return lower(higher(result, lower(value, 0.0f)), higher(value, white));
 }
 
-// Blends with the pixel's luma, and then turns it about the hexagon of HSV. The row is white, hue and saturation.
-INLINE void change_hue(__global const float *row, floatN *rgb) {
-    floatN grey = 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2];
-    EACH_COLOUR rgb[c] = in_gamut(rgb[c] + (row[2] - 1.0f) * (rgb[c] - grey), rgb[c], row[0]);
-    if (row[1] == 0.0f) return;
-    floatN top = higher(higher(rgb[0], rgb[1]), rgb[2]), chroma = top - lower(lower(rgb[0], rgb[1]), rgb[2]);
-    // In sixths of a turn, times the chroma, which spares a division.
-    floatN hue = top == rgb[0] ? rgb[1] - rgb[2] : top == rgb[1] ? 2.0f * chroma + rgb[2] - rgb[0] : 4.0f * chroma + rgb[0] - rgb[1];
-    hue += 6.0f * row[1] * chroma;
-    EACH_COLOUR {
-        // The way round to this colour's own hue. It is at full strength within one sixth, and gone after two.
-        floatN away = fabs(hue - 2.0f * c * chroma);
-        away = lower(away, fabs(away - 6.0f * chroma));
-        rgb[c] = top - lower(higher(away - chroma, 0.0f), chroma);
+// Blends with the pixel's luma. The row is white, hue and saturation.
+INLINE void change_saturation(__global const float *row, floatN (*rgb)[VECTORS], int vectors) {
+    float white = row[0], gain = row[2] - 1.0f;
+    EACH_VECTOR {
+        floatN grey = 0.299f * rgb[0][v] + 0.587f * rgb[1][v] + 0.114f * rgb[2][v];
+        EACH_COLOUR rgb[c][v] = in_gamut(rgb[c][v] + gain * (rgb[c][v] - grey), rgb[c][v], white);
+    }
+}
+
+// Turns the pixel about the hexagon of HSV.
+INLINE void change_hue(float turns, floatN (*rgb)[VECTORS], int vectors) {
+    EACH_VECTOR {
+        floatN red = rgb[0][v], green = rgb[1][v], blue = rgb[2][v];
+        floatN top = higher(higher(red, green), blue), bottom = lower(lower(red, green), blue), chroma = top - bottom;
+        // In sixths of a turn, times the chroma, which spares a division.
+        floatN hue = top == red ? green - blue : top == green ? 2.0f * chroma + (blue - red) : 4.0f * chroma + (red - green);
+        EACH_COLOUR {
+            // A colour is absent within a sixth of the opposite hue, and full from two sixths on.
+            floatN away = fabs(fabs(hue + (6.0f * turns - 2.0f * c) * chroma) - 3.0f * chroma);
+            rgb[c][v] = lower(higher(bottom - chroma + lower(away, 6.0f * chroma - away), bottom), top);
+        }
     }
 }
 
 // An affine map of optical densities. The row is white, and then three rows of a matrix and its offset.
-INLINE void change_stains(__global const float *row, floatN *rgb) {
+INLINE void change_stains(__global const float *row, floatN (*rgb)[VECTORS], int vectors) {
     float white = row[0], scale = 255.0f / 256.0f / white;
-    floatN logs[3];
-    EACH_COLOUR logs[c] = log2(higher(rgb[c], 0.0f) * scale + 1.0f / 256.0f);
-    EACH_COLOUR {
+    floatN logs[3][VECTORS];
+    for (int c = 0; c < 3; c++) EACH_VECTOR logs[c][v] = log2(higher(rgb[c][v], 0.0f) * scale + 1.0f / 256.0f);
+    for (int c = 0; c < 3; c++) {
         __global const float *map = row + 1 + 4 * c;
-        floatN light = exp2(map[0] * logs[0] + map[1] * logs[1] + map[2] * logs[2] - map[3] * 1.44269504f);
-        rgb[c] = in_gamut((light - 1.0f / 256.0f) * (256.0f / 255.0f * white), higher(rgb[c], 0.0f), white);
+        EACH_VECTOR {
+            floatN light = exp2(map[0] * logs[0][v] + map[1] * logs[1][v] + map[2] * logs[2][v] - map[3] / M_LN2_F);
+            rgb[c][v] = in_gamut((light - 1.0f / 256.0f) * (256.0f / 255.0f * white), higher(rgb[c][v], 0.0f), white);
+        }
     }
+}
+
+// The usual target of a colour step, in a loop with no switch on the dtype.
+INLINE void store_colours(Plane plane, int y, int x, int count, const floatN *values) {
+    if (LANES == 1 || plane.dtype != UINT8 || count % LANES) {
+        store_row(plane, y, x, count, values);
+        return;
+    }
+    __global uchar *start = plane.base + (plane.first + y * plane.row_step + x);
+    for (int v = 0; v < count / LANES; v++) STORE_RUN(uchar, start + v * LANES, encode(values[v], UINT8).low);
 }
 
 KERNEL(recolor) {
@@ -48,19 +67,29 @@ KERNEL(recolor) {
     int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, 3 * tile.channel)];
     __global const float *row = IN_TABLE(float, (uint)extent.x);
     __global const uchar *sources[3];
-    __global uchar *targets[3];
+    Plane targets[3];
     EACH_COLOUR {
         sources[c] = channel_start(memory, stage.source, 3 * tile.channel + c);
-        targets[c] = channel_start(memory, stage.target, 3 * tile.channel + c);
+        targets[c] = plane_of(memory, stage.target, 3 * tile.channel + c, tile.z);
     }
-    for (int y = tile.y; y < tile.y_stop; y++)
-        for (int x = tile.x; x < tile.x_stop; x += LANES) {
-            int first = index_of(stage.target, tile.z, y, x), count = tile.x_stop - x;
-            floatN before[3], rgb[3];
-            EACH_COLOUR before[c] = rgb[c] = load_values(sources[c], stage.source, first, count);
-            if (extent.y >= 0 && stage.of_stains) change_stains(row, rgb);
-            else if (extent.y >= 0) change_hue(row, rgb);
-            intN usable = is_finite(before[0]) & is_finite(before[1]) & is_finite(before[2]);
-            EACH_COLOUR store_values(targets[c], stage.target, first, count, usable ? rgb[c] : before[c]);
+    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
+    for (int y = tile.y; y < tile.y_stop; y++) {
+        floatN rgb[3][VECTORS], sum = 0.0f;
+        int first = index_of(stage.source, tile.z, y, tile.x);
+        for (int c = 0; c < 3; c++) load_row(sources[c], stage.source, first, count, rgb[c]);
+        EACH_VECTOR sum += rgb[0][v] + rgb[1][v] + rgb[2][v];
+        if (extent.y >= 0 && stage.of_stains) change_stains(row, rgb, vectors);
+        else if (extent.y >= 0) {
+            if (row[2] != 1.0f) change_saturation(row, rgb, vectors);
+            if (row[1] != 0.0f) change_hue(row[1], rgb, vectors);
         }
+        // A pixel with a value that is not finite is put back.
+        if (!every(is_finite(sum))) EACH_VECTOR {
+            floatN before[3];
+            for (int c = 0; c < 3; c++) before[c] = load_values(sources[c], stage.source, first + v * LANES, count - v * LANES);
+            intN usable = is_finite(before[0]) & is_finite(before[1]) & is_finite(before[2]);
+            EACH_COLOUR rgb[c][v] = usable ? rgb[c][v] : before[c];
+        }
+        for (int c = 0; c < 3; c++) store_colours(targets[c], y, tile.x, count, rgb[c]);
+    }
 }

@@ -57,7 +57,7 @@ typedef struct { Array target; long first, steps[4]; } Gather;
 typedef struct { Array source, target; Groups groups; uint sizes; } Median;
 
 // `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
-typedef struct { Array source, target, addend; Groups groups; int along_x; uint rows; } Circular;
+typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;
 typedef struct { Array source, target; Groups groups; int of_stains; uint rows; } Recolor;
 
 // `searches` has a channel for each group. Each of a source channel's `parts` counts up to `length` voxels.

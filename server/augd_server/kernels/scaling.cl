@@ -8,7 +8,8 @@ INLINE void spread(floatN *values, int vectors, float width, __global const floa
     float top = width > FLT_MIN ? width : NAN;
     EACH_VECTOR {
         floatN result = values[v] == top ? last : first + values[v] * scale;
-        values[v] = keep_nan(values[v], clamp_value(result, low, high));
+        result = result < low ? low : result;  // in this order, NaN stays NaN
+        values[v] = result > high ? high : result;
     }
 }
 

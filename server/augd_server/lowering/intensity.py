@@ -40,15 +40,30 @@ def median(stage: plan.Median, source: Placed, target: Placed, table: Table) -> 
 def circular(stage: plan.Circular, source: Placed, target: Placed, addend: Placed | None, table: Table) -> OnTiles:
     channels, z, y, x = source.shape
     shape = (channels, 1, z, y * x) if stage.axis == 0 else source.shape
+    length, along_x = source.shape[1 + stage.axis], stage.axis == 2
+    folds = 2 - length % 2
     record = _Circular(
         source=source._replace(shape=shape, steps=None).packed,
         target=target._replace(shape=shape, steps=None).packed,
         addend=addend._replace(shape=shape, steps=None).packed if addend else records.ABSENT,
         groups=_packed(stage.groups),
-        along_x=stage.axis == 2,
-        rows=table.add_rows([row and [*row, *row, *[0.0] * _WIDEST_VECTOR] for row in stage.weights]),
+        along_x=along_x,
+        folds=folds,
+        rows=table.add_rows([row and _by_distance(row, along_x) for row in stage.weights]),
     )
-    return OnTiles("circular", record, shape, 0.5 + _TERM_COST * source.shape[1 + stage.axis])
+    folded = (*shape[:3], x // folds) if along_x else (*shape[:2], length // folds, shape[3])
+    return OnTiles("circular", record, folded, folds + _TERM_COST * length)
+
+
+def _by_distance(weights: list[float], rising: bool) -> list[float]:
+    """For each fold, its weights at every distance that a term can have, and a margin for whole vectors to be read."""
+    if len(weights) % 2:
+        folds = [weights * 2]
+    else:
+        halves = list(zip(weights, weights[len(weights) // 2 :]))
+        sums, differences = [(a + b) / 2 for a, b in halves], [(a - b) / 2 for a, b in halves]
+        folds = [sums * 2, [-weight for weight in differences] + differences]
+    return [weight for fold in folds for weight in (*fold[:: 1 if rising else -1], *[0.0] * _WIDEST_VECTOR)]
 
 
 def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table) -> OnTiles:
