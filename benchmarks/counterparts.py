@@ -51,8 +51,13 @@ def _picture(seed):
     return {"image": (140 + 40 * np.stack(planes, -1)).clip(0, 255).astype(np.uint8)}
 
 
+def _float_picture(seed):
+    return {"image": _picture(seed)["image"] / np.float32(255)}
+
+
 VOLUME, MASKED = Data("CZYX", 1, _volume), Data("CZYX", 1, _masked_volume)
 PICTURE = Data("YXC", 8, _picture, {"image": augd.Image(dtype="uint8")})
+FLOAT_PICTURE = Data("YXC", 8, _float_picture)
 
 
 class Race(NamedTuple):
@@ -155,7 +160,8 @@ def _local_races():
 def _colour_races():
     jitter = _albumentations("ColorJitter", brightness=(1, 1), contrast=(1, 1), saturation=(0.7, 1.3), hue=(-0.1, 0.1))
     jitter |= _albumentations("HueSaturationValue", val_shift_limit=0)
-    yield Race("Color", augd.Color((-0.1, 0.1), (0.7, 1.3)), jitter, PICTURE, is_cheap=True)
+    for dtype, data in {"uint8": PICTURE, "float32": FLOAT_PICTURE}.items():
+        yield Race(f"Color, {dtype}", augd.Color((-0.1, 0.1), (0.7, 1.3)), jitter, data, is_cheap=True)
     stain = _albumentations("HEStain", method="preset", preset="ruifrok", augment_background=True)
     yield Race("Stain", augd.Stain(0.2, 0.2), stain, PICTURE)
 

@@ -78,6 +78,22 @@ def test_adapters_and_replayed_draws_give_that_message_too(old_server):
         augd.monai.Augmentd(silent)({"image": IMAGE})
 
 
+def test_the_released_server_runs_the_defaults_of_new_arguments_and_given_statistics(old_server):
+    steps = [augd.Normalize(), augd.Normalize(mean=-1, std=2), augd.Window(0, 1, to=[0, 1], clip=True)]
+    wanted = (((IMAGE - IMAGE.mean()) / IMAGE.std() + 1) / 2).clip(0, 1)
+    assert_allclose(augd.Pipeline(steps, axes="YX", server=old_server.address)(IMAGE), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "step", [augd.Normalize(nonzero=True), augd.Window(0, 1, clip=False), augd.Median(3), augd.Gibbs(0.5)], ids=repr
+)
+def test_a_new_argument_or_stage_gives_that_message_too(old_server, step):
+    pipeline = augd.Pipeline([step], axes="YX", server=old_server.address)
+    for call in (pipeline, pickle.loads(pickle.dumps(pipeline.draw(IMAGE)))):
+        with pytest.raises(augd.ServerUnavailable, match=MESSAGE.replace("Clip", type(step).__name__)):
+            call(IMAGE)
+
+
 def test_a_daemon_that_is_replaced_is_asked_again(opencl):
     with release.server() as old:
         pipeline = augd.Pipeline([augd.Clip(2, 9)], axes="YX", server=old.address)

@@ -67,12 +67,15 @@ KERNEL(circular) {
     for (int row = 0; row < rows; row++) EACH_VECTOR sums[0][row][v] = sums[1][row][v] = 0.0f;
     for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
         int terms = DEPTH == 1 ? 1 : lesser(length - first, DEPTH);
-        for (int k = 0; k < terms; k++)
+        for (int k = 0; k < terms; k++) {
+            long ahead = index_of(array, tile.z, 0, tile.x) + (long)(first + k + ROWS_AHEAD) * array.row_step;
+            if (!stage.along_x) EACH_FOLD fetch_row(source, array, ahead + fold * other, count);
             EACH_VECTOR {
                 int x = lesser(tile.x + v * LANES, folded.x - 1), at = index_of(array, tile.z, stage.along_x ? 0 : first + k, x);
                 if (!stage.along_x) load_folds(source, array, at, array.x - x, other, &factors[0].vectors[k][v], &factors[1].vectors[k][v]);
                 else EACH_FOLD factors[fold].vectors[k][v] = WEIGHTS(fold, length + x - first - k);
             }
+        }
         for (int row = 0; row < rows; row++)
             for (int k = 0; k < terms; k += LANES) {
                 int y = lesser(tile.y + row, folded.y - 1), v = k / LANES;
@@ -92,6 +95,9 @@ KERNEL(circular) {
         for (int part = 0; part < stage.folds; part++) {
             int y = tile.y + row + (stage.along_x ? 0 : part * length), x = tile.x + (stage.along_x ? part * length : 0);
             floatN values[VECTORS];
+            long ahead = index_of(array, tile.z, y, x) + (long)ROWS_AHEAD * array.row_step;
+            fetch_row(earlier, before, ahead, count);
+            fetch_row(target.base, stage.target, ahead, count);
             load_row(earlier, before, index_of(array, tile.z, y, x), count, values);
             if (extent.y >= 0) EACH_VECTOR {
                 floatN sum = sums[0][row][v] + (part ? -sums[1][row][v] : sums[1][row][v]);

@@ -76,7 +76,12 @@ KERNEL(recolor) {
     for (int y = tile.y; y < tile.y_stop; y++) {
         floatN rgb[3][VECTORS], sum = 0.0f;
         int first = index_of(stage.source, tile.z, y, tile.x);
-        for (int c = 0; c < 3; c++) load_row(sources[c], stage.source, first, count, rgb[c]);
+        long ahead = first + (long)ROWS_AHEAD * stage.source.row_step;
+        for (int c = 0; c < 3; c++) {
+            fetch_row(sources[c], stage.source, ahead, count);
+            fetch_row(targets[c].base, stage.target, ahead, count);
+            load_row(sources[c], stage.source, first, count, rgb[c]);
+        }
         EACH_VECTOR sum += rgb[0][v] + rgb[1][v] + rgb[2][v];
         if (extent.y >= 0 && stage.of_stains) change_stains(row, rgb, vectors);
         else if (extent.y >= 0) {

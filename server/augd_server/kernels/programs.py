@@ -35,7 +35,7 @@ PROGRAMS = (
     Program(("measure", "merge", "gather"), ("measuring", "statistics", "gather")),
     Program(
         ("median", "tally", "narrow", "circular", "recolor"),
-        ("sampling", "median", "percentiles", "circular", "colour"),
+        ("sampling", "median", "percentiles", "prefetch", "circular", "colour"),
     ),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from augd_protocol import plan
 
 from ..kernels import records
@@ -17,7 +19,7 @@ _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
 _DIGITS = 3
-_WIDEST_VECTOR = 16
+_MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU reads again each time.
 _TERM_COST, _NEIGHBOUR_COST, _COLOUR_COST = 0.02, 2, 8
 
@@ -58,12 +60,13 @@ def circular(stage: plan.Circular, source: Placed, target: Placed, addend: Place
 def _by_distance(weights: list[float], rising: bool) -> list[float]:
     """For each fold, its weights at every distance that a term can have, and a margin for whole vectors to be read."""
     if len(weights) % 2:
-        folds = [weights * 2]
+        folds = np.array([weights * 2])
     else:
-        halves = list(zip(weights, weights[len(weights) // 2 :]))
-        sums, differences = [(a + b) / 2 for a, b in halves], [(a - b) / 2 for a, b in halves]
-        folds = [sums * 2, [-weight for weight in differences] + differences]
-    return [weight for fold in folds for weight in (*fold[:: 1 if rising else -1], *[0.0] * _WIDEST_VECTOR)]
+        with np.errstate(all="ignore"):
+            first, second = np.reshape(weights, (2, -1)) / 2
+            folds = np.block([[first + second, first + second], [second - first, first - second]])
+    numbers: list[float] = np.hstack([folds[:, :: 1 if rising else -1], _MARGINS[: len(folds)]]).ravel().tolist()
+    return numbers
 
 
 def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table) -> OnTiles:
