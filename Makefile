@@ -11,7 +11,7 @@ GPU_PYTHON ?= 3.12
 demo: .venv/.demo kernels
 	$(BIN)/python examples/demo.py
 
-test: lint kernels .venv-opencl/.pocl .release/.unpacked .venv-vision/.vision
+test: lint kernels .venv/.nnunet .venv-opencl/.pocl .release/.unpacked .venv-vision/.vision
 	$(BIN)/pytest -q -n 2 --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
 	.venv-vision/bin/pytest -q tests/vision
 
@@ -73,6 +73,11 @@ endef
 
 .venv-vision/.%: pyproject.toml
 	$(install)
+
+# The libraries that the recipes are compared with.
+.venv/.nnunet: .venv/.test
+	$(@D)/bin/python -m pip install --quiet --no-deps --group $(subst .,,$(@F))
+	touch $@
 
 # A real OpenCL runtime, on which the GPU profile is tested.
 .venv-opencl/.pocl: | .venv/.test
