@@ -104,8 +104,11 @@ def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:
     return items[0][0]._apply(pending)
 
 
-def augment_views(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], spacing: Any) -> list[tuple[Draw, Any]]:
-    """A draw and its result for each key, from a sample that is read once."""
+def augment_views(
+    pipeline: Pipeline, sample: Sample, keys: Sequence[Any], spacing: Any, directions: Floats | None = None
+) -> list[tuple[Draw, Any]]:
+    """A draw and its result for each key, from a sample that is read once. `directions` are an affine's columns."""
+    sample.directions = directions
     pipeline._check_server()
     draws = [pipeline._draw(sample, key, spacing) for key in keys]
     return list(zip(map(Draw, draws), pipeline._apply([PendingSample(data, sample) for data in draws])))

@@ -12,7 +12,7 @@ from tests.support.servers import ROOT, run_script
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs(server, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_script(code_of(page), tmp_path)
+    run_script(code_of(page), tmp_path, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
 
 
 def test_links_lead_somewhere():

@@ -170,6 +170,15 @@ class DrawBuilder:
         self.end_run()
         self.steps.append(step)
 
+    def directions(self) -> Floats | None:
+        """The sample's `directions`, for the present grid's axes."""
+        if self.sample.directions is None:
+            return None
+        self._backward_so_far()  # refuses a map that has no inverse
+        spatial = slice(3 - len(self.grid.axes), 3)
+        directions: Floats = self.sample.directions @ np.linalg.inv(self._run_matrix @ self.matrix)[spatial, spatial]
+        return directions
+
     def back_to_input(self) -> list[Link]:
         """The chain from the present grid to the sample's grid."""
         earlier = [link for step in reversed(self.steps) if isinstance(step, Run) for link in step.backward]

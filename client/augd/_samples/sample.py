@@ -58,6 +58,9 @@ def _as_mappings(targets: Any) -> Any:
 class Sample:
     """A user's sample, with the entries that a pipeline moves picked out."""
 
+    # A step along each spatial axis, as a column of (left-right, front-back, foot-head), if an adapter knows them.
+    directions: Any = None
+
     def __init__(self, value: Any, targets: Any, axes: str, *, extra_channels: bool = False) -> None:
         self.value = value
         self.arrays: list[ArrayEntry] = []
@@ -103,7 +106,7 @@ class Sample:
     def like(self, value: Any) -> "Sample":
         """Another value, read in the same way."""
         other = Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
-        other.guides = self.guides
+        other.guides, other.directions = self.guides, self.directions
         return other
 
     def require_canvas(self, grid: tuple[int, ...]) -> None:

@@ -8,6 +8,8 @@ from .._drawing.builder import DrawBuilder
 from .base import Transform
 from .parameters import draw_count, is_whole
 
+_ANATOMICAL = {"LR": 0, "RL": 0, "AP": 1, "PA": 1, "SI": 2, "IS": 2}  # with its row of an affine
+
 
 def _reorder(builder: DrawBuilder, order: list[int], flipped: list[int]) -> None:
     """Output axis i is input axis order[i], reversed if i is in `flipped`."""
@@ -23,6 +25,9 @@ def _reorder(builder: DrawBuilder, order: list[int], flipped: list[int]) -> None
 class Flip(Transform):
     """Mirrors each of `axes` on its own, with chance `p`.
 
+    "LR", "AP" or "SI" is the axis that runs most nearly that way in the patient, by the image's affine. They need
+    `augd.monai.Augmentd` or `augd.torchio.Augment`, which pass the affine on.
+
     Example: `Flip("X", p=1)` always mirrors left to right.
     """
 
@@ -34,11 +39,33 @@ class Flip(Transform):
         super().__init__(p=p)
 
     def _validate(self) -> None:
-        self._require_axes()
+        if isinstance(self.axes, str) and self.axes.upper() in _ANATOMICAL:
+            self._set("axes", self.axes.upper())
+        else:
+            self._require_axes()
+
+    def _check_axes(self, spatial: str) -> None:
+        if self.axes not in _ANATOMICAL:
+            super()._check_axes(spatial)
+
+    def _axis_in_patient(self, builder: DrawBuilder, row: int) -> str:
+        directions = builder.directions()
+        if directions is None:
+            self._fail(
+                f"{self.axes!r} needs an affine: run the pipeline through augd.monai.Augmentd on MetaTensors, or "
+                "through augd.torchio.Augment. Otherwise name the array's axis, as Z, Y or X"
+            )
+        along = np.abs(directions[row]) / np.linalg.norm(directions, axis=0) if row < len(directions) else np.zeros(1)
+        if not along.max() >= 0.5:
+            self._fail(f"no axis of this image runs {self.axes!r}: it is a slice across that direction")
+        return builder.grid.axes[along.argmax()]
 
     def _add_to(self, builder: DrawBuilder) -> None:
         spatial = builder.grid.axes
-        if flipped := "".join(name for name in self.axes or spatial if builder.rng.random() < self.p):
+        axes = self.axes or spatial
+        if axes in _ANATOMICAL:
+            axes = self._axis_in_patient(builder, _ANATOMICAL[axes])
+        if flipped := "".join(name for name in axes if builder.rng.random() < self.p):
             _reorder(builder, list(range(len(spatial))), [spatial.index(name) for name in flipped])
             builder.note(self, axes=flipped)
 

@@ -13,7 +13,7 @@ from monai.utils.misc import ImageMetaKey
 from augd_protocol.errors import InvalidInput
 
 from .. import Draw, Image, Label
-from .._seam import SPATIAL, ArrayEntry, CoordinateEntry, Floats, facts_of, warn
+from .._seam import SPATIAL, ArrayEntry, CoordinateEntry, Floats, Sample, facts_of, warn
 
 MARK = "augd_mark"  # the key, in a step of a history, of the Augmentd that made it
 
@@ -30,6 +30,15 @@ def spacing(value: MetaTensor, entry: ArrayEntry) -> tuple[float, ...]:
     if not (np.isfinite(sizes).all() and sizes.all()):
         raise InvalidInput(f"the affine of {entry.name} gives the spacing {sizes.tolist()}: fix it, or pass `spacing`")
     return tuple(sizes.tolist())
+
+
+def directions(sample: Sample) -> Floats | None:
+    """The columns of the first affine that covers the sample's spatial axes."""
+    for entry in sample.arrays:
+        if isinstance(entry.source, MetaTensor):
+            affine = _affine(entry.source)
+            return affine[:-1, _columns(entry, affine)]
+    return None
 
 
 def follow(

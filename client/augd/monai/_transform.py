@@ -103,7 +103,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         spacing = self._spacing(sample)
         keys = [self._next_key() for _ in range(self.num_samples or 1)]
         outputs: list[dict[Hashable, Any]] = []
-        for draw, result in augment_views(self.pipeline, sample, keys, spacing):
+        for draw, result in augment_views(self.pipeline, sample, keys, spacing, _meta_tensors.directions(sample)):
             moved = {
                 key: self._tracked(result[key], data[key], entry, draw)
                 for entry in entries

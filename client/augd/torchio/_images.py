@@ -1,0 +1,61 @@
+"""Reads targets and geometry from TorchIO's images, and writes results back with a true affine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torchio
+
+from augd_protocol.errors import InvalidInput
+
+from .. import Image, Label, Target
+from .._seam import Floats
+
+_CLOSE = 1e-2  # of a voxel, at any corner
+
+
+def target_for(name: str, image: Any, declared: Any) -> Target:
+    """A pipeline's one `Image` or `Label` target serves every image of that kind."""
+    if isinstance(declared, Mapping) and declared.get(name) is not None:
+        named: Target = declared[name]
+        return named
+    if image.type == torchio.LABEL:
+        return declared if isinstance(declared, Label) else Label()
+    if image.type == torchio.INTENSITY:
+        return declared if isinstance(declared, Image) else Image()
+    return Image(intensity=False)  # a sampling map
+
+
+def grid_affine(images: Mapping[str, Any], grid: tuple[int, ...]) -> Floats:
+    """The affine of the grid that all the images share, though some may have a zoom."""
+    affines = {name: image.affine @ _to_own_indices(image.spatial_shape, grid) for name, image in images.items()}
+    (first, affine), *others = affines.items()
+    voxel, far = np.linalg.norm(affine[:3, :3], axis=0), np.array([*(*grid, 1)[:3], 1])
+    if not (np.isfinite(affine).all() and voxel.all()):
+        raise InvalidInput(f"the affine of {first!r} gives the spacing {voxel.tolist()}: fix it")
+    for name, other in others:
+        if not (np.abs(other - affine) @ far).max() <= _CLOSE * voxel.min():
+            raise InvalidInput(
+                f"the images {first!r} and {name!r} have different affines, so their voxels do not correspond: "
+                f"list tio.Resample({first!r}) first, or tio.CopyAffine({first!r}) if only a header is wrong"
+            )
+    return np.array(affine, np.float64)
+
+
+def replace_data(image: Any, data: Any, grids: tuple[tuple[int, ...], tuple[int, ...]], backward: Floats) -> None:
+    """`backward` takes the indices of the new grid to those of the old. Fields are not in it."""
+    old, new = grids
+    lifted, places = np.eye(4), [*range(len(old)), 3]
+    lifted[np.ix_(places, places)] = backward
+    to_grid = np.linalg.inv(_to_own_indices(tuple(data.shape[1:]), new))
+    affine = image.affine @ _to_own_indices(image.spatial_shape, old) @ lifted @ to_grid
+    image.set_data(data)
+    image.affine = affine
+
+
+def _to_own_indices(shape: tuple[int, ...], grid: tuple[int, ...]) -> Floats:
+    """From a grid's indices to those of an image with the same outer edges."""
+    matrix = np.eye(4)
+    for axis, (own, length) in enumerate(zip(shape, grid)):
+        matrix[axis, axis], matrix[axis, 3] = own / length, (own / length - 1) / 2
+    return matrix

@@ -1,0 +1,143 @@
+"""The random transform, and the fixed one that stands for it in a subject's history."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torchio
+from torchio.transforms.augmentation import RandomTransform
+
+from augd_protocol.errors import InvalidInput
+
+from .. import Draw, Image, Keep, Label, Pipeline
+from .._seam import SPATIAL, augment_views, blaming, digest, facts_of, rank_name, read_sample, users_line
+from ._images import grid_affine, replace_data, target_for
+
+# TorchIO makes NumPy raise at any overflow or NaN, and augd counts on its defaults.
+_NUMPYS_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
+_RECORDED = ("draw", "axes", "targets", "include", "exclude")
+
+
+class Augment(RandomTransform):
+    """Runs a pipeline on all of a subject's images with one draw, so that they stay aligned.
+
+    A `ScalarImage` is an `Image` and a `LabelMap` is a `Label`, unless the pipeline has a target of that name. The
+    spacing comes from the affine, so lengths are in millimetres. Each image's affine follows the draw.
+
+    Args:
+        pipeline: Its axes name TorchIO's (C, W, H, D), usually as "CXYZ". "CXY" is for images of one slice.
+        **kwargs: Those of any TorchIO transform, such as `p`, `include` and `exclude`.
+
+    Example:
+        >>> aug = augd.Pipeline([augd.Flip("LR"), augd.Rotate((-15, 15))], axes="CXYZ")
+        >>> transform = tio.Compose([augd.torchio.Augment(aug), tio.ZNormalization()])
+    """
+
+    def __init__(self, pipeline: Pipeline, **kwargs: Any) -> None:
+        if not isinstance(pipeline, Pipeline):
+            raise InvalidInput(f"Augment needs an augd.Pipeline, not {type(pipeline).__name__}")
+        if not set(pipeline.axes.removeprefix("C")) <= set(SPATIAL):
+            raise InvalidInput(f"TorchIO's images have channels first: write axes='CXYZ', not {pipeline.axes!r}")
+        if isinstance(pipeline.targets, tuple):
+            raise InvalidInput("Augment finds images by name: give the pipeline targets={'t1': augd.Image(), ...}")
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
+        self.pipeline = pipeline
+        self.args_names = ["pipeline"]
+        self._built_at = users_line()
+        self._by_images: dict[Any, Pipeline] = {}
+
+    def apply_transform(self, subject: Any) -> Any:
+        with blaming(self._built_at), np.errstate(**_NUMPYS_DEFAULTS):
+            images = _moving(subject, self, self.pipeline.targets)
+            pipeline = self._pipeline_for(images)
+            sample = read_sample(pipeline, _entries(subject, images, pipeline.axes))
+            grid = sample.arrays[0].shape
+            steps = grid_affine(images, grid)[:3, : len(grid)]
+            spacing = np.linalg.norm(steps, axis=0).tolist() if pipeline.spacing is None else None
+            # TorchIO draws from torch, which seeds each worker, but not each rank.
+            key = digest("torchio", int(torch.randint(2**62, ())), rank_name())
+            [(draw, result)] = augment_views(pipeline, sample, [key], spacing, steps)
+            _write(subject, images, result, (grid, draw.shape), np.linalg.inv(draw.matrix))
+        replay = AugdDraw(draw, pipeline.axes, pipeline.targets, include=self.include, exclude=self.exclude)
+        subject.add_transform(replay, {name: getattr(replay, name) for name in _RECORDED})
+        return subject
+
+    def _pipeline_for(self, images: Mapping[str, Any]) -> Pipeline:
+        kinds, declared = tuple((name, image.type) for name, image in images.items()), self.pipeline.targets
+        if kinds not in self._by_images:
+            targets = {name: target_for(name, image, declared) for name, image in images.items()}
+            spatial = self.pipeline.axes.removeprefix("C")
+            self._by_images[kinds] = dataclasses.replace(
+                self.pipeline,
+                axes=f"C{spatial}D"[:4],
+                targets=(dict(declared) if isinstance(declared, Mapping) else {}) | targets,
+            )
+        return self._by_images[kinds]
+
+
+class AugdDraw(torchio.Transform):
+    """One draw. TorchIO finds this class by its name, to replay or invert a subject's history."""
+
+    def __init__(self, draw: Draw, axes: str, targets: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.draw, self.axes, self.targets = draw, axes, targets
+        self.args_names = ["draw", "axes", "targets"]
+        self.invert_transform = False
+        self.image_interpolation: str | None = None  # which apply_inverse_transform may set
+
+    def apply_transform(self, subject: Any) -> Any:
+        images, draw = _moving(subject, self, self.targets), self.draw
+        entries, grids = _entries(subject, images, self.axes), (facts_of(draw).source.shape, draw.shape)
+        with np.errstate(**_NUMPYS_DEFAULTS):
+            if self.invert_transform:
+                targets = dict(self.targets) | {
+                    name: self._inverse_target(name, image) for name, image in images.items()
+                }
+                present = {name: target for name, target in targets.items() if name in entries}
+                _write(subject, images, draw.invert(entries, present), grids[::-1], draw.matrix)
+            else:
+                _write(subject, images, draw(entries), grids, np.linalg.inv(draw.matrix))
+        return subject
+
+    def _inverse_target(self, name: str, image: Any) -> Any:
+        """The image may be a prediction, so an input's dtype and fill do not carry over."""
+        target = target_for(name, image, self.targets)
+        if not isinstance(target, Image):
+            return target
+        if image.type == torchio.LABEL:
+            return Label()
+        interpolation = "nearest" if self.image_interpolation == "nearest" else target.interpolation
+        return dataclasses.replace(target, interpolation=interpolation, fill=0, dtype=None)
+
+
+def _moving(subject: Any, transform: Any, declared: Any) -> dict[str, Any]:
+    images = subject.get_images_dict(intensity_only=False, include=transform.include, exclude=transform.exclude)
+    moving = {name: image for name, image in images.items() if not isinstance(target_for(name, image, declared), Keep)}
+    if not moving:
+        raise InvalidInput(
+            f"Augment has no image to work on, of {subject.get_images_names()}: check include and exclude"
+        )
+    return moving
+
+
+def _entries(subject: Any, images: Mapping[str, Any], axes: str) -> dict[str, Any]:
+    """The images' data, and whatever else the subject holds, which may be points."""
+    for name, image in images.items():
+        if axes.endswith("D") and image.shape[-1] != 1:
+            raise InvalidInput(f"{name!r} has {image.shape[-1]} slices, and the pipeline is 2D: write axes='CXYZ'")
+    others = {name: value for name, value in subject.items() if not isinstance(value, torchio.Image)}
+    return {name: image.data for name, image in images.items()} | others
+
+
+def _write(subject: Any, images: Mapping[str, Any], result: Mapping[str, Any], grids: Any, backward: Any) -> None:
+    for name, value in list(subject.items()):
+        if name in images:
+            replace_data(value, result[name], grids, backward)
+        elif name in result:
+            subject[name] = result[name]
+        elif not isinstance(value, torchio.Image):  # Locations, which are left out
+            del subject[name]
+            vars(subject).pop(name, None)
+    subject.update_attributes()
