@@ -56,9 +56,11 @@ class Augment:
         if not rows:
             return dict(batch)
         results = self._for_this_worker().batch(rows, keys=self._keys(batch))
+        # A column of Locations is left out.
+        kept = {name: column for name, column in batch.items() if all(name in result for result in results)}
         # A column that passes through is left whole: rebuilt from its rows, it could change its type.
-        changed = [name for name in batch if any(new[name] is not old[name] for new, old in zip(results, rows))]
-        return {**batch, **{name: _column([result[name] for result in results]) for name in changed}}
+        changed = [name for name in kept if any(new[name] is not old[name] for new, old in zip(results, rows))]
+        return kept | {name: _column([result[name] for result in results]) for name in changed}
 
     def _keys(self, batch: Mapping[str, Any]) -> list[tuple[int, ...]] | None:
         columns = []

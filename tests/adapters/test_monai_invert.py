@@ -172,3 +172,12 @@ def test_a_missing_history_is_refused():
     for sample in (untraced, plain, transform.inverse(transform(volume()))):
         with refused("no record"):
             transform.inverse(sample)
+
+
+def test_a_kept_guide_among_the_keys_is_passed_over():
+    body = MetaTensor(torch.ones(1, 8, 8))
+    pipeline = augd.Pipeline([augd.RandomCrop(4, within="body")], axes="CXY", targets={"body": augd.Keep()})
+    transform = augd.monai.Augmentd(pipeline, ["image", "body"])
+    restored = transform.inverse(transform({"image": body.clone(), "body": body}))
+    assert restored["image"].shape == body.shape
+    assert restored["body"] is body

@@ -89,3 +89,48 @@ def test_a_cut_does_not_end_a_run_and_replays_and_inverts(server):
 def test_naming_t_needs_one_number_of_frames(sample, complaint):
     with pytest.raises(augd.InvalidInput, match=complaint):
         augd.Pipeline([augd.CenterCrop({"T": 2})], axes="TCYX")(sample)
+
+
+@pytest.mark.parametrize("border", MODES)
+def test_new_frames_of_a_lazy_array_read_only_the_patch(border):
+    class Counting:
+        shape, dtype, read = MOVIE.shape, MOVIE.dtype, 0
+
+        def __getitem__(self, window):
+            self.read += MOVIE[window].size
+            return MOVIE[window]
+
+    aug = augd.Pipeline([augd.Crop({"T": -2, "Y": 1, "X": 1}, {"T": 4, "Y": 3, "X": 3})], axes="TCYX", border=border)
+    expected = np.pad(MOVIE, [(2, 0), (0, 0), (0, 0), (0, 0)], MODES[border])[:4, :, 1:4, 1:4]
+    np.testing.assert_array_equal(aug(lazy := Counting()), expected)
+    assert lazy.read <= expected.size
+
+
+def test_new_frames_are_fill_whatever_was_relabelled_before():
+    aug = augd.Pipeline([augd.Relabel({0: 5}), augd.Pad({"T": 3})], axes="TYX")
+    assert aug({"label": np.zeros((1, 1, 1), np.uint8)})["label"].ravel().tolist() == [0, 5, 0]
+
+
+def test_white_is_still_that_of_the_first_dtype_after_a_cut(server):
+    video = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 8), np.uint8)
+    steps = [augd.Blur(1), augd.Crop({"T": 2}, {"T": 3})]
+    by_dtype, given = (augd.Pipeline([*steps, augd.Stain(0.2, 0.2, white=white)], axes="TCYX") for white in (None, 255))
+    np.testing.assert_array_equal(by_dtype(video, key=0), given(video, key=0))
+
+
+@pytest.mark.parametrize("name", ["label", "tracks"])
+def test_a_centre_is_never_in_a_frame_that_was_added_or_cut(name):
+    label = np.zeros((4, 12, 14), np.uint8)
+    label[0, 5, 8] = label[3, 2, 2] = 1
+    steps = [augd.Crop({"T": -6}, {"T": 8}), augd.RandomCrop({"T": 1, "Y": 3, "X": 3}, name)]
+    aug = augd.Pipeline(steps, axes="TYX", targets={"tracks": augd.Points(axes="TYX")})
+    for key in range(20):
+        assert aug({"label": label, "tracks": np.argwhere(label)}, key=key)["label"][0, 1, 1] == 1
+
+
+@pytest.mark.parametrize("guide", [augd.locations, np.asarray])
+def test_a_guide_with_other_frames_is_refused(guide):
+    label = np.ones((9, 12, 14), np.uint8)
+    aug = augd.Pipeline([augd.RandomCrop({"T": 2}, "where")], axes="TYX", targets={"where": augd.Keep()})
+    with pytest.raises(augd.InvalidInput, match="has 9 frames, but the sample has 4"):
+        aug({"label": label[:4], "where": guide(label)})

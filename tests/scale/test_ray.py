@@ -104,6 +104,13 @@ def test_without_a_key_each_row_draws_afresh(server):
     assert len({image.tobytes() for image in Augment(PIPELINE)(batch_of([1, 1, 1]))["image"]}) == 3
 
 
+def test_a_column_of_locations_guides_the_crop_and_is_left_out():
+    label = np.diag([0, 0, 0, 0, 0, 1]).astype(np.uint8)
+    augment = Augment(augd.Pipeline([augd.RandomCrop(1, "where")], axes="YX"))
+    result = augment({"label": label[None], "where": np.array([augd.locations(label)])})
+    assert {name: column.tolist() for name, column in result.items()} == {"label": [[[1]]]}
+
+
 def test_an_empty_batch_needs_no_server():
     assert Augment(PIPELINE, key="id")({"image": np.empty((0, 4, 4))})["image"].shape == (0, 4, 4)
 

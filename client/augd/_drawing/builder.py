@@ -133,14 +133,14 @@ class DrawBuilder:
                 self._backward, self._forward = [link, *self._backward_so_far()], _IDENTITY
 
     def cut_frames(self, start: int, count: int, total: int) -> None:
-        """Only steps that draw or measure care about frames, so the cut goes just after the last of those."""
+        """The cut goes just after the last step that cares: one that draws, measures, or would relabel new frames."""
         if (start, count) == (0, total):
             return
-        place = len(self.steps)
-        while place and isinstance(self.steps[place - 1], Run | RelabelStep):
+        place, passed = len(self.steps), (Run, RelabelStep) if 0 <= start <= total - count else Run
+        while place and isinstance(self.steps[place - 1], passed):
             place -= 1
         self.steps.insert(place, FramesStep(start, count, total))
-        self.sample = self.sample.like(cut_frames(self.sample, start, count, "nearest"))
+        self.sample = self.sample.like(cut_frames(self.sample, start, count, None))
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True

@@ -76,7 +76,9 @@ class Search:
 
     def above_zero(self, source: Source) -> Centre | None:
         if isinstance(source, CoordinateEntry):
-            return self._first_inside(self._rng.permutation(_with_frames(source.positions, source.frames)))
+            rows = self._rng.permutation(_with_frames(source.positions, source.frames))
+            frames = max(_frame_counts(self._builder), default=np.inf)
+            return self._first_inside(rows[~((rows[:, 0] < -0.5) | (rows[:, 0] + 0.5 >= frames))])
         if isinstance(source, Listed):
             return self._among_listed(source, lambda id_: id_ > 0)
         read = self._reader(source)
@@ -256,10 +258,8 @@ def _kept(builder: DrawBuilder, path: Path, value: object) -> ArrayEntry:
         raise InvalidInput(
             f"RandomCrop: {describe(path)} must be an array on the sample's grid, {builder.source_shape}"
         )
-    if "T" in entry.axes and any(isinstance(step, FramesStep) for step in builder.steps):
-        raise InvalidInput(
-            f"RandomCrop: {describe(path)} keeps frames that an earlier crop has cut: crop T here instead"
-        )
+    if "T" in entry.axes:
+        _check_frames(builder, path, entry.size_of("T"))
     return entry
 
 
@@ -273,10 +273,8 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
             f"RandomCrop: {describe(path)} holds the locations of a label of shape {shape}, but the sample's grid is "
             f"{builder.source_shape}: make them from this sample's label, with `axes` if it has its own"
         )
-    if "T" in axes and any(isinstance(step, FramesStep) for step in builder.steps):
-        raise InvalidInput(
-            f"RandomCrop: {describe(path)} counts frames that an earlier crop has cut: crop T here instead"
-        )
+    if "T" in axes:
+        _check_frames(builder, path, shape[axes.index("T")])
     ids = list(locations.counts)
     for step in builder.steps:
         if isinstance(step, RelabelStep) and (step.only is None or any(is_named(path, name) for name in step.only)):
@@ -284,6 +282,23 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
             ids = [replaced.get(id_, id_) for id_ in ids]
     columns, frame_column = list(map(axes.index, first.spatial)), axes.index("T") if "T" in axes else None
     return Listed(ids, list(locations.counts.values()), list(locations.voxels.values()), columns, frame_column)
+
+
+def _check_frames(builder: DrawBuilder, path: Path, frames: int) -> None:
+    """For a guide, which no step cuts."""
+    if any(isinstance(step, FramesStep) for step in builder.steps):
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} keeps frames that an earlier crop has cut: crop T here instead"
+        )
+    if (counts := _frame_counts(builder)) and frames not in counts:
+        raise InvalidInput(
+            f"RandomCrop: {describe(path)} has {frames} frames, but the sample has {max(counts)}: make it from this "
+            "sample's frames, or without a T axis"
+        )
+
+
+def _frame_counts(builder: DrawBuilder) -> set[int]:
+    return {entry.size_of("T") for entry in builder.sample.arrays if "T" in entry.axes}
 
 
 def _with_ids(source: Source, needed_by: str) -> ArrayEntry | Listed:

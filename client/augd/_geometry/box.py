@@ -86,3 +86,14 @@ class Box(NamedTuple):
             return self
         start = min(max(z, 0), depth - 1), min(max(y, 0), height - 1), min(max(x, 0), width - 1)
         return Box(start, (max(min(z_stop, depth), 1), max(min(y_stop, height), 1), max(min(x_stop, width), 1)))
+
+
+def fold(indices: npt.NDArray[np.intp], length: int, border: str) -> npt.NDArray[np.intp]:
+    """The index that each one reads, under any border but a constant one."""
+    if border == "nearest" or length == 1:
+        return np.clip(indices, 0, length - 1)
+    if border == "wrap":
+        return indices % length
+    period = 2 * length if border == "reflect" else 2 * length - 2
+    rest = indices % period
+    return np.where(rest < length, rest, period - (border == "reflect") - rest)

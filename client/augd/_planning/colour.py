@@ -35,7 +35,7 @@ class Recoloring(Effect):
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         entry = image.entry
         self.check(entry)
-        white = 1.0 if dtypes.is_float(entry.dtype) else float(dtypes.integer_range(entry.dtype)[1])
+        white = 1.0 if dtypes.is_float(entry.came_as) else float(dtypes.integer_range(entry.came_as)[1])
         rows = [row and [row[0] or white, *row[1:]] for row in rows_for(step, entry)]
         source, target = image.advance("float32")
         image.job.stages.append(plan.Recolor(source, target, self._stage_kind, rows, groups_of(entry, step.per)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._geometry.box import Box, Triple
+from .._geometry.box import Box, Triple, fold
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 
@@ -48,7 +48,7 @@ def move_voxels(
             values = part[(*before, slice(None, None, direction))]
             padding.append(skipped if direction > 0 else count - skipped - part.shape[len(before)])
         else:
-            indices = _fold(first + direction * np.arange(count), shape[axis], border)
+            indices = fold(first + direction * np.arange(count), shape[axis], border)
             values = values.take((indices - start) % shape[axis], len(before))
             padding.append(0)
     order = [[move[0] for move in moves].index(axis) for axis in range(3)]
@@ -60,16 +60,6 @@ def move_voxels(
     inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
     inside.part_of(padded)[...] = values
     return padded
-
-
-def _fold(indices: AnyArray, length: int, border: str) -> AnyArray:
-    if border == "nearest" or length == 1:
-        return np.clip(indices, 0, length - 1)
-    if border == "wrap":
-        return indices % length
-    period = 2 * length if border == "reflect" else 2 * length - 2
-    rest = indices % period
-    return np.where(rest < length, rest, period - (border == "reflect") - rest)
 
 
 def reorient_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:

@@ -45,6 +45,7 @@ class ArrayEntry:
         self.target = target
         self.source = value
         self._data, self.dtype, self.is_tensor = arrays.open_array(value, self.name)
+        self.came_as = self.dtype  # before any steps that ran ahead of a cut along T
         shape = tuple(self._data.shape)
         self.spatial = spatial_axes(axes)
         is_usual = target.axes is None and len(shape) == len(axes)

@@ -6,12 +6,11 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from .._geometry.box import fold
 from . import arrays, containers, dtypes
 from .dtypes import AnyArray
 from .entries import ArrayEntry, Path
 from .sample import Sample
-
-_PAD_MODES: dict[str, Any] = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect", "wrap": "wrap"}
 
 
 def count_frames(sample: Sample, wanted_by: str) -> int:
@@ -22,8 +21,11 @@ def count_frames(sample: Sample, wanted_by: str) -> int:
     return next(iter(counts))
 
 
-def cut_frames(sample: Sample, start: int, count: int, border: str) -> Any:
-    """The sample's value with `count` frames from `start`. Beyond its ends, they are made by the border."""
+def cut_frames(sample: Sample, start: int, count: int, border: str | None) -> Any:
+    """The sample's value with `count` frames from `start`. Beyond its ends, they are made by the border.
+
+    With no border they are 0, so that a crop's search finds nothing there.
+    """
     cut: dict[Path, Any] = {
         entry.path: _cut(entry, start, count, border) for entry in sample.arrays if "T" in entry.axes
     }
@@ -35,50 +37,68 @@ def cut_frames(sample: Sample, start: int, count: int, border: str) -> Any:
     return containers.rebuild(sample.value, cut)
 
 
-def _cut(entry: ArrayEntry, start: int, count: int, border: str) -> Any:
+def _cut(entry: ArrayEntry, start: int, count: int, border: str | None) -> Any:
     axis, source = entry.axes.index("T"), entry.source
     data, dtype, is_tensor = arrays.open_array(source, entry.name)
-    before = (slice(None),) * axis
-    if 0 <= start <= data.shape[axis] - count:
-        if not (is_tensor or isinstance(source, np.ndarray)):
-            return _Frames(data, axis, start, count)
-        cut = source[(*before, slice(start, start + count))]
+    is_inside, is_lazy = 0 <= start <= data.shape[axis] - count, not (is_tensor or isinstance(source, np.ndarray))
+    if is_inside and not is_lazy:
+        cut = source[(*(slice(None),) * axis, slice(start, start + count))]
     else:
-        margins = [(0, 0)] * len(data.shape)
-        margins[axis] = max(-start, 0), max(start + count - data.shape[axis], 0)
-        border = getattr(entry.target, "border", None) or border
-        padded = np.pad(data[...], margins, _PAD_MODES.get(border, "edge"))
-        if border == "constant":
-            frames = np.arange(padded.shape[axis]) - margins[axis][0]
-            blank = np.moveaxis(padded, axis, 0)
-            blank[(frames < 0) | (frames >= data.shape[axis])] = _fill_of(entry)
-        cut = arrays.hand_back(padded[(*before, slice(max(start, 0), max(start, 0) + count))], dtype, is_tensor)
+        border = border and (getattr(entry.target, "border", None) or border)
+        numbers = np.arange(start, start + count)
+        frames = _sources(numbers, data.shape[axis], border)
+        fill = _fill_of(entry) if border == "constant" and not is_inside else np.zeros((), dtypes.storage(dtype))
+        cut = _Frames(data, axis, frames, fill)
+        if is_lazy:
+            return cut
+        cut = arrays.hand_back(cut.read((slice(None),) * len(cut.shape)), dtype, is_tensor)
     # torchvision's types say what an entry is, and slicing drops them.
     return cut.as_subclass(type(source)) if is_tensor and type(cut) is not type(source) else cut
 
 
+def _sources(numbers: AnyArray, total: int, border: str | None) -> AnyArray:
+    """The frame that each number reads, or -1 for fill."""
+    if border is None or border == "constant":
+        return np.where((numbers >= 0) & (numbers < total), numbers, -1)
+    return fold(numbers, total, border)
+
+
 def _fill_of(entry: ArrayEntry) -> AnyArray:
-    """Shaped to broadcast over the entry's axes but T."""
+    """Shaped to broadcast over the entry."""
     fill = getattr(entry.target, "fill", 0)
     fills = [entry.minimum()] if fill == "min" else list(fill) if isinstance(fill, tuple) else [fill]
     if not all(dtypes.holds(entry.dtype, each) for each in fills):
         raise InvalidInput(
             f"{entry.name} is {entry.dtype}, which cannot hold fill={fill} in new frames: convert it first"
         )
-    shape = [len(fills) if axis == "C" else 1 for axis in entry.axes if axis != "T"]
+    shape = [len(fills) if axis == "C" else 1 for axis in entry.axes]
     return np.array([dtypes.scalar(each, entry.dtype) for each in fills]).reshape(shape)
 
 
 class _Frames:
-    """Some frames of a lazy array, as another."""
+    """Some frames of an array, as a lazy one."""
 
-    def __init__(self, data: Any, axis: int, start: int, count: int) -> None:
-        self.shape = (*data.shape[:axis], count, *data.shape[axis + 1 :])
-        self.dtype, self.chunks = data.dtype, data.chunks
-        self._data, self._axis, self._start = data, axis, start
+    def __init__(self, data: Any, axis: int, frames: AnyArray, fill: AnyArray) -> None:
+        self.shape = (*data.shape[:axis], len(frames), *data.shape[axis + 1 :])
+        self.dtype, self.chunks = data.dtype, getattr(data, "chunks", None)
+        self._data, self._axis, self._frames, self._fill = data, axis, frames, fill
 
     def __getitem__(self, window: tuple[slice, ...]) -> AnyArray:
-        first, stop, step = window[self._axis].indices(self.shape[self._axis])
-        frames = slice(self._start + first, self._start + stop, step)
-        part: AnyArray = self._data[(*window[: self._axis], frames, *window[self._axis + 1 :])].view(self.dtype)
+        part: AnyArray = self.read(window).view(self.dtype)
         return part
+
+    def read(self, window: tuple[slice, ...]) -> AnyArray:
+        """Each stretch of neighbouring frames is read at once, and no other frame is read."""
+        before, after = window[: self._axis], window[self._axis + 1 :]
+        frames, fill = self._frames[window[self._axis]], np.broadcast_to(self._fill, self.shape)[window]
+        wanted = np.unique(frames[frames >= 0])
+        stretches = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else []
+        parts: list[AnyArray] = [
+            self._data[(*before, slice(int(each[0]), int(each[-1]) + 1), *after)] for each in stretches
+        ]
+        if len(parts) == 1 and np.array_equal(wanted, frames):
+            return parts[0]
+        blank = fill[(*(slice(None),) * self._axis, slice(1))]
+        places = np.where(frames >= 0, np.searchsorted(wanted, frames), len(wanted))
+        joined: AnyArray = np.concatenate([*parts, blank], self._axis).take(places, self._axis)
+        return joined

@@ -107,6 +107,8 @@ class Sample:
         """Another value, read in the same way."""
         other = Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
         other.guides, other.directions = self.guides, self.directions
+        for new, old in zip(other.arrays, self.arrays):
+            new.came_as = old.came_as
         return other
 
     def require_canvas(self, grid: tuple[int, ...]) -> None:

@@ -122,10 +122,13 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         """Takes each entry back to the grid that it came in on, or raises. Intensity steps are not undone."""
         restored = _settled(data)
         for key in self.key_iterator(restored):
-            if number_of_axes(restored[key]) >= 2:
+            if number_of_axes(restored[key]) >= 2 and not self._keeps(key):
                 with blaming(self._built_at):
                     restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
         return restored
+
+    def _keeps(self, key: Hashable) -> bool:
+        return isinstance(targets := self.pipeline.targets, Mapping) and isinstance(targets.get(key), Keep)
 
     def _chosen(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         if self._sees_all:
