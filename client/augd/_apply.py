@@ -165,7 +165,7 @@ def _run_lambda(step: LambdaStep, value: Any, draw: DrawData) -> Sample:
 
 
 def _grid(sample: Sample) -> tuple[int, ...] | None:
-    return sample.arrays[0].shape if sample.arrays else None
+    return sample.arrays[0].grid if sample.arrays else None
 
 
 def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep]) -> Any:

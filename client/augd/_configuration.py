@@ -107,4 +107,6 @@ class Configuration(Stored):
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray):
         return np.array_equal(first, second)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
     return bool(first == second or (first != first and second != second))

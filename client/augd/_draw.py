@@ -79,15 +79,17 @@ def _lone_target(data: DrawData, array: Any) -> Target | None:
         return None
     shape, axes = getattr(array, "shape", ()), target.axes or data.axes
     sizes = dict(zip(axes, shape)) if len(shape) == len(axes) else {}
-    fits = tuple(map(sizes.get, data.source.axes)) == data.output.shape
+    zoom = target._zoom_on(data.source.axes)
+    grid = data.output.shape if zoom is None else zoom.whole_shape(data.output.shape)
+    fits = tuple(map(sizes.get, data.source.axes)) == grid
     own_axes = target.axes if fits else None
     if isinstance(target, Vectors):
         return target if fits and sizes.get("C") == ndim else None
     if isinstance(target, Label):
         return dataclasses.replace(target, axes=own_axes)
     if target.interpolation == "nearest":
-        return Image("nearest", axes=own_axes)
-    return Image(axes=own_axes) if own_axes else None
+        return Image("nearest", axes=own_axes, zoom=target.zoom)
+    return Image(axes=own_axes, zoom=target.zoom) if own_axes or zoom else None
 
 
 def _require_one_kind_of_image(data: DrawData) -> None:
@@ -102,14 +104,16 @@ def _require_one_kind_of_image(data: DrawData) -> None:
 
 def _apply_on_grid(data: DrawData, sample: Sample, relation: str) -> Any:
     for entry in sample.arrays[:1]:
-        if entry.shape != data.source.shape:
+        if entry.grid != data.source.shape:
             raise InvalidInput(
-                f"{entry.name} has spatial shape {entry.shape}, reading its axes as {entry.axes!r}, "
+                f"{entry.name} has spatial shape {entry.shape_in_words}, reading its axes as {entry.axes!r}, "
                 f"but this draw {relation} the grid {data.source.shape}"
             )
     sample.require_canvas(data.source.shape)
     effects = [effect_of(step) for step in data.steps if isinstance(step, IntensityStep)]
-    features = _transport.new_features((effect.transform_name, effect.emits) for effect in effects)
+    needs = [(effect.transform_name, effect.emits) for effect in effects]
+    needs += [(repr(entry.target), entry.target._features) for entry in sample.arrays if entry.target._features]
+    features = _transport.new_features(needs)
     return apply([PendingSample(data, sample)], data.server, data.timeout, features)[0]
 
 

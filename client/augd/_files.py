@@ -205,6 +205,8 @@ def _argument(name: str, value: Any, place: str) -> Any:
     if name in _CASELESS_VALUES and isinstance(value, str):
         word = value.strip().lower()
         return math.nan if word == "nan" else word
+    if name == "fill" and isinstance(value, list):
+        return [_argument(name, each, place) for each in value]
     if name == "ids" and isinstance(value, dict):  # JSON's keys are always text
         return [(int(old) if re.fullmatch(r"-?\d{1,20}", old) else old, new) for old, new in value.items()]
     return _value(value, place, _HOLDS.get(name, "range"))

@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
@@ -18,21 +18,27 @@ from ._drawing.builder import DrawBuilder, Grid
 from ._drawing.data import DrawData
 from ._drawing.randomness import generator
 from ._drawing.steps import Names
-from ._forking import cached_property
+from ._forking import cached_property, preload
 from ._planning.outputs import PLAIN_RESULTS, Results
 from ._samples.axes import parse_axes, spatial_axes
 from ._samples.entries import describe, is_named
 from ._samples.sample import Sample, declared, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
-from ._samples.targets import Image
+from ._samples.targets import BORDERS, Image
 from ._transforms.base import Transform
-from ._transforms.control import check_transforms
+from ._transforms.base_crop import BaseCrop
+from ._transforms.control import Lambda, check_transforms
 from ._transforms.intensity import Intensity
+from ._transforms.labels import Relabel
 from ._transforms.parameters import is_number
+from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.scaling import Normalize, Rescale, Window
 from ._warnings import warn
 
-_BORDERS = ("constant", "nearest", "reflect", "mirror", "wrap")
+if TYPE_CHECKING:
+    from ._geometry.zoom import Zoom
+
+_ON_HOST = (BaseCrop, Flip, Lambda, Relabel, Rot90, Transpose)
 _grid = functools.lru_cache(maxsize=64)(Grid)
 
 
@@ -71,8 +77,8 @@ class Pipeline(Configuration):
         spatial = spatial_axes(self.axes)
         if self.spacing is not None and not isinstance(self.spacing, str):
             self._set("spacing", parse_spacing(self.spacing, spatial))
-        if self.border not in _BORDERS:
-            self._fail(f"border must be one of {', '.join(_BORDERS)}, not {self.border!r}")
+        if self.border not in BORDERS:
+            self._fail(f"border must be one of {', '.join(BORDERS)}, not {self.border!r}")
         if self.seed is not None:
             if not hasattr(self.seed, "__index__"):
                 self._fail(f"seed must be a whole number or None, not {self.seed!r}")
@@ -83,9 +89,14 @@ class Pipeline(Configuration):
         for number, leaf in enumerate(leaves):
             leaf._check_axes(spatial)
             leaf._check_after(leaves[:number])
-        if self.border == "constant":
-            _warn_of_rescaled_fill(leaves, self.targets)
-        elif not all(leaf._ends_run for leaf in leaves):
+        for path, target in declared(self.targets):
+            if target is not None and (zoom := target._zoom_on(spatial)):
+                preload("augd._transforms.zoom_checks")
+                from ._transforms.zoom_checks import check_zoom
+
+                check_zoom(leaves, spatial, path, target, zoom)
+        _warn_of_rescaled_fill(leaves, self.border, self.targets)
+        if not all(leaf._ends_run for leaf in leaves):
             _warn_of_unused_fill(self.border, self.targets)
 
     def __call__(self, sample: Any, *rest: Any, key: Any = None, spacing: Any = None) -> Any:
@@ -144,8 +155,17 @@ class Pipeline(Configuration):
 
     @cached_property
     def _new_features(self) -> dict[str, str]:
-        """What the transforms need that not every server has, whether or not they fire."""
-        return _transport.new_features((type(leaf).__name__, leaf._features) for leaf in self._leaves())
+        """What the transforms and targets need that not every server has, whether or not a step fires."""
+        leaves = self._leaves()
+        needs = [(type(leaf).__name__, leaf._features) for leaf in leaves]
+        if not (all(leaf._ends_run for leaf in leaves) or all(isinstance(leaf, _ON_HOST) for leaf in leaves)):
+            needs += [(repr(target), target._features) for _, target in declared(self.targets) if target is not None]
+        return _transport.new_features(needs)
+
+    @cached_property
+    def _zooms(self) -> list["Zoom"]:
+        zooms = (target and target._zoom_on(spatial_axes(self.axes)) for _, target in declared(self.targets))
+        return list(dict.fromkeys(filter(None, zooms)))
 
     def _check_server(self) -> None:
         """Call before drawing, so that an old server is found out at once and not when a rare step first fires."""
@@ -167,14 +187,16 @@ class Pipeline(Configuration):
             raise InvalidInput("the sample has no image or label to give it a grid: add one, or apply an earlier Draw")
         first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
-        source = _grid(first.spatial, first.shape, _voxel_size(spacing, sample, first.spatial))
+        source = _grid(first.spatial, first.grid, _voxel_size(spacing, sample, first.spatial))
         builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
+        if self._zooms:
+            builder.suit_zooms(self._zooms)
         if first_step is not None:
             first_step._add_to(builder)
         for transform in self.transforms:
             transform._add_to(builder)
         builder.end_run()
-        if builder.flat_axis_left is not None and self.border == "constant":
+        if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:
             _warn_of_flat_axis(builder.flat_axis_left, source)
         return DrawData(
             source=source,
@@ -213,9 +235,10 @@ def _warn_of_flat_axis(axis: str, source: Grid) -> None:
     )
 
 
-def _warn_of_unused_fill(border: str, targets: Any) -> None:
+def _warn_of_unused_fill(default: str, targets: Any) -> None:
     for path, target in declared(targets):
-        if getattr(target, "fill", 0) != 0:
+        border = getattr(target, "border", None) or default
+        if border != "constant" and getattr(target, "_fill", 0) != 0:
             warn(
                 ("unused fill", path, border),
                 f"A fill is unused: {describe(path)} has fill={target.fill!r}, but border={border!r} takes what lies "
@@ -223,14 +246,15 @@ def _warn_of_unused_fill(border: str, targets: Any) -> None:
             )
 
 
-def _warn_of_rescaled_fill(leaves: list[Transform], targets: Any) -> None:
+def _warn_of_rescaled_fill(leaves: list[Transform], border: str, targets: Any) -> None:
     spatial = [number for number, leaf in enumerate(leaves) if not leaf._ends_run]
     for leaf in leaves[spatial[0] : spatial[-1]] if spatial else ():
         if not isinstance(leaf, Window | Normalize | Rescale):
             continue
         for path, target in declared(targets):
             listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)
-            if listed and isinstance(target, Image) and target.intensity and target.fill not in (0, "min"):
+            is_filled = isinstance(target, Image) and (target.border or border) == "constant"
+            if listed and is_filled and target.intensity and target._fill not in (0, "min"):
                 warn(
                     ("rescaled fill", target.fill, type(leaf).__name__),
                     f"A fill is used as it is on two scales: fill={target.fill} serves both before and after "

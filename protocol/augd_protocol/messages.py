@@ -17,6 +17,8 @@ FIRST_FEATURES = frozenset(
 )
 # Arrays may have a place.
 PLACES = "places"
+# A layer may have `fills`, and a turn `keep_length`.
+FILLS, KEEP_LENGTH = "fills", "keep_length"
 
 # The side socket beside an ipc address takes a memfd with one byte, its slot, and answers with a token.
 REFUSED_TOKEN = bytes(TOKEN_BYTES)

@@ -129,7 +129,10 @@ Links = Annotated[list[Link], Meta(min_length=1, max_length=MAX_LINKS)]
 
 
 class Layer(WireStruct, frozen=True):
-    """One array that a warp samples. `origin` is the position of its first voxel."""
+    """One array that a warp samples. `origin` is the position of its first voxel.
+
+    If there are `fills`, channel c takes its fill and its bits from entry c modulo their number.
+    """
 
     source: Index
     target: Index
@@ -138,6 +141,7 @@ class Layer(WireStruct, frozen=True):
     fill: float = 0.0
     fill_bits: Bits = b""
     fill_statistics: Index | None = None
+    fills: Annotated[tuple[tuple[float, Bits], ...], Meta(max_length=MAX_ROW)] = ()
 
 
 class Warp(Tagged, frozen=True):
@@ -210,6 +214,7 @@ class Turn(Unary, frozen=True):
 
     links: Links
     components: Annotated[int, Meta(ge=2, le=3)]
+    keep_length: bool = False
 
 
 class Relabel(Unary, frozen=True):

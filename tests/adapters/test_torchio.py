@@ -174,3 +174,15 @@ def test_the_manuals_strengths_match_torchios_fields():
         for each in (tio.RandomBiasField(0.5), augment([augd.BiasField(4.5 * 0.5)]))
     )
     assert ours == pytest.approx(theirs, rel=0.1)
+
+
+def test_an_image_with_a_zoom_keeps_a_true_affine():
+    finer = AFFINE @ np.array([[0.5, 0, 0, -0.25], [0, 0.5, 0, -0.25], [0, 0, 1, 0], [0, 0, 0, 1]])
+    fine = tio.ScalarImage(tensor=world(finer, (40, 48, 12)), affine=finer)
+    subject = tio.Subject(fine=fine, where=make_subject()["where"])
+    steps = [augd.Flip(), augd.Rotate((-20, 20)), augd.RandomCrop(6, inside=True)]
+    result = augment(steps, targets={"fine": augd.Image(zoom=(2, 2, 1))})(subject)
+    assert (result["fine"].spatial_shape, result["where"].spatial_shape) == ((12, 12, 6), (6, 6, 6))
+    for image in result.get_images():
+        np.testing.assert_allclose(image.numpy(), world(image.affine, image.spatial_shape), atol=1e-3)
+    np.testing.assert_allclose(result.apply_inverse_transform()["fine"].affine, finer, atol=1e-6)

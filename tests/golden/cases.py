@@ -41,6 +41,9 @@ class Case(NamedTuple):
         elif "C" in self.pipeline.axes:
             image = np.stack([image, 3 - image / 2][: 4 - len(self.shape)])
         sample = {"image": image, "label": label}
+        for name, array in sample.items():
+            zoom = getattr((self.pipeline.targets or {}).get(name), "zoom", 1)
+            sample[name] = np.kron(array, np.ones((zoom,) * len(self.shape), array.dtype))
         if "points" in (self.pipeline.targets or {}):
             sample["points"] = np.array([[n / 3 for n in self.shape], [n / 2 + 0.25 for n in self.shape]])
         return sample
@@ -141,6 +144,14 @@ def _cases():
             cases[f"border-{border}-{ndim}d"] = Case(
                 augd.Pipeline(steps, targets=targets, border=border, **common), shape
             )
+        steps = [augd.Rotate((-40, 40)), augd.Elastic(0.5, grid=3), augd.RandomCrop(5, "label"), augd.Blur(0.6)]
+        zoomed = marks | {"image": augd.Image(zoom=2), "label": augd.Label(zoom=3)}
+        cases[f"zoom-{ndim}d"] = Case(augd.Pipeline([*steps, augd.BiasField(0.3)], targets=zoomed, **common), shape)
+        own = marks | {"image": augd.Image(border="reflect"), "label": augd.Label(fill=-1)}
+        cases[f"own-borders-{ndim}d"] = Case(augd.Pipeline(steps[:2], targets=own, **common), shape)
+    steps = [augd.Rotate((-40, 40)), augd.Scale((0.6, 0.9), isotropic=False), augd.Elastic(0.5, grid=3)]
+    for name, target in (("channel-fills", augd.Image(fill=(5, -2))), ("unstretched", augd.Vectors(stretch=False))):
+        cases[f"{name}-2d"] = Case(augd.Pipeline(steps, axes="CYX", targets={"image": target}, seed=11), PLANE)
     readme = [augd.Flip(), augd.Rotate((-30, 30)), augd.Scale((0.8, 1.2)), augd.Elastic(5), augd.RandomCrop(96)]
     cases["readme"] = Case(augd.Pipeline(readme, axes="ZYX"), (128, 128, 128), stride=7)
     cases["nnunet"] = Case(augd.recipes.nnunet((24, 32, 32), masked_channels=[0]), (30, 41, 45), tuple(range(24)), 5)

@@ -223,7 +223,8 @@ class HostileJob:
             target = self._declare(dtype, (self._arrays[source].shape[0], *grid))
             measured = self._given_statistics(1) if not copies and self._flag() else None
             origin = self._origin() if self._between(0, 2) == 2 else (0, 0, 0)
-            layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured))
+            fills = tuple((self._number(), self._bits()) for _ in range(source % 4))
+            layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured, fills))
         return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
 
     def _operation(self, source):
@@ -264,7 +265,9 @@ class HostileJob:
 
     def _turn(self):
         components = self._between(2, 3)
-        return plan.Turn(*self._unary(channels=(components, 2 * components)), self._links(), components)
+        return plan.Turn(
+            *self._unary(channels=(components, 2 * components)), self._links(), components, self._number() > 0
+        )
 
     def _relabel(self):
         source = self._source(list(plan.ITEMSIZE))

@@ -234,3 +234,14 @@ augd.Pipeline([augd.Rotate(10)], axes="YX", targets=(augd.Image(), None))(numpy.
 print(sorted({"torch", "torchvision", "PIL"} & set(sys.modules)))
 """
     assert run_script(program, tmp_path).stdout.strip() == "[]"
+
+
+def test_boxes_beside_a_zoomed_image_lie_on_the_canvas_of_zoom_one():
+    aug = augd.Pipeline([augd.Crop(2, 4)], axes="CYX", targets=(augd.Image(zoom=2), None))
+    image = tv.Image(torch.rand(3, 16, 16))
+    cropped, boxes = aug(image, tv.BoundingBoxes([[2, 3, 5, 6]], format="XYXY", canvas_size=(8, 8)))
+    assert isinstance(cropped, tv.Image)
+    assert torch.equal(cropped, image[:, 4:12, 4:12])
+    assert (boxes.tolist(), boxes.canvas_size) == ([[0, 1, 3, 4]], (4, 4))
+    with pytest.raises(augd.InvalidInput, match="lies on a canvas of"):
+        aug(image, tv.BoundingBoxes([[2, 3, 5, 6]], format="XYXY", canvas_size=(16, 16)))

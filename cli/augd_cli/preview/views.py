@@ -132,9 +132,9 @@ def _for_our_arrays(targets: Any) -> Any:
         return tuple(map(_for_our_arrays, targets))
     if isinstance(targets, augd.Image):
         return dataclasses.replace(
-            targets, axes=None, dtype="float32" if targets.dtype == "bfloat16" else targets.dtype
+            targets, axes=None, zoom=1, dtype="float32" if targets.dtype == "bfloat16" else targets.dtype
         )
-    return dataclasses.replace(targets, axes=None) if isinstance(targets, augd.Label) else targets
+    return dataclasses.replace(targets, axes=None, zoom=1) if isinstance(targets, augd.Label) else targets
 
 
 def _entries(targets: Any, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[tuple[Hashable, ...], Any]]:

@@ -3,9 +3,9 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,16 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._geometry import links
-from .._geometry.box import Floats, lift, lift_matrix
+from .._geometry.box import Floats, Triple, lift, lift_matrix
 from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.run import Run
 from .._samples.frames import cut_frames
 from .._samples.sample import Sample
 from .steps import FramesStep, IntensityStep, LambdaStep, RelabelStep, Step
+
+if TYPE_CHECKING:
+    from .._geometry.zoom import Zoom
 
 Note = tuple[str, dict[str, Any]]
 
@@ -55,6 +58,9 @@ class _Unsettled(NamedTuple):
 
 
 class DrawBuilder:
+    zooms: Sequence["Zoom"] = ()  # of the other grids that the draw must suit
+    unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
+
     def __init__(self, rng: "np.random.Generator", sample: Sample, grid: Grid, spacing_known: bool) -> None:
         self.rng = rng
         self.sample = sample
@@ -82,6 +88,19 @@ class DrawBuilder:
         self._fields: list[tuple[PendingField, int]] = []  # each with its place in the trail
         self._sigmas = (0.0, 0.0, 0.0)
         self._framed = False
+
+    def suit_zooms(self, declared: Sequence["Zoom"]) -> None:
+        """A replay may bring an entry that this sample lacks, so all count, unless one of them cannot fit this grid."""
+        from .._geometry.zoom import common_unit
+
+        fit = all(zoom.whole_shape(self.grid.shape) for zoom in declared)
+        self.zooms = declared if fit else list({entry.zoom: None for entry in self.sample.arrays if entry.zoom})
+        self.unit = common_unit(self.zooms)
+
+    @property
+    def units(self) -> tuple[int, ...]:
+        """`unit`, for each axis of the grid."""
+        return self.unit[-len(self.grid.axes) :]
 
     def note(self, transform: object, **drawn: Any) -> None:
         """Records what was drawn, for the draw's repr."""
@@ -118,7 +137,8 @@ class DrawBuilder:
         self._backward_so_far()  # refuses a map that has no inverse
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
         shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
-        start = lift(note["start"], 0) + shift_inside(self._trail, place, self._run_starts, shape, taps, rng)
+        shift = shift_inside(self._trail, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
+        start = lift(note["start"], 0) + shift
         note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
         self._trail[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
         self._run_matrix = self._forward = _IDENTITY

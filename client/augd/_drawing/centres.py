@@ -1,7 +1,7 @@
 """Picks the voxel or point that a crop centres on: from a label, points, `Locations` or a map of weights."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from .._samples.locations import Indices, Locations
 from .._samples.targets import Boxes, Image, Vectors
 from .builder import DrawBuilder
 from .steps import FramesStep, RelabelStep
+
+if TYPE_CHECKING:
+    from .._geometry.zoom import Zoom
 
 Read = Callable[[Box], AnyArray]
 Test = Callable[[Floats], bool]
@@ -41,12 +44,12 @@ class Listed(NamedTuple):
     voxels: list[Indices]
     columns: list[int]  # of Z, Y and X, or of Y and X
     frame_column: int | None
+    zoom: "Zoom | None"
 
     def rows(self, number: int, chosen: Indices | slice) -> Floats:
         voxels = self.voxels[number][chosen]
-        return _with_frames(
-            voxels[:, self.columns], None if self.frame_column is None else voxels[:, self.frame_column]
-        )
+        frames = None if self.frame_column is None else voxels[:, self.frame_column]
+        return _with_frames(voxels[:, self.columns], frames, self.zoom)
 
 
 Source = ArrayEntry | CoordinateEntry | Listed
@@ -115,7 +118,7 @@ class Search:
 
         def chances(slab: Box, values: AnyArray) -> AnyArray:
             values = _by_frame(source, values.astype(np.promote_types(values.dtype, np.float32), copy=False), np.add)
-            return values * self._mask(within, slab) if isinstance(within, ArrayEntry) else values
+            return values * self._mask(within, source, slab) if isinstance(within, ArrayEntry) else values
 
         def total(slab: Box) -> float:
             values = read(slab)
@@ -145,15 +148,19 @@ class Search:
 
         def chances(slab: Box) -> AnyArray:
             background = _by_frame(source, read(slab) == 0, np.logical_and)
-            return background & self._mask(mask, slab) if mask else background
+            return background & self._mask(mask, source, slab) if mask else background
 
         return self._in_array(source, chances, 0)
 
     def _is_background(self, source: ArrayEntry | Listed) -> Test:
         if isinstance(source, ArrayEntry):
             return lambda row: not self._at(source, row).any()
-        known = [source.rows(number, slice(None))[:, 1:] for number, id_ in enumerate(source.ids) if id_ != 0]
-        return lambda row: not any((voxels == row[1:]).all(axis=1).any() for voxels in known)
+        known = [
+            _with_frames(voxels[:, source.columns], None)[:, 1:]
+            for voxels, id_ in zip(source.voxels, source.ids)
+            if id_
+        ]
+        return lambda row: not any((voxels == _voxel_at(row, source.zoom)).all(axis=1).any() for voxels in known)
 
     def _among_listed(self, listed: Listed, wanted: Callable[[float], bool], test: Test | None = None) -> Centre | None:
         counts = np.array([count * wanted(id_) for id_, count in zip(listed.ids, listed.counts)], np.float64)
@@ -177,7 +184,7 @@ class Search:
             for chosen in self._drawn_from(values):
                 indices = np.column_stack(np.unravel_index(chosen, values.shape))
                 frames = indices[:, frame_axis] if frame_axis is not None and values.shape[frame_axis] > 1 else None
-                if found := self._first_inside(_with_frames(indices[:, -3:] + slabs[number].start, frames)):
+                if found := self._first_inside(_with_frames(indices[:, -3:] + slabs[number].start, frames, entry.zoom)):
                     return found
             sums[number] = 0
         return None
@@ -216,6 +223,7 @@ class Search:
         forward = self._forward
         place, shape = [(place, link.shape) for place, link in enumerate(forward) if isinstance(link, Within)][-1]
         kept = covering(*links.bound_of_grid(links.invert(forward[:place]), shape))
+        kept = kept if entry.zoom is None else entry.zoom.of_box(kept)
         return list(entry.slabs(kept.clipped(lift(entry.shape, 1))))
 
     def _reader(self, entry: ArrayEntry) -> Read:
@@ -234,11 +242,18 @@ class Search:
 
         return read
 
-    def _mask(self, entry: ArrayEntry, slab: Box) -> AnyArray:
-        return _by_frame(entry, self._reader(entry)(slab) > 0, np.logical_or)
+    def _mask(self, entry: ArrayEntry, source: ArrayEntry, slab: Box) -> AnyArray:
+        """On a slab of the source's grid."""
+        under = entry.box_under(source, slab)
+        mask = _by_frame(entry, self._reader(entry)(under) > 0, np.logical_or)
+        if zoom := entry.zoom_over(source):
+            for axis, (start, stop) in enumerate(slab.ranges):
+                nearest = zoom.nearest_voxels(np.arange(start, stop, dtype=np.float64)[:, None])[:, axis]
+                mask = mask.take(nearest - under.start[axis], axis + 1)
+        return mask
 
     def _at(self, entry: ArrayEntry, row: Floats) -> AnyArray:
-        values = self._reader(entry)(Box.spanning([(int(index), int(index) + 1) for index in row[1:]]))
+        values = self._reader(entry)(Box.spanning([(index, index + 1) for index in _voxel_at(row, entry.zoom)]))
         axis = _frame_axis(entry)
         return values if axis is None or np.isnan(row[0]) else values.take(int(row[0]), axis)
 
@@ -268,7 +283,9 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
     axes = locations.axes or {len(builder.sample.axes): builder.sample.axes, len(first.spatial): first.spatial}.get(
         len(shape), ""
     )
-    if tuple(map(dict(zip(axes, shape)).get, first.spatial)) != builder.source_shape:
+    zooms = {zoom.whole_shape(builder.source_shape): zoom for zoom in builder.zooms}
+    grid = tuple(dict(zip(axes, shape)).get(axis, 0) for axis in first.spatial)
+    if grid != builder.source_shape and grid not in zooms:
         raise InvalidInput(
             f"RandomCrop: {describe(path)} holds the locations of a label of shape {shape}, but the sample's grid is "
             f"{builder.source_shape}: make them from this sample's label, with `axes` if it has its own"
@@ -281,7 +298,9 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
             replaced = dict[float, float](step.pairs)
             ids = [replaced.get(id_, id_) for id_ in ids]
     columns, frame_column = list(map(axes.index, first.spatial)), axes.index("T") if "T" in axes else None
-    return Listed(ids, list(locations.counts.values()), list(locations.voxels.values()), columns, frame_column)
+    return Listed(
+        ids, list(locations.counts.values()), list(locations.voxels.values()), columns, frame_column, zooms.get(grid)
+    )
 
 
 def _check_frames(builder: DrawBuilder, path: Path, frames: int) -> None:
@@ -321,9 +340,16 @@ def _by_frame(entry: ArrayEntry, values: AnyArray, join: np.ufunc) -> AnyArray:
     return joined
 
 
-def _with_frames(positions: AnyArray, frames: AnyArray | None) -> Floats:
+def _voxel_at(row: Floats, zoom: "Zoom | None") -> list[int]:
+    """On the grid of that zoom."""
+    voxel: list[int] = (np.floor(row[1:] + 0.5).astype(int) if zoom is None else zoom.nearest_voxels(row[1:])).tolist()
+    return voxel
+
+
+def _with_frames(positions: AnyArray, frames: AnyArray | None, zoom: "Zoom | None" = None) -> Floats:
+    """Rows on the sample's grid, from positions on the grid of that zoom."""
     rows = np.full((len(positions), 4), np.nan)
-    rows[:, 1:] = lift_points(positions)
+    rows[:, 1:] = lift_points(positions) if zoom is None else zoom.inverse.of_points(lift_points(positions))
     if frames is not None:
         rows[:, 0] = frames
     return rows

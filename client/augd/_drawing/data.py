@@ -10,6 +10,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._geometry.box import Floats
 from .._geometry.run import Run, inverse_runs
+from .._samples.sample import without_borders
 from .builder import Grid, Note
 from .steps import FramesStep, LambdaStep, Names, Step
 
@@ -42,6 +43,6 @@ class DrawData:
         ]
         matrix = np.linalg.inv(self.matrix).astype(np.float64)
         return replace(
-            self, source=self.output, output=self.source, matrix=matrix, steps=runs, targets=targets,
+            self, source=self.output, output=self.source, matrix=matrix, steps=runs, targets=without_borders(targets),
             border="constant", intensity_only=(),
         )  # fmt: skip

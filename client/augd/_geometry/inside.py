@@ -6,12 +6,15 @@ crop moves those corners in a straight line, so each grid that the data has lain
 
 import itertools
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .box import Floats, Triple
 from .links import Linear, Link, Within
+
+if TYPE_CHECKING:
+    from .zoom import Zoom
 
 _ROUNDING = 1e-9
 _CANDIDATES = 64
@@ -37,12 +40,22 @@ def shift_inside(
     shape: Triple,
     taps: int,
     rng: "np.random.Generator | None",
+    zooms: Sequence["Zoom"],
+    unit: Triple,
 ) -> Floats:
     """What to add to the start of the crop at that place in a builder's trail. Without `rng`, as little as possible.
 
     `taps` is how many voxels interpolation reads on each side. Along an axis that is too short, the patch is centred.
+    The same holds on the grids of `zooms`, and the shift is a multiple of `unit` wherever there is room for one.
     """
-    limits = _limits(trail, crop, run_starts, shape, taps)
+    limits = _limits(trail, crop, run_starts, shape, taps, np.array(unit, np.float64))
+    for zoom in zooms:
+        own_trail = list(map(zoom.of_bounds, trail))
+        limits += _limits(own_trail, crop, run_starts, zoom.of_shape(shape), taps, np.multiply(unit, zoom))
+    return _shift_within(limits, rng) * unit
+
+
+def _shift_within(limits: list[_Limits], rng: "np.random.Generator | None") -> Floats:
     if rng is None:
         wanted = _nearest_allowed(np.zeros((1, 3)), limits)
         whole = np.floor(wanted + _ROUNDING) + np.array(list(itertools.product((0, 1), repeat=3)))
@@ -70,7 +83,10 @@ def shift_inside(
     return shift.reshape(3)
 
 
-def _limits(trail: Sequence[Link], crop: int, run_starts: Container[int], shape: Triple, taps: int) -> list[_Limits]:
+def _limits(
+    trail: Sequence[Link], crop: int, run_starts: Container[int], shape: Triple, taps: int, unit: Floats
+) -> list[_Limits]:
+    """For shifts that are counted in `unit` voxels."""
     corners = np.array(list(itertools.product(*((0.0, length - 1.0) for length in shape))))
     reach, whole, linear, limits = np.zeros(3), np.eye(3), np.eye(3), []
     for place, link in reversed(list(enumerate(trail))):
@@ -86,9 +102,10 @@ def _limits(trail: Sequence[Link], crop: int, run_starts: Container[int], shape:
             margin = np.where(is_exact, 0, taps - 1 + 0.01) if place in run_starts else np.zeros(3)
             low = margin + reach - corners.min(axis=0)
             high = np.array(link.shape) - 1 - margin - reach - corners.max(axis=0)
-            middle = np.where(is_exact, np.floor((low + high) / 2 + _ROUNDING), (low + high) / 2)
+            stride = np.abs(linear) @ unit
+            middle = np.where(is_exact, np.floor((low + high) / 2 / stride + _ROUNDING) * stride, (low + high) / 2)
             is_short = low > high + _ROUNDING
-            limits.append(_Limits(linear, np.where(is_short, middle, low), np.where(is_short, middle, high)))
+            limits.append(_Limits(linear * unit, np.where(is_short, middle, low), np.where(is_short, middle, high)))
             if place in run_starts:
                 reach = reach + np.where(is_exact, 0, taps)
     return limits

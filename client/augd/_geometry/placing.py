@@ -22,6 +22,7 @@ _CANDIDATES = 64
 _PASSES = 4  # moving inside one window can move out of another
 _CORNERS = np.array(list(itertools.product((0.0, 1.0), repeat=3)))
 _IDENTITY = np.eye(3)
+_VOXEL = (1, 1, 1)
 
 
 class _Window:
@@ -49,13 +50,14 @@ class _Window:
         offsets = self.offsets(starts)
         return (np.minimum(np.maximum(offsets, -self.play), self.play) - offsets) @ self.to_grid.T
 
-    def random_starts(self, rng: "np.random.Generator") -> Floats:
-        wanted = (2 * rng.random((_CANDIDATES, 3)) - 1) * self.spread
+    def random_starts(self, rng: "np.random.Generator", unit: Triple) -> Floats:
+        spread = self.spread if unit == _VOXEL else self.play + np.abs(self.linear) @ np.array(unit) / 2
+        wanted = (2 * rng.random((_CANDIDATES, 3)) - 1) * spread
         starts = np.zeros((1, 3))
         # One step is exact for a matrix. A field takes another, as it cannot be solved where it folds.
         for _ in range(1 if all(isinstance(link, Linear) for link in self.back) else 2):
             starts = starts + (wanted - self.offsets(starts)) @ self.to_grid.T
-        return np.floor(starts + 0.5)
+        return np.floor(starts + 0.5) if unit == _VOXEL else np.floor(starts / unit + 0.5) * unit
 
     def has_volume_of(self, grid: Triple) -> bool:
         return math.isclose(abs(np.linalg.det(self.linear)) * math.prod(grid), self.shape.prod(), rel_tol=1e-9)
@@ -66,9 +68,13 @@ class _Window:
 
 
 class Placing:
-    """Places a patch of `size`. `forward` leads from the input to the grid, with a `Within` for each window."""
+    """Places a patch of `size`, at multiples of `unit`.
 
-    def __init__(self, forward: Sequence[Link], size: Triple, framed: bool) -> None:
+    `forward` leads from the input to the grid, with a `Within` for each window.
+    """
+
+    def __init__(self, forward: Sequence[Link], size: Triple, framed: bool, unit: Triple) -> None:
+        self._unit = unit
         self._windows: list[_Window] = []  # the latest first
         back: list[Link] = []
         linear, lengths = _IDENTITY, np.array(size, np.float64)
@@ -95,13 +101,14 @@ class Placing:
         tightest = self._windows[0]
         if len(self._windows) > 1:
             tightest = min(self._windows, key=lambda window: window.spread.prod() / abs(np.linalg.det(window.linear)))
-        return self._best(tightest.random_starts(rng))
+        return self._best(tightest.random_starts(rng, self._unit))
 
     def nearest_to(self, start: Triple) -> list[int]:
         starts = np.array([start], np.float64)
         for window in self._windows * (_PASSES if len(self._windows) > 1 else 1):
             starts += window.steps_inside(starts)
-        return self._best(np.where(_CORNERS, np.ceil(starts - _ROUNDING), np.floor(starts + _ROUNDING)))
+        starts /= (unit := np.array(self._unit, np.float64))
+        return self._best(np.where(_CORNERS, np.ceil(starts - _ROUNDING), np.floor(starts + _ROUNDING)) * unit)
 
     def _best(self, starts: Floats) -> list[int]:
         """The first that is in place, or else the one that is nearest to it."""

@@ -38,6 +38,11 @@ class Run:
             moves.append((axis, round(row[axis]), round(offset)))
         return moves
 
+    @cached_property
+    def zoomed(self) -> dict[tuple[float, float, float], "Run"]:
+        """The same run on other grids, as far as `Zoom.of_run` has worked it out."""
+        return {}
+
     @property
     def is_identity(self) -> bool:
         return self.shape == self.source_shape and self.whole_voxels == [(0, 1, 0), (1, 1, 0), (2, 1, 0)]

@@ -33,12 +33,12 @@ def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple)
             after = source_origin
             if link is not run.backward[-1]:
                 after = reached(run.backward[: number + 1], output).clipped((plan.MAX_AXIS,) * 3).start
-            chain.append(_affine(link.matrix.round() if run.whole_voxels else link.matrix, origin, after))
+            chain.append(affine_on_wire(link.matrix.round() if run.whole_voxels else link.matrix, origin, after))
             origin = after
     return chain
 
 
-def _affine(matrix: Floats, before: Triple, after: Triple) -> plan.Affine:
+def affine_on_wire(matrix: Floats, before: Triple, after: Triple) -> plan.Affine:
     numbers: list[float] = []
     for (z, y, x, offset), start in zip(matrix.tolist(), after):
         numbers += z, y, x, offset + z * before[0] + y * before[1] + x * before[2] - start
@@ -56,12 +56,12 @@ def _bounds(shape: Triple, margin: Floats | float, origin: Triple) -> plan.Bound
 
 
 def _spline(spline: Spline, origin: Triple) -> plan.Spline:
-    control, scale = spline.control.transpose(1, 2, 3, 0), spline.scale
+    control, scale, (z, y, x) = spline.control.transpose(1, 2, 3, 0), spline.scale, spline.first_knot
     return plan.Spline(
         control.shape[:3],
         control.astype(_WIRE_FLOAT, copy=False).tobytes(),
         scale,
-        (scale[0] * origin[0], scale[1] * origin[1], scale[2] * origin[2]),
+        (scale[0] * (origin[0] - z), scale[1] * (origin[1] - y), scale[2] * (origin[2] - x)),
         spline.inverse,
         # What starts this far out cannot end inside the grid, and need not be solved.
         _bounds(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,

@@ -58,7 +58,7 @@ def _result_dtype(entry: ArrayEntry, intensity_only: Sequence[Names], before_lam
         # Ahead of a Lambda, nothing may be rounded away that the final dtype would keep.
         if dtypes.is_float(target.dtype) and not dtypes.is_float(entry.dtype):
             return "float64" if target.dtype == "float64" else "float32"
-        if target.fill != "min" and not dtypes.holds(entry.dtype, target.fill):
+        if (fill := target._fill) != "min" and not dtypes.holds(entry.dtype, fill):
             return _as_float(entry.dtype)
     if isinstance(target, Vectors) or any(takes_intensity(entry, only) for only in intensity_only):
         return _as_float(entry.dtype)
@@ -72,9 +72,11 @@ def _as_float(dtype: str) -> str:
 def _computes(entry: ArrayEntry, steps: Sequence[PlannedStep], result: str) -> bool:
     method = sampling_method(entry.target)
     # An image that is on its way to float32 goes early, so that a later run can measure its minimum.
-    is_measured = result == "float32" and getattr(entry.target, "fill", 0) == "min"
+    is_measured = result == "float32" and entry.target._fill == "min"
     for step in steps:
-        if isinstance(step, Run) and (interpolates(method, step) or (is_measured and step is not steps[-1])):
+        if isinstance(step, Run) and (
+            interpolates(method, entry.own_run(step)) or (is_measured and step is not steps[-1])
+        ):
             return True
         if isinstance(step, IntensityStep) and step.applies_to(entry):
             return True

@@ -13,6 +13,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._digest import digest
 from .._drawing.steps import IntensityStep, Row
+from .._forking import preload
 from .._geometry.box import Box, Triple, lift
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry, is_named
@@ -70,19 +71,32 @@ class Effect(abc.ABC):
         before = dict(after)
         for image, box in after.items():
             if step.applies_to(image.entry):
-                before[image] = before[image].union(self.reads(step, box, grid))
+                own = image.entry.own_shape(grid)
+                before[image] = before[image].union(self.reads(self._step_for(image, step, own), box, own))
                 if (reference := self._reference(step, after)) is not None:
-                    before[reference] = before[reference].union(self.reads_of_reference(box, grid))
+                    under, theirs = reference.entry.box_under(image.entry, box), reference.entry.own_shape(grid)
+                    before[reference] = before[reference].union(self.reads_of_reference(under, theirs))
         return before
 
     def add_stages(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
         images = [array for array in arrays if step.applies_to(array.entry)]
         reference = self._reference(step, arrays) if images else None
         # The reference may be one of the images that are about to change.
-        inputs = [self.read_inputs(step, image, reference) for image in images]
-        for image, own_inputs in zip(images, inputs):
+        steps = [self._step_for(image, step, image.shape) for image in images]
+        inputs = [self.read_inputs(own_step, image, reference) for image, own_step in zip(images, steps)]
+        for image, own_step, own_inputs in zip(images, steps, inputs):
             image.changed = True
-            self.emit(step, image, reference, own_inputs)
+            self.emit(own_step, image, reference, own_inputs)
+
+    def _step_for(self, image: PlannedArray, step: IntensityStep, own_grid: Triple) -> IntensityStep:
+        """The step with its lengths in the image's own voxels."""
+        if image.entry.zoom is None:
+            return step
+        preload("augd._planning.zoomed_steps")
+        from .zoomed_steps import require_zoomable, zoomed_step
+
+        require_zoomable(step.kind, self.transform_name, image.entry.name)
+        return zoomed_step(step, image.entry.zoom, own_grid)
 
     def _reference(self, step: IntensityStep, arrays: Collection[PlannedArray]) -> PlannedArray | None:
         if step.reference is None:
@@ -171,8 +185,8 @@ class Masking(Pointwise):
         assert reference is not None
         rows, groups = rows_for(step, image.entry), groups_of(image.entry, step.per)
         if dtypes.holds(reference.dtype, step.number):
-            bits, origin = dtypes.scalar(step.number, reference.dtype).tobytes(), reference.box.start
-            label = reference.on_device()
+            bits = dtypes.scalar(step.number, reference.dtype).tobytes()
+            label, origin = reference.on_grid_of(image)
             image.add_operation(plan.Operation(self.operation, rows, groups, [label], bits=bits, origin=origin))
 
 

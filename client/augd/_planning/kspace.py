@@ -53,13 +53,13 @@ class _Masking(Effect):
 
 
 class Ghosts(_Masking):
-    """Each row is the axis, the count and the intensity."""
+    """Each row is the axis, the count and the intensity. On a zoomed grid it adds the plane to count from."""
 
     def mask(self, row: list[float], axis: int) -> Mask | None:
-        along, count, intensity = row
+        along, count, intensity, first = [*row, 0][:4]
 
         def factors(planes: Floats) -> Floats:
-            return np.where((planes % count == 0) & (planes != len(planes) // 2), 1 - intensity, 1.0)
+            return np.where(((planes - first) % count == 0) & (planes != len(planes) // 2), 1 - intensity, 1.0)
 
         return factors if along == axis else None
 

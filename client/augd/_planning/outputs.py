@@ -31,12 +31,15 @@ PLAIN_RESULTS = Results()
 
 
 class Part(NamedTuple):
-    """One box of a grid, and the store, shared with the grid's other parts, from which a later job reads it."""
+    """One box of some entries' grid, and the store, shared with the other parts, from which a later job reads it."""
 
     box: Box
+    entries: list[ArrayEntry]
     store: dict[tuple[ArrayEntry, Box], AnyArray]
 
     def keep(self, array: PlannedArray, values: AnyArray) -> None:
+        if array.entry not in self.entries:
+            return
         origin = array.box.start
         within = Box(minus(self.box.start, origin), minus(self.box.stop, origin))
         self.store[array.entry, self.box] = within.part_of(values).copy()
@@ -92,7 +95,7 @@ def make_result(array: PlannedArray, values: AnyArray, results: Results) -> Any:
     view = entry.canonical(result)
     if array.box.shape != array.shape:
         held_as = entry.dtype if array.fills_with_minimum else final
-        result[...] = dtypes.convert(dtypes.scalar(array.fill(True), held_as).reshape(1), held_as, final)[0]
+        view[...] = dtypes.convert(np.atleast_1d(dtypes.stored_fill(array.fill(True), held_as)), held_as, final)
         view = array.box.part_of(view)
     dtypes.convert_into(view, final, values, array.dtype)
     return arrays.hand_back(result, final, entry.is_tensor)

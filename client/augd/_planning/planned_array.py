@@ -4,9 +4,10 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._forking import cached_property
-from .._geometry.box import Box, lift
+from .._geometry.box import Box, Triple, lift
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
+from .chains import affine_on_wire
 from .dtype_rule import DtypeRule, is_arithmetic
 from .job_builder import HostArray, JobBuilder
 from .sampling import sampling_method
@@ -17,10 +18,11 @@ _MOST_OPERATIONS = 64
 class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
-    def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule) -> None:
+    def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule, border: plan.Border) -> None:
         self.entry = entry
         self.job = job
         self.rule = rule
+        self.border = entry.target.border or border
         self.shape = lift(entry.shape, 1)
         self.box = Box.of(self.shape)
         self.dtype = entry.dtype
@@ -31,9 +33,9 @@ class PlannedArray:
         self._statistics: dict[tuple[int, plan.Groups], int] = {}
 
         self.method = sampling_method(entry.target)
-        fill = getattr(entry.target, "fill", 0)
+        fill = entry.target._fill
         self.fills_with_minimum = fill == "min"
-        self._fill: float = 0 if self.fills_with_minimum else fill
+        self._fill: dtypes.Fill = 0 if isinstance(fill, str) else fill
         if not dtypes.holds(rule.result, self._fill):
             raise InvalidInput(
                 f"{entry.name} is {rule.result}, which cannot hold fill={fill}: change the fill, or convert the "
@@ -44,7 +46,7 @@ class PlannedArray:
     def _minimum(self) -> float:
         return self.entry.minimum()
 
-    def fill(self, is_reached: bool) -> float:
+    def fill(self, is_reached: bool) -> dtypes.Fill:
         """Finding a minimum reads the whole array, so that is left undone where no fill can be seen."""
         if not (self.fills_with_minimum and is_reached):
             return self._fill
@@ -83,6 +85,16 @@ class PlannedArray:
             source, target = self.advance("float32")
             self.job.stages.append(plan.Pointwise(source, target, operations, self.shape, self.box.start))
         return self._index
+
+    def on_grid_of(self, image: "PlannedArray") -> tuple[int, Triple]:
+        """For reading voxel by voxel: an array of the job on the image's grid, and the index at which it starts."""
+        source, zoom = self.on_device(), self.entry.zoom_over(image.entry)
+        if zoom is None:
+            return source, self.box.start
+        target = self.job.add_array(self.dtype, (self.entry.channels, *image.box.shape))
+        link = affine_on_wire(zoom.matrix, image.box.start, self.box.start)
+        self.job.stages.append(plan.Warp([link], "nearest", [plan.Layer(source, target, "nearest")]))
+        return target, image.box.start
 
     def advance(self, dtype: str | None, box: Box | None = None) -> tuple[int, int]:
         """Declares the array that the next stage writes. Returns that stage's source and target."""

@@ -24,7 +24,7 @@ from .labels import add_relabel
 from .outputs import Part, PlannedJob
 from .planned_array import PlannedArray
 from .reads import before_antialiasing, find_reads
-from .runs import add_run, antialias_sigmas
+from .runs import add_run, antialias_sigmas, by_warp
 
 
 class Settings(NamedTuple):
@@ -64,25 +64,28 @@ class _Planner:
     def new_arrays(self) -> list[PlannedArray]:
         """One for each entry, in a new job."""
         job = JobBuilder()
-        return [PlannedArray(entry, job, rule) for entry, rule in self._entries.items()]
+        return [PlannedArray(entry, job, rule, self._border) for entry, rule in self._entries.items()]
 
     def add_steps(
         self, steps: Sequence[PlannedStep], arrays: list[PlannedArray], wanted: dict[PlannedArray, Box] | None = None
     ) -> None:
-        boxes, first, in_parts = find_reads(steps, arrays, self._border, wanted)
+        groups = by_warp(arrays)
+        boxes, first, in_parts = find_reads(steps, groups, wanted)
         for array in arrays:
             _check_size(array, boxes)
         if in_parts:
             run = steps[first]
             assert isinstance(run, Run)
-            self._start_from_parts(steps[:first], run, arrays, boxes[0][arrays[0]])
+            for group in groups:
+                self._start_from_parts(steps[:first], run, group, boxes[0][group[0]])
             steps = [dataclasses.replace(run, antialias=(0, 0, 0)), *steps[first + 1 :]]
         else:
             for array in arrays:
                 self._start_from_sample(array, boxes[0][array])
         for step, after in zip(steps, boxes[1:]):
             if isinstance(step, Run):
-                add_run(step, arrays, after[arrays[0]], self._border)
+                for group in groups:
+                    add_run(group[0].entry.own_run(step), group, after[group[0]])
             elif isinstance(step, IntensityStep):
                 effect_of(step).add_stages(step, arrays)
             else:
@@ -104,21 +107,28 @@ class _Planner:
         if self._swap_ids and isinstance(target, Label) and target.swap:
             add_relabel(array, [pair for a, b in target.swap for pair in ((a, b), (b, a))])
 
-    def _start_from_parts(self, earlier: Sequence[PlannedStep], run: Run, arrays: list[PlannedArray], box: Box) -> None:
-        """Leaves each array holding `box`, which wraps around the grid that `run` reads."""
+    def _start_from_parts(self, earlier: Sequence[PlannedStep], run: Run, group: list[PlannedArray], box: Box) -> None:
+        """Leaves each of a warp's arrays holding `box`, which may wrap around the grid that `run` reads."""
         store: dict[tuple[ArrayEntry, Box], AnyArray] = {}
-        for part in host.wrapped_parts(box, run.source_shape):
-            in_part = self.new_arrays()
-            self.add_steps(earlier, in_part, {array: before_antialiasing(array, run, part) for array in in_part})
+        entries = [array.entry for array in group]
+        shape = entries[0].own_run(run).source_shape
+        for part in host.wrapped_parts(box, shape):
+            # The other arrays go along, since a step may read them.
+            in_part, wanted = self.new_arrays(), {}
             for array in in_part:
-                add_blur(array, [antialias_sigmas(array, run)], plan.Groups())
-            self.jobs_for_parts.append(_finish(in_part, Part(part, store)))
+                own_part = array.entry.box_under(entries[0], part)
+                wanted[array] = before_antialiasing(array, array.entry.own_run(run), own_part)
+            self.add_steps(earlier, in_part, wanted)
+            made = [array for array in in_part if array.entry in entries]
+            for array in made:
+                add_blur(array, [antialias_sigmas(array, array.entry.own_run(run))], plan.Groups())
+            self.jobs_for_parts.append(_finish(in_part, Part(part, entries, store)))
 
         def join(entry: ArrayEntry) -> AnyArray:
-            return host.read_wrapped(lambda part: store[entry, part], box, run.source_shape)
+            return host.read_wrapped(lambda part: store[entry, part], box, shape)
 
-        for array, last_part in zip(arrays, in_part):
-            array.shape, array.box = run.source_shape, box
+        for array, last_part in zip(group, made):
+            array.shape, array.box = shape, box
             array.hold_on_host(HostArray(functools.partial(join, array.entry), last_part.dtype))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._drawing.steps import IntensityStep, PlannedStep
-from .._geometry.box import Box, Triple
+from .._geometry.box import Box, Triple, lift
 from .._geometry.run import Run
 from .._samples.targets import Vectors
 from .effects import effect_of
@@ -21,7 +21,7 @@ _WORTH_PARTS = 2**20
 class Reads(NamedTuple):
     """The box that each array needs before each step from `first` on, and at the end.
 
-    If `in_parts`, the first of those wraps around its grid. No stage can write such a box, so the earlier steps and
+    If `in_parts`, some of the first wrap around their grid. No stage can write such a box, so the earlier steps and
     the antialiasing of step `first` are worked out for each part of it on its own.
     """
 
@@ -31,21 +31,24 @@ class Reads(NamedTuple):
 
 
 def find_reads(
-    steps: Sequence[PlannedStep], arrays: list[PlannedArray], border: str, wanted: dict[PlannedArray, Box] | None = None
+    steps: Sequence[PlannedStep], groups: list[list[PlannedArray]], wanted: dict[PlannedArray, Box] | None = None
 ) -> Reads:
-    """`wanted` is the part of the last grid that each array needs, and by default all of it."""
-    shapes = [arrays[0].shape]
+    """`groups` share warps. `wanted` is the part of its last grid that each array needs, and by default all of it."""
+    shapes = [lift(groups[0][0].entry.grid, 1)]
     for step in steps:
         shapes.append(step.shape if isinstance(step, Run) else shapes[-1])
-    last = steps[-1] if steps else None
-    boxes = [wanted or dict.fromkeys(arrays, (last.live if isinstance(last, Run) else None) or Box.of(shapes[-1]))]
+    boxes = [wanted or _whole_results(steps[-1] if steps else None, groups, shapes[-1])]
     for number, step in reversed(list(enumerate(steps))):
         after = boxes[-1]
         if isinstance(step, Run):
-            around = step.reads(_share_output(step, after))
-            boxes.append(_before_run(step, around, arrays, steps[:number], border))
-            if border == "wrap" and (box := _box_in_parts(step, around, boxes[-1], steps[:number])):
-                return Reads([dict.fromkeys(arrays, box), *boxes[-2::-1]], number, in_parts=True)
+            boxes.append({})
+            wraps = False
+            for group in groups:
+                run = group[0].entry.own_run(step)
+                boxes[-1] |= _before_run(run, run.reads(_share_output(run, group, after)), group, steps[:number])
+                wraps |= group[0].border == "wrap"
+            if wraps and (in_parts := _boxes_in_parts(step, groups, after, boxes[-1], steps[:number])):
+                return Reads([in_parts, *boxes[-2::-1]], number, in_parts=True)
         elif isinstance(step, IntensityStep):
             boxes.append(effect_of(step).boxes_before(step, after, shapes[number]))
         else:
@@ -57,47 +60,69 @@ def before_antialiasing(array: PlannedArray, run: Run, box: Box) -> Box:
     return box.grown([radius(sigma) for sigma in antialias_sigmas(array, run)]).clipped(run.source_shape)
 
 
-def _share_output(run: Run, after: dict[PlannedArray, Box]) -> Box:
-    """One warp serves every array, so all get the same box of its output."""
-    output = functools.reduce(Box.union, after.values())
-    if len(run.backward) > 1 and any(isinstance(array.entry.target, Vectors) for array in after):
+def _whole_results(last: PlannedStep | None, groups: list[list[PlannedArray]], grid: Triple) -> dict[PlannedArray, Box]:
+    boxes: dict[PlannedArray, Box] = {}
+    for group in groups:
+        live = group[0].entry.own_run(last).live if isinstance(last, Run) else None
+        boxes |= dict.fromkeys(group, live or Box.of(group[0].entry.own_shape(grid)))
+    return boxes
+
+
+def _share_output(run: Run, group: list[PlannedArray], after: dict[PlannedArray, Box]) -> Box:
+    """One warp serves the group, so all get the same box of its output."""
+    output = functools.reduce(Box.union, map(after.__getitem__, group))
+    if len(run.backward) > 1 and any(isinstance(array.entry.target, Vectors) for array in group):
         # A field's Jacobian is one-sided at the ends of this box, which a patch of the grid must not show.
         output = output.grown((1, 1, 1)).clipped(run.shape)
-    after.update(dict.fromkeys(after, output))
+    after.update(dict.fromkeys(group, output))
     return output
 
 
 def _before_run(
-    run: Run, around: Box, arrays: list[PlannedArray], earlier: Sequence[PlannedStep], border: str
+    run: Run, around: Box, arrays: list[PlannedArray], earlier: Sequence[PlannedStep]
 ) -> dict[PlannedArray, Box]:
     before, shape = {}, run.source_shape
     for array in arrays:
         wanted, sigmas = reads_of(array, run, around), antialias_sigmas(array, run)
-        box = _resolve(wanted, shape, border, may_wrap=not earlier and not any(sigmas))
+        box = _resolve(wanted, shape, array.border, may_wrap=not earlier and not any(sigmas))
         if any(sigmas):
             box = before_antialiasing(array, run, box)
-        if sees_minimum(array, run, wanted, border) and any(_changes_minimum(step, array) for step in earlier):
+        if sees_minimum(array, run, wanted) and any(_changes_minimum(step, array) for step in earlier):
             box = Box.of(shape)
         before[array] = box
     return before
 
 
 def _changes_minimum(step: PlannedStep, array: PlannedArray) -> bool:
-    return not step.keeps_every_voxel if isinstance(step, Run) else step.applies_to(array.entry)
+    if isinstance(step, Run):
+        return not array.entry.own_run(step).keeps_every_voxel
+    return step.applies_to(array.entry)
 
 
-def _box_in_parts(
-    run: Run, around: Box, at_once: dict[PlannedArray, Box], earlier: Sequence[PlannedStep]
-) -> Box | None:
-    """The wrapped box that a run reads, if that is far smaller than the boxes that it would need `at_once`."""
-    if any(isinstance(step, IntensityStep) and effect_of(step).measures for step in earlier):
+def _boxes_in_parts(
+    step: Run,
+    groups: list[list[PlannedArray]],
+    after: dict[PlannedArray, Box],
+    at_once: dict[PlannedArray, Box],
+    earlier: Sequence[PlannedStep],
+) -> dict[PlannedArray, Box] | None:
+    """The boxes that a run reads, if one wraps, and is far smaller than what its arrays would need `at_once`."""
+    if any(isinstance(each, IntensityStep) and effect_of(each).measures for each in earlier):
         return None  # each part would read everything
-    wanted = functools.reduce(Box.union, (reads_of(array, run, around) for array in at_once))
-    box = _resolve(wanted, run.source_shape, "wrap", may_wrap=True)
-    if box == box.clipped(run.source_shape):
-        return None
-    most = max(math.prod(whole.shape) for whole in at_once.values())
-    return box if most > 2 * math.prod(box.shape) + _WORTH_PARTS else None
+    if any(array.fills_with_minimum and array.border == "constant" for array in at_once):
+        return None  # no part knows the least of the whole
+    boxes: dict[PlannedArray, Box] = {}
+    is_worth_it = False
+    for group in groups:
+        run, border = group[0].entry.own_run(step), group[0].border
+        around = run.reads(after[group[0]])
+        wanted = functools.reduce(Box.union, (reads_of(array, run, around) for array in group))
+        box = _resolve(wanted, run.source_shape, border, may_wrap=True)
+        boxes |= dict.fromkeys(group, box)
+        if box != box.clipped(run.source_shape):
+            most = max(math.prod(at_once[array].shape) for array in group)
+            is_worth_it |= most > 2 * math.prod(box.shape) + _WORTH_PARTS
+    return boxes if is_worth_it else None
 
 
 def _resolve(wanted: Box, shape: Triple, border: str, may_wrap: bool) -> Box:

@@ -60,8 +60,10 @@ def outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], setting
 
 
 def keep(key: Hashable, entries: Sequence[ArrayEntry], planned: PlannedJob) -> None:
-    """Keeps a job that is one warp of the entries' own values, unless a fill depends on those."""
+    """Keeps a job that is one warp of the entries' own values, unless a fill depends on those or a grid is zoomed."""
     job = planned.job
+    if any(entry.zoom for entry in entries):
+        return
     if job is None or len(job.plan.stages) != 1 or not isinstance(warp := job.plan.stages[0], plan.Warp):
         return
     inputs = planned.on_device[0].job.inputs

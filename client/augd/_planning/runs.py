@@ -1,4 +1,4 @@
-"""Plans a run: on the host where it only moves whole voxels, and otherwise as one warp of every array."""
+"""Plans a run: on the host where it only moves whole voxels, and otherwise as one warp of many arrays."""
 
 import math
 
@@ -31,20 +31,30 @@ def reads_of(array: PlannedArray, run: Run, around: Box) -> Box:
     return around
 
 
-def sees_minimum(array: PlannedArray, run: Run, wanted: Box, border: str) -> bool:
+def sees_minimum(array: PlannedArray, run: Run, wanted: Box) -> bool:
     """Whether reading `wanted` can show a fill of "min"."""
-    return array.fills_with_minimum and border == "constant" and wanted != wanted.clipped(run.source_shape)
+    return array.fills_with_minimum and array.border == "constant" and wanted != wanted.clipped(run.source_shape)
 
 
-def add_run(run: Run, arrays: list[PlannedArray], output: Box, border: plan.Border) -> None:
+def by_warp(arrays: list[PlannedArray]) -> list[list[PlannedArray]]:
+    """Arrays with one zoom and one border share each warp."""
+    groups: dict[object, list[PlannedArray]] = {}
+    for array in arrays:
+        groups.setdefault((array.entry.zoom, array.border), []).append(array)
+    return list(groups.values())
+
+
+def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
+    """`arrays` share a warp, and `run` is on their own grid."""
+    border = arrays[0].border
     around = run.reads(output) if any(array.fills_with_minimum for array in arrays) else output
     warped = []
     for array in arrays:
-        sees_fill = sees_minimum(array, run, reads_of(array, run, around), border)
+        sees_fill = sees_minimum(array, run, reads_of(array, run, around))
         if not interpolates(array.method, run):
             array.make_room_for_fill()
         if run.whole_voxels is not None and array.host is not None:
-            _move_on_host(array, array.host, run, output, border, array.fill(sees_fill))
+            _move_on_host(array, array.host, run, output, array.fill(sees_fill))
         else:
             warped.append((array, sees_fill))
     if warped:
@@ -55,9 +65,9 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box, border: plan.Bord
             array.changed = True
 
 
-def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, border: str, fill: float) -> None:
-    moves, held, dtype = run.whole_voxels or [], array.box, values.dtype
-    stored = dtypes.scalar(fill, dtype)
+def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, fill: dtypes.Fill) -> None:
+    moves, held, dtype, border = run.whole_voxels or [], array.box, values.dtype, array.border
+    stored = dtypes.stored_fill(fill, dtype)
     values = values.then(lambda data: host.move_voxels(data, held, run.source_shape, moves, output, border, stored))
     if isinstance(array.entry.target, Vectors):
         values = values.then(lambda data: host.reorient_vectors(data, dtype, moves))
@@ -78,15 +88,20 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
         offset = minus(array.box.start, origin)
         source, target = array.advance("float32" if interpolates(array.method, run) else None, output)
         method = "nearest" if run.whole_voxels else array.method
-        bits = dtypes.scalar(fill, array.dtype).tobytes()
-        layers.append(plan.Layer(source, target, method, offset, float(fill), bits, minimum))
+        if isinstance(fill, tuple):
+            fills = tuple((float(each), dtypes.scalar(each, array.dtype).tobytes()) for each in fill)
+            layers.append(plan.Layer(source, target, method, offset, fills=fills))
+        else:
+            bits = dtypes.scalar(fill, array.dtype).tobytes()
+            layers.append(plan.Layer(source, target, method, offset, float(fill), bits, minimum))
     links = chain_on_wire(run, job, output, origin)
     for first in range(0, len(layers), plan.MAX_LAYERS):
         job.stages.append(plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS]))
     for array, _ in warped:
-        if isinstance(array.entry.target, Vectors):
+        if isinstance(vectors := array.entry.target, Vectors):
             source, target = array.advance("float32")
-            job.stages.append(plan.Turn(source, target, _without_bounds(links), len(array.entry.spatial)))
+            components = len(array.entry.spatial)
+            job.stages.append(plan.Turn(source, target, _without_bounds(links), components, not vectors.stretch))
 
 
 def _without_bounds(links: list[plan.Link]) -> list[plan.Link]:

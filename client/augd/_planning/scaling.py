@@ -66,7 +66,8 @@ class Standardizing(Measured):
         before = super().boxes_before(step, after, grid)
         for image, box in after.items():
             if mask is not None and step.applies_to(image.entry):
-                before[mask] = before[mask].union(Box.of(grid) if self.measures else box)
+                whole, under = Box.of(mask.entry.own_shape(grid)), mask.entry.box_under(image.entry, box)
+                before[mask] = before[mask].union(whole if self.measures else under)
         return before
 
     def add_stages(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
@@ -82,11 +83,12 @@ class Standardizing(Measured):
     def _operation(
         self, step: IntensityStep, image: PlannedArray, measured: PlannedArray, mask: PlannedArray | None
     ) -> plan.Operation:
-        masks, origin = ([], (0, 0, 0)) if mask is None else ([mask.on_device()], mask.box.start)
+        masks, origin = _mask_on(image, mask)
         groups = groups_of(image.entry, step.per)
         if self.measures:
             check_groups(image.entry, measured.entry, step.per)
-            hiding = plan.Operation(self._hiding, [_mask_row(measured, mask)], arrays=masks, origin=origin)
+            theirs, start = (masks, origin) if measured is image else _mask_on(measured, mask)
+            hiding = plan.Operation(self._hiding, [_mask_row(measured, mask)], arrays=theirs, origin=start)
             statistics = measured.statistics_after(hiding, groups_of(measured.entry, step.per))
         else:
             statistics = _given_statistics(first_row(step), image, groups)
@@ -105,6 +107,13 @@ class Standardizing(Measured):
         if not usable and any(step.applies_to(array.entry) for array in arrays):
             raise InvalidInput(f"Normalize: mask={name!r} must name one label or image of the sample, not an empty one")
         return dataclasses.replace(step, reference=reference), found[0] if usable else None
+
+
+def _mask_on(image: PlannedArray, mask: PlannedArray | None) -> tuple[list[int], Triple]:
+    if mask is None:
+        return [], (0, 0, 0)
+    index, origin = mask.on_grid_of(image)
+    return [index], origin
 
 
 def _mask_row(image: PlannedArray, mask: PlannedArray | None) -> list[float]:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from augd_protocol.plan import ITEMSIZE
 
 AnyArray = npt.NDArray[Any]
+Fill = float | tuple[float, ...]  # for every channel, or for each along C
 
 NAMES = ("bool", *ITEMSIZE)
 _STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in NAMES}
@@ -36,7 +37,9 @@ def integer_range(dtype: str) -> tuple[int, int]:
     return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
-def holds(dtype: str, value: float) -> bool:
+def holds(dtype: str, value: Fill) -> bool:
+    if isinstance(value, tuple):
+        return all(holds(dtype, each) for each in value)
     if is_float(dtype):
         return dtype != "float16" or not abs(value) > 65504
     low, high = integer_range(dtype)
@@ -49,6 +52,13 @@ def scalar(value: float, dtype: str) -> AnyArray:
     if dtype == "bfloat16":
         return convert(np.array([value], np.float32), "float32", dtype).reshape(())
     return np.array(value if is_float(dtype) else int(value), dtype)
+
+
+def stored_fill(fill: Fill, dtype: str) -> AnyArray:
+    """It broadcasts over (*channels, Z, Y, X), where C is the last of the channels' axes."""
+    if isinstance(fill, tuple):
+        return np.array([scalar(each, dtype) for each in fill]).reshape(-1, 1, 1, 1)
+    return scalar(fill, dtype)
 
 
 def numbers(array: AnyArray, dtype: str) -> AnyArray:

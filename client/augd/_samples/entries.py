@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .. import _hydra
-from .._geometry.box import Box, lift
+from .._geometry.box import Box, Triple, lift
+from .._geometry.run import Run
 from .._sharing.pools import locate
 from .._warnings import warn
 from . import arrays, dtypes
@@ -19,6 +20,9 @@ from .axes import arrange, spatial_axes
 from .containers import Path as Path
 from .dtypes import AnyArray
 from .targets import Boxes, Image, Label, Points, Vectors
+
+if TYPE_CHECKING:
+    from .._geometry.zoom import Zoom
 
 _SLAB_VOXELS = 2**20
 
@@ -35,7 +39,12 @@ def is_named(path: Path, name: Hashable) -> bool:
 
 
 class ArrayEntry:
-    """An image, label or vector field, seen as (*channels, Z, Y, X) whatever the order of its own axes."""
+    """An image, label or vector field, seen as (*channels, Z, Y, X) whatever the order of its own axes.
+
+    `shape` is its own spatial shape, and `grid` the sample's, which differs if it has a `zoom`.
+    """
+
+    zoom: "Zoom | None" = None
 
     def __init__(
         self, path: Path, target: Image | Label | Vectors, value: Any, axes: str, extra_channels: bool
@@ -57,6 +66,11 @@ class ArrayEntry:
             shape, self.axes, self.spatial
         )
         self.channels = math.prod(self.channel_shape)
+        self.grid = self.shape
+        if target.zoom != 1:
+            self._find_grid()
+        if isinstance(target, Image) and isinstance(target.fill, tuple):
+            self._check_fills(len(target.fill))
         # All that tells entries apart, but for their values.
         self.form = path, id(target), shape, self.axes, self.spatial, self.dtype, self.is_tensor
         if type(value) not in arrays.PLAIN_KINDS or isinstance(target, Vectors):
@@ -69,6 +83,29 @@ class ArrayEntry:
             )
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(f"{self.name} has {self.channels} channels, and the most is {plan.MAX_CHANNELS}")
+
+    def own_shape(self, grid: Triple) -> Triple:
+        return grid if self.zoom is None else self.zoom.of_shape(grid)
+
+    def own_run(self, run: Run) -> Run:
+        return run if self.zoom is None else self.zoom.of_run(run)
+
+    def zoom_over(self, other: "ArrayEntry") -> "Zoom | None":
+        """Its zoom, if the other's were 1. None if they share a grid."""
+        if self.zoom == other.zoom:
+            return None
+        if other.zoom is None:
+            return self.zoom
+        return other.zoom.inverse if self.zoom is None else self.zoom.over(other.zoom)
+
+    def box_under(self, other: "ArrayEntry", box: Box) -> Box:
+        """Its own voxels that lie under a box of the other's."""
+        zoom = self.zoom_over(other)
+        return box if zoom is None else zoom.of_box(box)
+
+    @property
+    def shape_in_words(self) -> str:
+        return f"{self.shape}" + (f" (the grid {self.grid} at zoom={self.target.zoom})" if self.zoom else "")
 
     def without_values(self) -> "ArrayEntry":
         """A copy that keeps none of the sample's memory alive, and cannot be read."""
@@ -142,11 +179,31 @@ class ArrayEntry:
             "or only the spatial ones. Change the pipeline's axes, or give this target its own"
         )
 
+    def _find_grid(self) -> None:
+        self.zoom = self.target._zoom_on(self.spatial)
+        grid = self.shape if self.zoom is None else self.zoom.inverse.whole_shape(self.shape)
+        if grid is None:
+            raise InvalidInput(
+                f"{self.name} has spatial shape {self.shape}, which at zoom={self.target.zoom} is no whole number of "
+                "the sample's voxels: correct its zoom, or crop it"
+            )
+        self.grid = grid
+
+    def _check_fills(self, count: int) -> None:
+        if count != self.size_of("C"):
+            has = f"{self.size_of('C')} channels" if "C" in self.axes else "no C axis"
+            raise InvalidInput(
+                f"{self.name} has {has}, reading its axes as {self.axes!r}, but its fill has {count} values: give one "
+                "number, or one for each channel"
+            )
+
     def _stand_in(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """An image with no instances has no masks. A blank one goes through the steps, to come out on the new grid."""
         if any(length == 0 for axis, length in zip(self.axes, shape) if axis in self.spatial):
             raise InvalidInput(f"{self.name} is empty, with shape {shape}")
-        shape = tuple(max(length, 1) for length in shape)
+        fill = getattr(self.target, "fill", 0)
+        channels = len(fill) if isinstance(fill, tuple) else 1
+        shape = tuple(length or (channels if axis == "C" else 1) for axis, length in zip(self.axes, shape))
         self._data = np.broadcast_to(np.zeros((), dtypes.storage(self.dtype)), shape)
         return shape
 

@@ -17,7 +17,7 @@ from .targets import Image
 
 
 def warn_of_disagreement(entries: Sequence[ArrayEntry]) -> None:
-    """`entries` have one spatial shape. Each is compared with the first image that carries the same kind of thing."""
+    """`entries` have one grid. Each is compared with the first image that carries the same kind of thing."""
     entries = sorted(entries, key=lambda entry: not isinstance(entry.target, Image))
     for read, compare in ((_affine, _compare_affines), (_axis_names, _compare_names), (_ticks, _compare_ticks)):
         carried: list[tuple[ArrayEntry, Any]] = [(entry, own) for entry in entries if (own := read(entry)) is not None]
@@ -42,6 +42,9 @@ def _affine(entry: ArrayEntry) -> Floats | None:
         return None
     columns = np.zeros((3, len(entry.spatial) + 1))
     columns[: len(affine) - 1] = affine[:-1][:3, [*map(counted.index, entry.spatial), -1]]
+    # As the sample's grid would have them. The identity stands for no affine at all.
+    if entry.zoom and not np.array_equal(affine, np.eye(len(affine))):
+        columns = columns @ entry.zoom.matrix[-len(entry.spatial) - 1 :, -len(entry.spatial) - 1 :]
     return columns if np.isfinite(columns).all() else None
 
 
@@ -58,7 +61,7 @@ def _compare_affines(theirs: Floats, own: Floats, first: ArrayEntry) -> str | No
         return f"has an affine whose axes are in another order than those of {first.name}"
     if reversed_axes := [axis for axis, step in zip(first.spatial, np.diag(steps)) if step < 0]:
         return f"has an affine that reverses the {' and '.join(reversed_axes)} of {first.name}"
-    corners = np.array(list(itertools.product(*[(0, length - 1) for length in first.shape], [1]))).T
+    corners = np.array(list(itertools.product(*[(0, length - 1) for length in first.grid], [1]))).T
     apart = np.abs(to_voxels @ (own - theirs) @ corners).max()
     if apart >= 0.5 and not is_default:
         return f"has an affine that puts it up to {apart:.3g} voxels from {first.name}"
@@ -95,7 +98,16 @@ def _ticks(entry: ArrayEntry) -> dict[str, Floats] | None:
         return None
     indexes = getattr(entry.source, "indexes", {})
     along = {axis: np.asarray(indexes[name]) for axis, name in zip(entry.axes, entry.source.dims) if name in indexes}
-    return {axis: at.astype(np.float64) for axis, at in along.items() if axis in SPATIAL and at.dtype.kind in "iuf"}
+    ticks = {axis: at.astype(np.float64) for axis, at in along.items() if axis in SPATIAL and at.dtype.kind in "iuf"}
+    if entry.zoom is None:
+        return ticks
+    # As the sample's grid would have them. A coarser entry's do not reach that far out.
+    finer = zip(entry.spatial, entry.grid, entry.zoom[-len(entry.spatial) :])
+    return {
+        axis: np.interp((np.arange(n) + 0.5) * factor - 0.5, np.arange(len(ticks[axis])), ticks[axis])
+        for axis, n, factor in finer
+        if axis in ticks and factor >= 1
+    }
 
 
 def _compare_ticks(theirs: dict[str, Floats], own: dict[str, Floats], first: ArrayEntry) -> str | None:

@@ -40,6 +40,17 @@ def parse_targets(targets: Any) -> Any:
     return targets
 
 
+def without_borders(targets: Any) -> Any:
+    """Parsed targets, with no entry's own border."""
+    if isinstance(targets, dict):
+        return FrozenDict({key: without_borders(item) for key, item in targets.items()})
+    if isinstance(targets, tuple):
+        return tuple(map(without_borders, targets))
+    return (
+        dataclasses.replace(targets, border=None) if isinstance(targets, Image | Label) and targets.border else targets
+    )
+
+
 def _as_mappings(targets: Any) -> Any:
     targets = freeze(targets)
     if containers.is_dataclass(targets):
@@ -89,10 +100,11 @@ class Sample:
         may_carry_geometry = False
         for entry in self.arrays[1:]:
             first = self.arrays[0]
-            if entry.shape != first.shape:
+            if entry.grid != first.grid:
                 raise InvalidInput(
-                    f"{first.name} has spatial shape {first.shape} but {entry.name} has {entry.shape}, reading "
-                    f"their axes as {first.axes!r} and {entry.axes!r}: targets must share one grid"
+                    f"{first.name} has spatial shape {first.shape_in_words} but {entry.name} has "
+                    f"{entry.shape_in_words}, reading their axes as {first.axes!r} and {entry.axes!r}: targets must "
+                    "share one grid, or say with `zoom` how much finer theirs is"
                 )
             kind = type(entry.source)
             may_carry_geometry |= kind not in arrays.PLAIN_KINDS and kind.__module__ != "torch"
@@ -101,7 +113,7 @@ class Sample:
 
             warn_of_disagreement(self.arrays)
         if self.coordinates and self.arrays:
-            self.require_canvas(self.arrays[0].shape)
+            self.require_canvas(self.arrays[0].grid)
 
     def like(self, value: Any) -> "Sample":
         """Another value, read in the same way."""

@@ -1,5 +1,6 @@
 """The crops that draw nothing, and `Pad`."""
 
+import math
 from dataclasses import dataclass
 
 from .._drawing.builder import DrawBuilder
@@ -42,7 +43,7 @@ class CenterCrop(BaseCrop):
 
     def _draw(self, builder: DrawBuilder) -> None:
         size = self._size(self.size, builder)
-        self._cut(builder, [(n - length) // 2 for n, length in zip(builder.grid.shape, size)], size)
+        self._cut(builder, list(map(_half_the_gap, builder.grid.shape, size, builder.units)), size)
         if count := self._along_time(self.size):
             self._cut_frames(builder, (self._frames(builder) - count) // 2, count)
 
@@ -76,15 +77,19 @@ class Pad(BaseCrop):
     def _draw(self, builder: DrawBuilder) -> None:
         axes, shape = builder.grid.axes, builder.grid.shape
         least, multiple = (sizes_per_axis(each or 1, axes, [1] * len(axes)) for each in (self.size, self.multiple))
-        size = tuple(map(_padded, shape, least, multiple))
+        size = tuple(map(_padded, shape, least, map(math.lcm, multiple, builder.units)))
         if size != shape:
             builder.end_run()
-            self._cut(builder, [-((length - n) // 2) for n, length in zip(shape, size)], size)
+            self._cut(builder, [-each for each in map(_half_the_gap, size, shape, builder.units)], size)
         least_frames, multiple_frames = self._along_time(self.size), self._along_time(self.multiple)
         if least_frames or multiple_frames:
             total = self._frames(builder)
             count = _padded(total, least_frames or 1, multiple_frames or 1)
             self._cut_frames(builder, -((count - total) // 2), count)
+
+
+def _half_the_gap(outer: int, inner: int, unit: int) -> int:
+    return (outer - inner) // (2 * unit) * unit
 
 
 def _padded(length: int, least: int, multiple: int) -> int:

@@ -97,7 +97,9 @@ class RandomCrop(BaseCrop):
     def _draw(self, builder: DrawBuilder) -> None:
         builder.settle_crop()
         size, grid = self._size(self.size, builder), builder.grid
-        placing = Placing(builder.from_input(), lift(size, 1), builder.resized) if builder.warped else None
+        placing = (
+            Placing(builder.from_input(), lift(size, 1), builder.resized, builder.unit) if builder.warped else None
+        )
         if placing is not None and placing.is_just(lift(grid.shape, 1)):
             placing = None
         centre = self._centre(builder, beyond_grid=placing is not None) if self._has_centre else None
@@ -106,7 +108,7 @@ class RandomCrop(BaseCrop):
         elif self.inside:
             start = [0] * len(size)
         elif placing is None:
-            start = [_anywhere(builder, n, length) for n, length in zip(grid.shape, size)]
+            start = [_anywhere(builder, *each) for each in zip(grid.shape, size, builder.units)]
         else:
             start = placing.anywhere(builder.rng)[-len(size) :]
         self._cut(builder, start, size)
@@ -148,7 +150,8 @@ class RandomCrop(BaseCrop):
         else:
             start = [self._jittered(builder, index, length) for index, length in zip(voxel, size)]
             start = placing.nearest_to(lift(start, 0))[-len(size) :]
-        return list(map(_holding, start, size, voxel, _margins(builder, placing)))
+        margins = _margins(builder, placing)
+        return list(map(_on_unit, map(_holding, start, size, voxel, margins), size, voxel, margins, builder.units))
 
     def _around(self, builder: DrawBuilder, index: int, total: int, length: int) -> int:
         low, high = sorted((0, total - length))
@@ -159,9 +162,16 @@ class RandomCrop(BaseCrop):
         return index - length // 2 + (int(builder.rng.integers(-most, most + 1)) if most else 0)
 
 
-def _anywhere(builder: DrawBuilder, total: int, length: int) -> int:
-    low, high = sorted((0, total - length))
-    return int(builder.rng.integers(low, high + 1))
+def _anywhere(builder: DrawBuilder, total: int, length: int, unit: int = 1) -> int:
+    low, high = sorted((0, (total - length) // unit))
+    return int(builder.rng.integers(low, high + 1)) * unit
+
+
+def _on_unit(start: int, length: int, index: int, margin: int, unit: int) -> int:
+    """The multiple of `unit` just before the start, or the one just after if that holds `index` better."""
+    before = start - start % unit
+    is_too_early = before < start and before + length <= index + margin and before + unit <= index
+    return before + unit if is_too_early else before
 
 
 def _margins(builder: DrawBuilder, placing: Placing | None) -> list[int]:

@@ -70,5 +70,6 @@ class Resample(Transform):
         grid = builder.grid
         wanted = sizes_per_axis(self.spacing, grid.axes, grid.spacing)
         lengths = (min(n * old / new, 1e15) for n, old, new in zip(grid.shape, grid.spacing, wanted))
-        _resize(builder, tuple(max(1, math.floor(length + 0.5)) for length in lengths), self.antialias)
+        shape = tuple(max(1, math.floor(length / unit + 0.5)) * unit for length, unit in zip(lengths, builder.units))
+        _resize(builder, shape, self.antialias)
         builder.note(self, size=builder.grid.shape, spacing=builder.grid.spacing)

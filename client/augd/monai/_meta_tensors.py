@@ -25,11 +25,12 @@ _INTERPOLATIONS: dict[str, Any] = {mode: name for name, mode in _MODES.items()}
 
 
 def spacing(value: MetaTensor, entry: ArrayEntry) -> tuple[float, ...]:
+    """Of the sample's grid, whatever the entry's zoom."""
     affine = _affine(value)
     sizes = np.linalg.norm(affine[:-1, _columns(entry, affine)], axis=0)
     if not (np.isfinite(sizes).all() and sizes.all()):
         raise InvalidInput(f"the affine of {entry.name} gives the spacing {sizes.tolist()}: fix it, or pass `spacing`")
-    return tuple(sizes.tolist())
+    return tuple((sizes if entry.zoom is None else sizes * entry.zoom[-len(sizes) :]).tolist())
 
 
 def directions(sample: Sample) -> Floats | None:
@@ -54,8 +55,11 @@ def follow(
     if isinstance(source, MetaTensor):
         _warn_of_tilt(affine[:-1, places[:-1]], draw)
     backward = np.eye(len(affine))
-    backward[np.ix_(places, places)] = np.linalg.inv(draw.matrix)
+    to_own = np.eye(len(places)) if entry.zoom is None else entry.zoom.matrix[-len(places) :, -len(places) :]
+    backward[np.ix_(places, places)] = to_own @ np.linalg.inv(to_own @ draw.matrix)
     extra_info |= {"axes": entry.axes, "channels": entry.channels, "affine": affine.tolist()}
+    if entry.zoom:
+        extra_info["density"] = float(np.prod(entry.zoom))
     if isinstance(entry.target, Image):
         extra_info["mode"] = _MODES[entry.target.interpolation]
     return _like(result, source, affine @ backward), extra_info
@@ -116,9 +120,10 @@ def _inverse_target(value: MetaTensor, name: str, extra_info: dict[str, Any]) ->
     if "axes" not in extra_info:
         return target
     if isinstance(target, Image):
-        return Image(_INTERPOLATIONS[extra_info["mode"]], axes=extra_info["axes"])
+        return Image(_INTERPOLATIONS[extra_info["mode"]], axes=extra_info["axes"], zoom=target.zoom)
     if isinstance(target, Label):
-        has_other_channels = value.numel() != extra_info["channels"] * np.prod(draw.shape)
+        voxels = round(np.prod(draw.shape) * extra_info.get("density", 1))
+        has_other_channels = value.numel() != extra_info["channels"] * voxels
         if target.swap and facts_of(draw).mirrors and has_other_channels:
             raise InvalidInput(f"{name} has other channels than the label whose ids were swapped: invert its argmax")
         target = dataclasses.replace(target, smooth=False)

@@ -53,7 +53,7 @@ class Augment(RandomTransform):
             images = _moving(subject, self, self.pipeline.targets)
             pipeline = self._pipeline_for(images)
             sample = read_sample(pipeline, _entries(subject, images, pipeline.axes))
-            grid = sample.arrays[0].shape
+            grid = sample.arrays[0].grid
             steps = grid_affine(images, grid)[:3, : len(grid)]
             spacing = np.linalg.norm(steps, axis=0).tolist() if pipeline.spacing is None else None
             # TorchIO draws from torch, which seeds each worker, but not each rank.
@@ -107,7 +107,7 @@ class AugdDraw(torchio.Transform):
         if not isinstance(target, Image):
             return target
         if image.type == torchio.LABEL:
-            return Label()
+            return Label(zoom=target.zoom)
         interpolation = "nearest" if self.image_interpolation == "nearest" else target.interpolation
         return dataclasses.replace(target, interpolation=interpolation, fill=0, dtype=None)
 

@@ -21,13 +21,15 @@ typedef struct { uint links; int count; } Chain;
 // The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
 // hint of which way the positions run.
 typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
-typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2]; } Layer;
+// `fills` finds `fill_count` of `Fill`, which the channels take in turn.
+typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2], fills, fill_count; } Layer;
+typedef struct { float value; uint bits[2]; } Fill;
 
 // The target has a margin of one voxel around the grid.
 typedef struct { Array target; Chain chain; } Positions;
 
 // Without `positions`, the map is the matrix.
-typedef struct { Array source, target, positions; float matrix[12]; int components; } Turn;
+typedef struct { Array source, target, positions; float matrix[12]; int components, keep_length; } Turn;
 
 // The operations follow it. `parts`, unless absent, takes the statistics of each tile of the target.
 typedef struct { Array source, target, parts; int frame[3], origin[3], operations; } Pointwise;

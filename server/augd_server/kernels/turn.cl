@@ -33,6 +33,15 @@ INLINE Position difference(Memory memory, Array positions, int centre, int strid
     return column;
 }
 
+// Scaled first, so that no square overflows or vanishes.
+INLINE Position turned_at_its_length(Matrix jacobian, Position v) {
+    floatN size = fabs(v.z) + fabs(v.y) + fabs(v.x);
+    Position unit = {v.z / size, v.y / size, v.x / size}, turned = solve_linear(jacobian, unit);
+    floatN gain = sqrt(inner(unit, unit) / inner(turned, turned));
+    Position kept = {size * (gain * turned.z), size * (gain * turned.y), size * (gain * turned.x)};
+    return kept;
+}
+
 KERNEL(turn) {
     Memory memory = MEMORY;
     Turn turn = *RECORD(Turn);
@@ -56,8 +65,9 @@ KERNEL(turn) {
             for (int axis = first_axis; axis < 3; axis++)
                 v[axis] = load_values(channel_start(memory, turn.source, first_channel + axis), turn.source, first, count);
             Position vector = {v[0], v[1], v[2]};
+            Position moved = turn.keep_length ? turned_at_its_length(jacobian, vector) : solve_linear(jacobian, vector);
             // Fill is a zero vector, and stays one where the map is undefined.
-            vector = either((v[0] == 0.0f) & (v[1] == 0.0f) & (v[2] == 0.0f), vector, solve_linear(jacobian, vector));
+            vector = either((v[0] == 0.0f) & (v[1] == 0.0f) & (v[2] == 0.0f), vector, moved);
             floatN turned[3] = {vector.z, vector.y, vector.x};
             for (int axis = first_axis; axis < 3; axis++)
                 store_values(channel_start(memory, turn.target, first_channel + axis), turn.target, first, count,

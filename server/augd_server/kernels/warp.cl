@@ -12,9 +12,17 @@ INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__gl
 
 INLINE bool has_spline(Warp warp) { return warp.spline.shape[0] != 0; }
 
+INLINE void take_channel_fill(Source *source, Memory memory, Layer layer, int channel) {
+    if (!layer.fill_count || layer.fill_statistics.channels) return;
+    __global const Fill *own = IN_TABLE(Fill, layer.fills) + (uint)channel % layer.fill_count;
+    source->fill = own->value;
+    source->fill_bits = (uint2)(own->bits[0], own->bits[1]);
+}
+
 INLINE Source source_of(Memory memory, Layer layer, int channel, int border) {
     Source source = {channel_start(memory, layer.source, channel), layer.source, border, layer.fill,
                      (uint2)(layer.fill_bits[0], layer.fill_bits[1])};
+    take_channel_fill(&source, memory, layer, channel);
     if (layer.fill_statistics.channels) source.fill = statistics_of(memory, layer.fill_statistics, 0).low;
     return source;
 }

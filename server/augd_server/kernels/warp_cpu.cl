@@ -203,6 +203,7 @@ static __attribute__((noinline)) void sample_layer(Memory memory, __global const
     for (int channel = 0; channel < layer.source.channels; channel++) {
         pass.source.base = channel_start(memory, layer.source, channel);
         pass.target.base = channel_start(memory, layer.target, channel);
+        take_channel_fill(&pass.source, memory, layer, channel);
         pass.ahead = (size_t)pass.source.base + (long)offset * layer.source.itemsize;
         sample_channel(pass, &sorted);
     }

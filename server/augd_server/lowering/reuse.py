@@ -52,7 +52,8 @@ def lower_or_reuse(
         table.data += kept.directories
         return Lowered(table, kept.scratch_bytes, kept.launches)
     lowered = lower(jobs, arrays, reserved, profile)
-    if all(launch.kernel == "warp" for launch in lowered.launches):
+    has_fills = any(layer.fills for warp, _, _ in warps for layer in warp.layers)  # which lie in the table too
+    if not has_fills and all(launch.kernel == "warp" for launch in lowered.launches):
         _keep(key, warps, lowered)
     return lowered
 

@@ -21,7 +21,7 @@ _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
 _Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
 _Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "Operation", "Filter", "Coarsen"))
-_Measure, _Merge, _Gather = map(records.packer, ("Measure", "Merge", "Gather"))
+_Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 
 _FAN_IN = 64
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
@@ -120,6 +120,7 @@ class StageWriter:
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
         nudge = _tie_nudge(source) if layer.method == "nearest" else 0
+        fills = [_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills]
         return _Layer(
             source=source.packed,
             target=target.packed,
@@ -128,6 +129,8 @@ class StageWriter:
             method=_METHODS["copy" if copies else layer.method],
             fill=layer.fill,
             fill_bits=source.words(layer.fill_bits),
+            fills=self._table.add(b"".join(fills)) if fills else 0,
+            fill_count=len(layer.fills),
         )
 
     def _chain(self, links: list[plan.Link]) -> bytes:
@@ -165,7 +168,12 @@ class StageWriter:
                 positions, matrix = self._positions(stage.links, target.shape[1:]), [0.0] * 12
         dense = positions.packed if positions else ABSENT
         record = _Turn(
-            source=source.packed, target=target.packed, positions=dense, matrix=matrix, components=stage.components
+            source=source.packed,
+            target=target.packed,
+            positions=dense,
+            matrix=matrix,
+            components=stage.components,
+            keep_length=stage.keep_length,
         )
         self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
         if positions:

@@ -34,7 +34,9 @@ from .sharing import SharedMemory
 
 log = logging.getLogger(__name__)
 
-_FEATURES = frozenset([*plan.STAGE_KINDS, *operations.SIGNATURES, messages.PLACES])
+_FEATURES = frozenset(
+    [*plan.STAGE_KINDS, *operations.SIGNATURES, messages.PLACES, messages.FILLS, messages.KEEP_LENGTH]
+)
 _MESSAGES_AT_A_TIME = 16
 # As plain numbers: arithmetic on pyzmq's enums takes longer than the calls.
 _EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
