@@ -11,7 +11,7 @@ GPU_PYTHON ?= 3.12
 demo: .venv/.demo kernels
 	$(BIN)/python examples/demo.py
 
-test: lint kernels .venv/.nnunet .venv-opencl/.pocl .release/.unpacked .venv-vision/.vision
+test: lint kernels .venv/.nnunet .venv-opencl/.pocl .release/.unpacked .venv-vision/.cellpose
 	$(BIN)/pytest -q -n 2 --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
 	.venv-vision/bin/pytest -q tests/vision
 
@@ -76,6 +76,8 @@ endef
 
 # The libraries that the recipes are compared with.
 .venv/.nnunet: .venv/.test
+.venv-vision/.cellpose: .venv-vision/.vision
+.venv/.nnunet .venv-vision/.cellpose:
 	$(@D)/bin/python -m pip install --quiet --no-deps --group $(subst .,,$(@F))
 	touch $@
 

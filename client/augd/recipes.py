@@ -11,7 +11,7 @@ import numpy as np
 
 import augd
 
-__all__ = ["nnunet", "nnunet_da5", "stardist"]
+__all__ = ["cellpose", "nnunet", "nnunet_da5", "stardist"]
 
 _ANISOTROPY = 3
 _OBLONG = 1.5
@@ -145,6 +145,45 @@ def stardist(
     if len(size) == 2:
         transforms.append(augd.Noise((0, 0.02)))
     return augd.Pipeline(transforms, **{"axes": "ZYX"[-len(size) :] + "C", "targets": targets, **pipeline_options})
+
+
+def cellpose(
+    patch_size: Sequence[int],
+    *,
+    normalize: bool = True,
+    scale_range: float = 0.5,
+    rescale: bool = False,
+    **pipeline_options: Any,
+) -> "augd.Pipeline":
+    """Cellpose's augmentation, for whole `image`s (channels first) and any of `label`, `cellprob` and `flows` (Y, X).
+
+    Args:
+        patch_size: (Y, X).
+        normalize: Map each channel's percentiles 1 and 99 to 0 and 1. Turn it off if the images already are.
+        scale_range: The width of the range of scales, whose middle is 1.
+        rescale: First resample to a spacing of 1. Give each sample a `spacing` of the wanted diameter over its own.
+        **pipeline_options: Passed to `Pipeline`, such as `seed`, `server` or `timeout`.
+    """
+    size = _patch_size("cellpose", patch_size, volumes=False)
+    _require_flags("cellpose", normalize=normalize, rescale=rescale)
+    if not (_is_number(scale_range) and 0 <= scale_range < 2):
+        raise augd.InvalidInput(f"cellpose: scale_range must be 0 or more and below 2, not {scale_range!r}")
+    transforms: list[augd.Transform] = [augd.Rescale((1, 99), per="C")] if normalize else []
+    if rescale:
+        transforms.append(augd.Resample(1))
+    transforms += [
+        augd.Flip("X"),
+        augd.Rotate(),
+        augd.Scale((1 - scale_range / 2, 1 + scale_range / 2)),
+        augd.RandomCrop(size),
+    ]
+    targets = {
+        "image": augd.Image(),
+        "label": augd.Label(),
+        "cellprob": augd.Image(intensity=False, dtype="float32"),
+        "flows": augd.Vectors(stretch=False),
+    }
+    return augd.Pipeline(transforms, **{"axes": "CYX", "targets": targets, **pipeline_options})
 
 
 class _NnunetPlan(NamedTuple):

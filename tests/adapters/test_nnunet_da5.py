@@ -38,15 +38,6 @@ THEIRS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def one_torch_thread():
-    """On arrays this small, torch's threads mostly wait for each other."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 def their_recipe(patch, masks=None):
     trainer = types.SimpleNamespace(configuration_manager=types.SimpleNamespace(patch_size=patch), print_to_log_file=id)
     angles, in_plane, _, mirrored = nnUNetTrainerDA5.configure_rotation_dummyDA_mirroring_and_inital_patch_size(trainer)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import augd
-from augd.recipes import nnunet, nnunet_da5, stardist
+from augd.recipes import cellpose, nnunet, nnunet_da5, stardist
 
-RECIPES = [nnunet, nnunet_da5, stardist]
+RECIPES = [nnunet, nnunet_da5, stardist, cellpose]
 CASES = [(recipe, (16, 16)) for recipe in RECIPES] + [(recipe, (5, 16, 16)) for recipe in RECIPES[:3]]
 
 
@@ -69,9 +69,12 @@ def test_degrees_set_every_planes_range(recipe, degrees, low, high):
         ([nnunet_da5], "masked_channels", [0, [True, False]]),
         ([nnunet_da5], "mirror_axes", [(0, 1)]),
         ([nnunet_da5], "in_plane_only", ["no"]),
-        ([stardist], "normalize", ["no", None, (1, 99)]),
+        ([stardist, cellpose], "normalize", ["no", None, (1, 99)]),
         ([stardist], "p_foreground", [-0.1, 90, None]),
         ([stardist], "centres", [np.ones((8, 8), bool), [1, 2]]),
+        ([cellpose], "patch_size", [(8, 8, 8)]),
+        ([cellpose], "scale_range", [-0.1, 2, (0.5, 1.5), None]),
+        ([cellpose], "rescale", [1.5, np.ones(3)]),
     ],
 )
 def test_bad_arguments_fail_at_once(recipes, name, values):

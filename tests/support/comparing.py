@@ -13,14 +13,16 @@ _UNLIKELY = 1e-4
 @contextlib.contextmanager
 def seeded(seed=0):
     """Seeds the global generators that other libraries draw from, and puts them back."""
-    state = np.random.get_state()
+    state, threads = np.random.get_state(), torch.get_num_threads()
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         np.random.seed(seed)
+        torch.set_num_threads(1)  # on small arrays, its threads mostly wait for each other
         try:
             yield
         finally:
             np.random.set_state(state)
+            torch.set_num_threads(threads)
 
 
 def assert_same_distribution(ours, theirs):
