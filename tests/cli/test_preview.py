@@ -335,3 +335,20 @@ def test_a_missing_library_says_what_to_install():
     assert result.returncode == 1
     assert "needs nibabel" in result.stderr
     assert "pip install 'augd[preview]'" in result.stderr
+
+
+def test_guides_get_stand_ins_and_crops_leave_time_alone(arrange, server):
+    np.save("a.npy", VOLUME[0]), np.save("ids.npy", IDS[0])
+    crop = augd.RandomCrop({"T": 5, "Y": 3, "X": 3}, "where", ratios={2: 1}, within="body")
+    steps = [augd.Normalize(mask="brain"), augd.OneOf([crop]), augd.Pad({"T": 8}), augd.RandomCrop(3, weights="map")]
+    pipeline = augd.Pipeline(steps, axes="TYX", targets={"body": augd.Keep(), "tracks": augd.Points(axes="TYX")})
+    shown = arrange("a.npy", "ids.npy", pipeline=pipeline)
+    _, *drawn = views.augment(shown, pipeline, 3, None, server.address)
+    assert [(view.shape, view.planes[0].label[1, 1]) for view in drawn] == [((3, 3), 2)] * 3
+    assert "no file holds 'body', so it is taken to be 1 everywhere" in shown.notes
+
+
+def test_rescaled_draws_are_shown_on_their_own_scale(arrange, server):
+    np.save("a.npy", PLANE)
+    pipeline = augd.Pipeline([augd.Rescale()], axes="YX")
+    assert views.augment(arrange("a.npy"), pipeline, 1, None, server.address)[1].is_rescaled

@@ -63,7 +63,7 @@ def default_pipeline(subject: Subject) -> augd.Pipeline:
 def augment(subject: Subject, pipeline: augd.Pipeline, count: int, seed: int | None, server: str | None) -> list[View]:
     """The original, and then the draws with keys 0 to count - 1."""
     steps = list(_steps(pipeline.transforms))
-    named = [getattr(step, field, None) for step in steps for field in ("foreground", "label")]
+    named = [getattr(step, field, None) for step in steps for field in ("foreground", "label", "within", "mask")]
     named += [name for step in steps for name in getattr(step, "only", None) or ()]
     if subject.label is None and any(getattr(step, "foreground", None) is not None for step in steps):
         subject.notes.append("with no --label there is no foreground, so crops are uniform")
@@ -73,14 +73,18 @@ def augment(subject: Subject, pipeline: augd.Pipeline, count: int, seed: int | N
     labels = [entry for entry in entries if isinstance(entry[1], augd.Label) and subject.label is not None]
     if not images:
         raise augd.InvalidInput("the pipeline's targets hold no Image, so there is no place for the file in a sample")
+    stand_ins = _stand_ins(steps, targets, subject)
     sample = _sample(targets, subject)
-    is_rescaled = any(isinstance(step, augd.Window | augd.Normalize) for step in steps)
+    if stand_ins:
+        targets, sample = targets | dict.fromkeys(stand_ins, augd.Label()), sample | stand_ins
+    is_rescaled = any(isinstance(step, augd.Window | augd.Normalize | augd.Rescale) for step in steps)
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         # A server that the file names is never used: a file from elsewhere must not decide where images are sent.
         pipeline = dataclasses.replace(
             pipeline,
+            transforms=list(map(_for_one_frame, pipeline.transforms)),
             axes="C" + subject.spatial,
             targets=targets,
             spacing=subject.spacing,
@@ -109,6 +113,35 @@ def _steps(transforms: Sequence[augd.Transform]) -> Iterator[augd.Transform]:
         yield from _steps(getattr(step, "transforms", ()))
 
 
+def _for_one_frame(step: Any) -> Any:
+    """The step without the sizes that name T."""
+    if hasattr(step, "transforms"):
+        return dataclasses.replace(step, transforms=list(map(_for_one_frame, step.transforms)))
+    sizes = {name: getattr(step, name, None) for name in ("start", "size", "multiple")}
+    timeless = {
+        name: {axis: length for axis, length in by_axis.items() if axis != "T"}
+        for name, by_axis in sizes.items()
+        if isinstance(by_axis, Mapping) and "T" in by_axis
+    }
+    return dataclasses.replace(step, **timeless) if timeless else step
+
+
+def _stand_ins(steps: list[augd.Transform], targets: Any, subject: Subject) -> dict[str, Array]:
+    """For the Locations, masks and maps that steps name, and that neither file is."""
+    held = {key for path, target in _entries(targets) if not isinstance(target, augd.Keep) for key in path}
+    shape, stand_ins = subject.image.shape[1:], {}
+    for step in steps if isinstance(targets, dict) else ():
+        for field in ("foreground", "within", "weights", "mask"):
+            if not isinstance(name := getattr(step, field, None), str) or name in held or name in stand_ins:
+                continue
+            if field == "foreground":
+                stand_ins[name] = _sample(augd.Label(), subject)
+            else:
+                stand_ins[name] = np.broadcast_to(np.int16(1), shape)
+                subject.notes.append(f"no file holds {name!r}, so it is taken to be 1 everywhere")
+    return stand_ins
+
+
 def _targets(declared: Any, named: list[Any], has_label: bool) -> Any:
     """The pipeline's targets in their own form, so that the names in its steps hold, with room for both files."""
     targets = _for_our_arrays({} if declared is None else declared)
@@ -134,6 +167,8 @@ def _for_our_arrays(targets: Any) -> Any:
         return dataclasses.replace(
             targets, axes=None, zoom=1, dtype="float32" if targets.dtype == "bfloat16" else targets.dtype
         )
+    if isinstance(targets, augd.Points):
+        return augd.Points()
     return dataclasses.replace(targets, axes=None, zoom=1) if isinstance(targets, augd.Label) else targets
 
 
