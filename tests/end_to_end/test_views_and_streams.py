@@ -164,3 +164,15 @@ def test_the_samples_before_a_fault_in_the_stream_are_delivered():
     assert len(list(itertools.islice(results, 5))) == 5
     with pytest.raises(OSError, match="the disk is gone"):
         next(results)
+
+
+def test_a_stream_without_a_length_is_true():
+    assert AugmentedIterable(iter(images(1)), DOUBLE)
+    assert not AugmentedIterable([], DOUBLE)
+
+
+def test_samples_with_locations_share_requests(server):
+    stream = [sample | {"where": augd.locations(np.eye(8))} for sample in images(14)]
+    before = server.status()["requests"]
+    assert [list(item) for item in AugmentedIterable(stream, DOUBLE)] == [["image"]] * 14
+    assert server.status()["requests"] - before == 3

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from torch.utils.data import IterableDataset
 
 from augd_protocol.errors import InvalidInput
 
-from .. import Pipeline
+from .. import Locations, Pipeline
 from ._wrapper import Wrapper
 
 _MOST_SAMPLES = 32
 _MOST_BYTES = 2**23
 _VALUE_BYTES = 256  # what any value counts as, for the time that it takes to look at
-_IMMUTABLE = (str, bytes, int, float, complex, np.number, np.bool_, os.PathLike, type(None))
+_IMMUTABLE = (str, bytes, int, float, complex, np.number, np.bool_, os.PathLike, type(None), Locations)
 
 
 class AugmentedIterable(Wrapper, IterableDataset[Any]):
@@ -54,6 +54,10 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
                 "AugmentedIterable needs a dataset with __iter__: use AugmentedDataset for a map-style one"
             )
         super().__init__(dataset, pipeline, views, after, keyed=False)
+
+    def __bool__(self) -> bool:
+        """Python would otherwise ask for the length, which many streams lack."""
+        return not isinstance(self.dataset, Sized) or len(self.dataset) > 0
 
     def __iter__(self) -> Iterator[Any]:
         self._current_epoch()
