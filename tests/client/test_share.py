@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 
 import cloudpickle
 import h5py
@@ -18,6 +19,7 @@ import torch
 import xarray
 
 import augd
+from augd._forking import no_forks
 from augd._planning.job_builder import Input
 from augd._sharing import pools
 from tests.support import sharing
@@ -175,6 +177,18 @@ def test_pages_are_freed_with_the_last_view_and_no_neighbour_is_touched():
     del view
     assert held - pages_held(pool) >= MIB
     assert (before.min(), after.min()) == (1, 3)
+
+
+def test_dropping_an_array_cannot_deadlock_with_a_fork():
+    kept, held = augd.share(np.ones(9)), [augd.share(np.ones(MIB, np.uint8)) for _ in range(2)]
+    pool, dropper = pools.locate(kept)[0], threading.Thread(target=held.clear, daemon=True)
+    full = pages_held(pool)
+    with no_forks:  # as a fork holds it, while it waits for logging's lock
+        dropper.start()
+        dropper.join(30)
+        assert not dropper.is_alive()
+    augd.share(np.ones(9))
+    assert full - pages_held(pool) >= 2 * MIB
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -25,6 +25,7 @@ from .. import _system
 from .._forking import no_forks
 
 _SMALLEST_POOL = 2**28
+_PATIENCE = 1.0  # seconds
 
 
 class Span(NamedTuple):
@@ -52,6 +53,7 @@ class Pool:
         self.room = 0  # left for this process to add to
         self._spans: list[Span] = []  # of the arrays that this process holds, in order
         self._parts: weakref.WeakValueDictionary[Span, Part] = weakref.WeakValueDictionary()
+        self._dropped: list[Span] = []  # but still among those, and still claimed
         self._unfreed: list[Span] = []
         self._for_child: _system.Claims | None = None
         with no_forks:
@@ -80,6 +82,7 @@ class Pool:
 
     def free_unclaimed(self) -> None:
         with no_forks:
+            self._free_dropped()
             waiting, self._unfreed = self._unfreed, []
             self._unfreed += [span for span in waiting if not self._free(span)]
 
@@ -101,7 +104,20 @@ class Pool:
         self._for_child = None
 
     def _let_go(self, span: Span) -> None:
-        with no_forks:
+        """The collector may call this while its thread holds a lock that a fork or an import is waiting for.
+
+        So it waits only briefly for those, and then leaves the span to whoever comes next.
+        """
+        self._dropped.append(span)
+        if no_forks.acquire(timeout=_PATIENCE if len(self._dropped) == 1 else 0):
+            try:
+                self._free_dropped()
+            finally:
+                no_forks.release()
+
+    def _free_dropped(self) -> None:
+        while self._dropped:
+            span = self._dropped.pop()
             del self._spans[bisect.bisect_left(self._spans, span)]
             if not self._free(span):
                 self._unfreed.append(span)
