@@ -245,3 +245,15 @@ def test_boxes_beside_a_zoomed_image_lie_on_the_canvas_of_zoom_one():
     assert (boxes.tolist(), boxes.canvas_size) == ([[0, 1, 3, 4]], (4, 4))
     with pytest.raises(augd.InvalidInput, match="lies on a canvas of"):
         aug(image, tv.BoundingBoxes([[2, 3, 5, 6]], format="XYXY", canvas_size=(16, 16)))
+
+
+def test_a_crop_along_time_must_be_told_whether_masks_are_frames():
+    video, masks = tv.Video(torch.rand(6, 3, *CANVAS)), tv.Mask(torch.randint(0, 9, (6, *CANVAS)))
+    crop = augd.Crop({"T": 2}, {"T": 3})
+    with pytest.raises(augd.InvalidInput, match="frames or instances"):
+        augd.Pipeline([crop], axes="TCYX")(video, masks)
+    for axes, expected in (("TYX", masks[2:5]), ("NYX", masks)):
+        clip, cut = augd.Pipeline([crop], axes="TCYX", targets=(None, augd.Label(axes=axes)))(video, masks)
+        assert (type(clip), type(cut)) == (tv.Video, tv.Mask)
+        assert torch.equal(clip, video[2:5])
+        assert torch.equal(cut, expected)

@@ -45,6 +45,7 @@ class ArrayEntry:
     """
 
     zoom: "Zoom | None" = None
+    may_be_frames = False  # it is a stack, and nothing says whether of instances or of frames
 
     def __init__(
         self, path: Path, target: Image | Label | Vectors, value: Any, axes: str, extra_channels: bool

@@ -18,6 +18,12 @@ def count_frames(sample: Sample, wanted_by: str) -> int:
     if len(counts) != 1:
         found = ", ".join(f"{name} has {count}" for count, name in counts.items()) or "no array has a T axis"
         raise InvalidInput(f"{wanted_by} names T, so the sample's arrays must have one number of frames, but {found}")
+    for entry in sample.arrays:
+        if entry.may_be_frames:
+            raise InvalidInput(
+                f"{wanted_by} names T, but {entry.name} is a stack of masks that may be frames or instances: "
+                "declare it as Label(axes='TYX'), Label(axes='NYX') or Label(axes='TNYX')"
+            )
     return next(iter(counts))
 
 

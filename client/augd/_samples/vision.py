@@ -68,11 +68,13 @@ def open_typed(path: Path, declared: Any, value: Any, axes: str) -> tuple[ArrayE
         )
     if isinstance(target, Points | Boxes):
         return OnCanvas(path, target, value, axes), None
-    if target.axes is None and len(spatial_axes(axes)) == 2 and value.ndim >= 2:
+    if is_unnamed := target.axes is None and len(spatial_axes(axes)) == 2 and value.ndim >= 2:
         names = "ABDNYX" if isinstance(target, Label) else "ABTCYX"
         target = dataclasses.replace(target, axes=names[-value.ndim :])
     wrap = functools.partial(sys.modules[MODULE].wrap, like=value)
-    return ArrayEntry(path, target, value, axes, False), wrap
+    entry = ArrayEntry(path, target, value, axes, False)
+    entry.may_be_frames = is_unnamed and isinstance(target, Label) and entry.channels > 1
+    return entry, wrap
 
 
 def takes_picture(target: Any, axes: str) -> bool:
