@@ -47,6 +47,8 @@ def run_real_pipelines(address, rng):
         "flow": rng.random((2, 3, 9), np.float32),
     }
     targets = {"image": augd.Image(fill="min"), "label": augd.Label(smooth=True), "flow": augd.Vectors()}
+    targets |= {"colour": augd.Image(fill=(1, 2)), "directions": augd.Vectors(stretch=False)}
+    sample |= {"colour": sample["image"], "directions": sample["flow"]}
     steps = [augd.Rotate(20), augd.Elastic(0.1, grid=4), augd.Gamma(2), augd.Blur(0.6), augd.LowResolution(0.5)]
     draw = augd.Pipeline(steps, axes="CYX", targets=targets, server=address, timeout=120).draw(sample, key=0)
     assert np.isfinite(draw.invert(draw(sample))["image"]).all()

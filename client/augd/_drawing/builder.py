@@ -1,6 +1,5 @@
 """A draw in the making. Transforms add to the builder, which folds neighbouring spatial steps into runs."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -117,7 +116,8 @@ class DrawBuilder:
         self._forward = _after(self._forward, lifted)
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
-            self.grid = dataclasses.replace(self.grid, **changes)
+            grid = self.grid
+            self.grid = Grid(grid.axes, changes.get("shape", grid.shape), changes.get("spacing", grid.spacing))
             if max(self.grid.shape) > plan.MAX_AXIS:
                 raise LimitExceeded(f"the shape would be {self.grid.shape}, and no axis can pass {plan.MAX_AXIS}")
 

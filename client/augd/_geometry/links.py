@@ -105,14 +105,11 @@ class Spline(_Displacement):
     shape: Triple
     reach: Floats
 
+    first_knot = (0.0, 0.0, 0.0)  # the index at which it lies
+
     @property
     def scale(self) -> tuple[float, float, float]:
         return knot_scale(self.control.shape[1:], self.shape)
-
-    @property
-    def first_knot(self) -> tuple[float, float, float]:
-        """The index at which it lies."""
-        return 0.0, 0.0, 0.0
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         return bspline.at_points(self.control, np.array(self.scale), points - np.array(self.first_knot))

@@ -136,6 +136,5 @@ class _ZoomedSpline(Spline):
     def scale(self) -> tuple[float, float, float]:
         return lift([scale / factor for scale, factor in zip(self.unzoomed_scale, self.zoom)], 0.0)
 
-    @property
-    def first_knot(self) -> tuple[float, float, float]:
-        return lift([(factor - 1) / 2 for factor in self.zoom], 0.0)
+    def __post_init__(self) -> None:
+        self.first_knot = lift([(factor - 1) / 2 for factor in self.zoom], 0.0)

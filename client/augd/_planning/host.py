@@ -35,6 +35,10 @@ def move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
     """`values` is the part `held` of a grid of `shape`. Returns the part `wanted` of the moved grid."""
+    order, channels = sorted(range(3), key=moves.__getitem__), values.ndim - 3
+    axes = (*range(channels), channels + order[0], channels + order[1], channels + order[2])
+    if window := _window_inside(held, moves, wanted):
+        return values[..., window[0], window[1], window[2]].transpose(axes)
     padding = []
     for axis, (output_axis, direction, offset) in enumerate(moves):
         first = direction * wanted.start[output_axis] + offset
@@ -51,15 +55,25 @@ def move_voxels(
             indices = fold(first + direction * np.arange(count), shape[axis], border)
             values = values.take((indices - start) % shape[axis], len(before))
             padding.append(0)
-    order = [[move[0] for move in moves].index(axis) for axis in range(3)]
-    channels = values.ndim - 3
-    values = values.transpose(*range(channels), *(channels + axis for axis in order))
+    values = values.transpose(axes)
     if values.shape[-3:] == wanted.shape:
         return values
     padded = np.full((*values.shape[:-3], *wanted.shape), fill, values.dtype)
     inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
     inside.part_of(padded)[...] = values
     return padded
+
+
+def _window_inside(held: Box, moves: Moves, wanted: Box) -> list[slice] | None:
+    """The slices of what is held that make up `wanted`, unless it reaches the border."""
+    window = []
+    for (axis, direction, offset), start, stop in zip(moves, *held):
+        first = direction * wanted.start[axis] + offset - start
+        end = direction * wanted.stop[axis] + offset - start
+        if not (0 <= first < stop - start and -1 <= end <= stop - start):
+            return None
+        window.append(slice(first, end if end >= 0 else None, direction))
+    return window
 
 
 def reorient_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
