@@ -14,7 +14,7 @@ from . import augmend_program, clients, costs, counterparts, host, loaders, null
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "augmend", "steps", "counterparts", "host", "costs", "clients"]
+SECTIONS = [*WORKLOADS, "augmend", "monai", "steps", "counterparts", "host", "costs", "clients"]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -150,6 +150,10 @@ def main(sections, rounds, seconds, out):
             race = results["augmend"] = augmend_program.race(server.address, rounds, seconds)
             report.print_rates({"an augmend program": race}, losses=False)
             verdicts.ratio("an augmend program", race["ratios"]["library"], 1.5)
+        if "monai" in sections:
+            from . import monai_recipes  # MONAI takes seconds to import
+
+            results["monai"] = monai_recipes.run(server, verdicts)
         if "steps" in sections:
             results["steps"] = run_steps(server, released, verdicts)
         if "counterparts" in sections:

@@ -1,9 +1,9 @@
-"""The usual MONAI recipe for spleen CT, as MONAI runs it and with its resampling moved to augd.
+"""The usual MONAI recipe for spleen CT, as MONAI runs it, converted in one line, and rewritten as an augd pipeline.
 
     python examples/monai_spleen.py                    # on synthetic CT that it makes itself
     python examples/monai_spleen.py Task09_Spleen      # on a folder with imagesTr/ and labelsTr/
 
-Both recipes sit in a CacheDataset behind spawned workers, and each prints its rate.
+All three sit in a CacheDataset behind spawned workers, and each prints its rate.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from monai.data import CacheDataset, DataLoader
 from monai.utils import set_determinism
 
 import augd
-from augd.monai import Augmentd
+from augd.monai import Augmentd, convert
 
 KEYS = ["image", "label"]
 SPACING = (1.5, 1.5, 2.0)
@@ -32,7 +32,7 @@ def is_body(image):
 
 
 def loading():
-    """What both recipes leave to MONAI: it reads files and headers, and resamples nothing."""
+    """What every recipe leaves to MONAI: it reads files and headers, and resamples nothing."""
     return [
         mt.LoadImaged(KEYS, ensure_channel_first=True),
         mt.CropForegroundd(KEYS, source_key="image", select_fn=is_body, allow_smaller=True),
@@ -101,7 +101,7 @@ def measure(name, recipe, scans, options):
     rate = patches / (time.perf_counter() - started)
     mean, spleen = (np.mean([float(batch[key].mean()) for batch in first_epoch]) for key in KEYS)
     shape = tuple(first_epoch[0]["image"].shape)
-    print(f"{name:6}{rate:8.1f} patches/s   batches of {shape}, mean {mean:.2f}, {spleen:.1%} spleen", flush=True)
+    print(f"{name:10}{rate:8.1f} patches/s   batches of {shape}, mean {mean:.2f}, {spleen:.1%} spleen", flush=True)
     return rate
 
 
@@ -128,8 +128,9 @@ def main():
             make_scans(Path(scratch), options.scans, options.width)
         scans = find_scans(options.folder or Path(scratch), options.scans)
         theirs = measure("MONAI", monai_recipe(options.patch), scans, options)
-        ours = measure("augd", augd_recipe(options.patch), scans, options)
-    print(f"augd runs at {ours / theirs:.1f} times MONAI's rate")
+        converted = measure("converted", convert(monai_recipe(options.patch)), scans, options)
+        ours = measure("rewritten", augd_recipe(options.patch), scans, options)
+    print(f"Converted, it runs at {converted / theirs:.1f} times MONAI's rate, and rewritten at {ours / theirs:.1f}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from . import _hydra as hydra
 from . import _system as system
-from ._apply import PendingSample
+from . import _transport
+from ._apply import PendingSample, apply
 from ._digest import digest
 from ._draw import Draw
 from ._drawing.builder import Grid
@@ -28,7 +29,9 @@ from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
 from ._stored import ByValue
 from ._transforms.base import Transform
+from ._transforms.control import Compose
 from ._transforms.fields import GivenSpline
+from ._transforms.given import GivenMove, GivenRows
 from ._transport.discovery import chosen_server
 from ._transport.jobs import InPlace
 from ._warnings import SourceLine, blaming, users_line, warn
@@ -42,12 +45,15 @@ __all__ = [
     "ByValue",
     "CoordinateEntry",
     "Floats",
+    "GivenMove",
+    "GivenRows",
     "GivenSpline",
     "InPlace",
     "Path",
     "Results",
     "Sample",
     "SourceLine",
+    "apply_each",
     "augment_into",
     "augment_views",
     "blaming",
@@ -102,6 +108,17 @@ def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:
         sample = pipeline._read(value)
         pending.append(PendingSample(pipeline._draw(sample, None, None, step), sample))
     return items[0][0]._apply(pending)
+
+
+def apply_each(items: Sequence[tuple[Pipeline, Sequence[Transform], Any]]) -> list[tuple[Draw, Any]]:
+    """As `warp_each`, for any steps that draw nothing. It gives each item's draw beside its result."""
+    server, timeout = items[0][0].server, items[0][0].timeout
+    features = _transport.new_features((type(step).__name__, step._features) for _, steps, _ in items for step in steps)
+    if features:
+        _transport.check_features(server, timeout, features)
+    samples = [pipeline._read(value) for pipeline, _, value in items]
+    draws = [pipeline._draw(sample, None, None, Compose(steps)) for (pipeline, steps, _), sample in zip(items, samples)]
+    return list(zip(map(Draw, draws), apply(list(map(PendingSample, draws, samples)), server, timeout, features)))
 
 
 def augment_views(

@@ -1,4 +1,4 @@
-"""The spleen example, at a small size."""
+"""The spleen example and the benchmark's recipes, at a small size."""
 
 import re
 import runpy
@@ -8,7 +8,11 @@ import sys
 import monai.transforms as mt
 import numpy as np
 import pytest
+from monai.data import CacheDataset, DataLoader, list_data_collate
+from torch.utils.data import ConcatDataset
 
+from augd.monai import Augmentd, convert
+from benchmarks import monai_recipes
 from tests.support.servers import ROOT, environment
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -16,12 +20,12 @@ pytestmark = pytest.mark.usefixtures("server")
 EXAMPLE = ROOT / "examples" / "monai_spleen.py"
 
 
-def test_it_runs_both_recipes_under_spawn():
+def test_it_runs_each_recipe_under_spawn():
     command = [sys.executable, EXAMPLE, "--scans=2", "--width=64", "--patch=24", "--workers=1", "--epochs=1"]
     result = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=280)
     assert result.returncode == 0, result.stderr
     rows = re.findall(r"^(\w+) +[\d.]+ patches/s +batches of \(4, 1, 24, 24, 24\)", result.stdout, re.MULTILINE)
-    assert rows == ["MONAI", "augd"]
+    assert rows == ["MONAI", "converted", "rewritten"]
 
 
 def test_both_recipes_give_patches_of_the_same_anatomy_in_its_true_place(tmp_path):
@@ -46,3 +50,30 @@ def test_both_recipes_give_patches_of_the_same_anatomy_in_its_true_place(tmp_pat
 def test_a_folder_without_scans_is_explained(tmp_path):
     with pytest.raises(SystemExit, match="imagesTr/"):
         runpy.run_path(EXAMPLE)["find_scans"](tmp_path, 5)
+
+
+def test_converted_recipes_give_monais_patches_and_run_under_spawn(tmp_path):
+    abdomen, brain = monai_recipes.make_abdomen(tmp_path, 48), monai_recipes.make_brain(tmp_path, (30, 30, 28))
+    recipes = [monai_recipes.btcv(24), monai_recipes.brats((24, 24, 24)), monai_recipes.spleen(24)]
+    datasets = []
+    for recipe, scan in zip(recipes, (abdomen, brain, abdomen)):
+        # A coarser grid than the recipe's own keeps the cached prefix cheap.
+        for step in recipe.transforms:
+            if isinstance(step, mt.Spacingd) and scan is abdomen:
+                step.spacing_transform.pixdim *= 5
+        theirs = CacheDataset([scan], recipe.set_random_state(0), progress=False)
+        ours = CacheDataset([scan], convert(recipe), progress=False)
+        *prefix, stretch = ours.transform.transforms
+        assert isinstance(stretch, Augmentd)
+        assert tuple(prefix) == recipe.transforms[: len(prefix)]
+        stretch.round_trips_to_save = 0  # these scans are small
+        for _ in range(2):
+            want, got = (list_data_collate([dataset[0]]) for dataset in (theirs, ours))
+            np.testing.assert_allclose(got["image"], want["image"], atol=1e-3)
+            assert got["label"].dtype == want["label"].dtype
+            assert (got["label"] != want["label"]).float().mean() < 0.001
+        datasets.append(ours)
+    loader = DataLoader(ConcatDataset(datasets * 2), num_workers=1, multiprocessing_context="spawn")
+    images = [batch["image"] for batch in loader]
+    assert [image.shape[:2] for image in images] == [(4, 1), (1, 4), (4, 1)] * 2
+    assert not any(np.array_equal(first, second) for first, second in zip(images, images[3:]))

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
 from augd._planning import effects
+from augd._seam import GivenRows
 from augd_protocol import messages, plan
 from tests.golden.cases import CASES
 from tests.support.wire import Wire
@@ -24,6 +25,7 @@ each_transform = pytest.mark.parametrize("kind", TRANSFORMS, ids=lambda kind: ki
 KEYS = range(3)
 # It never fires, but ends a run, so that a crop after it changes nothing before it.
 END_OF_RUN = augd.Brightness(p=0)
+ADAPTERS_STEPS = [GivenRows.of_filter([[0.2, 0.6, 0.2], [0.2] * 5], 2), GivenRows("linear_in_deviations", [[1, 2]])]
 
 
 def cases_of(kind):
@@ -97,7 +99,14 @@ def test_the_cases_reach_every_effect():
         for key in KEYS
         for step in case.pipeline.draw(case.sample(), key=key)._data.steps
     }
-    assert drawn - {None} == effects._BY_KIND.keys()
+    assert drawn - {None} | {step.kind for step in ADAPTERS_STEPS} == effects._BY_KIND.keys()
+
+
+@pytest.mark.parametrize("step", ADAPTERS_STEPS, ids=lambda step: step.kind)
+def test_an_effect_that_only_adapters_use_reads_all_that_it_needs(server, step):
+    sample = rough_sample(CASES["Normalize-2d"])
+    del sample["points"]
+    check_patches(augd.Pipeline([step], axes="CYX"), sample)
 
 
 @each_transform

@@ -72,7 +72,8 @@ def test_steps_that_leave_the_zoom_alone_are_taken(server):
 def test_only_spike_is_refused_on_a_zoomed_image():
     from augd._planning import effects, zoomed_steps
 
-    assert effects._BY_KIND.keys() - zoomed_steps._WITH_LENGTHS.keys() - zoomed_steps._WITHOUT_LENGTHS == {"spike"}
+    refused = effects._BY_KIND.keys() - zoomed_steps._WITH_LENGTHS.keys() - zoomed_steps._WITHOUT_LENGTHS
+    assert refused - {"given_filter", "linear_in_deviations"} == {"spike"}  # no adapter gives those a zoom
 
 
 @pytest.mark.parametrize(

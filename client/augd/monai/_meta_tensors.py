@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data.meta_tensor import MetaTensor
+from monai.data.utils import to_affine_nd
 from monai.utils.enums import TraceKeys
 from monai.utils.misc import ImageMetaKey
 
@@ -63,6 +64,28 @@ def follow(
     if isinstance(entry.target, Image):
         extra_info["mode"] = _MODES[entry.target.interpolation]
     return _like(result, source, affine @ backward), extra_info
+
+
+def follow_matrix(result: torch.Tensor, source: Any, backward: Floats) -> tuple[MetaTensor, dict[str, Any]]:
+    """As `follow`, for a channel-first array whose indices `backward` takes to its source's."""
+    affine = _affine(source)
+    moved = affine @ to_affine_nd(len(affine) - 1, backward)
+    return _like(result, source, moved), {"affine": affine.tolist()}
+
+
+def ends_with(value: Any, mark: str) -> bool:
+    history = value.applied_operations if isinstance(value, MetaTensor) else []
+    return bool(history) and history[-1].get(MARK) == mark
+
+
+def undo_draws(value: MetaTensor, draws: list[Draw]) -> MetaTensor:
+    """Undoes the last step of a history, which came from `follow_matrix`."""
+    extra_info, result = value.applied_operations[-1][TraceKeys.EXTRA_INFO], value.as_tensor()
+    for draw in reversed(draws):
+        result = draw.invert(result, Image(_INTERPOLATIONS[extra_info["mode"]]))
+    restored = _like(result, value, np.array(extra_info["affine"]))
+    restored.pop_applied_operation()
+    return restored
 
 
 def number_patch(patch: MetaTensor, index: int, count: int) -> None:

@@ -1,0 +1,103 @@
+"""Divides a Compose into stretches that augd can do, and says what it decided."""
+
+import copy
+import itertools
+import math
+from typing import Any
+
+from monai.transforms.compose import Compose
+from monai.transforms.traits import RandomizableTrait
+from monai.transforms.transform import Transform
+
+from augd_protocol.errors import InvalidInput
+
+from . import _crop_rules, _intensity_rules, _spatial_rules  # noqa: F401  they fill RULES
+from ._rules import RULES, NoMatch, require
+from ._stretch import Stretch, log
+from ._transform import Augmentd
+
+
+def convert(compose: Compose) -> Compose:
+    """A copy of `compose` in which each stretch of transforms that augd can do is one `Augmentd`.
+
+    Every parameter keeps MONAI's meaning, and the copy starts from the same random state. The other transforms stay as
+    they are, and so does the prefix that `CacheDataset` caches. The logger "augd.monai" says what was replaced, and
+    warns of what was left and of every difference.
+    """
+    if not isinstance(compose, Compose):
+        raise InvalidInput(f"convert takes a monai.transforms.Compose, not a {type(compose).__name__}")
+    return _converted(compose, len(list(itertools.takewhile(_is_cached, compose.transforms))))
+
+
+def _is_cached(transform: Any) -> bool:
+    return isinstance(transform, Transform) and not isinstance(transform, RandomizableTrait)
+
+
+def _converted(compose: Compose, cached: int) -> Compose:
+    result = copy.copy(compose)  # building a Compose would seed its transforms again
+    result.R = copy.deepcopy(compose.R)
+    try:
+        _check_settings(compose)
+    except NoMatch as reason:
+        log.warning("Left all of %s in MONAI: %s.", type(compose).__name__, reason)
+        return result
+    transforms: list[Any] = list(compose.transforms[:cached])
+    if transforms:
+        log.info("Left %s in MONAI: a CacheDataset caches what comes before the first random step.", _names(transforms))
+    waiting: list[tuple[Any, list[str]]] = []
+    for transform in compose.transforms[cached:]:
+        try:
+            differences = _differences(transform)
+        except (NoMatch, InvalidInput) as reason:
+            transforms += [*_replaced(waiting), _left(transform, str(reason))]
+            waiting = []
+            continue
+        # A crop looks at its input's values, and what comes before it is done once for all its patches.
+        if RULES[type(transform)].patches:
+            transforms, waiting = transforms + _replaced(waiting), []
+        waiting.append((transform, differences))
+    result.transforms = (*transforms, *_replaced(waiting))
+    return result
+
+
+def _check_settings(compose: Compose) -> None:
+    require(type(compose) is Compose, "it is a subclass of Compose, which may run its transforms in another way")
+    require(not compose.lazy, "lazy resampling has other modes and paddings; use lazy=False")
+    require(compose.map_items and not compose.unpack_items, "map_items or unpack_items changes what transforms receive")
+
+
+def _differences(transform: Any) -> list[str]:
+    kind = type(transform)
+    if kind not in RULES:
+        parent = next((each.__name__ for each in kind.__mro__ if each in RULES), None)
+        raise NoMatch(f"a subclass of {parent} may do anything" if parent else "augd has no match for it")
+    require(not getattr(transform, "lazy", False), "lazy resampling has other modes and paddings; use lazy=False")
+    require(len(set(transform.keys)) == len(transform.keys), "it lists a key twice")
+    return list(RULES[kind].check(transform) or ())
+
+
+def _left(transform: Any, reason: str) -> Any:
+    if isinstance(transform, Compose):
+        return _converted(transform, 0)
+    if not isinstance(transform, Augmentd):
+        log.warning("Left %s in MONAI: %s.", _names([transform]), reason)
+    return transform
+
+
+def _replaced(waiting: list[tuple[Any, list[str]]]) -> list[Any]:
+    transforms = [transform for transform, _ in waiting]
+    if all(math.isinf(RULES[type(transform)].pays_from(transform)) for transform in transforms):
+        if transforms:
+            log.warning("Left %s in MONAI: so little work would not pay for a round trip.", _names(transforms))
+        return transforms
+    log.info(
+        "Replaced %s with one Augmentd, which computes in float32 and measures only finite voxels.", _names(transforms)
+    )
+    for transform, differences in waiting:
+        for difference in differences:
+            log.warning("%s differs: %s.", _names([transform]), difference)
+    return [Stretch(transforms)]
+
+
+def _names(transforms: list[Any]) -> str:
+    return ", ".join(getattr(each, "__name__", type(each).__name__) for each in transforms)

@@ -1,0 +1,284 @@
+"""Rules for intensity steps. The rows are those that the server's operations take."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from monai.networks.layers.convutils import gaussian_1d
+from monai.transforms.intensity import dictionary as mt
+from monai.transforms.transform import RandomizableTransform
+from monai.utils.misc import ensure_tuple_rep
+
+from .. import Gamma, Normalize, Rescale, Transform, Window
+from .._seam import GivenRows
+from ._rules import LARGE, MEDIUM, dtype_name, each, fires, require, rule
+from ._tracks import Track, Tracks
+
+_OTHER_NOISE = "the noise has the same distribution, but comes from augd's generator"
+_MOST_ITEMS = 1024  # holes, or points of a curve
+_CUBIC_TERMS = [powers for powers in itertools.product(range(4), repeat=3) if sum(powers) < 4]
+# Row i has the powers of x in Legendre's polynomial i.
+_LEGENDRE = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1.5, 0], [0, -1.5, 0, 2.5]])
+
+
+def _is_float32(_: Any, track: Track) -> bool:
+    """Many steps keep an image's dtype, and cut off an integer's fraction. Only MONAI does that."""
+    return track.dtype == torch.float32
+
+
+def _require_float32(inner: Any) -> None:
+    is_float32 = dtype_name(inner.dtype) == "float32"
+    require(is_float32, f"augd computes in float32, and not with dtype={inner.dtype}")
+
+
+def _per(inner: Any) -> Any:
+    return "C" if inner.channel_wise else None
+
+
+def _adjust(t: Any, tracks: Tracks, step: Transform) -> None:
+    for track in each(t, tracks):
+        track.adjust(step)
+
+
+def _drawn_for_channels(t: Any, tracks: Tracks, inner: Any, name: str) -> list[float]:
+    """One number, or one for each channel."""
+    inner.randomize(np.empty((each(t, tracks)[0].channels, 0)))
+    return list(np.atleast_1d(getattr(inner, name)))
+
+
+def _check_shift(t: Any) -> None:
+    require(not any(t.factor_key), "its factor comes from each image's metadata")
+
+
+@rule(mt.ShiftIntensityd, mt.RandShiftIntensityd, check=_check_shift, fits=_is_float32)
+def _shift(t: Any, tracks: Tracks) -> None:
+    if isinstance(t, mt.ShiftIntensityd):
+        _adjust(t, tracks, GivenRows("linear", [[1, t.shifter.offset]]))
+    elif fires(t):
+        offsets = _drawn_for_channels(t, tracks, t.shifter, "_offset")
+        _adjust(t, tracks, GivenRows("linear", [[1, offset] for offset in offsets]))
+
+
+@rule(mt.RandScaleIntensityd, check=lambda t: _require_float32(t.scaler))
+def _scale(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        factors = _drawn_for_channels(t, tracks, t.scaler, "factor")
+        _adjust(t, tracks, GivenRows("linear", [[1 + factor, 0] for factor in factors]))
+
+
+def _check_contrast(t: Any) -> None:
+    _require_float32(t.scaler)
+    require(t.scaler.fixed_mean, "augd matches it only with fixed_mean=True")
+
+
+@rule(mt.RandScaleIntensityFixedMeand, check=_check_contrast, fits=_is_float32)
+def _contrast(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        factors = _drawn_for_channels(t, tracks, t.scaler, "factor")
+        _adjust(t, tracks, GivenRows("contrast", [[1 + factor, t.scaler.preserve_range] for factor in factors]))
+
+
+def _check_std_shift(t: Any) -> None:
+    _require_float32(t.shifter)
+    require(not t.shifter.nonzero, "augd does not match nonzero=True in this step")
+
+
+@rule(mt.RandStdShiftIntensityd, check=_check_std_shift)
+def _std_shift(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        t.shifter.randomize(None)
+        _adjust(t, tracks, GivenRows("linear_in_deviations", [[1, t.shifter.factor]], _per(t.shifter) or ""))
+
+
+def _noise(kind: str, inner: Any, most: Sequence[float]) -> GivenRows:
+    """MONAI's `randomize` would make the noise itself, which is the slow part."""
+    RandomizableTransform.randomize(inner, None)
+    rows = [[inner.R.uniform(0, std) if inner.sample_std else std] for std in most]
+    return GivenRows(kind, rows, number=int(inner.R.randint(2**63, dtype=np.int64)))
+
+
+def _check_gaussian_noise(t: Any) -> Iterator[str]:
+    inner = t.rand_gaussian_noise
+    _require_float32(inner)
+    require(isinstance(inner.mean, Real) and isinstance(inner.std, Real), "its mean and std are not plain numbers")
+    yield _OTHER_NOISE
+
+
+@rule(mt.RandGaussianNoised, check=_check_gaussian_noise, pays_from=MEDIUM)
+def _gaussian_noise(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        inner = t.rand_gaussian_noise
+        _adjust(t, tracks, _noise("noise", inner, [inner.std]))  # all keys get the same noise
+        if inner.mean:
+            _adjust(t, tracks, GivenRows("linear", [[1, inner.mean]]))
+
+
+def _check_rician_noise(t: Any) -> Iterator[str]:
+    inner = t.rand_rician_noise
+    _require_float32(inner)
+    require(not np.any(inner.mean) and not inner.relative, "augd matches it only with mean=0 and relative=False")
+    require(inner.channel_wise or isinstance(inner.std, Real), "its std is not a plain number")
+    yield _OTHER_NOISE
+
+
+@rule(mt.RandRicianNoised, check=_check_rician_noise, pays_from=MEDIUM)
+def _rician_noise(t: Any, tracks: Tracks) -> None:
+    inner = t.rand_rician_noise
+    for track in each(t, tracks) if fires(t) else ():
+        track.adjust(_noise("rician", inner, ensure_tuple_rep(inner.std, track.channels if inner.channel_wise else 1)))
+
+
+def _filter(t: Any, tracks: Tracks, sigmas: Any, approx: str, sharpen: float | None = None) -> None:
+    """MONAI pads with zeros, and the server's filter reflects. A margin of zeros keeps it from seeing the ends."""
+    for track in each(t, tracks):
+        along = ensure_tuple_rep(sigmas, len(track.shape))
+        weights = [gaussian_1d(torch.as_tensor(sigma), 4.0, approx).tolist() for sigma in along]
+        margins = [len(each_axis) // 2 for each_axis in weights]
+        track.pad([(margin, margin) for margin in margins], "constant")
+        track.adjust(GivenRows.of_filter(weights, sharpen))
+        track.crop([slice(margin, -margin) for margin in margins])
+
+
+@rule(mt.GaussianSmoothd, pays_from=MEDIUM)
+def _fixed_smooth(t: Any, tracks: Tracks) -> None:
+    _filter(t, tracks, t.converter.sigma, t.converter.approx)
+
+
+@rule(mt.RandGaussianSmoothd, pays_from=MEDIUM)
+def _smooth(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        drawn, ndim = t.rand_smooth, len(each(t, tracks)[0].shape)
+        drawn.randomize(None)
+        _filter(t, tracks, (drawn.x, drawn.y, drawn.z)[:ndim], drawn.approx)
+
+
+@rule(mt.RandGaussianSharpend, pays_from=MEDIUM)
+def _sharpen(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        drawn, ndim = t.rand_sharpen, len(each(t, tracks)[0].shape)
+        drawn.randomize(None)
+        _filter(t, tracks, (drawn.x1, drawn.y1, drawn.z1)[:ndim], drawn.approx)
+        _filter(t, tracks, (drawn.x2, drawn.y2, drawn.z2)[:ndim], drawn.approx, drawn.a)
+
+
+def _check_gamma(t: Any) -> None:
+    require(np.min(t.adjuster.gamma) > 0, "its gamma is not always above 0")
+
+
+@rule(mt.AdjustContrastd, mt.RandAdjustContrastd, check=_check_gamma, fits=_is_float32, pays_from=LARGE)
+def _gamma(t: Any, tracks: Tracks) -> None:
+    inner, gamma = t.adjuster, t.adjuster.gamma
+    if isinstance(t, mt.RandAdjustContrastd):
+        if not fires(t):
+            return
+        inner.randomize(None)
+        gamma = inner.gamma_value
+    _adjust(t, tracks, Gamma(gamma, bool(inner.invert_image), bool(inner.retain_stats)))
+
+
+def _check_histogram(t: Any) -> None:
+    require(t.shifter.num_control_points[1] <= _MOST_ITEMS, f"it can have over {_MOST_ITEMS} control points")
+
+
+@rule(mt.RandHistogramShiftd, check=_check_histogram, fits=_is_float32, pays_from=MEDIUM)
+def _histogram(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        t.shifter.randomize(None)
+        _adjust(t, tracks, GivenRows("curve", [t.shifter.floating_control_points]))
+
+
+def _check_bias(t: Any) -> Iterator[str]:
+    _require_float32(t.rand_bias_field)
+    require(t.rand_bias_field.degree <= 3, "augd's bias fields are of degree 3 at most")
+    yield "MONAI itself runs it on 2D images, whose field has terms of twice the degree"
+
+
+@rule(
+    mt.RandBiasFieldd, check=_check_bias, fits=lambda _, track: sum(n > 1 for n in track.shape) == 3, pays_from=MEDIUM
+)
+def _bias(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        drawn, legendre = t.rand_bias_field, np.zeros((4, 4, 4))
+        drawn.randomize(each(t, tracks)[0].shape)
+        for degrees, weight in zip((term for term in _CUBIC_TERMS if sum(term) <= drawn.degree), drawn._coeff):
+            legendre[degrees] = weight
+        monomials = np.einsum("abc,ai,bj,ck->ijk", legendre, _LEGENDRE, _LEGENDRE, _LEGENDRE)
+        _adjust(t, tracks, GivenRows("bias", [[monomials[powers] for powers in _CUBIC_TERMS]]))
+
+
+def _check_dropout(t: Any) -> None:
+    inner = t.dropper
+    require(isinstance(inner.fill_value, Real), "augd fills holes with one number, and not with noise: give fill_value")
+    require(inner.dropout_holes, "augd does not match dropout_holes=False")
+    require((inner.max_holes or inner.holes) <= _MOST_ITEMS, f"it can have over {_MOST_ITEMS} holes")
+
+
+@rule(mt.RandCoarseDropoutd, check=_check_dropout, fits=_is_float32)
+def _dropout(t: Any, tracks: Tracks) -> None:
+    if fires(t):
+        t.dropper.randomize(each(t, tracks)[0].shape)
+        row = [t.dropper.fill_value]
+        for _, *hole in t.dropper.hole_coords:
+            box = [slice(0, 1), *hole][-3:]
+            row += [part.start for part in box] + [part.stop for part in box]
+        _adjust(t, tracks, GivenRows("erase", [row]))
+
+
+def _scaling(
+    kind: type, inner: str, pays_from: float, *differences: str
+) -> Callable[[Callable[[Any], Transform]], Any]:
+    """For a transform that one public step matches. Arguments that the step refuses leave it in MONAI."""
+
+    def register(step_for: Callable[[Any], Transform]) -> Any:
+        def check(t: Any) -> Sequence[str]:
+            _require_float32(getattr(t, inner))
+            step_for(getattr(t, inner))
+            return differences
+
+        return rule(kind, check=check, pays_from=pays_from)(
+            lambda t, tracks: _adjust(t, tracks, step_for(getattr(t, inner)))
+        )
+
+    return register
+
+
+def _rising(low: Any, high: Any) -> tuple[float, float]:
+    require(isinstance(low, Real) and isinstance(high, Real) and low < high, f"{low} to {high} is not a rising range")
+    return low, high
+
+
+@_scaling(mt.NormalizeIntensityd, "normalizer", LARGE, "Invertd does not undo it")
+def _normalize(inner: Any) -> Transform:
+    for given in (inner.subtrahend, inner.divisor):
+        is_plain = given is None or (np.ndim(given) == bool(inner.channel_wise) and not torch.is_tensor(given))
+        require(is_plain, "augd takes one subtrahend and divisor, or with channel_wise one for each channel")
+    return Normalize(nonzero=bool(inner.nonzero), mean=inner.subtrahend, std=inner.divisor, per=_per(inner))
+
+
+@_scaling(mt.ScaleIntensityRanged, "scaler", math.inf)
+def _window(inner: Any) -> Transform:
+    return Window(inner.a_min, inner.a_max, to=_rising(inner.b_min, inner.b_max), clip=bool(inner.clip))
+
+
+@_scaling(mt.ScaleIntensityd, "scaler", math.inf, "a constant image becomes minv, where MONAI multiplies it by minv")
+def _rescale(inner: Any) -> Transform:
+    if inner.minv is None and inner.maxv is None:
+        return GivenRows("linear", [[1 + (inner.factor or 0), 0]])
+    return Rescale(to=_rising(inner.minv, inner.maxv), per=_per(inner))
+
+
+@_scaling(
+    mt.ScaleIntensityRangePercentilesd,
+    "scaler",
+    MEDIUM,
+    "if the two percentiles are equal their distance counts as 1, where MONAI only shifts the image",
+)
+def _percentiles(inner: Any) -> Transform:
+    low, high = to = _rising(inner.b_min, inner.b_max)
+    if inner.relative:
+        to = low + (high - low) * inner.lower / 100, low + (high - low) * inner.upper / 100
+    return Rescale((inner.lower, inner.upper), to, bool(inner.clip), per=_per(inner))

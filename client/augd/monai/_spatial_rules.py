@@ -1,0 +1,223 @@
+"""Rules for flips, turns and resamplings. MONAI's matrices take an output index to the position that it reads."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config.deviceconfig import USE_COMPILED
+from monai.networks.layers.convutils import gaussian_1d
+from monai.transforms.croppad.array import CenterSpatialCrop, ResizeWithPadOrCrop
+from monai.transforms.spatial import dictionary as mt
+from monai.transforms.transform import RandomizableTransform
+from monai.transforms.utils import create_rotate, map_spatial_axes
+from monai.utils.misc import fall_back_tuple
+
+from .._seam import Floats
+from ._crop_rules import padding, resize_by_crop_and_pad
+from ._rules import LARGE, SMALL, dtype_name, each, fires, look_up, require, rule
+from ._tracks import Shape, Track, Tracks, translation
+
+_GRID_MODES = {"nearest": "nearest", "bilinear": "linear", "trilinear": "linear", "linear": "linear"}
+_GRID_BORDERS = {"zeros": "constant", "border": "nearest", "reflection": "reflect"}
+_ZOOM_MODES = {**_GRID_MODES, "nearest-exact": "nearest"}
+
+_TIES = "a position halfway between two voxels takes the higher one by nearest, where torch takes the even one"
+_TRUE_AFFINE = "the affine follows the draw's affine part, and Invertd raises where MONAI would pass over the step"
+
+
+def _axes(track: Track, spatial_axes: Any) -> list[int]:
+    return [axis - 1 for axis in map_spatial_axes(len(track.shape) + 1, spatial_axes)]
+
+
+def _flip(track: Track, axes: Iterable[int]) -> None:
+    matrix = np.eye(len(track.shape) + 1)
+    for axis in axes:
+        matrix[axis, axis], matrix[axis, -1] = -1, track.shape[axis] - 1
+    track.move(matrix, track.shape)
+
+
+def _turn(track: Track, turns: int, spatial_axes: Any) -> None:
+    """As `torch.rot90`."""
+    first, second = _axes(track, spatial_axes)
+    _flip(track, [[], [second], [first, second], [first]][turns % 4])
+    if turns % 2:
+        order = list(range(len(track.shape) + 1))
+        order[first], order[second] = second, first
+        track.move(np.eye(len(order))[order], [track.shape[axis] for axis in order[:-1]])
+
+
+@rule(mt.Flipd, mt.RandFlipd)
+def _flips(t: Any, tracks: Tracks) -> None:
+    if isinstance(t, mt.Flipd) or fires(t):
+        for track in each(t, tracks):
+            _flip(track, _axes(track, t.flipper.spatial_axis))
+
+
+@rule(mt.RandAxisFlipd)
+def _axis_flip(t: Any, tracks: Tracks) -> None:
+    fired = fires(t)
+    RandomizableTransform.randomize(t.flipper, None)
+    axis = t.flipper.R.randint(len(each(t, tracks)[0].shape))
+    for track in each(t, tracks) if fired else ():
+        _flip(track, [axis])
+
+
+@rule(mt.Rotate90d)
+def _fixed_turn(t: Any, tracks: Tracks) -> None:
+    for track in each(t, tracks):
+        _turn(track, t.rotator.k, t.rotator.spatial_axes)
+
+
+@rule(mt.RandRotate90d)
+def _random_turn(t: Any, tracks: Tracks) -> None:
+    for track in each(t, tracks) if fires(t) else ():
+        _turn(track, t._rand_k, t.spatial_axes)
+
+
+def _sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
+    interpolation = look_up("the modes", mode, _GRID_MODES)
+    return {"interpolation": interpolation, "border": look_up("the paddings", padding_mode, _GRID_BORDERS), "fill": 0}
+
+
+def _check_sampling(t: Any) -> list[str]:
+    require(not USE_COMPILED, "MONAI's compiled resampler has other modes than torch's")
+    chosen = [_sampling(*modes)["interpolation"] for modes in zip(t.mode, t.padding_mode)]
+    return [_TIES] if "nearest" in chosen else []
+
+
+def _check_precision(t: Any) -> None:
+    for dtype in t.dtype:
+        is_float = dtype_name(dtype) in ("float32", "float64")
+        require(is_float, f"augd interpolates in float32, and not with dtype={dtype}")
+
+
+def _about_centres(matrix: Floats, source: Shape, shape: Sequence[int]) -> Floats:
+    return translation((np.array(source) - 1) / 2) @ matrix @ translation((1 - np.array(shape)) / 2)
+
+
+def _check_rotate(t: Any) -> list[str]:
+    _check_precision(t)
+    require(not any(t.align_corners), "augd does not match align_corners=True in a rotation")
+    return _check_sampling(t)
+
+
+@rule(mt.RandRotated, check=_check_rotate, pays_from=SMALL)
+def _rotate(t: Any, tracks: Tracks) -> None:
+    fired, drawn = fires(t), t.rand_rotate
+    drawn.randomize()
+    for key, mode, padding_mode in t.key_iterator(tracks, t.mode, t.padding_mode):
+        track = tracks[key]
+        track.make_float()
+        if fired:
+            ndim = len(track.shape)
+            matrix = np.asarray(create_rotate(ndim, (drawn.x,) if ndim == 2 else (drawn.x, drawn.y, drawn.z)), float)
+            shape = track.shape if drawn.keep_size else (np.abs(matrix[:-1, :-1]) @ track.shape + 0.5).astype(int)
+            track.move(_about_centres(matrix, track.shape, shape), shape, **_sampling(mode, padding_mode))
+
+
+def _check_zoom(t: Any) -> None:
+    _check_precision(t)
+    for mode, padding_mode, align_corners in zip(t.mode, t.padding_mode, t.align_corners):
+        is_linear = look_up("the modes", mode, _ZOOM_MODES) == "linear"
+        require(is_linear or align_corners is None, f"torch takes no align_corners with the mode {mode}")
+        if t.rand_zoom.keep_size:
+            padding(padding_mode, t.rand_zoom.kwargs)
+
+
+@rule(mt.RandZoomd, check=_check_zoom, pays_from=LARGE)
+def _zoom(t: Any, tracks: Tracks) -> None:
+    fired, drawn = fires(t), t.rand_zoom
+    drawn.randomize(np.empty((0, *each(t, tracks)[0].shape)))
+    for key, mode, padding_mode, align_corners in t.key_iterator(tracks, t.mode, t.padding_mode, t.align_corners):
+        track = tracks[key]
+        track.make_float()
+        if not fired:
+            continue
+        before = track.shape
+        shape = [math.floor(n * zoom) for n, zoom in zip(before, drawn._zoom, strict=True)]
+        steps = [(n - 1) / max(m - 1, 1) if align_corners else n / m for n, m in zip(before, shape)]
+        scale = np.diag([*steps, 1])
+        stated = scale if align_corners else _about_centres(scale, before, shape)
+        # torch's "nearest" rounds down from each voxel's corner, which shifts the result by half a voxel.
+        backward = translation([-0.5] * len(shape)) @ scale if mode == "nearest" else stated
+        track.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
+        if drawn.keep_size:
+            resize_by_crop_and_pad(track, ResizeWithPadOrCrop(before), padding_mode, drawn.kwargs)
+
+
+def _drawn_matrix(grid: Any, shape: Shape) -> Floats:
+    grid(shape, lazy=True)  # which draws the matrix, and makes no grid
+    return np.asarray(grid.affine, float)
+
+
+def _resample(t: Any, tracks: Tracks, shape: Shape, matrix: Floats | None, field: Any = None) -> None:
+    """As MONAI's `Resample`, on a grid that is counted from the centre."""
+    for key, mode, padding_mode in t.key_iterator(tracks, t.mode, t.padding_mode):
+        track = tracks[key]
+        track.make_float()
+        scale = np.diag([*(min(n, 2) / 2 for n in track.shape), 1])  # it counts an axis of one voxel as two
+        backward = _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, track.shape, shape)
+        track.warp(backward, shape, _sampling(mode, padding_mode), backward, field)
+
+
+def _check_grid(t: Any, inner: Any) -> list[str]:
+    device = inner.resampler.device
+    require(device is None or torch.device(device).type == "cpu", f"its results are on the device {device}")
+    return _check_sampling(t)
+
+
+@rule(mt.RandAffined, check=lambda t: _check_grid(t, t.rand_affine), pays_from=SMALL)
+def _affine(t: Any, tracks: Tracks) -> None:
+    fired, drawn, before = fires(t), t.rand_affine, each(t, tracks)[0].shape
+    drawn.randomize()
+    shape = fall_back_tuple(drawn.spatial_size, before)
+    _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape) if fired else None)
+    for _ in each(t, tracks) if fired or shape != before else ():
+        drawn.randomize()  # MONAI draws again for each key, and ignores the result
+
+
+def _check_elastic(t: Any) -> Iterator[str]:
+    yield from _check_grid(t, t.rand_2d_elastic if isinstance(t, mt.Rand2DElasticd) else t.rand_3d_elastic)
+    yield _TRUE_AFFINE
+
+
+@rule(mt.Rand2DElasticd, check=_check_elastic, pays_from=LARGE)
+def _elastic_2d(t: Any, tracks: Tracks) -> None:
+    fired, drawn = fires(t), t.rand_2d_elastic
+    shape = fall_back_tuple(drawn.spatial_size, each(t, tracks)[0].shape)
+    drawn.randomize(shape)
+    if not fired:
+        return _resample(t, tracks, shape, None)
+    knots = torch.as_tensor(drawn.deform_grid(shape))[None, :2].float()
+    spacing = list(drawn.deform_grid.spacing)
+    fine = torch.nn.functional.interpolate(knots, None, spacing, "bicubic", False, recompute_scale_factor=True)[0]
+    positions = fine.numpy()[(slice(None), *CenterSpatialCrop(shape).compute_slices(fine.shape[1:]))]
+    field = np.stack(
+        [along - (index - (n - 1) / 2) for along, index, n in zip(positions, np.indices(shape, sparse=True), shape)],
+        dtype=np.float32,
+    )
+    return _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)
+
+
+def _smoothed(noise: torch.Tensor, sigma: float) -> torch.Tensor:
+    """MONAI's Gaussian filter of the last three axes, as banded matrices. They take far less time than `conv3d`."""
+    weights = gaussian_1d(torch.as_tensor(sigma), truncated=3.0)
+    reach = len(weights) // 2
+    for n in noise.shape[1:]:
+        offsets = torch.arange(n)[:, None] - torch.arange(n)
+        band = weights[(offsets + reach).clamp(0, 2 * reach)] * (offsets.abs() <= reach)
+        noise = torch.tensordot(noise, band, ([1], [0]))  # which also moves that axis to the end
+    return noise
+
+
+@rule(mt.Rand3DElasticd, check=_check_elastic, pays_from=SMALL)
+def _elastic_3d(t: Any, tracks: Tracks) -> None:
+    fired, drawn = fires(t), t.rand_3d_elastic
+    shape = fall_back_tuple(drawn.spatial_size, each(t, tracks)[0].shape)
+    drawn.randomize(shape)
+    if not fired:
+        return _resample(t, tracks, shape, None)
+    field = (_smoothed(torch.from_numpy(drawn.rand_offset), drawn.sigma) * drawn.magnitude).contiguous().numpy()
+    return _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)

@@ -1,0 +1,174 @@
+"""Neighbouring MONAI transforms as one Augmentd: MONAI draws, and augd computes."""
+
+import copy
+import logging
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from monai.data.meta_obj import get_track_meta
+from monai.data.meta_tensor import MetaTensor
+from monai.transforms.compose import execute_compose
+from monai.transforms.inverse import InvertibleTransform
+from monai.transforms.transform import Randomizable
+from monai.transforms.utils import allow_missing_keys_mode
+from monai.utils.enums import TraceKeys
+from monai.utils.misc import MAX_SEED, ImageMetaKey
+from monai.utils.type_conversion import convert_to_tensor
+
+from augd_protocol.errors import InvalidInput
+
+from .. import Pipeline
+from . import _meta_tensors
+from ._rules import RULES, each
+from ._tracks import Track, Tracks, run
+from ._transform import Augmentd
+
+log = logging.getLogger("augd.monai")
+
+
+class Stretch(Augmentd):
+    """Only the first of its `transforms` may make patches. Its `pipeline` is empty: each call has its own steps."""
+
+    round_trips_to_save = 1.0  # on average, or MONAI runs the sample
+
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        keys = list(dict.fromkeys(key for transform in transforms for key in transform.keys))
+        super().__init__(Pipeline([], axes="CXYZ"), keys, allow_missing_keys=True)  # each transform checks its own
+        self.transforms = copy.deepcopy(tuple(transforms))
+        self._logged: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"Augmentd({', '.join(type(transform).__name__ for transform in self.transforms)})"
+
+    def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> "Stretch":
+        super().set_random_state(seed, state)
+        for transform in self.transforms:
+            if isinstance(transform, Randomizable):
+                transform.set_random_state(int(self.R.randint(MAX_SEED, dtype="uint32")))
+        return self
+
+    def _augment(self, data: dict[Hashable, Any]) -> Any:
+        present = {key: data[key] for key in self.keys if key in data}
+        if reason := self._misfit(present):
+            self._log_once(f"MONAI runs all of {self!r} on samples where {reason}")
+            return execute_compose(data, self.transforms)
+        values = {key: convert_to_tensor(value, track_meta=False) for key, value in present.items()}
+        first, rest = self.transforms[0], self.transforms[1:]
+        make_patches = RULES[type(first)].patches
+        if make_patches is None:
+            tracks = self._follow(self.transforms, _tracks_of(values))
+            run(tracks.values())
+            return data | self._results(tracks, data)
+        patches = []
+        for index, (slices, meta) in enumerate(make_patches(first, data, _tracks_of(values))):
+            tracks = _tracks_of(values)
+            for track in each(first, tracks):
+                track.crop(slices)
+                track.meta = {ImageMetaKey.PATCH_INDEX: index, **meta}
+            patches.append(self._follow(rest, tracks))
+        run(track for tracks in patches for track in tracks.values())
+        # Later transforms may change one patch's entries in place.
+        for key, track in (item for tracks in patches for item in tracks.items()):
+            if track.value is values[key]:
+                track.value = track.value.clone()
+        others = {key: None if key in values else value for key, value in data.items()}
+        return [copy.deepcopy(others) | self._results(tracks, data) for tracks in patches]
+
+    def _misfit(self, present: dict[Hashable, Any]) -> str | None:
+        """What only a sample can show."""
+        for key, value in present.items():
+            if not isinstance(value, np.ndarray | torch.Tensor) or value.ndim not in (3, 4) or 0 in value.shape:
+                return f"{key!r} is not a 2D or 3D image with channels first"
+            if isinstance(value, torch.Tensor) and (not value.is_cpu or value.requires_grad or value.is_complex()):
+                return f"{key!r} is on a GPU, is complex or needs gradients"
+            if getattr(value, "spatial_ndim", value.ndim - 1) != value.ndim - 1:
+                return f"{key!r} has an axis that is neither channels nor space"
+        for transform in self.transforms:
+            shapes = {tuple(present[key].shape[1:]) for key in transform.keys if key in present}
+            if len(shapes) != 1:
+                return f"the keys of {type(transform).__name__} are all absent, or differ in shape"
+        if self._round_trips_saved(present) < self.round_trips_to_save:
+            return "the images are too small, or the steps too rare, to pay for a round trip"
+        return None
+
+    def _round_trips_saved(self, present: dict[Hashable, Any]) -> float:
+        """An estimate, from the size of the input."""
+        saved, patches = 0.0, 1
+        for transform in self.transforms:
+            rule = RULES[type(transform)]
+            size = max(math.prod(present[key].shape) for key in transform.keys if key in present)
+            saved += patches * getattr(transform, "prob", 1) * size / rule.pays_from(transform)
+            if rule.patches:
+                patches = transform.cropper.num_samples
+        return saved
+
+    def _follow(self, transforms: Sequence[Any], tracks: Tracks) -> Tracks:
+        for transform in transforms:
+            rule = RULES[type(transform)]
+            assert rule.draw is not None
+            if all(rule.fits(transform, track) for track in each(transform, tracks)):
+                rule.draw(transform, tracks)
+                continue
+            self._log_once(
+                f"MONAI runs {type(transform).__name__} on images of a dtype or shape that augd cannot match"
+            )
+            run(tracks.values())
+            copies = {key: tracks[key].value.clone() for key in transform.key_iterator(tracks)}
+            for key, value in transform(copies).items():
+                tracks[key].value = convert_to_tensor(value, track_meta=False)
+                tracks[key].dtype = value.dtype
+        return tracks
+
+    def _results(self, tracks: Tracks, data: dict[Hashable, Any]) -> dict[Hashable, Any]:
+        if not get_track_meta():
+            return {key: track.value for key, track in tracks.items()}
+        results = {}
+        for key, track in tracks.items():
+            result, extra_info = _meta_tensors.follow_matrix(track.value, data[key], track.backward)
+            result.meta.update(track.meta)
+            if self.tracing:
+                # A dense field is as large as the patch, and the history is pickled with every batch.
+                extra_info |= {"draws": None if track.is_deformed else track.draws, "mode": track.interpolation}
+                step = {
+                    TraceKeys.ORIG_SIZE: data[key].shape[1:],
+                    TraceKeys.LAZY: False,
+                    TraceKeys.EXTRA_INFO: extra_info,
+                }
+                result.push_applied_operation(self.get_transform_info() | step | {_meta_tensors.MARK: self._mark})
+            results[key] = result
+        return results
+
+    def inverse(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        restored = dict(data)
+        keys = list(self.key_iterator(restored))
+        if any(_meta_tensors.ends_with(restored[key], self._mark) for key in keys):
+            return restored | {key: _undo(restored[key], key, self._mark) for key in keys}
+        # MONAI ran the stretch, and its transforms know their own records.
+        for transform in reversed(self.transforms):
+            if isinstance(transform, InvertibleTransform):
+                with allow_missing_keys_mode(cast(Any, transform)):
+                    restored = transform.inverse(restored)
+        return restored
+
+    def _log_once(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            log.warning("%s", message)
+
+
+def _tracks_of(values: dict[Hashable, torch.Tensor]) -> Tracks:
+    return {key: Track(value) for key, value in values.items()}
+
+
+def _undo(value: MetaTensor, key: Hashable, mark: str) -> MetaTensor:
+    if not _meta_tensors.ends_with(value, mark):
+        raise InvalidInput(f"sample[{key!r}] carries no record of this Augmentd, or a later step must be undone first")
+    draws = value.applied_operations[-1][TraceKeys.EXTRA_INFO]["draws"]
+    if draws is None:
+        raise InvalidInput(
+            f"sample[{key!r}] cannot be inverted: MONAI's elastic transforms keep no record of their field"
+        )
+    return _meta_tensors.undo_draws(value, draws)

@@ -1,0 +1,387 @@
+"""Converted transforms beside MONAI's own. Both start from one random state, so they must agree draw for draw."""
+
+import copy
+import logging
+import pickle
+
+import monai.transforms as mt
+import numpy as np
+import pytest
+import torch
+from monai.data import MetaTensor, set_track_meta
+from scipy import ndimage, stats
+
+import augd
+from augd.monai import Augmentd, convert
+from augd.monai._stretch import Stretch
+from tests.support.monai_volumes import AFFINE, assert_affine_is_true, volume
+
+pytestmark = pytest.mark.usefixtures("server")
+
+BOTH, IMAGE, MODES = ["image", "label"], "image", ("bilinear", "nearest")
+RANGES = {"rotate_range": (0.3, (0.1, 0.4)), "shear_range": (0.1, 0.2), "translate_range": (3, 1), "scale_range": 0.2}
+
+
+@pytest.fixture(autouse=True)
+def augd_runs_small_samples_too(monkeypatch):
+    monkeypatch.setattr(Stretch, "round_trips_to_save", 0)
+
+
+def scan(ndim=3, dtype=np.float32):
+    shape = (18, 15, 12)[:ndim]
+    image = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(2, *shape)), (0, *[1] * ndim)) * 8 + 1
+    image[:, :3] = 0
+    label = np.digitize(image[:1], [1.5, 2.2]).astype(np.uint8)
+    arrays = {"image": image.astype(dtype), "label": label, "weights": np.abs(image[:1])}
+    return {key: MetaTensor(torch.from_numpy(value), affine=AFFINE.copy()) for key, value in arrays.items()}
+
+
+def pair(*transforms):
+    """The first step is random and never fires, so nothing counts as cached. The last makes any stretch pay."""
+    steps = [mt.RandFlipd(IMAGE, 0), *copy.deepcopy(transforms), mt.RandGaussianSmoothd(IMAGE, prob=0)]
+    theirs = mt.Compose(steps).set_random_state(1)
+    ours = convert(theirs)
+    assert all(isinstance(step, Augmentd) for step in ours.transforms[1:] or ours.transforms)
+    return theirs, ours
+
+
+def listed(result):
+    return result if isinstance(result, list) else [result]
+
+
+def assert_alike(theirs, ours, make, calls=4, affines=True):
+    for _ in range(calls):
+        sample = make()
+        expected, found = theirs(make()), ours(sample)
+        assert type(found) is type(expected)
+        assert all(np.array_equal(sample[key], value) for key, value in make().items())
+        for want, got in zip(listed(expected), listed(found), strict=True):
+            assert list(got) == list(want)
+            for key in BOTH:
+                assert (type(got[key]), got[key].dtype) == (type(want[key]), want[key].dtype)
+                assert got[key].shape == want[key].shape
+                if affines and isinstance(want[key], MetaTensor):
+                    np.testing.assert_allclose(got[key].affine, want[key].affine, atol=1e-3)
+                    for name in ("patch_index", "crop_center"):
+                        assert np.array_equal(got[key].meta.get(name), want[key].meta.get(name))
+            np.testing.assert_allclose(got["image"], want["image"], atol=5e-4, rtol=1e-4)
+            # A position within float32's error of a half may round either way.
+            assert np.mean(np.abs(np.float32(got["label"]) - np.float32(want["label"])) > 1e-4) < 0.005
+
+
+ANY_RANK = [
+    mt.Flipd(BOTH, -1),
+    mt.RandFlipd(BOTH, 0.7),
+    mt.RandFlipd(IMAGE, 0.7, [0, 1]),
+    mt.RandAxisFlipd(BOTH, 0.7),
+    mt.Rotate90d(BOTH, -1, (1, 0)),
+    mt.RandRotate90d(BOTH, 0.9, spatial_axes=(0, -1)),
+    mt.RandRotated(BOTH, 0.5, (0.1, 0.3), 0.2, prob=0.7),
+    mt.RandRotated(BOTH, 0.5, 0.3, 0.2, 1, keep_size=False, mode=MODES, padding_mode=("zeros", "reflection")),
+    mt.RandAffined(BOTH, prob=0.7, **RANGES),
+    mt.RandAffined(BOTH, prob=1, mode=MODES, padding_mode=("border", "zeros"), **RANGES),
+    mt.SpatialPadd(BOTH, 17, method="end", value=3),
+    mt.SpatialPadd(BOTH, 21, mode=("reflect", "edge")),
+    mt.BorderPadd(BOTH, 2, mode=("symmetric", "wrap")),
+    mt.DivisiblePadd(BOTH, 8),
+    mt.ResizeWithPadOrCropd(BOTH, 16, mode="replicate"),
+    mt.CenterSpatialCropd(BOTH, 13),
+    mt.CenterScaleCropd(BOTH, 0.55),
+    mt.RandSpatialCropd(BOTH, 7, random_size=True),
+    mt.RandSpatialCropd(BOTH, 7, 11, random_center=False, random_size=True),
+    mt.RandScaleCropd(BOTH, 0.6),
+    mt.RandSpatialCropSamplesd(BOTH, 7, 3, random_size=True),
+    mt.RandCropByPosNegLabeld(BOTH, "label", 7, 1, 2, 5, IMAGE, 0.5),
+    mt.RandCropByPosNegLabeld(BOTH, IMAGE, 16, num_samples=2, allow_smaller=True),
+    mt.RandCropByLabelClassesd(BOTH, "label", 6, [1, 2, 3], 3, 5, IMAGE),
+    mt.RandCropByLabelClassesd(BOTH, IMAGE, 6, num_samples=3),
+    mt.RandCropByLabelClassesd(BOTH, "label", 6, num_classes=3, num_samples=3, max_samples_per_class=4),
+    mt.ShiftIntensityd(IMAGE, 0.5),
+    mt.RandShiftIntensityd(IMAGE, 0.5, prob=0.7, channel_wise=True),
+    mt.RandShiftIntensityd(BOTH, (1, 3), prob=0.7),
+    mt.RandScaleIntensityd(BOTH, 0.3, prob=0.7),
+    mt.RandScaleIntensityd(IMAGE, 0.3, prob=1, channel_wise=True),
+    mt.RandScaleIntensityFixedMeand(IMAGE, 0.5, preserve_range=True, prob=1, channel_wise=True),
+    mt.RandStdShiftIntensityd(IMAGE, 2, prob=0.7),
+    mt.RandStdShiftIntensityd(IMAGE, (1, 2), prob=1, channel_wise=True),
+    mt.GaussianSmoothd(IMAGE, 1.2, approx="sampled"),
+    mt.RandGaussianSmoothd(IMAGE, sigma_y=(2, 5), prob=0.7),
+    mt.RandGaussianSharpend(IMAGE, prob=0.7),
+    mt.AdjustContrastd(IMAGE, 2),
+    mt.RandAdjustContrastd(IMAGE, 0.7, (0.7, 1.5), invert_image=True, retain_stats=True),
+    mt.RandHistogramShiftd(IMAGE, (3, 9), 0.7),
+    mt.RandBiasFieldd(IMAGE, prob=0.7),
+    mt.RandBiasFieldd(IMAGE, 2, (-0.3, 0.3), prob=1),
+    mt.RandCoarseDropoutd(IMAGE, 2, 3, fill_value=-2, max_holes=5, max_spatial_size=6, prob=0.7),
+    mt.NormalizeIntensityd(IMAGE, nonzero=True, channel_wise=True),
+    mt.NormalizeIntensityd(IMAGE, [1, 2], [3, 4], channel_wise=True),
+    mt.NormalizeIntensityd(BOTH),
+    mt.ScaleIntensityd(IMAGE, -1, 2, channel_wise=True),
+    mt.ScaleIntensityd(IMAGE, None, None, 0.5),
+    mt.ScaleIntensityRanged(IMAGE, 0, 2, -1, 1, clip=True),
+    mt.ScaleIntensityRanged(IMAGE, 0, 2, 0, 1),
+    mt.ScaleIntensityRangePercentilesd(IMAGE, 5, 90, 0, 2, clip=True, relative=True, channel_wise=True),
+]
+
+
+def name_of(transform):
+    return type(transform).__name__
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+@pytest.mark.parametrize("transform", ANY_RANK, ids=name_of)
+def test_each_transform_gives_what_monai_gives(transform, ndim, caplog):
+    assert_alike(*pair(transform), lambda: scan(ndim), calls=3)
+    is_flat_field = isinstance(transform, mt.RandBiasFieldd) and ndim == 2
+    is_shifted_label = isinstance(transform, mt.RandShiftIntensityd) and "label" in transform.keys
+    assert ("MONAI runs" in caplog.text) == (is_flat_field or is_shifted_label)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [mt.RandWeightedCropd(BOTH, "weights", (7, 8, -1), 3)],
+        [mt.RandAffined(BOTH, (11, 8, 14), prob=1, mode=MODES, **RANGES)],
+        [
+            mt.RandSpatialCropd(BOTH, (9, 9, 1)),
+            mt.RandGaussianSmoothd(IMAGE, prob=1),
+            mt.RandRotated(BOTH, 0.2, prob=1),
+        ],
+    ],
+    ids=["weights", "another size", "one plane"],
+)
+def test_sizes_for_each_axis(steps):
+    assert_alike(*pair(*steps), scan)
+
+
+@pytest.mark.parametrize(
+    ("transform", "ndim"),
+    [
+        (mt.RandZoomd(BOTH, 0.8, 0.6, 1.4, ("trilinear", "nearest"), align_corners=(True, None)), 3),
+        (mt.RandZoomd(BOTH, 1, (0.6, 1), (0.9, 1.5), ("trilinear", "nearest-exact"), "constant", value=2), 3),
+        (mt.RandZoomd(BOTH, 1, 0.6, 1.4, MODES, keep_size=False), 2),
+        (mt.RandAffined(BOTH, (9, 8, -1), prob=0.5, **RANGES), 3),
+        (mt.Rand2DElasticd(BOTH, (5, 4), (0.5, 1), prob=0.8, mode=MODES, **RANGES), 2),
+        (mt.Rand2DElasticd(BOTH, 6, (0.5, 1), (12, 9), prob=1, padding_mode="zeros"), 2),
+        (mt.Rand3DElasticd(BOTH, (2, 3), (20, 60), prob=0.8, mode=MODES, **RANGES), 3),
+        (mt.Rand3DElasticd(BOTH, (5, 7), (50, 150), (12, 9, 8), prob=0.8, padding_mode="border"), 3),
+    ],
+    ids=lambda value: value if isinstance(value, int) else name_of(value),
+)
+def test_resamplings_whose_affine_monai_does_not_keep_true(transform, ndim):
+    assert_alike(*pair(transform), lambda: scan(ndim), affines=False)
+
+
+def test_an_axis_of_one_voxel_is_resampled_as_monai_does():
+    steps = mt.RandSpatialCropd(BOTH, (9, 9, 1)), mt.RandAffined(BOTH, prob=1, padding_mode="zeros", **RANGES)
+    assert_alike(*pair(*steps), scan, affines=False)
+
+
+def chain():
+    return [
+        mt.RandAffined(BOTH, prob=0.8, mode=MODES, **RANGES),
+        mt.RandCropByPosNegLabeld(BOTH, "label", (12, 10, 8), num_samples=3),
+        mt.RandFlipd(BOTH, 0.5, 0),
+        mt.RandRotated(BOTH, 0.4, prob=0.7, mode=MODES),
+        mt.RandRotate90d(BOTH, 0.5),
+        mt.RandGaussianSmoothd(IMAGE, prob=0.5),
+        mt.RandAffined(BOTH, prob=0.7, mode=MODES, **RANGES),
+        mt.SpatialPadd(BOTH, 13),
+        mt.RandAdjustContrastd(IMAGE, 0.5, (1, 2)),
+        mt.RandSpatialCropd(BOTH, 9),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_a_chain_keeps_each_steps_own_border_and_draws_once_ahead_of_the_patches(dtype):
+    theirs, ours = pair(*chain())
+    assert len(ours.transforms) == 2
+    assert_alike(theirs, pickle.loads(pickle.dumps(ours)), lambda: scan(dtype=dtype), calls=3)
+
+
+def test_plain_pictures_go_through_two_stretches(caplog):
+    def picture():
+        return {"image": scan(2)["image"].numpy(), "label": scan(2)["label"].numpy() > 0}
+
+    steps = [
+        mt.RandRotated(BOTH, 0.3, prob=1),
+        mt.RandSpatialCropSamplesd(BOTH, 9, 2),
+        mt.RandZoomd(BOTH, 1, 0.7, 1.3, MODES),
+    ]
+    assert_alike(*pair(*steps), picture, affines=False)
+    assert "MONAI runs" not in caplog.text
+
+
+def test_steps_on_both_sides_of_an_elastic_field():
+    elastic = mt.Rand3DElasticd(BOTH, (2, 3), (20, 60), prob=1, mode=MODES, **RANGES)
+    steps = [mt.RandSpatialCropd(BOTH, 11), elastic, mt.RandRotate90d(BOTH, 1), mt.RandSpatialCropd(BOTH, (8, 6, 7))]
+    assert_alike(*pair(*steps), scan, calls=2, affines=False)
+
+
+def test_plain_arrays_without_tracking():
+    set_track_meta(False)
+    try:
+        assert_alike(*pair(*chain()), lambda: {key: value.numpy() for key, value in scan().items()}, calls=2)
+    finally:
+        set_track_meta(True)
+
+
+def test_indices_that_were_found_ahead_are_used_and_dropped():
+    find = mt.FgBgToIndicesd("label", image_key=IMAGE)
+    keys = {"fg_indices_key": "label_fg_indices", "bg_indices_key": "label_bg_indices"}
+    assert_alike(*pair(mt.RandCropByPosNegLabeld(BOTH, "label", 6, num_samples=3, **keys)), lambda: find(scan()))
+
+
+@pytest.mark.parametrize(
+    ("side", "chance", "record"), [(16, 1, "RandAffined"), (100, 0.1, "RandAffined"), (100, 1, "Stretch")]
+)
+def test_monai_runs_samples_that_would_not_pay_for_a_round_trip(side, chance, record, monkeypatch):
+    monkeypatch.setattr(Stretch, "round_trips_to_save", 1)
+    ours = convert(mt.Compose([mt.RandAffined(IMAGE, prob=chance, translate_range=[(2, 2)], padding_mode="zeros")]))
+    result = ours({"image": torch.ones(1, side, side)})
+    assert result[IMAGE].applied_operations[-1]["class"] == record
+    assert not ours.inverse(result)[IMAGE].applied_operations
+
+
+def test_absent_keys_are_treated_as_monai_treats_them():
+    assert_alike(*pair(mt.RandAffined([*BOTH, "other"], prob=1, allow_missing_keys=True, **RANGES)), scan)
+    with pytest.raises(RuntimeError) as caught:
+        pair(mt.RandAffined([*BOTH, "other"]))[1](scan())
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_monai_runs_a_sample_that_augd_cannot_take_and_inverts_it(caplog):
+    def movie():
+        return {key: MetaTensor(torch.arange(48.0).reshape(1, 2, 3, 4, 2)) for key in BOTH}
+
+    theirs = mt.Compose([mt.RandFlipd(BOTH, 1, 0), mt.RandAdjustContrastd(IMAGE, 1)]).set_random_state(0)
+    ours = convert(theirs)
+    assert_alike(theirs, ours, movie)
+    assert caplog.text.count("is not a 2D or 3D image") == 1
+    assert torch.equal(ours.inverse(ours(movie()))["label"], movie()["label"])
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        mt.RandGaussianNoised(IMAGE, 0.6, 0.5, 2),
+        mt.RandGaussianNoised(IMAGE, 1, std=2, sample_std=False),
+        mt.RandRicianNoised(IMAGE, 0.6, std=2),
+        mt.RandRicianNoised(IMAGE, 1, std=(1, 3), channel_wise=True),
+    ],
+    ids=name_of,
+)
+def test_noise_has_monais_distribution(transform):
+    sample = {"image": torch.ones(2, 12, 12)}
+    theirs, ours = (np.stack([each(copy.deepcopy(sample))[IMAGE] for _ in range(150)]) for each in pair(transform))
+    for measure in (
+        lambda images: images[:, 0].mean((1, 2)),
+        lambda images: images[:, 1].std((1, 2)),
+        lambda images: images[:, 1].std((1, 2)) - images[:, 0].std((1, 2)),
+        lambda images: images[:, 0, 3, 4],
+    ):
+        assert stats.ks_2samp(measure(theirs), measure(ours), method="asymp").pvalue > 0.002
+
+
+def test_keys_share_gaussian_noise_and_not_rician_noise():
+    sample = {key: torch.ones(1, 8, 8) for key in BOTH}
+    assert torch.equal(*pair(mt.RandGaussianNoised(BOTH, 1))[1](sample).values())
+    assert not torch.equal(*pair(mt.RandRicianNoised(BOTH, 1))[1](sample).values())
+
+
+def test_seeding_again_repeats_and_keeps_monais_distribution():
+    theirs, ours = pair(mt.RandSpatialCropd(IMAGE, 2), mt.RandShiftIntensityd(IMAGE, 20, prob=0.5))
+    sample = {"image": torch.arange(64.0).reshape(1, 8, 8)}
+
+    def corners(compose, seed, count):
+        compose.set_random_state(seed)
+        return [float(compose(sample)[IMAGE][0, 0, 0]) for _ in range(count)]
+
+    assert corners(ours, 3, 5) == corners(ours, 3, 5) != corners(ours, 4, 5)
+    assert stats.ks_2samp(corners(theirs, 5, 150), corners(ours, 5, 150), method="asymp").pvalue > 0.01
+
+
+def test_affines_are_true_and_invertd_undoes_the_stretch():
+    steps = [
+        mt.RandSpatialCropd(BOTH, (22, 18, 14)),
+        mt.RandRotate90d(BOTH, 1),
+        mt.RandZoomd(BOTH, 1, 1.1, 1.2, ("trilinear", "nearest")),
+        mt.RandAffined(BOTH, prob=1, rotate_range=0.1, mode=MODES),
+    ]
+    ours = pair(*steps)[1]
+    patch = pickle.loads(pickle.dumps(ours(volume())))
+    assert_affine_is_true(patch["image"], margin=0.25)
+    np.testing.assert_allclose(patch["label"].affine, patch["image"].affine)
+    restored = mt.Invertd("pred", ours, IMAGE, nearest_interp=False)(patch | {"pred": patch["image"].clone()})["pred"]
+    np.testing.assert_allclose(restored.affine, AFFINE)
+    assert_affine_is_true(restored, margin=0.35)
+
+
+def test_an_elastic_field_stays_out_of_the_history_and_is_not_passed_over():
+    ours = pair(mt.Rand3DElasticd(BOTH, (2, 3), (20, 60), prob=1))[1]
+    patch = ours(scan())
+    assert len(pickle.dumps(patch["image"].applied_operations)) < 2000
+    with pytest.raises(augd.InvalidInput, match="elastic"):
+        ours.transforms[-1].inverse(patch)
+
+
+class OwnFlip(mt.RandFlipd):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("transform", "reason"),
+    [
+        (OwnFlip(BOTH), "a subclass of RandFlipd"),
+        (mt.RandGibbsNoised(IMAGE), "no match"),
+        (mt.OneOf([mt.RandAffined(BOTH)]), "subclass of Compose"),
+        (mt.RandZoomd(BOTH), "not area"),
+        (mt.RandAffined(BOTH, mode=(3, 0)), "not 3"),
+        (mt.RandAffined(BOTH, mode="bicubic"), "not bicubic"),
+        (mt.RandAffined(BOTH, lazy=True), "lazy"),
+        (mt.RandAffined(BOTH, device="meta"), "device"),
+        (mt.RandRotated(BOTH, align_corners=True), "align_corners"),
+        (mt.SpatialPadd(BOTH, 8, mode="mean"), "not mean"),
+        (mt.SpatialPadd(BOTH, 8, constant_values=((0, 1),)), "one constant"),
+        (mt.RandShiftIntensityd(IMAGE, 1, factor_key="max"), "metadata"),
+        (mt.RandGaussianNoised(IMAGE, dtype=np.float64), "float64"),
+        (mt.RandRicianNoised(IMAGE, relative=True), "relative"),
+        (mt.RandStdShiftIntensityd(IMAGE, 1, nonzero=True), "nonzero"),
+        (mt.RandBiasFieldd(IMAGE, 4), "degree"),
+        (mt.RandCoarseDropoutd(IMAGE, 1, 2), "fill_value"),
+        (mt.NormalizeIntensityd(IMAGE, 1), "go together"),
+        (mt.ScaleIntensityRanged(IMAGE, 0, 1), "rising range"),
+    ],
+    ids=lambda value: "" if isinstance(value, str) else name_of(value),
+)
+def test_what_has_no_match_is_left_with_its_reason(transform, reason, caplog):
+    before, left, after = convert(mt.Compose([mt.RandAffined(BOTH), transform, mt.RandAffined(BOTH)])).transforms
+    assert isinstance(before, Augmentd)
+    assert isinstance(after, Augmentd)
+    assert left is transform or left.transforms == transform.transforms
+    [message] = caplog.messages
+    assert name_of(transform) in message
+    assert reason in message
+
+
+@pytest.mark.parametrize("setting", [{"lazy": True}, {"map_items": False}, {"unpack_items": True}])
+def test_settings_that_change_meaning_leave_everything(setting, caplog):
+    theirs = mt.Compose([mt.RandAffined(BOTH)], **setting)
+    assert convert(theirs).transforms == theirs.transforms
+    assert next(iter(setting)) in caplog.text
+
+
+def test_the_log_names_the_prefix_the_stretches_the_differences_and_what_would_not_pay(caplog):
+    caplog.set_level(logging.INFO, "augd.monai")
+    nested = mt.Compose([mt.NormalizeIntensityd(IMAGE), mt.RandGaussianNoised(IMAGE)])
+    steps = (mt.GaussianSmoothd(IMAGE, 1), mt.RandFlipd(BOTH), nested)
+    theirs = mt.Compose(steps)
+    ours = convert(theirs)
+    assert theirs.transforms == steps
+    assert len(nested.transforms) == 2
+    assert ours.transforms[:2] == steps[:2]
+    assert repr(ours.transforms[2].transforms) == "(Augmentd(NormalizeIntensityd, RandGaussianNoised),)"
+    expected = ["CacheDataset", "round trip", "Replaced NormalizeIntensityd, Rand", "Invertd", "augd's generator"]
+    assert all(part in message for part, message in zip(expected, caplog.messages, strict=True))
+    with pytest.raises(augd.InvalidInput, match="Compose"):
+        convert(list(steps))
