@@ -168,14 +168,25 @@ INLINE Pass known_to_be(Pass pass, int dtype, int itemsize) {
     return pass;
 }
 
+// Whole numbers on their way to an intensity step.
+INLINE Pass widened(Pass pass, int dtype, int itemsize) {
+    pass = known_to_be(pass, dtype, itemsize);
+    pass.target.dtype = FLOAT32;
+    pass.target.itemsize = 4;
+    return pass;
+}
+
 INLINE void sample_channel(Pass pass, const Sorted *sorted) {
     int method = pass.layer.method, dtype = pass.source.array.dtype, itemsize = pass.source.array.itemsize;
-    int usual = dtype == pass.target.dtype ? dtype : -1;
+    int usual = dtype == pass.target.dtype ? dtype : -1, widens = pass.target.dtype == FLOAT32 ? dtype : -1;
     Set left = all_of(pass.block);
     if (method == LINEAR && usual == FLOAT32) left = interpolate(known_to_be(pass, FLOAT32, 4), sorted, LINEAR);
     else if (method == LINEAR && usual == UINT16) left = interpolate(known_to_be(pass, UINT16, 2), sorted, LINEAR);
     else if (method == LINEAR && usual == INT16) left = interpolate(known_to_be(pass, INT16, 2), sorted, LINEAR);
     else if (method == LINEAR && usual == UINT8) left = interpolate(known_to_be(pass, UINT8, 1), sorted, LINEAR);
+    else if (method == LINEAR && widens == UINT16) left = interpolate(widened(pass, UINT16, 2), sorted, LINEAR);
+    else if (method == LINEAR && widens == INT16) left = interpolate(widened(pass, INT16, 2), sorted, LINEAR);
+    else if (method == LINEAR && widens == UINT8) left = interpolate(widened(pass, UINT8, 1), sorted, LINEAR);
     else if (method == LINEAR) left = interpolate(pass, sorted, LINEAR);
     else if (method == COPY && itemsize == 1) left = copy(known_to_be(pass, UINT8, 1), sorted);
     else if (method == COPY) left = copy(pass, sorted);
