@@ -16,7 +16,7 @@ test: lint kernels .venv/.nnunet .venv-opencl/.pocl .release/.unpacked .venv-vis
 	.venv-vision/bin/pytest -q tests/vision
 
 # Built wheels, other processors, other Pythons and another OpenCL runtime. It needs qemu-user.
-test-platforms: .venv/.test kernels .venv-opencl/.pocl
+test-platforms: .venv/.nnunet kernels .venv-opencl/.pocl
 	tools/test-platforms $(ARGS)
 
 lint: .venv/.test
@@ -28,7 +28,7 @@ lint: .venv/.test
 kernels: .venv/.build
 	$(BIN)/python hatch_build.py
 
-bench: .venv/.bench kernels .venv-opencl/.pocl .release/.unpacked
+bench: .venv/.bench .venv/.nnunet kernels .venv-opencl/.pocl .release/.unpacked
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network. batchgeneratorsv2 imports pandas.

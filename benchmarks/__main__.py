@@ -10,11 +10,23 @@ import augd
 from tests.support import release as last_release
 from tests.support.servers import Server
 
-from . import augmend_program, clients, costs, counterparts, host, loaders, null_device, release, report, steps
+from . import (
+    augmend_program,
+    clients,
+    costs,
+    counterparts,
+    host,
+    loaders,
+    nnunet_loader,
+    null_device,
+    release,
+    report,
+    steps,
+)
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "augmend", "monai", "steps", "counterparts", "host", "costs", "clients"]
+SECTIONS = [*WORKLOADS, "augmend", "monai", "nnunet-loader", "steps", "counterparts", "host", "costs", "clients"]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -154,6 +166,8 @@ def main(sections, rounds, seconds, out):
             from . import monai_recipes  # MONAI takes seconds to import
 
             results["monai"] = monai_recipes.run(server, verdicts)
+        if "nnunet-loader" in sections:
+            results["nnunet_loader"] = nnunet_loader.run(server, verdicts)
         if "steps" in sections:
             results["steps"] = run_steps(server, released, verdicts)
         if "counterparts" in sections:

@@ -9,7 +9,7 @@ import pytest
 from tests.support.servers import ROOT
 
 FOLDERS = {"augd": "client", "augd_protocol": "protocol", "augd_server": "server", "augd_cli": "cli"}
-ADAPTERS = "augmend monai ray recipes torch torchio"
+ADAPTERS = "augmend monai nnunet ray recipes torch torchio"
 
 # Each package's parts, from the top layer down. A part may import only those of later layers, and not its neighbours.
 LAYERS = {

@@ -11,6 +11,7 @@ from augd_protocol import streams
 from augd_protocol.errors import AugdError, DeviceError
 from augd_server.settings import Settings, server_options
 
+from .nnunet import nnunet
 from .preview import preview
 from .status import describe
 
@@ -96,4 +97,5 @@ def keygen(folder: Path, clients: tuple[str, ...]) -> None:
         click.echo(f"For a client, as AUGD_CLIENT_KEYS: {folder / name}")
 
 
+main.add_command(nnunet)
 main.add_command(preview)

@@ -55,6 +55,7 @@ __all__ = [
     "SourceLine",
     "apply_each",
     "augment_into",
+    "augment_placed",
     "augment_views",
     "blaming",
     "blur_radius",
@@ -96,6 +97,16 @@ def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Results]]) 
     """As `Pipeline.batch`. Each item is a sample, its key, and what makes the arrays for its results."""
     pipeline._check_server()
     return pipeline._apply([pipeline._pending(value, key, results=results) for value, key, results in items])
+
+
+def augment_placed(pipeline: Pipeline, items: Sequence[tuple[Transform, Any, Any, Results]]) -> list[Any]:
+    """As `augment_into`. Each item starts with a spatial step of its own, which goes before the pipeline's."""
+    pipeline._check_server()
+    pending = []
+    for step, value, key, results in items:
+        sample = pipeline._read(value)
+        pending.append(PendingSample(pipeline._draw(sample, key, None, step), sample, results))
+    return pipeline._apply(pending)
 
 
 def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:

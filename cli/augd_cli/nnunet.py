@@ -1,0 +1,44 @@
+"""`augd nnunet`. Neither command imports nnU-Net or torch."""
+
+import importlib.resources
+import importlib.util
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+_FILE = "nnUNetTrainerAugd.py"
+
+
+def _trainers() -> Path:
+    return Path(str(importlib.resources.files("augd")), "nnunet", "trainers")
+
+
+@click.group()
+def nnunet() -> None:
+    """Let nnU-Net find augd's trainers."""
+
+
+@nnunet.command()
+def install() -> None:
+    """Put the trainers where nnU-Net finds them."""
+    found = importlib.util.find_spec("nnunetv2")
+    if found is None or found.origin is None:
+        raise click.ClickException(
+            f"{sys.executable} has no nnunetv2: run `pip install nnunetv2`, or install augd in nnU-Net's environment"
+        )
+    copy = Path(found.origin).parent / "training" / "nnUNetTrainer" / _FILE
+    try:
+        shutil.copyfile(_trainers() / _FILE, copy)
+    except OSError as error:
+        raise click.ClickException(
+            f'cannot write {copy} ({error.strerror}): use `export nnUNet_extTrainer="$(augd nnunet path)"` instead'
+        ) from None
+    click.echo(f"Wrote {copy}\nTrain with: nnUNetv2_train DATASET CONFIGURATION FOLD -tr nnUNetTrainerAugd")
+
+
+@nnunet.command()
+def path() -> None:
+    """Print the folder to set as nnUNet_extTrainer."""
+    click.echo(_trainers())
