@@ -197,7 +197,8 @@ def test_steps_fire_as_often_as_nnunets(datasets):
             name = type(step.transform).__name__.removesuffix("Transform")
             for _ in range(count):
                 if step.get_parameters(**sample)["apply_transform"]:
-                    chosen = np.asarray(step.transform.get_parameters(**sample)["apply_to_channel"])
+                    drawn = step.transform.get_parameters(**sample)
+                    chosen = np.asarray(drawn["apply_mask" if name == "GaussianNoise" else "apply_to_channel"])
                     fired[names.get(name, name)] += int(chosen.sum()) if chosen.dtype == bool else len(chosen)
         elif isinstance(step, SpatialTransform):
             for matrix in (step.get_parameters(**sample)["affine"] for _ in range(count)):
@@ -254,7 +255,7 @@ def test_the_trainers_own_mirroring_is_used(datasets, monkeypatch, kind, name, a
 def test_only_what_a_draw_needs_is_read(datasets):
     ours, theirs = (datasets["3d"].loader(kind) for kind in (nnUNetTrainerAugd, nnUNetTrainer))
     without_chance(ours, theirs)
-    cases, sizes = ours._data, []
+    cases, sizes = ours._dataset, []
 
     class Watched:
         def __init__(self, array):
@@ -268,13 +269,15 @@ def test_only_what_a_draw_needs_is_read(datasets):
         image, label, *rest = cases.load_case(name)
         return Watched(image), Watched(label), *rest
 
-    ours._data = types.SimpleNamespace(load_case=load_case)
+    ours._dataset = types.SimpleNamespace(load_case=load_case)
     for _ in range(10):
         next(ours)
     assert len(sizes) == 10 * 2 * 2
     assert tuple(np.max(sizes, 0)) == CUBE
 
 
+# When batchgenerators stops its workers, its thread may still be taking a batch from one.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_workers_hand_over_whole_batches_and_draw_apart(datasets):
     wanted = form(next(datasets["regions"].loader(nnUNetTrainer)))
     training, validation = datasets["regions"].feeds(nnUNetTrainerAugd, workers=2)

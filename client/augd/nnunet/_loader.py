@@ -16,9 +16,9 @@ from ._window import Window
 class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
     """Cases and places are chosen by the inherited methods. `transforms` is an augd pipeline."""
 
-    def __init__(self, *arguments: Any, finishing: Finishing, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._finishing = finishing
+    def __init__(self, dataset: Any, *, finishing: Finishing, **options: Any) -> None:
+        super().__init__(dataset, **options)
+        self._dataset, self._finishing = dataset, finishing
 
     def generate_train_batch(self) -> dict[str, Any]:
         cases = self.get_indices()
@@ -39,7 +39,7 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
 
     def _place(self, case: str, on_foreground: bool) -> tuple["augd.Crop", dict[str, Window]]:
         """The region that nnU-Net would read and pad: its part inside the case, and the crop that pads that."""
-        image, label, previous, properties = self._data.load_case(case)
+        image, label, previous, properties = self._dataset.load_case(case)
         shape = image.shape[1:]
         starts, stops = (
             list(map(int, end)) for end in self.get_bbox(shape, on_foreground, properties["class_locations"])

@@ -32,10 +32,10 @@ class AugdMixin:
     def get_augd_pipeline(self, patch_size: Sequence[int], **options: Any) -> "augd.Pipeline":
         """The augmentation. `options` are the trainer's settings, as arguments of `augd.recipes.nnunet`."""
         owner = _definer("get_training_transforms", type(self).__mro__)
-        if owner is nnUNetTrainer:
-            return augd.recipes.nnunet(patch_size, **options)
-        if owner is nnUNetTrainerDA5:
-            return augd.recipes.nnunet_da5(patch_size, **options)
+        if owner in (nnUNetTrainer, nnUNetTrainerDA5):
+            recipe = augd.recipes.nnunet if owner is nnUNetTrainer else augd.recipes.nnunet_da5
+            pipeline: augd.Pipeline = recipe(patch_size, **options)
+            return pipeline
         raise augd.InvalidInput(
             f"{owner.__name__} has its own get_training_transforms, which augd cannot follow: define "
             f"get_augd_pipeline in {type(self).__name__}, and return the same steps as an augd.Pipeline"

@@ -16,7 +16,7 @@ class Window:
 
     def __init__(self, source: Any, box: Sequence[range | int], dtype: type[np.generic]) -> None:
         self._source = source
-        self._box = [range(length) for length in source.shape[: len(source.shape) - len(box)]] + list(box)
+        self._box: list[range | int] = [*map(range, source.shape[: -len(box)]), *box]
         self.shape = tuple(len(side) for side in self._box if isinstance(side, range))
         self.dtype = np.dtype(dtype)
 
