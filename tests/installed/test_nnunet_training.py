@@ -72,7 +72,8 @@ def test_install_train_and_predict(tmp_path, runtime_folder):
     def nnunet(line):
         name, *arguments = line.split()
         [entry] = importlib.metadata.entry_points(group="console_scripts", name=name)
-        run(sys.executable, "-c", f"import {entry.module} as tool; tool.{entry.attr}()", *arguments)
+        program = f"import torch, {entry.module} as tool; torch.manual_seed(0); tool.{entry.attr}()"
+        run(sys.executable, "-c", program, *arguments)
 
     nnunet("nnUNetv2_plan_and_preprocess -d 1 -c 2d 3d_fullres -np 1 -npfp 1")
     shrink_and_add_a_cascade(tmp_path / "preprocessed" / NAME / "nnUNetPlans.json")
