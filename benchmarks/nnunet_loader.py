@@ -13,11 +13,11 @@ STOCK_SAMPLES, AUGD_SAMPLES = 100, 300
 
 
 def cpu_ms(dataset, kind, server, samples):
-    """By process, for the batches of one real worker, from the case's files to the training process."""
+    """By process, for the batches of one real worker, from the case's files to the queue."""
     training, validation = dataset.feeds(kind, workers=1)
     validation._finish()
     try:
-        pids = {"worker": training._processes[0].pid, "server": server.process.pid, "trainer": os.getpid()}
+        pids = {"worker": training._processes[0].pid, "server": server.process.pid}
         # Batches that were made before the clock starts would count as free.
         while not (training._queue.empty() and training.results_loop_queue.empty()):
             next(training)
@@ -43,7 +43,7 @@ def run(server, verdicts):
             for kind, samples in ((nnUNetTrainer, STOCK_SAMPLES), (nnUNetTrainerAugd, AUGD_SAMPLES))
         }
     rows = [[name, *map(number, [*parts.values(), sum(parts.values())])] for name, parts in found.items()]
-    table("CPU ms a sample in nnU-Net's loader, 128³", ["", "worker", "server", "trainer", "all"], rows)
+    table("CPU ms a sample in nnU-Net's loader, 128³", ["", "worker", "server", "all"], rows)
     stock, ours = (sum(parts.values()) for parts in found.values())
     verdicts.at_least("nnU-Net's stock loader's CPU time, against augd's", stock / ours, 6, "x")
     return found
