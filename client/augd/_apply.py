@@ -116,20 +116,21 @@ class PendingSample:
         else:
             self._sample = self._cut(self._sample.like(value), ending)
 
-    def _cut(self, sample: Sample, step: FramesStep) -> Sample:
+    def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
         for entry in sample.arrays:
             if "T" in entry.axes and entry.size_of("T") != step.total:
                 raise InvalidInput(f"{entry.name} has {entry.size_of('T')} frames, but this draw is for {step.total}")
-        return sample.like(cut_frames(sample, step.start, step.count, self._draw.border))
+        return sample.like(cut_frames(sample, step.start, step.count, self._draw.border, before_swap=before_swap))
 
     def _plan_stretch(self) -> None:
-        draw, is_first = self._draw, self._is_first
+        draw = self._draw
+        swap_ids = self._is_first and self._sample.has_swaps and draw.mirrors
         steps: list[PlannedStep] = []
         self._ending, self._is_first = None, False
         for step in draw.steps[self._next_step :]:
             self._next_step += 1
             if isinstance(step, FramesStep) and not steps:
-                self._sample = self._cut(self._sample, step)
+                self._sample = self._cut(self._sample, step, before_swap=swap_ids)
             elif isinstance(step, _ENDINGS):
                 self._ending = step
                 break
@@ -143,7 +144,6 @@ class PendingSample:
         for entry in sample.coordinates:
             self._results[entry.path] = _moved(entry, steps)
         if sample.arrays:
-            swap_ids = is_first and sample.has_swaps and draw.mirrors
             settings = Settings(draw.border, draw.intensity_only, self._ending is not None, swap_ids)
             self._jobs = plan_jobs(sample.arrays, steps, settings)
 

@@ -134,3 +134,20 @@ def test_a_guide_with_other_frames_is_refused(guide):
     aug = augd.Pipeline([augd.RandomCrop({"T": 2}, "where")], axes="TYX", targets={"where": augd.Keep()})
     with pytest.raises(augd.InvalidInput, match="has 9 frames, but the sample has 4"):
         aug({"label": label[:4], "where": guide(label)})
+
+
+@pytest.mark.parametrize("fill", [2, 3, 7])
+@pytest.mark.parametrize("order", [1, -1])
+def test_new_frames_hold_the_fill_even_if_it_is_a_swapped_id(fill, order):
+    ids = (MOVIE * 4).astype(np.uint8)
+    steps, label = [augd.Pad({"T": 11, "X": 16}), augd.Flip("X", p=1)][::order], augd.Label(fill, swap=[(2, 3)])
+    draw = augd.Pipeline(steps, axes="TCYX", targets=label).draw(ids)
+    swapped = np.array([0, 1, 3, 2])[ids[..., ::-1]]
+    np.testing.assert_array_equal(draw(ids), np.pad(swapped, [(1, 1), (0, 0), (0, 0), (1, 1)], constant_values=fill))
+    np.testing.assert_array_equal(draw.invert(draw(ids)), ids)
+
+
+def test_frames_that_a_crop_lost_come_back_as_the_fill_even_if_it_is_a_swapped_id():
+    ids, label = np.ones((4, 3, 3), np.uint8), augd.Label(2, swap=[(2, 3)])
+    draw = augd.Pipeline([augd.Flip("X", p=1), augd.CenterCrop({"T": 2})], axes="TYX", targets=label).draw(ids)
+    assert draw.invert(draw(ids))[:, 0, 0].tolist() == [2, 1, 1, 2]

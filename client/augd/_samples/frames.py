@@ -11,6 +11,7 @@ from . import arrays, containers, dtypes
 from .dtypes import AnyArray
 from .entries import ArrayEntry, Path
 from .sample import Sample
+from .targets import Label
 
 
 def count_frames(sample: Sample, wanted_by: str) -> int:
@@ -27,13 +28,14 @@ def count_frames(sample: Sample, wanted_by: str) -> int:
     return next(iter(counts))
 
 
-def cut_frames(sample: Sample, start: int, count: int, border: str | None) -> Any:
+def cut_frames(sample: Sample, start: int, count: int, border: str | None, *, before_swap: bool = False) -> Any:
     """The sample's value with `count` frames from `start`. Beyond its ends, they are made by the border.
 
-    With no border they are 0, so that a crop's search finds nothing there.
+    With no border they are 0, so that a crop's search finds nothing there. `before_swap` says that labels' ids are
+    still to be swapped, so new frames must hold the id that will then become the fill.
     """
     cut: dict[Path, Any] = {
-        entry.path: _cut(entry, start, count, border) for entry in sample.arrays if "T" in entry.axes
+        entry.path: _cut(entry, start, count, border, before_swap) for entry in sample.arrays if "T" in entry.axes
     }
     for entry in sample.coordinates:
         if entry.frame_column is not None:
@@ -43,7 +45,7 @@ def cut_frames(sample: Sample, start: int, count: int, border: str | None) -> An
     return containers.rebuild(sample.value, cut)
 
 
-def _cut(entry: ArrayEntry, start: int, count: int, border: str | None) -> Any:
+def _cut(entry: ArrayEntry, start: int, count: int, border: str | None, before_swap: bool) -> Any:
     axis, source = entry.axes.index("T"), entry.source
     data, dtype, is_tensor = arrays.open_array(source, entry.name)
     is_inside, is_lazy = 0 <= start <= data.shape[axis] - count, not (is_tensor or isinstance(source, np.ndarray))
@@ -53,7 +55,8 @@ def _cut(entry: ArrayEntry, start: int, count: int, border: str | None) -> Any:
         border = border and (getattr(entry.target, "border", None) or border)
         numbers = np.arange(start, start + count)
         frames = _sources(numbers, data.shape[axis], border)
-        fill = _fill_of(entry) if border == "constant" and not is_inside else np.zeros((), dtypes.storage(dtype))
+        is_filled = border == "constant" and not is_inside
+        fill = _fill_of(entry, before_swap) if is_filled else np.zeros((), dtypes.storage(dtype))
         cut = _Frames(data, axis, frames, fill)
         if is_lazy:
             return cut
@@ -69,9 +72,11 @@ def _sources(numbers: AnyArray, total: int, border: str | None) -> AnyArray:
     return fold(numbers, total, border)
 
 
-def _fill_of(entry: ArrayEntry) -> AnyArray:
+def _fill_of(entry: ArrayEntry, before_swap: bool) -> AnyArray:
     """Shaped to broadcast over the entry."""
     fill = getattr(entry.target, "fill", 0)
+    if before_swap and isinstance(entry.target, Label):
+        fill = next((b if a == fill else a for a, b in entry.target.swap or () if fill in (a, b)), fill)
     fills = [entry.minimum()] if fill == "min" else list(fill) if isinstance(fill, tuple) else [fill]
     if not all(dtypes.holds(entry.dtype, each) for each in fills):
         raise InvalidInput(
