@@ -186,3 +186,13 @@ def test_an_image_with_a_zoom_keeps_a_true_affine():
     for image in result.get_images():
         np.testing.assert_allclose(image.numpy(), world(image.affine, image.spatial_shape), atol=1e-3)
     np.testing.assert_allclose(result.apply_inverse_transform()["fine"].affine, finer, atol=1e-6)
+
+
+def test_one_image_under_several_names_moves_once_for_each_that_is_included():
+    image = tio.ScalarImage(tensor=world(AFFINE, SHAPE), affine=AFFINE)
+    flip = Augment(augd.Pipeline([augd.Flip("X", p=1)], axes="CXYZ"), exclude=["kept"])
+    result = flip(tio.Subject(source=image, target=image, kept=image))
+    for each in (result.source, result.target, result.kept):
+        np.testing.assert_allclose(each.data, world(each.affine, SHAPE), atol=1e-4)
+    assert torch.equal(result.kept.data, image.data)
+    assert torch.equal(result.source.data, image.data.flip(1))

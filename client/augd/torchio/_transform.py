@@ -1,5 +1,6 @@
 """The random transform, and the fixed one that stands for it in a subject's history."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -134,7 +135,10 @@ def _entries(subject: Any, images: Mapping[str, Any], axes: str) -> dict[str, An
 def _write(subject: Any, images: Mapping[str, Any], result: Mapping[str, Any], grids: Any, backward: Any) -> None:
     for name, value in list(subject.items()):
         if name in images:
-            replace_data(value, result[name], grids, backward)
+            # One image may stand under two names, which can have different targets.
+            is_shared = sum(other is value for other in subject.values()) > 1
+            subject[name] = copy.deepcopy(value) if is_shared else value
+            replace_data(subject[name], result[name], grids, backward)
         elif name in result:
             subject[name] = result[name]
         elif not isinstance(value, torchio.Image):  # Locations, which are left out
