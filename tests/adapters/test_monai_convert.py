@@ -385,3 +385,17 @@ def test_the_log_names_the_prefix_the_stretches_the_differences_and_what_would_n
     assert all(part in message for part, message in zip(expected, caplog.messages, strict=True))
     with pytest.raises(augd.InvalidInput, match="Compose"):
         convert(list(steps))
+
+
+def test_one_object_listed_twice_draws_twice():
+    affine = mt.RandAffined(BOTH, prob=1, **RANGES)
+    theirs = mt.Compose([affine, mt.Identityd(BOTH), mt.Compose([affine])]).set_random_state(1)
+    assert_alike(theirs, convert(copy.deepcopy(theirs)), scan)
+
+
+def test_negative_patches_of_a_uint8_label_are_those_of_any_other_dtype():
+    theirs, ours = pair(mt.RandCropByPosNegLabeld(BOTH, "label", 1, pos=0, neg=1, num_samples=40))
+    sample = scan()
+    expected, found = theirs(sample | {"label": sample["label"].long()}), ours(sample)
+    assert [patch["image"].tolist() for patch in found] == [patch["image"].tolist() for patch in expected]
+    assert not any(patch["label"].any() for patch in found)

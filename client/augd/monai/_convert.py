@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from monai.transforms.compose import Compose
@@ -26,14 +27,23 @@ def convert(compose: Compose) -> Compose:
     """
     if not isinstance(compose, Compose):
         raise InvalidInput(f"convert takes a monai.transforms.Compose, not a {type(compose).__name__}")
-    return _converted(compose, len(list(itertools.takewhile(_is_cached, compose.transforms))))
+    cached = len(list(itertools.takewhile(_is_cached, compose.transforms)))
+    return _converted(compose, cached, list(_leaves(compose)))
+
+
+def _leaves(transform: Any) -> Iterator[Any]:
+    if isinstance(transform, Compose):
+        for each in transform.transforms:
+            yield from _leaves(each)
+    else:
+        yield transform
 
 
 def _is_cached(transform: Any) -> bool:
     return isinstance(transform, Transform) and not isinstance(transform, RandomizableTrait)
 
 
-def _converted(compose: Compose, cached: int) -> Compose:
+def _converted(compose: Compose, cached: int, leaves: list[Any]) -> Compose:
     result = copy.copy(compose)  # building a Compose would seed its transforms again
     result.R = copy.deepcopy(compose.R)
     try:
@@ -47,9 +57,9 @@ def _converted(compose: Compose, cached: int) -> Compose:
     waiting: list[tuple[Any, list[str]]] = []
     for transform in compose.transforms[cached:]:
         try:
-            differences = _differences(transform)
+            differences = _differences(transform, leaves)
         except (NoMatch, InvalidInput) as reason:
-            transforms += [*_replaced(waiting), _left(transform, str(reason))]
+            transforms += [*_replaced(waiting), _left(transform, str(reason), leaves)]
             waiting = []
             continue
         # A crop looks at its input's values, and what comes before it is done once for all its patches.
@@ -66,19 +76,23 @@ def _check_settings(compose: Compose) -> None:
     require(compose.map_items and not compose.unpack_items, "map_items or unpack_items changes what transforms receive")
 
 
-def _differences(transform: Any) -> list[str]:
+def _differences(transform: Any, leaves: list[Any]) -> list[str]:
     kind = type(transform)
     if kind not in RULES:
         parent = next((each.__name__ for each in kind.__mro__ if each in RULES), None)
         raise NoMatch(f"a subclass of {parent} may do anything" if parent else "augd has no match for it")
     require(not getattr(transform, "lazy", False), "lazy resampling has other modes and paddings; use lazy=False")
     require(len(set(transform.keys)) == len(transform.keys), "it lists a key twice")
+    is_repeated = isinstance(transform, RandomizableTrait) and sum(each is transform for each in leaves) > 1
+    require(
+        not is_repeated, "one object is listed twice, and its copies would draw the same values: build one for each"
+    )
     return list(RULES[kind].check(transform) or ())
 
 
-def _left(transform: Any, reason: str) -> Any:
+def _left(transform: Any, reason: str, leaves: list[Any]) -> Any:
     if isinstance(transform, Compose):
-        return _converted(transform, 0)
+        return _converted(transform, 0, leaves)
     if not isinstance(transform, Augmentd):
         log.warning("Left %s in MONAI: %s.", _names([transform]), reason)
     return transform
