@@ -11,9 +11,9 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
+from .._forking import preload
 from .._geometry import links
 from .._geometry.box import Floats, Triple, lift, lift_matrix
-from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.run import Run
 from .._samples.frames import cut_frames
@@ -133,6 +133,9 @@ class DrawBuilder:
         """Fixes the place of a crop that was waiting."""
         if self._unsettled is None:
             return
+        preload("augd._geometry.inside")  # on first use, to keep `import augd` light
+        from .._geometry.inside import shift_inside
+
         (place, anywhere, note), self._unsettled = self._unsettled, None
         self._backward_so_far()  # refuses a map that has no inverse
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)

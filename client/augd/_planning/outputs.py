@@ -95,7 +95,10 @@ def make_result(array: PlannedArray, values: AnyArray, results: Results) -> Any:
     view = entry.canonical(result)
     if array.box.shape != array.shape:
         held_as = entry.dtype if array.fills_with_minimum else final
-        view[...] = dtypes.convert(np.atleast_1d(dtypes.stored_fill(array.fill(True), held_as)), held_as, final)
-        view = array.box.part_of(view)
+        fill = dtypes.convert(np.atleast_1d(dtypes.stored_fill(array.fill(True), held_as)), held_as, final)
+        for axis, (start, stop) in enumerate(array.box.ranges):
+            later = (slice(None),) * (2 - axis)
+            view[(..., slice(start), *later)] = view[(..., slice(stop, None), *later)] = fill
+            view = view[(..., slice(start, stop), *later)]
     dtypes.convert_into(view, final, values, array.dtype)
     return arrays.hand_back(result, final, entry.is_tensor)

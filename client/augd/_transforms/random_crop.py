@@ -3,18 +3,22 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 from augd_protocol.plan import MAX_AXIS
 
 from .._configuration import FrozenDict, thaw
 from .._drawing.builder import DrawBuilder
-from .._drawing.centres import Centre, Search, source_named
+from .._forking import preload
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.links import Within
 from .._geometry.placing import Placing
 from .base_crop import BaseCrop
 from .parameters import CHANCE, Interval, Sizes, is_number
+
+if TYPE_CHECKING:
+    from .._drawing.centres import Centre
 
 _JITTER = Interval("from 0 to 0.5, a share of the patch's size", 0, 0.5)
 
@@ -121,7 +125,10 @@ class RandomCrop(BaseCrop):
             else:
                 self._cut_frames(builder, self._around(builder, math.floor(centre.frame + 0.5), total, count), count)
 
-    def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> Centre | None:
+    def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> "Centre | None":
+        preload("augd._drawing.centres")  # on first use, to keep `import augd` light
+        from .._drawing.centres import Search, source_named
+
         foreground, within, weights = (
             None if getattr(self, name) is None else source_named(builder, getattr(self, name), name)
             for name in ("foreground", "within", "weights")
