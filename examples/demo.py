@@ -115,7 +115,7 @@ def main() -> None:
     # More workers than cores does no harm here: they spend their time waiting for the server.
     warnings.filterwarnings("ignore", "This DataLoader will create")
     datasets = [make(options.samples) for make in (cell, tissue, brain)]
-    print("Starting. The first run compiles kernels, which can take a minute.", flush=True)
+    print("Starting. On a GPU, the first run compiles kernels, which can take a minute.", flush=True)
     for dataset in datasets:
         dataset[0]  # starts the server and compiles, which would otherwise count against the rate
     status = augd.status()

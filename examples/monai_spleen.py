@@ -95,7 +95,7 @@ def find_scans(folder, count):
 def measure(name, recipe, scans, options):
     dataset = CacheDataset(scans, recipe, cache_num=0 if options.no_cache else len(scans), progress=False)
     loader = DataLoader(dataset, num_workers=options.workers, multiprocessing_context="spawn", persistent_workers=True)
-    first_epoch = list(loader)  # not timed: it starts the workers and the server, and compiles kernels
+    first_epoch = list(loader)  # not timed: it starts the workers and the server
     started = time.perf_counter()
     patches = sum(len(batch["image"]) for _ in range(options.epochs) for batch in loader)
     rate = patches / (time.perf_counter() - started)

@@ -44,7 +44,7 @@ def write_raw(folder):
     (folder / "dataset.json").write_text(json.dumps(description | {"numTraining": 2, "file_ending": ".nii.gz"}))
 
 
-def shrink_and_add_a_cascade(file):
+def shrink_and_add_configurations(file):
     plans = json.loads(file.read_text())
     configurations = plans["configurations"]
     for configuration in configurations.values():
@@ -52,6 +52,10 @@ def shrink_and_add_a_cascade(file):
         network["features_per_stage"] = [4] * network["n_stages"]
         configuration |= {"batch_size": 2, "use_mask_for_norm": [True]}
     configurations["second"] = configurations["3d_fullres"] | {"previous_stage": "3d_fullres"}
+    flat = configurations["flat"] = json.loads(json.dumps(configurations["3d_fullres"]))
+    flat["patch_size"][0] = 4  # so thin that nnU-Net augments it as 2D
+    for strides in flat["architecture"]["arch_kwargs"]["strides"]:
+        strides[0] = 1
     configurations["3d_fullres"]["next_stage"] = "second"
     file.write_text(json.dumps(plans))
 
@@ -76,15 +80,18 @@ def test_install_train_and_predict(tmp_path, runtime_folder):
         run(sys.executable, "-c", program, *arguments)
 
     nnunet("nnUNetv2_plan_and_preprocess -d 1 -c 2d 3d_fullres -np 1 -npfp 1")
-    shrink_and_add_a_cascade(tmp_path / "preprocessed" / NAME / "nnUNetPlans.json")
+    shrink_and_add_configurations(tmp_path / "preprocessed" / NAME / "nnUNetPlans.json")
     run(*AUGD, "nnunet", "install")
-    for configuration, trainer in (("3d_fullres", "Augd"), ("second", "Augd"), ("2d", "AugdDA5")):
+    trainers = {"3d_fullres": "Augd", "second": "Augd", "2d": "AugdDA5", "flat": "AugdNoMirroring"}
+    for configuration, trainer in trainers.items():
         nnunet(f"nnUNetv2_train 1 {configuration} all -tr nnUNetTrainer{trainer} -device cpu")
         fold = tmp_path / "results" / NAME / f"nnUNetTrainer{trainer}__nnUNetPlans__{configuration}" / "fold_all"
         checkpoint = torch.load(fold / "checkpoint_final.pth", weights_only=False)
         assert checkpoint["trainer_name"] == f"nnUNetTrainer{trainer}"
         assert np.isfinite(checkpoint["logging"]["train_losses"]).tolist() == [True]
         assert "AugdDataLoader" in json.loads((fold / "debug.json").read_text())["dataloader_train.generator"]
+        log = next(fold.glob("training_log*")).read_text()
+        assert ("do_dummy_2d_data_aug: True" in log) == (configuration == "flat")
     wait_until(lambda: not list(Path(runtime_folder).glob("private-*.log")), what="the private servers to end")
 
     model = tmp_path / "results" / NAME / "nnUNetTrainerAugd__nnUNetPlans__3d_fullres"

@@ -96,9 +96,11 @@ def make_result(array: PlannedArray, values: AnyArray, results: Results) -> Any:
     if array.box.shape != array.shape:
         held_as = entry.dtype if array.fills_with_minimum else final
         fill = dtypes.convert(np.atleast_1d(dtypes.stored_fill(array.fill(True), held_as)), held_as, final)
+        around = Box.of(array.shape)
         for axis, (start, stop) in enumerate(array.box.ranges):
-            later = (slice(None),) * (2 - axis)
-            view[(..., slice(start), *later)] = view[(..., slice(stop, None), *later)] = fill
-            view = view[(..., slice(start, stop), *later)]
+            around.along(axis, 0, start).part_of(view)[...] = fill
+            around.along(axis, stop, array.shape[axis]).part_of(view)[...] = fill
+            around = around.along(axis, start, stop)
+        view = array.box.part_of(view)
     dtypes.convert_into(view, final, values, array.dtype)
     return arrays.hand_back(result, final, entry.is_tensor)
