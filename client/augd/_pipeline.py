@@ -175,9 +175,16 @@ class Pipeline(Configuration):
     def _read(self, value: Any) -> Sample:
         return Sample(value, self.targets, self.axes)
 
-    def _pending(self, value: Any, key: Any, spacing: Any = None, results: Results = PLAIN_RESULTS) -> PendingSample:
+    def _pending(
+        self,
+        value: Any,
+        key: Any,
+        spacing: Any = None,
+        results: Results = PLAIN_RESULTS,
+        first_step: Transform | None = None,
+    ) -> PendingSample:
         sample = self._read(value)
-        return PendingSample(self._draw(sample, key, spacing), sample, results)
+        return PendingSample(self._draw(sample, key, spacing, first_step), sample, results)
 
     def _apply(self, samples: Sequence[PendingSample]) -> list[Any]:
         return apply(samples, self.server, self.timeout, self._new_features)

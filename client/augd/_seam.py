@@ -21,6 +21,7 @@ from ._pipeline import Pipeline
 from ._planning.filters import radius as blur_radius
 from ._planning.outputs import PLAIN_RESULTS, Results
 from ._samples import dtypes
+from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL
 from ._samples.dtypes import AnyArray
@@ -65,6 +66,7 @@ __all__ = [
     "dtypes",
     "facts_of",
     "hydra",
+    "is_picture",
     "number_of_axes",
     "process_place",
     "rank_name",
@@ -102,11 +104,7 @@ def augment_into(pipeline: Pipeline, items: Sequence[tuple[Any, Any, Results]]) 
 def augment_placed(pipeline: Pipeline, items: Sequence[tuple[Transform, Any, Any, Results]]) -> list[Any]:
     """As `augment_into`. Each item starts with a spatial step of its own, which goes before the pipeline's."""
     pipeline._check_server()
-    pending = []
-    for step, value, key, results in items:
-        sample = pipeline._read(value)
-        pending.append(PendingSample(pipeline._draw(sample, key, None, step), sample, results))
-    return pipeline._apply(pending)
+    return pipeline._apply([pipeline._pending(value, key, None, results, step) for step, value, key, results in items])
 
 
 def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:
@@ -114,11 +112,7 @@ def warp_each(items: Sequence[tuple[Pipeline, Transform, Any]]) -> list[Any]:
 
     A pipeline takes longer to build than a small sample takes to warp, so the step is given beside it.
     """
-    pending = []
-    for pipeline, step, value in items:
-        sample = pipeline._read(value)
-        pending.append(PendingSample(pipeline._draw(sample, None, None, step), sample))
-    return items[0][0]._apply(pending)
+    return items[0][0]._apply([pipeline._pending(value, None, first_step=step) for pipeline, step, value in items])
 
 
 def apply_each(items: Sequence[tuple[Pipeline, Sequence[Transform], Any]]) -> list[tuple[Draw, Any]]:

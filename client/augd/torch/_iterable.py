@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import itertools
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch.utils.data import IterableDataset
 from augd_protocol.errors import InvalidInput
 
 from .. import Locations, Pipeline
+from .._seam import is_picture
 from ._wrapper import Wrapper
 
 _MOST_SAMPLES = 32
@@ -100,16 +100,13 @@ class _Copier:
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         is_array = (isinstance(value, np.ndarray) and value.dtype != object) or isinstance(value, torch.Tensor)
-        picture = sys.modules.get("PIL.Image")
-        is_picture = picture is not None and isinstance(value, picture.Image)
-        self._bytes_left -= _VALUE_BYTES + (
-            value.nbytes if is_array else 4 * value.width * value.height if is_picture else 0
-        )
+        size = value.nbytes if is_array else 4 * value.width * value.height if is_picture(value) else 0
+        self._bytes_left -= _VALUE_BYTES + size
         if self._bytes_left < 0 or depth > 16:
             raise _CannotWait
         if isinstance(value, _IMMUTABLE):
             return value
-        if is_array or is_picture:
+        if is_array or is_picture(value):
             return value.clone() if isinstance(value, torch.Tensor) else value.copy()
         if type(value) is dict:
             return {key: self.copy(item, depth + 1) for key, item in value.items()}
