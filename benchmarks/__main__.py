@@ -16,6 +16,7 @@ from . import (
     clients,
     costs,
     counterparts,
+    counts,
     host,
     loaders,
     nnunet_loader,
@@ -27,7 +28,18 @@ from . import (
 from .tables import Verdicts, number, table
 from .workloads import WORKLOADS
 
-SECTIONS = [*WORKLOADS, "augmend", "monai", "nnunet-loader", "steps", "counterparts", "host", "costs", "clients"]
+SECTIONS = [
+    *WORKLOADS,
+    "augmend",
+    "monai",
+    "nnunet-loader",
+    "steps",
+    "counterparts",
+    "host",
+    "costs",
+    "clients",
+    "counts",
+]
 # Two runs of the same code differ by this much on a shared machine.
 NO_LOSS = 0.9
 
@@ -179,6 +191,8 @@ def main(sections, rounds, seconds, out):
             results["costs"] = run_costs(server, verdicts)
         if "clients" in sections:
             results["clients"] = run_clients(server, seconds, verdicts)
+        if "counts" in sections:
+            results["counts"] = counts.run(verdicts)
     (out / "bench.json").write_text(json.dumps(results, indent=2))
     sys.exit(0 if verdicts.show() else 1)
 

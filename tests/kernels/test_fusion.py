@@ -61,8 +61,8 @@ def correlated(array, stages):
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 @pytest.mark.parametrize(
     ("lengths", "passes"),
-    [({0: 9, 1: 5, 2: 7}, 1), ({0: 31, 1: 31, 2: 31}, 1), ({0: 3, 2: 3}, 1), ({1: 17}, 1), ({0: 3, 1: 33, 2: 3}, 3),
-     ({2: 5, 1: 5}, 2)],
+    [({0: 9, 1: 5, 2: 7}, 1), ({0: 15, 1: 15, 2: 15}, 1), ({0: 31, 1: 31, 2: 31}, 1), ({0: 3, 2: 3}, 1),
+     ({1: 17}, 1), ({0: 3, 1: 33, 2: 3}, 3), ({2: 5, 1: 5}, 2)],
     ids=str,
 )  # fmt: skip
 def test_short_filters_along_increasing_axes_are_one_pass(run, rng, shape, dtype, lengths, passes):
@@ -72,7 +72,7 @@ def test_short_filters_along_increasing_axes_are_one_pass(run, rng, shape, dtype
         for n, (axis, length) in enumerate(lengths.items())
     ]
     job = job_of(array, stages, dict.fromkeys((1, 2, 3), "float32"))
-    assert kernels_of(job) == ["filter"] * passes
+    assert len(kernels_of(job)) == passes
     assert_allclose(run(job, array), correlated(array, stages), atol=1e-3)
 
 

@@ -146,13 +146,13 @@ def test_a_small_job_runs_between_the_turns_of_large_ones(start_faulty, faults):
         with faults.holding():
             for _ in range(threads + 1):
                 greedy.submit([large], [data])
-            wait_until(lambda: faults.launches().count("filter") == threads, what="every thread to be busy")
+            wait_until(lambda: faults.launches().count("long_filter") == threads, what="every thread to be busy")
             modest.submit([copy_job()], [bytes(32)])
             wait_until(lambda: server.status()["queue"]["requests"] == threads + 2)
         for wire in (modest, *[greedy] * (threads + 1)):
             assert isinstance(wire.receive()[0], messages.Done)
     launches = faults.launches()[1:]
-    turns_each = launches.count("filter") // (threads + 1)
+    turns_each = launches.count("long_filter") // (threads + 1)
     assert turns_each >= 6
     assert launches.index("warp") < threads * turns_each - 1  # so no large job had to finish first
 

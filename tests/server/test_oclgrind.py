@@ -54,10 +54,26 @@ def run_real_pipelines(address, rng):
     assert np.isfinite(draw.invert(draw(sample))["image"]).all()
 
 
+def run_work_that_teams_share(address, rng):
+    """Each needs several teams, or more of a team than one round of its members."""
+    plane = rng.random((1, 35, 37), np.float32)
+    for step, image in [
+        (augd.Blur(1), plane),
+        (augd.Blur(4), plane[:, :9, :9]),
+        (augd.Median(3), rng.random((1, 1, 131), np.float32)),
+        (augd.Median(7), plane[:, :2]),
+        (augd.Rescale((1, 99)), plane),
+        (augd.Normalize(), rng.random((20, 1, 130), np.float32)),
+        (augd.Rotate(20), rng.random((11, 3, 3), np.float32)),
+    ]:
+        assert np.isfinite(augd.Pipeline([step], axes="CYX", server=address, timeout=120)(image)).all()
+
+
 @pytest.mark.parametrize("profile", ["cpu", "gpu"])
 def test_no_kernel_strays_or_races(profile, tmp_path, rng):
     with simulated(profile, tmp_path) as (server, report), Wire(server.address) as wire:
         run_real_pipelines(server.address, rng)
+        run_work_that_teams_share(server.address, rng)
         for shape in [(1, 1, 1, profiles.CPU.tile_x + 3), (1, 1, profiles.CPU.tile_y + 1, 2)]:
             jobs = [copy_job(shape), filter_job(shape, weights=3)]
             assert wire.run(jobs, inputs_for(jobs)) == inputs_for(jobs)

@@ -1,6 +1,6 @@
 """The real server on a device that misbehaves on request: `python -m tests.support.faults serve ...`.
 
-Files in the folder $FAULTS say how. Only the kernel behind `augd.Blur` is affected, so other work goes on.
+Files in the folder $FAULTS say how. Only the kernels behind `augd.Blur` are affected, so other work goes on.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.support.systems import leave_no_core_dump
 
 COMMAND = [sys.executable, "-m", "tests.support.faults"]
-_AFFECTED = "filter"
+_AFFECTED = "filter", "long_filter"
 
 
 class Faults:
@@ -75,7 +75,7 @@ def install():
     def faulty_launch(queue, launch, name, *arguments):
         with (faults.folder / "launches").open("a") as journal:
             print(name, file=journal)
-        if name == _AFFECTED:
+        if name in _AFFECTED:
             while faults.is_set("hold"):
                 faults.set("held")
                 time.sleep(0.01)

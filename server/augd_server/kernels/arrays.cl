@@ -15,7 +15,7 @@ typedef struct { __global uchar *exchange, *scratch; __global const uchar *table
 #define MEMORY {exchange, arena + scratch_start, arena + table_start}
 #define UNIT (first_unit + (uint)get_global_id(0))
 #define IN_TABLE(type, offset) ((__global const type *)(memory.table + (offset)))
-#define RECORD(type) IN_TABLE(type, IN_TABLE(uint, directory)[get_global_id(1)])
+#define RECORD(type) IN_TABLE(type, IN_TABLE(uint, directory)[get_group_id(1)])
 
 #define IN_SCRATCH (1UL << 63)
 

@@ -1,21 +1,23 @@
-// A circular convolution over a whole axis, which is what a mask along one axis of k-space comes to.
-//
-// It is a product of two matrices, one of numbers and one of vectors. Along X the voxels are the numbers and the weights
-// the vectors, and along Y it is the other way round. Z is Y of an array whose planes are taken as rows.
+// A circular convolution over a whole axis, which is what a mask along one axis of k-space comes to. Z is Y of an array
+// whose planes are taken as rows.
 //
 // An axis of even length is folded, which halves the work: the sum of its two halves is convolved with one set of
 // weights, and their difference with another. The sum and difference of the two results are the halves of the target.
 
-#define DEPTH (LANES == 1 ? 1 : 32)  // terms whose factors are staged at once, to stay in the nearest cache
-#define BLOCK_Y 4                    // with BLOCK_X, the sums that stay in registers
-#define BLOCK_X (LANES == 1 ? 1 : 2)
-#define EACH_IN_BLOCK \
-    _Pragma("unroll") for (int r = 0; r < BLOCK_Y; r++) _Pragma("unroll") for (int c = 0; c < BLOCK_X; c++)
-#define EACH_FOLD _Pragma("unroll") for (int fold = 0; fold < 2; fold++) if (fold < stage.folds)
+// Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
 #define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
 
-typedef union { floatN vectors[DEPTH / LANES]; float at[DEPTH]; } Numbers;
-typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Factors;
+INLINE Array folded_source(Circular stage) {
+    if (stage.along_x) stage.source.x /= stage.folds;
+    else stage.source.y /= stage.folds;
+    return stage.source;
+}
+
+// The target's voxel in one half, from the addend's or else the source's. One that is not finite is left as it is.
+INLINE floatN unfolded(floatN before, bool adds, int half_number, floatN of_sum, floatN of_difference) {
+    floatN sum = of_sum + (half_number ? -of_difference : of_difference);
+    return is_finite(before) ? (adds ? before + sum : sum) : before;
+}
 
 // The halves' sum and difference. An axis that is not folded has no `other` half.
 INLINE void load_folds(__global const uchar *base, Array array, int first, int count, int other, floatN *sum,
@@ -32,78 +34,4 @@ INLINE void load_folds(__global const uchar *base, Array array, int first, int c
     b = is_finite(b) ? b : 0.0f;
     *sum = a + b;
     *difference = a - b;
-}
-
-INLINE void multiply(const Factors *factors, int rows, int vectors, int terms, floatN (*sums)[VECTORS]) {
-    for (int row = 0; row < rows; row += BLOCK_Y)
-        for (int v = 0; v < vectors; v += BLOCK_X) {
-            floatN block[BLOCK_Y][BLOCK_X];
-            EACH_IN_BLOCK block[r][c] = sums[row + r][v + c];
-            for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r][c] += factors->numbers[row + r].at[k] * factors->vectors[k][v + c];
-            EACH_IN_BLOCK sums[row + r][v + c] = block[r][c];
-        }
-}
-
-KERNEL(circular) {
-    Memory memory = MEMORY;
-    Circular stage = *RECORD(Circular);
-    Array array = stage.source, folded = array;
-    if (stage.along_x) folded.x /= stage.folds;
-    else folded.y /= stage.folds;
-    Tile tile;
-    if (!find_tile(UNIT, folded, array.channels, &tile)) return;
-
-    // Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
-    int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, tile.channel)];
-    __global const float *weights = IN_TABLE(float, (uint)extent.x);
-    __global const uchar *source = channel_start(memory, array, tile.channel);
-    int length = stage.along_x ? folded.x : folded.y, count = tile.x_stop - tile.x;
-    int other = (stage.folds - 1) * length * (stage.along_x ? 1 : array.row_step);
-    int rows = LANES == 1 ? TILE_Y : (tile.y_stop - tile.y + BLOCK_Y - 1) / BLOCK_Y * BLOCK_Y;
-    int vectors = LANES == 1 ? 1 : (count + BLOCK_X * LANES - 1) / (BLOCK_X * LANES) * BLOCK_X;
-
-    floatN sums[2][TILE_Y][VECTORS];
-    Factors factors[2];
-    for (int row = 0; row < rows; row++) EACH_VECTOR sums[0][row][v] = sums[1][row][v] = 0.0f;
-    for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
-        int terms = DEPTH == 1 ? 1 : lesser(length - first, DEPTH);
-        for (int k = 0; k < terms; k++) {
-            long ahead = index_of(array, tile.z, 0, tile.x) + (long)(first + k + ROWS_AHEAD) * array.row_step;
-            if (!stage.along_x) EACH_FOLD fetch_row(source, array, ahead + fold * other, count);
-            EACH_VECTOR {
-                int x = lesser(tile.x + v * LANES, folded.x - 1), at = index_of(array, tile.z, stage.along_x ? 0 : first + k, x);
-                if (!stage.along_x) load_folds(source, array, at, array.x - x, other, &factors[0].vectors[k][v], &factors[1].vectors[k][v]);
-                else EACH_FOLD factors[fold].vectors[k][v] = WEIGHTS(fold, length + x - first - k);
-            }
-        }
-        for (int row = 0; row < rows; row++)
-            for (int k = 0; k < terms; k += LANES) {
-                int y = lesser(tile.y + row, folded.y - 1), v = k / LANES;
-                if (stage.along_x) load_folds(source, array, index_of(array, tile.z, y, first + k), terms - k, other,
-                                              &factors[0].numbers[row].vectors[v], &factors[1].numbers[row].vectors[v]);
-                else EACH_FOLD factors[fold].numbers[row].vectors[v] = WEIGHTS(fold, length - 1 - y + first + k);
-            }
-        EACH_FOLD multiply(&factors[fold], rows, vectors, terms, sums[fold]);
-    }
-
-    bool adds = stage.addend.channels;
-    Array before = adds ? stage.addend : array;
-    __global const uchar *earlier = channel_start(memory, before, tile.channel);
-    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    vectors = vectors_in(count);
-    for (int row = 0; row < rows && tile.y + row < tile.y_stop; row++)
-        for (int part = 0; part < stage.folds; part++) {
-            int y = tile.y + row + (stage.along_x ? 0 : part * length), x = tile.x + (stage.along_x ? part * length : 0);
-            floatN values[VECTORS];
-            long ahead = index_of(array, tile.z, y, x) + (long)ROWS_AHEAD * array.row_step;
-            fetch_row(earlier, before, ahead, count);
-            fetch_row(target.base, stage.target, ahead, count);
-            load_row(earlier, before, index_of(array, tile.z, y, x), count, values);
-            if (extent.y >= 0) EACH_VECTOR {
-                floatN sum = sums[0][row][v] + (part ? -sums[1][row][v] : sums[1][row][v]);
-                values[v] = is_finite(values[v]) ? (adds ? values[v] + sum : sum) : values[v];
-            }
-            target.length = x + count;  // the rest of the row is another tile's
-            store_row(target, y, x, count, values);
-        }
 }

@@ -5,6 +5,7 @@
 // Hot paths avoid built-ins such as floor, clamp and vload, which some drivers call instead of inlining.
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
 
 #if LANES == 1
 
@@ -12,6 +13,8 @@ typedef float floatN;
 typedef int intN;
 typedef uint uintN;
 
+// An array that is indexed by a variable cannot stay in a GPU's registers.
+#define UNROLLED_ON_GPU UNROLLED
 #define LANE_INDEX 0
 #define REVERSED(vector) (vector)
 #define CONVERT(value, type) ((type)(value))
@@ -28,6 +31,8 @@ INLINE int largest_lane(intN value) { return value; }
 INLINE int first_lane(intN value) { return value; }
 
 #else
+
+#define UNROLLED_ON_GPU _Pragma("unroll 1")
 
 #if LANES == 8
 #define WIDE(name) name##8

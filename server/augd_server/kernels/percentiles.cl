@@ -17,27 +17,34 @@ INLINE __global Search *search_of(Memory memory, Array searches, int group) {
     return (__global Search *)channel_start(memory, searches, group);
 }
 
-// A CPU counts in bins of its own, and adds them up once. A GPU's work-item adds each run of equal bins.
+// A GPU has room for only 16 bits a bin, so its teams count fewer voxels than that holds.
+#define BINS_IN_WORD (LANES == 1 ? 2 : 1)
+#define OWN_WORDS (RANKS * BINS / BINS_IN_WORD)
+
+INLINE void add_run(SHARED uint *own, uint bin, uint run) {
+#if LANES == 1
+    if (run) atomic_add(own + bin / 2, run << bin % 2 * 16);
+#endif
+}
+
+// A team counts in bins of its own, and adds them to the search's once. In a flat background each addition would wait for
+// the one before, so equal bins are added together: a GPU's in turn, and a CPU's in one vector.
 KERNEL(tally) {
+    SHARED uint own[OWN_WORDS + LANES];
     Memory memory = MEMORY;
     Tally stage = *RECORD(Tally);
-    uint channel = UNIT / stage.parts, part = UNIT % stage.parts;
-    if (channel >= (uint)stage.source.channels) return;
+    uint channel = TEAM_NUMBER / stage.parts, part = TEAM_NUMBER % stage.parts;
+    if (!IS_IN_TEAM || channel >= (uint)stage.source.channels) return;
 
     __global Search *search = search_of(memory, stage.searches, group_of(stage.groups, channel));
-    __global uint *totals = (__global uint *)search;
     __global const uchar *base = channel_start(memory, stage.source, channel);
-    uint voxels = stage.source.z * stage.source.y * stage.source.x, block = part / GROUP * (GROUP * stage.length);
-    uint stop = min(block + GROUP * stage.length, voxels), shift = digit_start(stage.round), known = known_bits(stage.round);
-    uint prefix[RANKS];
+    uint voxels = stage.source.z * stage.source.y * stage.source.x, stop = min((part + 1) * stage.length, voxels);
+    uint shift = digit_start(stage.round), known = known_bits(stage.round), prefix[RANKS], last = 0, run = 0;
     for (int rank = 0; rank < RANKS; rank++) prefix[rank] = search->prefix[rank];
-#if LANES == 1
-    uint last = 0, run = 0;
-#else
-    uint own[RANKS * BINS + LANES];
-    for (int bin = 0; bin < RANKS * BINS + LANES; bin++) own[bin] = 0;
-#endif
-    for (uint first = block + part % GROUP * LANES; first < stop; first += GROUP * LANES) {
+    SHARED_OUT(word, OWN_WORDS + LANES) own[word] = 0;
+    BARRIER;
+
+    for (uint first = part * stage.length + MEMBER * LANES; first < stop; first += TEAM * LANES) {
         int count = lesser(stop - first, LANES);
         floatN value = load_values(base, stage.source, first, count);
         uintN key = REINTERPRET(ordered(REINTERPRET(value, int)), uint) ^ 0x80000000u, start = RANKS * BINS;
@@ -46,27 +53,33 @@ KERNEL(tally) {
         if (!some(counts)) continue;
         uintN bin = start + (key >> shift & (uint)(BINS - 1));
 #if LANES == 1
-        if (bin != last && run) atomic_add(totals + last, run);
+        if (bin != last) add_run(own, last, run);
         run = bin == last ? run + 1 : 1;
         last = bin;
 #else
         UintLanes bins = {counts ? bin : REINTERPRET(LANE_INDEX + RANKS * BINS, uint)};
-        // In a flat background, each addition would wait for the one before.
         if (every(bins.vector == bins.lane[0])) own[bins.lane[0]] += LANES;
         else for (int lane = 0; lane < LANES; lane++) own[bins.lane[lane]]++;
 #endif
     }
-#if LANES == 1
-    if (run) atomic_add(totals + last, run);
-#else
-    for (int bin = 0; bin < RANKS * BINS; bin++) if (own[bin]) atomic_add(totals + bin, own[bin]);
-#endif
+    add_run(own, last, run);
+    BARRIER;
+
+    SHARED_OUT(bin, RANKS * BINS) {
+        uint count = BINS_IN_WORD == 1 ? own[bin] : own[bin / 2] >> bin % 2 * 16 & 0xffff;
+        if (count) atomic_add((__global uint *)search + bin, count);
+    }
+    BARRIER;
 }
 
+// Bins are summed in sections first, so that one member can find a rank in a few steps.
+#define SECTION 64
+#define SECTIONS (BINS / SECTION)
+
 // A share has 62 bits after the point, and a position 31.
-INLINE void choose_ranks(__global Search *search, __global const ulong *shares) {
+INLINE void choose_ranks(__global Search *search, SHARED const uint *sums, __global const ulong *shares) {
     uint count = 0;
-    for (int bin = 0; bin < BINS; bin++) count += search->bins[0][bin];
+    for (int section = 0; section < SECTIONS; section++) count += sums[section];
     search->count = count;
     ulong last = count ? count - 1 : 0;
     for (int end = 0; end < 2; end++) {
@@ -78,13 +91,15 @@ INLINE void choose_ranks(__global Search *search, __global const ulong *shares) 
     }
 }
 
-INLINE void find_digits(__global Search *search, int round) {
+INLINE void find_digits(__global Search *search, SHARED const uint *sums, int round) {
     // From the last rank back, so that the prefixes before it are still those that were counted.
     for (int rank = RANKS - 1; rank >= 0; rank--) {
         int owner = 0;
         while (search->prefix[owner] != search->prefix[rank]) owner++;
+        SHARED const uint *sections = sums + owner * SECTIONS;
         uint digit = 0, left = search->rank[rank];
-        for (; digit < BINS - 1 && search->bins[owner][digit] <= left; digit++) left -= search->bins[owner][digit];
+        for (; digit < BINS - SECTION && *sections <= left; digit += SECTION) left -= *sections++;
+        for (; digit % SECTION < SECTION - 1 && search->bins[owner][digit] <= left; digit++) left -= search->bins[owner][digit];
         search->prefix[rank] |= digit << digit_start(round);
         search->rank[rank] = left;
     }
@@ -95,20 +110,7 @@ INLINE float found_value(__global const Search *search, int rank) {
     return as_float(key >> 31 ? key ^ 0x80000000u : ~key);
 }
 
-// Round -1 starts the searches, and round 2 ends them.
-KERNEL(narrow) {
-    Memory memory = MEMORY;
-    __global const Narrow *stage = RECORD(Narrow);
-    if (UNIT >= (uint)stage->searches.channels) return;
-
-    __global Search *search = search_of(memory, stage->searches, UNIT);
-    if (stage->round == 0) choose_ranks(search, stage->shares);
-    if (stage->round >= 0) find_digits(search, stage->round);
-    else for (int rank = 0; rank < RANKS; rank++) search->prefix[rank] = 0;
-    if (stage->round < 2) {
-        for (int bin = 0; bin < RANKS * BINS; bin++) ((__global uint *)search)[bin] = 0;
-        return;
-    }
+INLINE Statistics found_percentiles(__global const Search *search) {
     Statistics s = {search->count, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f};
     if (search->count) {
         s.low = found_value(search, 0);
@@ -116,5 +118,34 @@ KERNEL(narrow) {
         s.pivot = search->between[0] * (found_value(search, 1) - s.low);
         s.excess = search->between[1] * (found_value(search, 3) - s.high);
     }
-    *(__global Statistics *)channel_start(memory, stage->target, UNIT) = s;
+    return s;
+}
+
+// A team takes a search. Round -1 starts it, and round 2 ends it.
+KERNEL(narrow) {
+    SHARED uint sums[RANKS * SECTIONS];
+    Memory memory = MEMORY;
+    __global const Narrow *stage = RECORD(Narrow);
+    if (!IS_IN_TEAM || TEAM_NUMBER >= (uint)stage->searches.channels) return;
+
+    __global Search *search = search_of(memory, stage->searches, TEAM_NUMBER);
+    __global uint *bins = (__global uint *)search;
+    int round = stage->round;
+    SHARED_OUT(section, round < 0 ? 0 : RANKS * SECTIONS) {
+        uint sum = 0;
+        for (int bin = 0; bin < SECTION; bin++) sum += bins[section * SECTION + bin];
+        sums[section] = sum;
+    }
+    BARRIER;
+
+    if (MEMBER == 0) {
+        if (round == 0) choose_ranks(search, sums, stage->shares);
+        if (round >= 0) find_digits(search, sums, round);
+        else for (int rank = 0; rank < RANKS; rank++) search->prefix[rank] = 0;
+        if (round == 2) *(__global Statistics *)channel_start(memory, stage->target, TEAM_NUMBER) = found_percentiles(search);
+    }
+    BARRIER;
+
+    SHARED_OUT(bin, round < 2 ? RANKS * BINS : 0) bins[bin] = 0;
+    BARRIER;
 }

@@ -51,7 +51,16 @@ KERNEL(relabel) {
         for (int x = tile.x; x < tile.x_stop; x += LANES) {
             int first = index_of(stage.source, tile.z, y, x), count = tile.x_stop - x;
             Bits id = load_bits(source, stage.source.itemsize, first, count), result = id;
-            for (int number = 0; number < stage.pairs; number++) {
+            int number = 0, stop = stage.pairs;
+#if LANES == 1
+            while (stop - number > 1) {
+                int middle = (number + stop) / 2;
+                uint4 pair = IN_TABLE(uint4, stage.table)[middle];
+                if (pair.s1 < id.high || (pair.s1 == id.high && pair.s0 <= id.low)) number = middle;
+                else stop = middle;
+            }
+#endif
+            for (; number < stop; number++) {
                 uint4 pair = IN_TABLE(uint4, stage.table)[number];
                 intN matches = (id.low == pair.s0) & (id.high == pair.s1);
                 result.low = matches ? (uintN)pair.s2 : result.low;

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# What a GPU's work-group holds in local memory, of which every card has 32 KiB: a square's side, and a count.
+FILTER_TILE, MEDIAN_KEYS = 32, 4096
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -10,11 +13,13 @@ class Profile:
     group: int  # work-items in a work-group; fixed, because some drivers compile again for each size
     tile_x: int
     tile_y: int
-    solved_y: int  # tile_y where maps are inverted: each row starts from those above it, so taller is cheaper
+    solved_y: int  # tile_y where maps are inverted: each row starts from those above it, and may take many steps
     measured: int  # voxels that one work-item reduces to statistics
+    merged: int  # partial statistics that one work-group merges
+    tallied: int  # voxels that one work-group counts for percentiles
     threads: int  # requests on the device at once
     turn_cost: int  # the most work done for one client before the next has a turn, in voxels sampled
-    fused_weights: int  # the longest filter that shares a pass with those along other axes: 0, or a power of two less 1
+    fused_weights: int  # the longest filter that shares a pass with those along other axes: a power of two less 1
 
     def rows(self, kernel: str) -> int:
         return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
@@ -31,6 +36,7 @@ class Profile:
             "TILE_Y": self.rows(kernel),
         }
         macros |= {"MEASURED": self.measured, "FUSED_WEIGHTS": self.fused_weights}
+        macros |= {"FILTER_TILE": FILTER_TILE, "MEDIAN_KEYS": MEDIAN_KEYS}
         return [f"-D{name}={value}" for name, value in macros.items()]
 
 
@@ -43,12 +49,25 @@ CPU = Profile(
     tile_y=32,
     solved_y=32,
     measured=4096,
+    merged=64,
+    tallied=2**16,
     threads=2,
     turn_cost=2**23,
     fused_weights=31,
 )
 GPU = Profile(
-    "gpu", lanes=1, group=128, tile_x=1, tile_y=8, solved_y=16, measured=64, threads=4, turn_cost=2**27, fused_weights=0
+    "gpu",
+    lanes=1,
+    group=128,
+    tile_x=1,
+    tile_y=8,
+    solved_y=4,
+    measured=64,
+    merged=2048,
+    tallied=2**14,
+    threads=4,
+    turn_cost=2**27,
+    fused_weights=15,
 )
 BY_NAME = {profile.name: profile for profile in (CPU, GPU)}
 

@@ -31,12 +31,12 @@ PROGRAMS = (
     Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
     Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "pointwise")),
-    Program(("filter", "coarsen"), ("sampling", "separable", "filters")),
-    Program(("measure", "merge", "gather"), ("measuring", "statistics", "gather")),
     Program(
-        ("median", "tally", "narrow", "circular", "recolor"),
-        ("sampling", "median", "percentiles", "prefetch", "circular", "colour"),
+        ("filter", "long_filter", "coarsen"), ("sampling", "team", "boxes", "filter", "filter_{profile}", "coarsen")
     ),
+    Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
+    Program(("median", "tally", "narrow"), ("sampling", "team", "boxes", "median", "median_{profile}", "percentiles")),
+    Program(("circular", "recolor"), ("sampling", "boxes", "prefetch", "circular", "circular_{profile}", "colour")),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

@@ -21,8 +21,10 @@ typedef struct { uint links; int count; } Chain;
 // The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
 // hint of which way the positions run.
 typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
-// `fills` finds `fill_count` of `Fill`, which the channels take in turn.
-typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2], fills, fill_count; } Layer;
+// `fills` finds `fill_count` of `Fill`, which the channels take in turn. On a GPU the channels go `per_share` to a
+// work-item, from the warp's `first_share` on.
+typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2], fills, fill_count;
+                 int first_share, per_share; } Layer;
 typedef struct { float value; uint bits[2]; } Fill;
 
 // The target has a margin of one voxel around the grid.
@@ -37,10 +39,10 @@ typedef struct { Array source, target, parts; int frame[3], origin[3], operation
 // `rows` finds a (start, length) for each group. A negative length leaves the group alone.
 typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bits[2]; int origin[3]; } Operation;
 
-// `table` finds the pairs: old bits, then new bits.
+// `table` finds the pairs: old bits, then new bits. The old bits rise.
 typedef struct { Array source, target; uint table; int pairs; } Relabel;
 
-// `rows` finds a (start, length) of weights for each group, along each axis. Unless `axis` is -1, the other two are unused.
+// `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
 typedef struct { Array source, target; Groups groups; int axis; uint rows[3]; } Filter;
 
 // `sizes` finds three ints for each group.
@@ -55,8 +57,8 @@ typedef struct { Array source, target; Groups groups; int fan_in; } Merge;
 // The source is in `exchange`. Its first element and its steps along channels, Z, Y and X count elements.
 typedef struct { Array target; long first, steps[4]; } Gather;
 
-// `sizes` finds three ints for each group.
-typedef struct { Array source, target; Groups groups; uint sizes; } Median;
+// `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row.
+typedef struct { Array source, target; Groups groups; uint sizes; int span; } Median;
 
 // `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
 typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;

@@ -28,6 +28,13 @@ INLINE Tap tap_at(intN index, int length, int border) {
     return tap;
 }
 
+// As `tap_at` with REFLECT, for an index that is nearly always inside.
+INLINE int reflected(int index, int length) {
+    if ((uint)index < (uint)length) return index;
+    int rest = (index < 0 ? -1 - index : index) % (2 * length);
+    return rest < length ? rest : 2 * length - 1 - rest;
+}
+
 // Whether a position is more than `margin` beyond the outermost voxel centres. NaN is.
 INLINE intN beyond(Array array, Position p, float margin) {
     return !((p.z >= -margin) & (p.z < array.z - 1 + margin) & (p.y >= -margin) & (p.y < array.y - 1 + margin) &
@@ -140,11 +147,10 @@ INLINE floatN sample_cubic(Source source, Position p) {
     Four x = four_at(p.x, source.array.x, source.border);
     int planes = some(z.t > 0.0f) ? 4 : 1;
     floatN along_z[4], along_y[4], along_x[4];
-#pragma unroll 1
-    for (int k = 0; k < planes; k++) {
-#pragma unroll 1
-        for (int j = 0; j < 4; j++) {
-            for (int i = 0; i < 4; i++) along_x[i] = value_at(source, z.tap[k], y.tap[j], x.tap[i]);
+    UNROLLED_ON_GPU for (int k = 0; k < 4; k++) {
+        if (k == planes) break;
+        UNROLLED_ON_GPU for (int j = 0; j < 4; j++) {
+            UNROLLED for (int i = 0; i < 4; i++) along_x[i] = value_at(source, z.tap[k], y.tap[j], x.tap[i]);
             along_y[j] = blend_cubic(along_x, x.t);
         }
         along_z[k] = blend_cubic(along_y, y.t);

@@ -43,17 +43,17 @@ INLINE Position spline_at(Memory memory, Spline spline, Position p) {
     Position field = {0.0f, 0.0f, 0.0f};
     for (int cell = largest_lane(pending); cell >= 0; cell = largest_lane(pending)) {
         Position sum = {0.0f, 0.0f, 0.0f};
-        for (int k = 0; k < planes; k++) {
+        UNROLLED_ON_GPU for (int k = 0; k < 4; k++) {
+            if (k == planes) break;
 #pragma unroll
             for (int j = 0; j < 4; j++) {
                 Position row = {0.0f, 0.0f, 0.0f};
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    __global const float *point =
-                        IN_TABLE(float, spline.control) + 4 * (cell + k * z_stride + j * y_stride + i * x_stride);
-                    row.z += x.weight[i] * point[0];
-                    row.y += x.weight[i] * point[1];
-                    row.x += x.weight[i] * point[2];
+                    float4 point = IN_TABLE(float4, spline.control)[cell + k * z_stride + j * y_stride + i * x_stride];
+                    row.z += x.weight[i] * point.s0;
+                    row.y += x.weight[i] * point.s1;
+                    row.x += x.weight[i] * point.s2;
                 }
                 floatN weight = z.weight[k] * y.weight[j];
                 sum.z += weight * row.z;

@@ -1,5 +1,6 @@
 // The GPU warp. Neighbouring work-items are neighbours in X, so writes coalesce. Each walks TILE_Y voxels
-// down Y, which shares the spline's set-up between them without local memory or barriers.
+// down Y, which shares the spline's set-up between them without local memory or barriers. It does so for one
+// share of the channels, which is all of them unless there are many. A tile's `channel` is its share.
 
 // One channel of one layer, down a tile's column.
 typedef struct { Source source; Layer layer; Plane target; Tile tile; const Position *positions; } Column;
@@ -7,7 +8,10 @@ typedef struct { Source source; Layer layer; Plane target; Tile tile; const Posi
 INLINE void sample_column(Column column, int method) {
 #pragma unroll 1
     for (int y = column.tile.y; y < column.tile.y_stop; y++) {
-        Position p = within_layer(column.layer, column.positions[y - column.tile.y]);
+        // Field by field: NVIDIA's compiler copies a whole struct a byte at a time.
+        const Position *at = column.positions + (y - column.tile.y);
+        Position p = {at->z, at->y, at->x};
+        p = within_layer(column.layer, p);
         store_in_plane(column.target, y, column.tile.x, sample(column.source, method, column.target.dtype, p));
     }
 }
@@ -15,8 +19,7 @@ INLINE void sample_column(Column column, int method) {
 // With the dtype and the border restated, a voxel's loads have no branches between them, and are all in flight at once.
 INLINE void sample_usual(Column column, int method, int dtype, int itemsize) {
     column.source.array = known_as(column.source.array, dtype, itemsize);
-    column.target.dtype = dtype;
-    column.target.itemsize = itemsize;
+    if (method == COPY || method == VOTE) column.target.itemsize = itemsize;
     if (column.source.border != CONSTANT) sample_column(column, method);
     else {
         column.source.border = CONSTANT;
@@ -26,10 +29,10 @@ INLINE void sample_usual(Column column, int method, int dtype, int itemsize) {
 
 INLINE void sample_channel(Column column) {
     int method = column.layer.method, dtype = column.source.array.dtype, itemsize = column.source.array.itemsize;
-    int usual = dtype == column.target.dtype ? dtype : -1;
-    if (method == LINEAR && usual == FLOAT32) sample_usual(column, LINEAR, FLOAT32, 4);
-    else if (method == LINEAR && usual == UINT16) sample_usual(column, LINEAR, UINT16, 2);
-    else if (method == LINEAR && usual == UINT8) sample_usual(column, LINEAR, UINT8, 1);
+    if (method == LINEAR && dtype == FLOAT32) sample_usual(column, LINEAR, FLOAT32, 4);
+    else if (method == LINEAR && dtype == UINT16) sample_usual(column, LINEAR, UINT16, 2);
+    else if (method == LINEAR && dtype == INT16) sample_usual(column, LINEAR, INT16, 2);
+    else if (method == LINEAR && dtype == UINT8) sample_usual(column, LINEAR, UINT8, 1);
     else if (method == COPY && itemsize == 1) sample_usual(column, COPY, UINT8, 1);
     else if (method == VOTE && itemsize == 1) sample_usual(column, VOTE, dtype, 1);
     else sample_column(column, method);
@@ -41,7 +44,8 @@ WARP_KERNEL {
     Warp warp = *record;
     Array grid = layers_of(record)->target;
     Tile tile;
-    if (!find_tile(UNIT, grid, 1, &tile)) return;
+    __global const Layer *last = layers_of(record) + (warp.layers - 1);
+    if (!find_tile(UNIT, grid, last->first_share + (last->source.channels - 1) / last->per_share + 1, &tile)) return;
 
     Position column[TILE_Y];
     int rows = tile.y_stop - tile.y;
@@ -57,8 +61,12 @@ WARP_KERNEL {
 #endif
 
     for (int number = 0; number < warp.layers; number++) {
-        Layer layer = layers_of(record)[number];
-        for (int channel = 0; channel < layer.source.channels; channel++) {
+        __global const Layer *listed = layers_of(record) + number;
+        if (listed->first_share > tile.channel) break;
+        int first = (tile.channel - listed->first_share) * listed->per_share;
+        if (first >= listed->source.channels) continue;
+        Layer layer = *listed;
+        for (int channel = first; channel < lesser(first + layer.per_share, layer.source.channels); channel++) {
             Column part = {source_of(memory, layer, channel, warp.border), layer,
                            plane_of(memory, layer.target, channel, tile.z), tile, column};
             sample_channel(part);

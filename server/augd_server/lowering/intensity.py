@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
 from augd_protocol import plan
 
 from ..kernels import records
-from ..kernels.profiles import Profile
+from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
+from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
 from .table import Placed, Table
 
@@ -20,26 +20,26 @@ _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
 _DIGITS = 3
 _MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
-# In linear samples. A median may count its whole window for each of 32 bits, which a GPU reads again each time.
-_TERM_COST, _NEIGHBOUR_COST, _COLOUR_COST = 0.02, 2, 8
+_WARP = 32  # work-items that a GPU runs in step
+# In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
+_TERM_COST, _NEIGHBOUR_COST, _KEY_COST, _COLOUR_COST = 0.02, 2, 0.06, 8
 
 
-class OnTiles(NamedTuple):
-    """A kernel that is called on each tile of `shape`."""
-
-    kernel: str
-    record: bytes
-    shape: tuple[int, ...]
-    voxel_cost: float
-
-
-def median(stage: plan.Median, source: Placed, target: Placed, table: Table) -> OnTiles:
+def median(stage: plan.Median, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
+    # As many as the keys under their windows leave room for, in whole warps if that is several.
+    fits = min(profile.group, *(MEDIAN_KEYS // (z * y) - x + 1 for z, y, x in stage.sizes))
+    span = fits - fits % _WARP or fits
     sizes = table.add_numbers("i", [length for size in stage.sizes for length in size])
-    record = _Median(source=source.packed, target=target.packed, groups=_packed(stage.groups), sizes=sizes)
-    return OnTiles("median", record, target.shape, _NEIGHBOUR_COST * max(map(math.prod, stage.sizes)))
+    record = _Median(source=source.packed, target=target.packed, groups=_packed(stage.groups), sizes=sizes, span=span)
+    window = max(map(math.prod, stage.sizes))
+    if profile is GPU:
+        return on_boxes("median", table.add(record), target.shape, (1, 1, span), 2 + _KEY_COST * window, profile.group)
+    return on_tiles("median", table.add(record), target.shape, _NEIGHBOUR_COST * window, profile)
 
 
-def circular(stage: plan.Circular, source: Placed, target: Placed, addend: Placed | None, table: Table) -> OnTiles:
+def circular(
+    stage: plan.Circular, source: Placed, target: Placed, addend: Placed | None, table: Table, profile: Profile
+) -> KernelCall:
     channels, z, y, x = source.shape
     shape = (channels, 1, z, y * x) if stage.axis == 0 else source.shape
     length, along_x = source.shape[1 + stage.axis], stage.axis == 2
@@ -54,7 +54,10 @@ def circular(stage: plan.Circular, source: Placed, target: Placed, addend: Place
         rows=table.add_rows([row and _by_distance(row, along_x) for row in stage.weights]),
     )
     folded = (*shape[:3], x // folds) if along_x else (*shape[:2], length // folds, shape[3])
-    return OnTiles("circular", record, folded, folds + _TERM_COST * length)
+    cost = folds + _TERM_COST * length
+    if profile is GPU:
+        return on_runs("circular", table.add(record), folded, 1 + along_x, cost)
+    return on_tiles("circular", table.add(record), folded, cost, profile)
 
 
 def _by_distance(weights: list[float], rising: bool) -> list[float]:
@@ -69,7 +72,7 @@ def _by_distance(weights: list[float], rising: bool) -> list[float]:
     return numbers
 
 
-def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table) -> OnTiles:
+def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
     record = _Recolor(
         source=source.packed,
         target=target.packed,
@@ -77,18 +80,15 @@ def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table) -
         of_stains=stage.kind == "stain",
         rows=table.add_rows(stage.rows),
     )
-    return OnTiles("recolor", record, (target.shape[0] // 3, *target.shape[1:]), _COLOUR_COST)
+    return on_tiles("recolor", table.add(record), (target.shape[0] // 3, *target.shape[1:]), _COLOUR_COST, profile)
 
 
 def percentiles(
     stage: plan.Percentiles, source: Placed, target: Placed, table: Table, scratch: Scratch, profile: Profile
-) -> Iterator[tuple[str, int, int, float]]:
-    """Each call's kernel, record, units, and the cost of one."""
+) -> Iterator[KernelCall]:
     channels, voxels, groups = source.shape[0], math.prod(source.shape[1:]), stage.groups
-    # A CPU's work-item clears and adds up bins of its own, so it takes many voxels.
-    length = profile.measured * (16 if profile.lanes > 1 else 1)
-    parts = min(-(-voxels // (profile.group * length)) * profile.group, voxels)
-    bins_cost = _SEARCH_WORDS / 8
+    team, length = profile.group, profile.tallied
+    parts, bins_cost = -(-voxels // length), _SEARCH_WORDS / 8
     searches = scratch.take("uint32", (groups.count, 1, 1, _SEARCH_WORDS))
     shares = [round(Fraction(percentile) * 2**62 / 100) for percentile in stage.percentiles]
     for digit in range(-1, _DIGITS):
@@ -101,9 +101,11 @@ def percentiles(
                 parts=parts,
                 length=length,
             )
-            yield "tally", table.add(record), channels * parts, min(length, voxels) + bins_cost * (profile.lanes > 1)
+            yield KernelCall(
+                "tally", table.add(record), channels * parts * team, (min(length, voxels) + bins_cost) / team
+            )
         record = _Narrow(searches=searches.packed, target=target.packed, shares=shares, round=digit)
-        yield "narrow", table.add(record), groups.count, bins_cost
+        yield KernelCall("narrow", table.add(record), groups.count * team, bins_cost / team)
     scratch.release(searches)
 
 

@@ -9,8 +9,9 @@ from augd_protocol.layout import aligned
 
 from ..kernels.profiles import Profile
 from . import fusion
+from .calls import KernelCall
 from .scratch import Scratch
-from .stages import KernelCall, StageWriter
+from .stages import StageWriter
 from .table import Placed, Table
 
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension

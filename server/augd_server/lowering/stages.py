@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 
 from augd_protocol import plan
 
 from ..kernels import operations, records
-from ..kernels.profiles import Profile
+from ..kernels.profiles import FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
 from . import intensity
+from .calls import KernelCall, on_boxes, on_runs, on_tiles, tiles_in_channel
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .table import Placed, Table
@@ -23,23 +23,14 @@ _Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn",
 _Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "Operation", "Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 
-_FAN_IN = 64
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _IDENTITY = np.eye(3, 4).ravel().tolist()
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
-# Rough costs of a voxel, where one linear sample is 1. They only set the size of a client's turn.
+# Rough costs of a voxel, where one linear sample is 1. They set the size of a client's turn, and of a share.
 _METHOD_COST = {"nearest": 0.5, "linear": 1, "cubic": 10, "vote": 3}
+_SHARE_COST = 10  # the most that one of a GPU's work-items samples for each of its voxels
 _LINK_COST, _SOLVE_COST, _OPERATION_COST, _NUMBER_COST = 3, 8, 2, 0.1
-
-
-class KernelCall(NamedTuple):
-    """One kernel on one record."""
-
-    kernel: str
-    record: int
-    units: int
-    unit_cost: float
 
 
 class StageWriter:
@@ -75,34 +66,26 @@ class StageWriter:
             case plan.Relabel():
                 self._relabel(stage, source, target)
             case plan.Median():
-                self._call_on_tiles(*intensity.median(stage, source, target, self._table))
+                self.calls.append(intensity.median(stage, source, target, self._table, self._profile))
             case plan.Circular():
                 addend = None if stage.addend is None else self._arrays[stage.addend]
-                self._call_on_tiles(*intensity.circular(stage, source, target, addend, self._table))
+                self.calls.append(intensity.circular(stage, source, target, addend, self._table, self._profile))
             case plan.Recolor():
-                self._call_on_tiles(*intensity.recolor(stage, source, target, self._table))
+                self.calls.append(intensity.recolor(stage, source, target, self._table, self._profile))
             case plan.Percentiles():
-                calls = intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
-                self.calls += map(KernelCall._make, calls)
+                self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
 
     def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
         self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)
 
-    def _tiles(self, kernel: str, shape: tuple[int, ...]) -> int:
-        """In each channel."""
-        _, z, y, x = shape
-        return z * -(-y // self._profile.rows(kernel)) * -(-x // self._profile.tile_x)
-
     def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
-        channels, _, y, x = shape
-        tile_y, tile_x = self._profile.rows(kernel), self._profile.tile_x
-        units = channels * self._tiles(kernel, shape)
-        voxels = min(y, tile_y) * max(min(x, tile_x), self._profile.lanes)
-        self.calls.append(KernelCall(kernel, self._table.add(record), units, voxels * voxel_cost))
+        self.calls.append(on_tiles(kernel, self._table.add(record), shape, voxel_cost, self._profile))
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
-        cost = sum(_METHOD_COST[layer.method] * self._arrays[layer.source].shape[0] for layer in warp.layers)
+        channels = [self._arrays[layer.source].shape[0] for layer in warp.layers]
+        shares, count = _shares(warp, channels) if self._profile is GPU else ([(0, each) for each in channels], 1)
+        cost = sum(_METHOD_COST[layer.method] * each for layer, each in zip(warp.layers, channels)) / count
         kernel, chain, spline = "warp", ABSENT, ABSENT
         match warp.links:
             case [plan.Affine(matrix)]:
@@ -113,9 +96,9 @@ class StageWriter:
                 kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
                 cost += _chain_cost(warp.links)
         record = warp_record(warp, matrix, spline, chain)
-        self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers)), (1, z, y, x), cost)
+        self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
 
-    def _layer(self, layer: plan.Layer) -> bytes:
+    def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
         source, target = self._arrays[layer.source], self._arrays[layer.target]
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
@@ -131,6 +114,8 @@ class StageWriter:
             fill_bits=source.words(layer.fill_bits),
             fills=self._table.add(b"".join(fills)) if fills else 0,
             fill_count=len(layer.fills),
+            first_share=share[0],
+            per_share=share[1],
         )
 
     def _chain(self, links: list[plan.Link]) -> bytes:
@@ -180,7 +165,7 @@ class StageWriter:
             self._scratch.release(positions)
 
     def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
-        count, tiles, parts = len(stage.operations), self._tiles("pointwise", target.shape), ABSENT
+        count, tiles, parts = len(stage.operations), tiles_in_channel("pointwise", target.shape, self._profile), ABSENT
         if stage.target in self.measured and math.prod(target.shape[1:]) >= _WORTH_MEASURING * tiles:
             self._parts[stage.target] = self._take_parts(target.shape[0], tiles)
             parts = self._parts[stage.target].packed
@@ -210,18 +195,24 @@ class StageWriter:
         )
 
     def _relabel(self, stage: plan.Relabel, source: Placed, target: Placed) -> None:
-        pairs = self._table.add_numbers(
-            "I", [word for pair in stage.pairs for bits in pair for word in source.words(bits)]
-        )
-        record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(stage.pairs))
+        new = {source.words(old): source.words(bits) for old, bits in stage.pairs}
+        words = [word for old in sorted(new, key=lambda old: old[::-1]) for word in (*old, *new[old])]
+        pairs = self._table.add_numbers("I", words)
+        record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(new))
         self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
 
     def _filter(self, axis: int, stages: list[plan.Filter], source: Placed, target: Placed) -> None:
         groups, weights = stages[0].groups, {stage.axis: stage.weights for stage in stages}
         rows = [self._table.add_rows(weights.get(each) or [[1.0]] * groups.count * (axis < 0)) for each in range(3)]
         record = _Filter(source=source.packed, target=target.packed, groups=_packed(groups), axis=axis, rows=rows)
-        numbers = sum(max(map(len, stage.weights)) for stage in stages)
-        self._call_on_tiles("filter", record, target.shape, 0.5 + _NUMBER_COST * numbers)
+        cost = 0.5 + _NUMBER_COST * sum(max(map(len, stage.weights)) for stage in stages)
+        if self._profile is not GPU:
+            self._call_on_tiles("filter" if axis < 0 else "long_filter", record, target.shape, cost)
+        elif axis < 0:
+            square = 1, FILTER_TILE, FILTER_TILE
+            self.calls.append(on_boxes("filter", self._table.add(record), target.shape, square, cost, GPU.group))
+        else:
+            self.calls.append(on_runs("long_filter", self._table.add(record), target.shape, axis, cost))
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
         record = _Coarsen(
@@ -237,8 +228,10 @@ class StageWriter:
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
         parts = self._parts.pop(stage.source, None) or self._measure(source)
         channels, _, count, _ = parts.shape
-        while count > _FAN_IN:
-            count = -(-count // _FAN_IN)
+        # A GPU's team must not be left with every part of many channels.
+        together = channels // stage.groups.count if self._profile is GPU else 1
+        while count > 1 and count * together > self._profile.merged:
+            count = -(-count // self._profile.merged)
             fewer = self._take_parts(channels, count)
             self._merge(parts, fewer, plan.Groups(1, channels))
             parts = fewer
@@ -257,15 +250,30 @@ class StageWriter:
         return parts
 
     def _merge(self, parts: Placed, target: Placed, groups: plan.Groups) -> None:
-        record = _Merge(source=parts.packed, target=target.packed, groups=_packed(groups), fan_in=_FAN_IN)
-        cost = _FAN_IN * parts.shape[0] / groups.count
-        self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2], cost))
+        team, fan_in = self._profile.group, self._profile.merged
+        record = _Merge(source=parts.packed, target=target.packed, groups=_packed(groups), fan_in=fan_in)
+        cost = min(fan_in, parts.shape[2]) * parts.shape[0] / groups.count / team
+        self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2] * team, cost))
         self._scratch.release(parts)
 
 
 def warp_record(warp: plan.Warp, matrix: list[float], spline: bytes, chain: bytes = ABSENT) -> bytes:
     """The records of its layers follow this."""
     return _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
+
+
+def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]], int]:
+    """Each layer's first share and its channels in each, and the number of shares. Small layers go together."""
+    shares, current, taken = [], 0, 0.0
+    for layer, count in zip(warp.layers, channels):
+        cost = max(_METHOD_COST[layer.method], 1)
+        if taken and taken + count * cost > _SHARE_COST:
+            current, taken = current + 1, 0
+        per_share = min(count, int(_SHARE_COST / cost))
+        shares.append((current, per_share))
+        current += (count - 1) // per_share
+        taken += per_share * cost
+    return shares, current + 1
 
 
 def _packed(groups: plan.Groups) -> bytes:

@@ -185,9 +185,10 @@ def _about_fusion(image: Array) -> Iterator[Question]:
 
 
 def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:
-    padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (1, 1)], "symmetric")
-    middle = np.sort([padded[..., :-2], image, padded[..., 2:]], axis=0)[1]
-    yield Question("a median", [image], [plan.Median(0, 1, [(1, 1, 3)])], [middle])
+    for width in (3, 51):  # small and large windows are ranked in different ways
+        padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (width // 2, width // 2)], "symmetric")
+        middle = np.sort(np.lib.stride_tricks.sliding_window_view(padded, width, axis=3))[..., width // 2]
+        yield Question("a median", [image], [plan.Median(0, 1, [(1, 1, width)])], [middle])
 
     thirds = np.arange(101, dtype=np.float32).reshape(1, 1, 1, -1) / 3
     found = np.array([101, 10 / 3, 30, 1 / 6, 0, 0, 0, 0], np.float32).reshape(1, 1, 1, -1)

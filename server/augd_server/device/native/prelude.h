@@ -1,5 +1,7 @@
 // The part of OpenCL C that the kernels use, for a compiler with no OpenCL library behind it.
 
+#define BUILT_IN
+
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
@@ -60,4 +62,5 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
             name##_item(exchange, arena, scratch_start, table_start, directory, unit, record_number);  \
     }                                                                                                  \
     INLINE void name##_item(KERNEL_PARAMETERS)
-#define get_global_id(dimension) ((dimension) ? record_number : 0)
+#define get_global_id(dimension) 0
+#define get_group_id(dimension) record_number

@@ -1,23 +1,7 @@
-// Filters along Z, Y and X in one pass over memory, for the CPU profile.
+// The CPU filters.
 //
 // Each source row of a tile is filtered along Z into a ring of rows, which stays in the nearest cache. Each target row is
 // a sum of the ring's rows, and then of its own neighbours.
-
-typedef struct { __global const float *at; int count; } Weights;
-
-INLINE Weights weights_of(Memory memory, __global const Filter *stage, int axis, int channel) {
-    int2 extent = IN_TABLE(int2, stage->rows[axis])[group_of(stage->groups, channel)];
-    Weights weights = {IN_TABLE(float, (uint)extent.x), extent.y};
-    return weights;
-}
-
-INLINE int reflected(int index, int length) {
-    if (index >= 0 && index < length) return index;
-    int rest = (index < 0 ? -1 - index : index) % (2 * length);
-    return rest < length ? rest : 2 * length - 1 - rest;
-}
-
-#if LANES > 1
 
 #define RING (FUSED_WEIGHTS + 1)  // a power of two
 #define MARGIN (RING / 2)
@@ -60,8 +44,13 @@ INLINE void sum_planes(__global const uchar *base, Array array, Weights weights,
     }
 }
 
-INLINE void filter_every_axis(Memory memory, __global const Filter *stage, Tile tile) {
+KERNEL(filter) {
+    Memory memory = MEMORY;
+    __global const Filter *stage = RECORD(Filter);
     Array array = stage->source;
+    Tile tile;
+    if (!find_tile(UNIT, array, array.channels, &tile)) return;
+
     Weights along_z = weights_of(memory, stage, 0, tile.channel), along_y = weights_of(memory, stage, 1, tile.channel);
     Weights along_x = weights_of(memory, stage, 2, tile.channel);
     __global const uchar *source = channel_start(memory, array, tile.channel);
@@ -100,4 +89,46 @@ INLINE void filter_every_axis(Memory memory, __global const Filter *stage, Tile 
     }
 }
 
-#endif
+// The voxels `shift` places along `axis` from (z, y, x).
+INLINE floatN shifted(__global const uchar *base, Array array, int axis, int shift, int z, int y, int x) {
+    if (axis == 0) z = reflected(z + shift, array.z);
+    else if (axis == 1) y = reflected(y + shift, array.y);
+    else if (x + shift >= 0 && x + shift + LANES <= array.x) x += shift;
+    else {
+        intN index = tap_at(LANE_INDEX + (x + shift), array.x, REFLECT).index;
+        return gather_values(base, array, index_of(array, z, y, 0) + index);
+    }
+    return load_values(base, array, index_of(array, z, y, x), array.x - x);
+}
+
+// Any number of weights, along one axis.
+INLINE void filter_tile(Memory memory, Filter stage, Tile tile, Weights weights) {
+    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
+    for (int y = tile.y; y < tile.y_stop; y++) {
+        floatN sums[VECTORS];
+        EACH_VECTOR sums[v] = 0.0f;
+        for (int k = 0; k < weights.count; k++)
+            EACH_VECTOR {
+                int shift = k - weights.count / 2, x = tile.x + v * LANES;
+                sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, shift, tile.z, y, x);
+            }
+        store_row(target, y, tile.x, count, sums);
+    }
+}
+
+KERNEL(long_filter) {
+    Memory memory = MEMORY;
+    __global const Filter *record = RECORD(Filter);
+    Filter stage = *record;
+    Tile tile;
+    if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
+
+    Weights weights = weights_of(memory, record, stage.axis, tile.channel);
+    if (stage.source.dtype != FLOAT32) filter_tile(memory, stage, tile, weights);
+    else {
+        stage.source = known_as(stage.source, FLOAT32, 4);
+        filter_tile(memory, stage, tile, weights);
+    }
+}
