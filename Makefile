@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(CURDIR)/client:$(CURDIR)/protocol:$(CURDIR)/server:$(CURDIR)/cli
+NATIVE := server/augd_server/device/native
 RELEASE := 925eb22
 POCL := .venv-opencl/etc/OpenCL/vendors
 # The GPU machine's Python.
@@ -49,8 +50,9 @@ kernels: .venv/.build
 bench: .venv/.bench .venv/.nnunet kernels .venv-opencl/.pocl .release/.unpacked
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network. batchgeneratorsv2 imports pandas.
-gpu-wheels:
+# What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network, and the CPU kernels, which are its
+# baseline. batchgeneratorsv2 imports pandas.
+gpu-wheels: .venv/.build
 	rm -rf wheels/$(GPU_PYTHON)
 	$(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" | \
 		$(PYTHON) -m pip download --quiet --dest wheels/$(GPU_PYTHON) --only-binary=:all: --python-version $(GPU_PYTHON) \
@@ -58,6 +60,8 @@ gpu-wheels:
 		--requirement /dev/stdin pandas psutil pytest pytest-timeout
 	rm wheels/$(GPU_PYTHON)/numpy-*
 	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels/$(GPU_PYTHON) --no-deps batchgeneratorsv2==0.3.6
+	AUGD_BUILD_TARGET=linux-x86_64 $(BIN)/python hatch_build.py
+	cp -p $(NATIVE)/kernels-linux-x86_64.so wheels/
 
 # It installs nothing, and takes the wheels that were gathered for this Python. ARGS=--rehearse uses an OpenCL CPU device.
 gpu-check: WHEELS = wheels/$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
@@ -65,6 +69,7 @@ gpu-check:
 	rm -rf build/gpu-check
 	@echo "Unpacking $(words $(wildcard $(WHEELS)/*.whl)) wheels from $(WHEELS)"
 	@for wheel in $(wildcard $(WHEELS)/*.whl); do $(PYTHON) -m zipfile -e $$wheel build/gpu-check || exit; done
+	$(if $(wildcard wheels/kernels-*.so),cp -p -u wheels/kernels-*.so $(NATIVE))
 	PYTHONPATH=$(SOURCES):$(CURDIR)/build/gpu-check:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 soak: .venv/.test kernels
@@ -75,7 +80,7 @@ fuzz: .venv/.fuzz
 
 clean:
 	rm -rf .venv .venv-* .release build wheels out dist site .hypothesis .mypy_cache .pytest_cache .ruff_cache
-	rm -f server/augd_server/device/native/kernels-*
+	rm -f $(NATIVE)/kernels-*
 
 # Each stamp stands for one of pyproject.toml's dependency groups.
 define install

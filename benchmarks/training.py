@@ -1,4 +1,4 @@
-"""How much augmentation slows a 3D U-Net that trains on the same card."""
+"""How much augmentation slows a U-Net that trains on the same card."""
 
 import itertools
 import time
@@ -7,27 +7,28 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-import augd.torch
-
 from .loaders import Samples
 from .peers import fused_warp
 
-
-def _block(inputs, outputs, stride=1):
-    return nn.Sequential(
-        *(nn.Conv3d(inputs, outputs, 3, stride, 1), nn.InstanceNorm3d(outputs, affine=True), nn.LeakyReLU()),
-        *(nn.Conv3d(outputs, outputs, 3, 1, 1), nn.InstanceNorm3d(outputs, affine=True), nn.LeakyReLU()),
-    )
+PREPARED, IN_PROCESS = "prepared", "in-process torch"
 
 
 class UNet(nn.Module):
-    def __init__(self, widths):
+    def __init__(self, widths, ndim):
         super().__init__()
+        conv, norm, up = (getattr(nn, f"{name}{ndim}d") for name in ("Conv", "InstanceNorm", "ConvTranspose"))
+
+        def block(inputs, outputs, stride=1):
+            return nn.Sequential(
+                *(conv(inputs, outputs, 3, stride, 1), norm(outputs, affine=True), nn.LeakyReLU()),
+                *(conv(outputs, outputs, 3, 1, 1), norm(outputs, affine=True), nn.LeakyReLU()),
+            )
+
         pairs = list(itertools.pairwise(widths))
-        self.first, self.last = _block(1, widths[0]), nn.Conv3d(widths[0], 4, 1)
-        self.down = nn.ModuleList(_block(narrow, wide, 2) for narrow, wide in pairs)
-        self.enlarge = nn.ModuleList(nn.ConvTranspose3d(wide, narrow, 2, 2) for narrow, wide in pairs[::-1])
-        self.up = nn.ModuleList(_block(2 * narrow, narrow) for narrow, _ in pairs[::-1])
+        self.first, self.last = block(1, widths[0]), conv(widths[0], 4, 1)
+        self.down = nn.ModuleList(block(narrow, wide, 2) for narrow, wide in pairs)
+        self.enlarge = nn.ModuleList(up(wide, narrow, 2, 2) for narrow, wide in pairs[::-1])
+        self.up = nn.ModuleList(block(2 * narrow, narrow) for narrow, _ in pairs[::-1])
 
     def forward(self, x):
         skips = [self.first(x)]
@@ -39,16 +40,15 @@ class UNet(nn.Module):
         return self.last(x)
 
 
-def step_times(workload, server, device, widths, steps, workers):
-    """Milliseconds a step: on data prepared in advance, with augd, and with torch augmenting on the card."""
+def step_times(workload, augmented, device, widths, steps, workers):
+    """Yields the least milliseconds a step so far, by name, after each measurement.
+
+    It trains on data prepared in advance, on each dataset that `augmented` makes of it, and with torch augmenting.
+    """
     on_card = device.type == "cuda"
     samples = [workload.sample(seed) for seed in range(4)]
-    datasets = {
-        "prepared": Samples(samples),
-        "augd": augd.torch.AugmentedDataset(Samples(samples), workload.pipeline(server=server)),
-        "in-process torch": Samples(samples),
-    }
-    model = UNet(widths).to(device)
+    datasets = {PREPARED: Samples(samples), **augmented(samples), IN_PROCESS: Samples(samples)}
+    model = UNet(widths, workload.ndim).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
 
     def now():
@@ -64,7 +64,7 @@ def step_times(workload, server, device, widths, steps, workers):
             if number == warm_up:
                 began = now()
             image, label = (batch[key].to(device, non_blocking=True) for key in ("image", "label"))
-            if name == "in-process torch":
+            if name == IN_PROCESS:
                 warped = [fused_warp(*pair, workload.out) for pair in zip(image, label)]
                 image, label = (torch.stack([each[key] for each in warped]) for key in ("image", "label"))
             with torch.autocast(device.type, torch.bfloat16, enabled=on_card):
@@ -76,5 +76,7 @@ def step_times(workload, server, device, widths, steps, workers):
                 ended = now()
         return 1000 * (ended - began) / steps
 
-    rounds = [{name: measure(name) for name in datasets} for _ in range(2)]
-    return {name: min(each[name] for each in rounds) for name in datasets}
+    least = {}
+    for name in [*datasets] * 2:
+        least[name] = min(measure(name), least.get(name, float("inf")))
+        yield least

@@ -1,44 +1,63 @@
-"""The warp's time by an OpenCL device's own clock, which leaves out launching and waiting."""
+"""Each kernel's time by an OpenCL device's own clock, which leaves out launching and waiting.
 
+`python -m benchmarks.gpu_check.kernel_time serve ...` is the real server, which writes each launch's time to $TIMES.
+"""
+
+import collections
+import contextlib
+import os
 import statistics
+import sys
+import tempfile
+from pathlib import Path
 
-import numpy as np
-import pyopencl as cl
-
-from augd_protocol.layout import lay_out
-from augd_protocol.messages import Submit
-from augd_server.device.backend import Backend
-from augd_server.device.opencl.device import OpenCLDevice, OpenCLQueue
-from augd_server.device.pool import Arena, Pool
-from augd_server.device.transfer import Channel
-from augd_server.execution.request import Request
-from augd_server.kernels.profiles import GPU
+from tests.support.servers import Server
 
 
-class TimedQueue(OpenCLQueue):
-    def __init__(self, device):
-        handle = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        super().__init__(device, handle, polling=False)
-        self.launches = []
+@contextlib.contextmanager
+def timed_server(device):
+    """Gives the server, and a function from a call that takes a key to the median milliseconds of each kernel in it."""
 
-    def launch(self, *arguments):
-        self.launches.append(super().launch(*arguments))
-        return self.launches[-1]
+    def kernel_ms(call, keys):
+        calls = []
+        for key in keys:
+            journal.write_text("")
+            call(key)
+            calls.append(collections.Counter())
+            for kernel, nanoseconds in map(str.split, journal.read_text().splitlines()):
+                calls[-1][kernel] += int(nanoseconds) / 1e6
+        return {kernel: statistics.median(each[kernel] for each in calls) for kernel in calls[0]}
+
+    with tempfile.TemporaryDirectory() as folder:
+        journal, command = Path(folder, "times"), [sys.executable, "-m", __name__]
+        with Server("--device", device, "--profile=gpu", command=command, TIMES=str(journal)) as server:
+            yield server, kernel_ms
 
 
-def warp_ms(info, workload, draws=24):
-    """The median over some draws."""
-    backend = Backend(OpenCLDevice(info, GPU), GPU, 1)
-    channel, sample, pipeline, times = Channel(backend), workload.sample(), workload.pipeline(), []
-    for key in range(draws):
-        job, channel.queue = pipeline._pending(sample, key).plan(), TimedQueue(backend.device)
-        layout = lay_out([job.plan])
-        frames = [np.empty(stop - start, np.uint8) for start, stop in layout.inputs]
-        for source, frame in zip(job.inputs, frames):
-            source.write(frame)
-        task = Request(None, Submit(0, [job.plan]), layout, frames, {}, backend)
-        task.arena = Arena(task.memory)
-        while not task.run_turn(channel, Pool(0)):
-            pass
-        times.append(sum(event.profile.end - event.profile.start for event in channel.queue.launches) / 1e6)
-    return statistics.median(times)
+if __name__ == "__main__":
+    from augd_cli import main
+    from augd_server.device.opencl import environment
+    from augd_server.selection import choice
+
+    choice.list_devices()  # which tells the drivers what they must know before they load
+    environment.prepare(os.cpu_count())
+
+    import pyopencl as cl
+
+    from augd_server.device.opencl.device import OpenCLDevice, OpenCLQueue
+
+    class TimedQueue(OpenCLQueue):
+        def __init__(self, device, polling):
+            handle = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            super().__init__(device, handle, polling)
+
+        def launch(self, kernel, *arguments):
+            number = super().launch(kernel, *arguments)
+            event = self._pending[-1]
+            self.wait(number)
+            with Path(os.environ["TIMES"]).open("a") as journal:
+                print(kernel, event.profile.end - event.profile.start, file=journal)
+            return number
+
+    OpenCLDevice.queue = lambda device, *, polling: TimedQueue(device, polling)
+    main(prog_name="augd")

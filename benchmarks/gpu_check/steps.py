@@ -1,21 +1,24 @@
 """One step of the GPU check. Each yields (name, value) as it learns them, and imports only what it needs itself."""
 
+import contextlib
 import json
+import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
-from pathlib import Path
-from xml.etree import ElementTree
 
 import click
 
+from augd_server.device.native import library
 from augd_server.selection import choice
 from tests.support.servers import AUGD, ROOT, Server, environment
 
+from ..tables import number
 from ..workloads import WORKLOADS, Workload
+
+NO_CPU_DEVICE = "the CPU kernels are missing or older than their sources: run `make gpu-wheels` again"
 
 
 class Unmeasurable(Exception):
@@ -39,6 +42,11 @@ class Visit:
         self.info()
         return Server("--device", self.wanted, "--profile", "gpu")
 
+    def cpu_server(self):
+        """Gives None if there is no CPU device, which must not cost the card's own figures."""
+        built = library.FOLDER / library.TARGETS[library.host_name()].file_name
+        return Server("--device", "cpu") if library.is_current(built) else contextlib.nullcontext()
+
     def torch_device(self):
         import torch
 
@@ -57,22 +65,67 @@ def doctor(visit):
 
 def tests(visit):
     visit.info()
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.xml")
-        flags = ["-q", "--tb=line", "--disable-warnings", f"--junitxml={report}", "--profile=gpu"]
-        flags += [f"--device={visit.wanted}", "tests/kernels/test_golden.py" if visit.rehearse else "tests/kernels"]
-        flags += ["tests/server/test_places.py::test_a_large_view_is_read_whole_and_only_a_gpu_keeps_a_copy"]
-        subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=ROOT, env=environment())
-        suite = ElementTree.parse(report).find("testsuite")
-    total, failures, errors, skipped = (int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped"))
-    yield "kernel tests that pass", total - failures - errors - skipped
-    yield "kernel tests that fail", failures + errors
+    flags = ["-v", "--tb=line", "--disable-warnings", "--color=no", "--profile=gpu", f"--device={visit.wanted}"]
+    flags += ["tests/server/test_places.py::test_a_large_view_is_read_whole_and_only_a_gpu_keeps_a_copy"]
+    flags += ["tests/kernels/test_golden.py" if visit.rehearse else "tests/kernels"]
+    command, passed, failed = [sys.executable, "-u", "-m", "pytest", *flags], 0, 0
+    with subprocess.Popen(command, cwd=ROOT, env=environment(), stdout=subprocess.PIPE, text=True) as pytest:
+        for line in pytest.stdout:
+            outcome = re.match(r"tests/\S+::.* (PASSED|FAILED|ERROR)\b", line)
+            if outcome and outcome[1] == "PASSED":
+                passed += 1
+            else:
+                failed += bool(outcome)
+                print(line, end="")
+            if outcome:
+                yield "kernel tests that pass", passed
+                yield "kernel tests that fail", failed
+    if pytest.returncode != bool(failed):
+        raise Unmeasurable(f"pytest ended with status {pytest.returncode}")
 
 
-def kernel(visit):
-    from .kernel_time import warp_ms
+def kernels(visit):
+    import augd
+    from augd_server.kernels.programs import BY_KERNEL
+    from tests.support.counting import CASES
 
-    ours = warp_ms(visit.info(), visit.workload)
+    from .kernel_time import timed_server
+
+    def on_cpu_ms(call):
+        call(0, cpu.address)
+        before = cpu.status()["seconds"]["kernel"]
+        call(1, cpu.address)
+        return 1000 * (cpu.status()["seconds"]["kernel"] - before)
+
+    def calls():
+        for name, case in CASES.items():
+            array = case._replace(shape=tuple(min(n, 32) for n in case.shape) if visit.rehearse else case.shape).array()
+            yield name, lambda key, server, case=case, array=array: case.run(array, key, server=server)
+        shared, steps = augd.share(WORKLOADS["patch"].sample()), [augd.RandomCrop(64), augd.Brightness(2)]
+        yield (
+            "a crop of a shared array",
+            lambda key, server: augd.Pipeline(steps, axes="CZYX", server=server)(shared, key=key),
+        )
+
+    visit.info()
+    untimed, keys = set(BY_KERNEL), range(1 if visit.rehearse else 5)
+    with timed_server(visit.wanted) as (card, kernel_ms), visit.cpu_server() as cpu:
+        for name, call in calls():
+            times = kernel_ms(lambda key, call=call: call(key, card.address), keys)
+            untimed -= times.keys()
+            parts = ", ".join(f"{kernel} {number(ms)}" for kernel, ms in times.items())
+            baseline = f"; the CPU device {number(on_cpu_ms(call))}" if cpu else ""
+            yield f"{name}, ms", f"{number(sum(times.values()))} ({parts}){baseline}"
+    yield "kernels that were not timed", len(untimed)
+
+
+def warp(visit):
+    from .kernel_time import timed_server
+
+    visit.info()
+    with timed_server(visit.wanted) as (card, kernel_ms):
+        sample, pipeline = visit.workload.sample(), visit.workload.pipeline(server=card.address)
+        ours = kernel_ms(lambda key: pipeline(sample, key=key), range(24))["warp"]
     yield "the warp kernel by the device's clock, ms", ours
 
     import torch
@@ -131,33 +184,65 @@ def server(visit):
         raise Unmeasurable("nvidia-smi reports no memory")
 
 
-def _race(visit, rivals):
+def _race(visit, server, rivals, seconds):
     from .. import loaders
 
-    workers = sorted({max(1, loaders.CORES // 2), loaders.CORES})
-    with visit.server() as running:
-        return loaders.race(visit.workload, running.address, 3, 0.2 if visit.rehearse else 1.5, workers, rivals=rivals)
+    workers = [max(1, loaders.CORES // 2)]
+    return loaders.race(visit.workload, server.address, 3, 0.1 if visit.rehearse else seconds, workers, rivals=rivals)
 
 
 def loader(visit):
     from .. import loaders
     from ..peers import floor
 
-    rates = _race(visit, {loaders.FLOOR: floor})["rates"]
+    with visit.server() as card:
+        rates = _race(visit, card, {loaders.FLOOR: floor}, 1)["rates"]
     yield "`volume` from shared arrays, samples a second", rates[loaders.AUGD_SHARED]["rate"]
     yield "`volume`, samples a second", rates[loaders.AUGD]["rate"]
     yield "a loader that augments nothing, samples a second", rates[loaders.FLOOR]["rate"]
+    with visit.cpu_server() as cpu:
+        if cpu is None:
+            raise Unmeasurable(NO_CPU_DEVICE)
+        on_cpu = _race(visit, cpu, {loaders.FLOOR: floor}, 0.5)["rates"][loaders.AUGD_SHARED]["rate"]
+    yield "`volume` from shared arrays on the CPU device, samples a second", on_cpu
+    yield "the card against the CPU device", rates[loaders.AUGD_SHARED]["rate"] / on_cpu
+
+
+def _train(visit, title, workload, dataset, steps):
+    from ..loaders import CORES
+    from ..training import PREPARED, step_times
+
+    widths, steps = ((4, 8), 3) if visit.rehearse else ((32, 64, 128, 256, 320), steps)
+    with visit.server() as card, visit.cpu_server() as cpu:
+
+        def augmented(samples):
+            servers = {"augd": card, "augd on the CPU device": cpu}
+            return {name: dataset(samples, workload.pipeline(server=on.address)) for name, on in servers.items() if on}
+
+        for times in step_times(workload, augmented, visit.torch_device(), widths, steps, max(1, CORES // 2)):
+            yield f"{title}, ms", ", ".join(f"{name} {ms:.1f}" for name, ms in times.items())
+            if "augd" in times:
+                yield f"{title}, against prepared data", times["augd"] / times[PREPARED]
 
 
 def training(visit):
-    from ..loaders import CORES
-    from ..training import step_times
+    from augd.torch import AugmentedDataset
 
-    widths, steps = ((4, 8), 3) if visit.rehearse else ((32, 64, 128, 256, 320), 40)
-    with visit.server() as running:
-        times = step_times(visit.workload, running.address, visit.torch_device(), widths, steps, max(1, CORES // 2))
-    yield "a training step, ms", ", ".join(f"{name} {ms:.1f}" for name, ms in times.items())
-    yield "a training step, against prepared data", times["augd"] / times["prepared"]
+    from ..loaders import Samples
+
+    yield from _train(
+        visit, "a 3D training step", visit.workload, lambda data, aug: AugmentedDataset(Samples(data), aug), 30
+    )
+
+
+def small_calls(visit):
+    """Each sample is a request of its own, and each of those makes the card switch away from the training."""
+    from ..loaders import Samples
+
+    side = 32 if visit.rehearse else 256
+    yield from _train(
+        visit, "a 2D training step with a call a sample", Workload("small", side, side, 2, 16), Samples, 100
+    )
 
 
 def peers(visit):
@@ -167,7 +252,8 @@ def peers(visit):
     fastest = {name: build for name, build in installed_libraries().items() if name == "batchgeneratorsv2"}
     if not fastest:
         raise Unmeasurable("batchgeneratorsv2 is not installed")
-    yield "`volume` against the fastest library", _race(visit, fastest)["ratios"]["library"]["ratio"]
+    with visit.server() as card:
+        yield "`volume` against the fastest library", _race(visit, card, fastest, 1)["ratios"]["library"]["ratio"]
 
 
 @click.command()
@@ -176,14 +262,14 @@ def peers(visit):
 @click.option("--rehearse", is_flag=True)
 def main(step, journal, rehearse):
     def write(**line):
-        for file in (journal, sys.stdout):
+        for file in [journal] if step == "tests" else [journal, sys.stdout]:
             print(json.dumps(line), file=file, flush=True)
 
     if rehearse:
         warnings.filterwarnings("ignore", "Elastic.* would fold")  # at the small size
     try:
-        for name, value in globals()[step](Visit(rehearse)):
-            write(result=name, value=value)
+        for name, value in globals()[step.replace("-", "_")](Visit(rehearse)):
+            write(step=step, result=name, value=value)
     except (Unmeasurable, ImportError) as error:
         write(step=step, reason=str(error))
 

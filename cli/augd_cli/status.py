@@ -24,4 +24,8 @@ def describe(report: dict[str, Any]) -> str:
         "throughput": f"{report['samples_per_second']:.1f} samples a second over the last 10 s",
         "latency": "idle" if latency["p50"] is None else f"median {latency['p50']:.1f} ms, p99 {latency['p99']:.1f} ms",
     }
+    if report["fallbacks"] or report["gpu_failure"]:
+        rows["fallbacks"] = f"the CPU took {report['fallbacks']} requests in the GPU's place"
+    if report["gpu_failure"]:
+        rows["gpu"] = report["gpu_failure"]
     return "\n".join(f"{name:<11} {value}" for name, value in rows.items())

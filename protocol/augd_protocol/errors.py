@@ -61,7 +61,7 @@ class ServerUnavailable(AugdError, ConnectionError):
 
 
 class DeviceError(AugdError):
-    """No device works, or the device failed on this request, as when the GPU has no memory left.
+    """No device works, or the only device failed on this request, as when a GPU that you asked for is full.
 
     `augd doctor` tests each device, and says how to fix what fails.
 

@@ -92,6 +92,7 @@ class Missing(Reply, frozen=True):
 
 class Done(Reply, frozen=True):
     seconds: dict[str, float]
+    warning: str | None = None  # about the server's devices, for the user to read
 
 
 class Failed(Reply, frozen=True):

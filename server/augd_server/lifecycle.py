@@ -11,12 +11,14 @@ import zmq
 
 from augd_protocol import addresses
 from augd_protocol.errors import InvalidInput
-from augd_protocol.limits import MAX_IN_FLIGHT, Limits, format_size
+from augd_protocol.limits import MAX_IN_FLIGHT, Limits
 from augd_protocol.system import LARGEST_FRAME
 
 from . import system
 from .device.backend import Backend
 from .device.cores import cpu_threads
+from .execution.card import Card
+from .execution.dispatcher import Devices
 from .net import keys as key_files
 from .net.gate import Gate
 from .net.owners import Owners
@@ -28,6 +30,7 @@ from .settings import Settings
 log = logging.getLogger(__name__)
 
 _LINGER_MS = 5000
+_SECONDS_FOR_CARD = 20  # a third of a client's usual timeout
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Private:
     owner: int
     rank: int
     ranks: int
-    on_ready: Callable[[Backend], None]
+    on_ready: Callable[[str, bool], None]  # is told the device's name, and whether there is only a CPU
 
 
 def serve(settings: Settings, private: Private | None = None) -> None:
@@ -57,24 +60,26 @@ def serve(settings: Settings, private: Private | None = None) -> None:
             claims.enter_context(contextlib.closing(system.LocalEndpoint(path, settings.group)))
             for path in filter(None, map(addresses.socket_path, wanted))
         ]
-        backend = _open_backend(settings, private)
-        system.run_loop(_run(settings, backend, local, tcp, keys, private))
+        devices = _choose_devices(settings, private, list(wanted))
+        system.run_loop(_run(settings, devices, local, tcp, keys, private))
 
 
-def _open_backend(settings: Settings, private: Private | None) -> Backend:
+def _choose_devices(settings: Settings, private: Private | None, bound: list[str]) -> Devices:
     rank, ranks = (private.rank, private.ranks) if private else (0, 1)
-    devices, threads = choice.list_devices(), cpu_threads(settings.threads, ranks)
-    backend = choice.open_backend(
-        devices, settings.device, settings.profile, threads, rank if rank or ranks > 1 else None
+    found, threads = choice.list_devices(), cpu_threads(settings.threads, ranks)
+    wishes = choice.Wishes(
+        settings.device, settings.profile, threads, settings.memory, rank if rank or ranks > 1 else None
     )
-    if backend.info.kind == "cpu":
-        log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *devices.why_no_gpu]))
-    return backend
+    devices = choice.choose(found, wishes, bound)
+    if devices.only_cpu:
+        log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *found.why_no_gpu]))
+    log.info("%s", devices.sure.description)
+    return devices
 
 
 async def _run(
     settings: Settings,
-    backend: Backend,
+    devices: Devices,
     local: list[system.LocalEndpoint],
     tcp: list[str],
     keys: system.Keys | None,
@@ -82,7 +87,7 @@ async def _run(
 ) -> None:
     stop = asyncio.Event()
     system.on_stop_signal(stop.set)
-    limits = _achievable(settings.limits, backend)
+    limits = _achievable(settings.limits, devices.sure)
     owners = None
     if private is not None:
         owners = Owners(stop.set)
@@ -92,8 +97,9 @@ async def _run(
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         cleanup.callback(context.destroy, _LINGER_MS)
         router = _router(context, limits)
-        service = Service(router, backend, limits, owners, stop.set)
+        service = Service(router, devices, limits, owners, stop.set)
         cleanup.callback(service.close)
+        await _wait_for_card(service.dispatcher.card, stop)
         gate = cleanup.enter_context(contextlib.closing(Gate(router)))
         for endpoint in local:
             cleanup.enter_context(service.shared.serving(endpoint.listen(router, gate.require)))
@@ -106,14 +112,21 @@ async def _run(
 
             serve_metrics(*settings.metrics, service.status)
 
-        _announce(backend, limits, service.addresses)
+        log.info("listening on %s", ", ".join(map(repr, service.addresses)))
         if private is not None:
-            private.on_ready(backend)
+            private.on_ready(service.dispatcher.serving.info.name, devices.only_cpu)
         await stop.wait()
         for endpoint in local:
             endpoint.mark_stopping()
         log.info("stopping: finishing accepted work")
         await service.drain()
+
+
+async def _wait_for_card(card: Card | None, stop: asyncio.Event) -> None:
+    """So that it has its memory before the training does. If it compiles for longer, the CPU serves meanwhile."""
+    if card is not None:
+        waits = [asyncio.create_task(event.wait()) for event in (card.tried, stop)]
+        await asyncio.wait(waits, timeout=_SECONDS_FOR_CARD, return_when=asyncio.FIRST_COMPLETED)
 
 
 def _router(context: "zmq.Context[zmq.Socket[bytes]]", limits: Limits) -> "zmq.Socket[bytes]":
@@ -137,17 +150,8 @@ def _achievable(limits: Limits, backend: Backend) -> Limits:
     return msgspec.structs.replace(
         limits,
         max_connections=connections,
-        memory=min(limits.memory, largest),
+        memory=backend.pool.cap,
         max_request=min(limits.max_request, each_way),
         max_output=min(limits.max_output, each_way),
         max_header=min(limits.max_header, 2**27),  # keeps offsets in the table within 31 bits
     )
-
-
-def _announce(backend: Backend, limits: Limits, bound: list[str]) -> None:
-    info = backend.info
-    log.info(
-        "device %d: %s (%s), %s profile, up to %s",
-        *(info.index, info.name, info.platform, backend.profile.name, format_size(limits.memory)),
-    )
-    log.info("listening on %s", ", ".join(map(repr, bound)))

@@ -14,7 +14,6 @@ import click
 from augd_protocol.errors import AugdError
 
 from . import system
-from .device.backend import Backend
 from .lifecycle import Private, serve
 from .settings import Settings, server_options
 
@@ -57,10 +56,8 @@ def main(
     # The worker that started us may be pinned to one core.
     system.use_the_cores_of(owner)
 
-    def on_ready(backend: Backend) -> None:
-        _report(
-            report, outcome="ready", device=backend.info.name, kind=backend.info.kind, passed_over=backend.passed_over
-        )
+    def on_ready(device: str, only_cpu: bool) -> None:
+        _report(report, outcome="ready", device=device, only_cpu=only_cpu)
 
     try:
         serve(Settings.from_options(bind=(address,), **options), Private(owner, rank, ranks, on_ready))

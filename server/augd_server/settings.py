@@ -24,11 +24,12 @@ class Settings:
     keys: Path | None = None
     metrics: tuple[str, int] | None = None
     threads: int | None = None
+    memory: int | None = None  # as it was given, if it was
 
     @classmethod
     def from_options(cls, **options: Any) -> "Settings":
-        limits = Limits(**{name: options.pop(name) for name in Limits.__struct_fields__})
-        return cls(limits=limits, **options)
+        given = {name: value for name in Limits.__struct_fields__ if (value := options.pop(name)) is not None}
+        return cls(limits=Limits(**given), memory=given.get("memory"), **options)
 
 
 def parse_size(text: str) -> int:
@@ -104,7 +105,12 @@ _OPERATION = [
     _option("device", "The device to compute on.", type=_parse_device, metavar="auto|gpu|cpu|INDEX", default="auto"),
     _option("threads", "Threads on the CPU device. By default, one a core.", type=click.IntRange(1, 4096), metavar="N"),
     _option("profile", "Force a launch profile.", **_one_of("auto", "cpu", "gpu")),
-    _size_limit("memory", "The most device memory to hold."),
+    _option(
+        "memory",
+        "The most device memory to hold. By default, 512 MB or 5% of a GPU, and up to 4 GiB on the CPU.",
+        type=parse_size,
+        metavar="SIZE",
+    ),
     _size_limit("max-request", "The most input in one request."),
     _size_limit("max-output", "The most output from one request."),
     _size_limit("max-header", "The largest request header."),

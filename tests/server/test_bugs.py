@@ -10,11 +10,11 @@ from tests.support.traffic import shift
 
 BUGGY = """
 from augd_cli import main
-from augd_server.execution import request
+from augd_server.execution import attempt
 from augd_server.net import activity
 from augd_server.selection import known_answers
 
-known_answers.check = lambda _: None
+known_answers.check = lambda *_: None
 
 def fail_once(owner, name):
     real = getattr(owner, name)
@@ -28,7 +28,7 @@ main()
 """
 
 
-@pytest.mark.parametrize(("owner", "method"), [("request.Request", "run_turn"), ("activity.Activity", "record")])
+@pytest.mark.parametrize(("owner", "method"), [("attempt.Attempt", "run_turn"), ("activity.Activity", "record")])
 def test_the_request_fails_and_the_daemon_goes_on(owner, method):
     with Server(command=[sys.executable, "-c", BUGGY.format(owner, method)]) as server:
         with pytest.raises(augd.AugdError, match="server bug: KeyError.*planted"):

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import augd
-from augd_server.device.backend import Backend
 from augd_server.device.interface import DeviceInfo
 from augd_server.device.native import device as native
 from augd_server.device.native import library
@@ -58,12 +57,12 @@ def test_the_order_in_which_devices_are_tried(devices, wanted, rank, order):
 @pytest.mark.parametrize("profile", profiles.BY_NAME.values(), ids=profiles.BY_NAME)
 @pytest.mark.parametrize("kernel", programs.BY_KERNEL)
 def test_the_known_answers_notice_any_kernel_that_does_nothing(kernel, profile, monkeypatch):
-    backend = Backend(native.NativeDevice(native.describe(0), profile, 1), profile, 1)
-    known_answers.check(backend)
+    device = native.NativeDevice(native.describe(0), profile, 1)
+    known_answers.check(device, profile)
     launch = native.NativeQueue.launch
     monkeypatch.setattr(native.NativeQueue, "launch", lambda q, name, *rest: name == kernel or launch(q, name, *rest))
     with pytest.raises(augd.DeviceError, match="wrong result"):
-        known_answers.check(backend)
+        known_answers.check(device, profile)
 
 
 PROGRAM = """
@@ -105,7 +104,7 @@ print(list_devices()[0].kind)
 def test_a_card_that_gives_wrong_answers_is_passed_over_for_the_next_with_a_warning(opencl, tmp_path, runtime_folder):
     status, said = private_server_of_a_program(tmp_path, **as_gpus(tmp_path, opencl, 2, "miscompile_cubic(0)"))
     assert status["device"] == "card 1"
-    assert "card 0 gave a wrong result for an affine warp" in said
+    assert said.count("card 0 gave a wrong result for an") == 1
 
 
 @pytest.mark.parametrize("function", ["get_platforms", "Context"])
@@ -120,8 +119,10 @@ def test_the_cpu_serves_when_a_driver_aborts(function, opencl, tmp_path):
 
 
 def test_out_of_resources_from_an_allocation_is_retried(opencl, tmp_path):
-    with Server(**as_gpus(tmp_path, opencl, 1, "run_out_of_resources('enqueue_copy', 2)")) as server:
-        shift(server.address, shape=(1500, 1500))
+    with Server(
+        "--device=gpu", "--memory=1G", **as_gpus(tmp_path, opencl, 1, "run_out_of_resources('enqueue_copy', 2)")
+    ) as server:
+        shift(server.address, shape=(2000, 2000))
         assert server.log.read_text().count("freed the pool") == 2
 
 

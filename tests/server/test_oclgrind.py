@@ -31,8 +31,8 @@ def simulated(profile, folder, **variables):
     """A server, and a function that returns what Oclgrind has reported."""
     command = ["oclgrind", "--data-races", "--uniform-writes", "--build-options", UNOPTIMIZED]
     command += [sys.executable, "-m", "tests.support.oclgrind"]
-    flags = f"--profile={profile}", "--device=0", "--log-level=error"
-    with Server(*flags, command=command, FAULTS=str(folder), PYOPENCL_NO_CACHE="1", **variables) as server:
+    flags = f"--profile={profile}", "--device=0", "--log-level=error", "--memory=64M"
+    with Server(*flags, command=command, FAULTS=str(folder), XDG_CACHE_HOME=str(folder), **variables) as server:
         assert "Oclgrind" in server.status()["device"]
         try:
             yield server, lambda: re.sub(r"\d+ warnings? generated\.\n", "", server.log.read_text())

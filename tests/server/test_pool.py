@@ -64,19 +64,44 @@ def test_a_shared_array_is_lent_only_once_filled_and_never_evicted_while_borrowe
     assert (pool.take(11, exactly=True).size, pool.kept_bytes) == (11, 0)
 
 
-def test_no_order_of_events_passes_the_cap_or_loses_a_byte():
-    chooser, pool, out = random.Random(0), Pool(100 * MIB), []
+def test_no_order_of_events_passes_the_cap_or_loses_a_byte_or_lends_one_twice():
+    chooser, pool, out, seen = random.Random(0), Pool(100 * MIB, alignment=4096), [], set()
     for _ in range(5000):
         if out and chooser.random() < 0.5:
             arena = out.pop(chooser.randrange(len(out)))
-            arena.buffer, arena.filled = object(), arena.filled or chooser.random() < 0.8
+            arena.filled = arena.key is not None and (arena.filled or chooser.random() < 0.8)
             pool.give_back(arena)
         else:
-            size = chooser.randint(1, 30)
-            arena = pool.take(size * MIB) if chooser.random() < 0.5 else pool.borrow(size, size * MIB, 9 * MIB)
-            out += [arena] if arena else []
-        assert sum(arena.size for arena in set(out)) == pool.in_use <= pool.held <= pool.cap
+            size = chooser.randint(1, 30) * 10**6
+            if arena := pool.take(size) if chooser.random() < 0.5 else pool.borrow(size, size, 9 * MIB):
+                assert arena.size >= size
+                arena.buffer = object()
+                out.append(arena)
+                seen.add(arena)
+        pool.free_dropped()
+        seen = {arena for arena in seen if arena.buffer is not None}
+        edges = [edge for each in sorted(seen, key=lambda a: a.start) for edge in (each.start, each.start + each.size)]
+        assert [0, *edges, pool.cap] == sorted([0, *edges, pool.cap])
+        assert not any(edge % 4096 for edge in edges)
+        assert sum(arena.size for arena in set(out)) == pool.in_use <= pool.held == sum(arena.size for arena in seen)
     for arena in out:
         pool.give_back(arena)
     pool.free_idle()
     assert pool.held == pool.kept_bytes == 0
+    assert pool.take(pool.cap).start == 0
+
+
+def test_a_buffer_is_freed_only_once_the_pools_lock_is_free():
+    pool, locked = Pool(10 * MIB), []
+
+    class Buffer:
+        def __del__(self):
+            locked.append(pool._lock.locked())
+
+    for size in (MIB, 5 * MIB):
+        arena = pool.take(size)
+        assert locked == []  # the scheduler holds its own lock around `take`
+        arena.buffer = Buffer()
+        pool.give_back(arena)
+    pool.free_idle()
+    assert locked == [False, False]

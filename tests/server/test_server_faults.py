@@ -128,7 +128,7 @@ def test_a_request_that_crashes_the_device_fails_alone(fault, status, start_faul
 
 @pytest.mark.parametrize(("profile", "fault"), [("gpu", "full"), ("cpu", "host-full")])
 def test_out_of_memory_frees_the_pool_and_retries_before_it_fails(profile, fault, start_faulty, faults):
-    server = start_faulty(f"--profile={profile}")
+    server = start_faulty(f"--profile={profile}", "--memory=1G")
     small, large = copy_job(), copy_job((1, 1, 512, 512))
     with Wire(server.address) as wire:
         wire.run([small], [bytes(32)])

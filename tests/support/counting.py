@@ -32,6 +32,15 @@ class Case(NamedTuple):
     target: augd.Target = augd.Image()
     inverts: bool = False
 
+    def array(self):
+        numbers = np.random.default_rng(0).random(self.shape, np.float32)
+        return numbers if self.dtype == "float32" else (200 * numbers).astype(self.dtype)
+
+    def run(self, array, key, **options):
+        pipeline = augd.Pipeline(self.steps, axes="C" + "ZYX"[1 - array.ndim :], targets=self.target, **options)
+        draw = pipeline.draw(array, key=key)
+        return draw.invert(array) if self.inverts else draw(array)
+
 
 CASES = {
     "elastic warp": Case(_ELASTIC),
@@ -99,16 +108,12 @@ def counter():
         )
         command = ["oclgrind", "--quick", "--global-mem-size", str(2**31), "--plugins", plugin]
         command += ["--build-options", _OPTIONS, sys.executable, "-m", __name__]
-        variables = {"FAULTS": folder, "COUNTS": str(counts), "PYOPENCL_NO_CACHE": "1"}
+        variables = {"FAULTS": folder, "COUNTS": str(counts), "XDG_CACHE_HOME": folder}
         counts.touch()
 
         def count(case):
-            axes = "C" + "ZYX"[1 - len(case.shape) :]
-            array = (200 * np.random.default_rng(0).random(case.shape, np.float32)).astype(case.dtype)
-            array = array / 200 if case.dtype == "float32" else array
-            pipeline = augd.Pipeline(case.steps, axes=axes, targets=case.target, server=server.address, timeout=280)
-            draw, before = pipeline.draw(array, key=0), len(faults.launches())
-            draw.invert(array) if case.inverts else draw(array)
+            array, before = case.array(), len(faults.launches())
+            case.run(array, 0, server=server.address, timeout=280)
             assert "OCLGRIND FATAL" not in server.log.read_text(), server.log.read_text()
             total, accesses = 0, {}
             for kernel, line in list(zip(faults.launches(), counts.read_text().splitlines(), strict=True))[before:]:

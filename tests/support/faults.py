@@ -85,18 +85,18 @@ def install():
                 raise interface.DeviceFault("clEnqueueNDRangeKernel failed: OUT_OF_RESOURCES")
         return launch(queue, name, *arguments)
 
-    def faulty_allocate(device, size):
+    def faulty_allocate(device, arena):
         for name, error in (("full", interface.OutOfMemory), ("host-full", MemoryError)):
             if faults.is_set(name) and (left := int((faults.folder / name).read_text())):
                 faults.set(name, left - 1)
                 raise error("MEM_OBJECT_ALLOCATION_FAILURE")
-        return allocate(device, size)
+        return allocate(device, arena)
 
     for queue in (NativeQueue, OpenCLQueue):
         queue.launch = functools.partialmethod(faulty_launch, queue.launch)
     backend.Backend.allocate = faulty_allocate
     engine._SMALL = 0  # a kernel that can be held is not a moment's work
-    known_answers.check = lambda _: None  # the faults are for a device that is already serving
+    known_answers.check = lambda *_: None  # the faults are for a device that is already serving
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "4"  # other work goes on beside a held kernel, even on one core
 
 

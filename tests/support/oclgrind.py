@@ -11,7 +11,7 @@ from augd_server.device.backend import Backend
 from augd_server.device.opencl.device import OpenCLDevice
 from augd_server.execution import placement
 from augd_server.lowering import table
-from augd_server.selection import known_answers, trial
+from augd_server.selection import transfers, trial
 from tests.support import faults
 
 
@@ -24,12 +24,12 @@ def _check_only_gather(info, profile, **_):
     """The whole trial takes minutes here, and in a child whose reports nobody reads."""
     if os.environ.keys() & {"OVERRUN", "COLLIDE"}:
         return  # the planted bug would stop the server from starting
-    backend = Backend(OpenCLDevice(info, profile), profile, 1)
-    known_answers._check_gather(backend, transfer.Channel(backend))
+    backend = Backend(OpenCLDevice(info, profile), profile, 1, 2**20)
+    transfers.check_gather(backend, transfer.Channel(backend))
 
 
 if __name__ == "__main__":
-    pool.Pool.take = lambda _, size, exactly: pool.Arena(size)
+    pool.Pool.take = lambda _, size, exactly=False: pool.Arena(size)
     pool.Pool.give_back = lambda *_: None
     transfer.STAGING_BYTES = 1024  # the race detector sweeps every buffer after every kernel
     placement._WORTH_KEEPING = 0

@@ -20,7 +20,14 @@ from .endpoint import Endpoint, reach
 
 log = logging.getLogger("augd")
 
-_CHOOSE_THE_DEVICE = ("AUGD_DEVICE", "AUGD_PROFILE", "CUDA_VISIBLE_DEVICES")
+_CHOOSE_THE_DEVICE = (
+    "AUGD_DEVICE",
+    "AUGD_PROFILE",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+)
 _USAGE_STATUS = 2
 _PAUSE = 0.005
 
@@ -121,14 +128,12 @@ def _launch(deadline: Deadline) -> int | None:
     if report["outcome"] == "failed":
         raise BY_NAME[report["error"]](report["message"])
     if report["outcome"] == "ready":
-        for failure in report["passed_over"]:
-            log.warning("augd: %s", failure)
-        _name_device(report["device"], report["kind"])
+        _name_device(report["device"], report["only_cpu"])
     return None
 
 
-def _name_device(device: str, kind: str) -> None:
-    if kind == "cpu" and os.environ.get("AUGD_DEVICE", "auto") == "auto":
+def _name_device(device: str, only_cpu: bool) -> None:
+    if only_cpu and os.environ.get("AUGD_DEVICE", "auto") == "auto":
         log.warning("augd: found no GPU, so it is running on %s. `augd doctor` says why.", device)
     else:
         log.info("augd: running on %s", device)

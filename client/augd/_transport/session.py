@@ -1,6 +1,7 @@
 """Gets one call's jobs to the server and back, through restarts and full queues."""
 
 import collections
+import logging
 import time
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from .endpoint import Endpoint
 from .jobs import BoundJob, Bytes, Features
 from .request import Request, State, seconds
 from .turns import Turns
+
+log = logging.getLogger("augd")
 
 # Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
 _REQUEST_BYTES = 8 * 2**20
@@ -155,6 +158,8 @@ class Session:
                 del self._in_flight[slot]
                 for phase, spent in reply.seconds.items():
                     seconds[phase] += spent
+                if reply.warning:
+                    log.warning("augd: %s", reply.warning)
                 if frames:
                     self._connection.explain_frames()
                 self._lent_at = time.perf_counter()

@@ -1,16 +1,33 @@
-"""An open device, with how the server drives it."""
+"""An open device, with its memory and how the server drives it."""
 
 import numpy as np
 
 from augd_protocol.layout import ALIGNMENT
+from augd_protocol.limits import Limits, format_size
 
 from ..kernels import profiles
-from .interface import Buffer, Bytes, Device
+from .interface import PART_ALIGNMENT, Buffer, Bytes, Device, DeviceInfo
 from .pace import Pace
+from .pool import Arena, Pool
+
+_LEAST_WORKING_MEMORY = 512 * 10**6
 
 
 class Backend:
-    def __init__(self, device: Device, profile: profiles.Profile, cpu_threads: int) -> None:
+    """`memory` is a cap, under which memory is taken as it is needed. Without one, a GPU's is taken now, in one block.
+
+    PyTorch never gives back what it takes, so what is free as training starts will not be free later.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        profile: profiles.Profile,
+        cpu_threads: int,
+        memory: int | None,
+        *,
+        in_one_block: bool = False,
+    ) -> None:
         self.device = device
         self.info = device.info
         self.profile = profile
@@ -21,14 +38,37 @@ class Backend:
         # Whether kernels work directly in host memory. The GPU profile never does, so a CPU can test its copies.
         self.direct = profile is profiles.CPU and self.info.kind == "cpu"
         self.whole_memory = device.whole_memory if self.direct else None
-        self.passed_over: list[str] = []  # why each better device is not in use
+        self._block: Buffer | None = None
+        if (in_one_block or memory is None) and not self.direct:
+            self.pool = Pool(memory or working_memory(self.info), PART_ALIGNMENT)
+            self._block = device.allocate(self.pool.cap)
+        else:
+            self.pool = Pool(min(memory or Limits().memory, self.info.largest_buffer))
 
-    def allocate(self, size: int) -> tuple[Buffer, Bytes | None]:
-        """A buffer, and the host memory that it is if the device works there."""
-        if not self.direct:
-            return self.device.allocate(size), None
-        host = aligned_bytes(size)
-        return self.device.wrap(host), host
+    @property
+    def description(self) -> str:
+        info, memory = self.info, f"{'up to' if self._block is None else 'with'} {format_size(self.pool.cap)}"
+        return f"device {info.index}: {info.name} ({info.platform}), {self.profile.name} profile, {memory}"
+
+    @property
+    def held(self) -> int:
+        return self.pool.held if self._block is None else self.pool.cap
+
+    def allocate(self, arena: Arena) -> None:
+        """Gives the arena a buffer, and the host memory that it is if the device works there."""
+        self.pool.free_dropped()
+        if self._block is not None:
+            arena.buffer = self.device.part(self._block, arena.start, arena.size)
+        elif self.direct:
+            arena.host = aligned_bytes(arena.size)
+            arena.buffer = self.device.wrap(arena.host)
+        else:
+            arena.buffer = self.device.allocate(arena.size)
+
+
+def working_memory(info: DeviceInfo) -> int:
+    size = min(max(_LEAST_WORKING_MEMORY, info.memory // 20), info.memory // 4, info.largest_buffer, Limits().memory)
+    return size - size % PART_ALIGNMENT
 
 
 def aligned_bytes(size: int) -> Bytes:

@@ -12,6 +12,8 @@ Bytes = npt.NDArray[np.uint8]
 Buffer = Any
 Event = Any
 
+PART_ALIGNMENT = 4096  # the most that any driver asks of a part's start
+
 
 class OutOfMemory(Exception):
     """The device had no room. It is still usable."""
@@ -32,6 +34,7 @@ class DeviceInfo:
     largest_buffer: int
     compute_units: int = 1
     unified_memory: bool = False  # it has only the host's memory, as an integrated GPU does
+    exclusive: bool = False  # it admits one process at a time
 
 
 class Arguments(NamedTuple):
@@ -54,11 +57,10 @@ class Queue(ABC):
 
     @abstractmethod
     def upload(self, buffer: Buffer, offset: int, host: Bytes) -> Event:
-        """Keep the event until `wait` returns: dropping it may wait with the GIL held."""
+        """`host` must stay as it is until this has been waited for."""
 
     @abstractmethod
-    def download(self, buffer: Buffer, offset: int, host: Bytes) -> Event:
-        """Keep the event, as for `upload`."""
+    def download(self, buffer: Buffer, offset: int, host: Bytes) -> Event: ...
 
     @abstractmethod
     def copy(self, target: Buffer, target_offset: int, source: Buffer, source_offset: int, size: int) -> Event:
@@ -69,7 +71,8 @@ class Queue(ABC):
         """Runs `units` work-items on each of `records`. `cost` is about how many voxels that samples."""
 
     @abstractmethod
-    def wait(self, event: Event) -> None: ...
+    def wait(self, event: Event) -> None:
+        """Raises if it, or anything before it, has failed."""
 
     @abstractmethod
     def finish(self) -> None:
@@ -85,6 +88,10 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer: ...
+
+    @abstractmethod
+    def part(self, buffer: Buffer, start: int, size: int) -> Buffer:
+        """A buffer that is a stretch of another, and takes no memory of its own."""
 
     @abstractmethod
     def wrap(self, host: Bytes) -> Buffer:

@@ -1,11 +1,17 @@
-"""Reusable device memory under one cap: an arena for each running request, and shared arrays in what is left."""
+"""Reusable device memory under one cap: an arena for each running request, and shared arrays in what is left.
+
+The pool only keeps the books. Each arena has its own stretch of the cap, so that a GPU's can be parts of one block.
+"""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+from augd_protocol.layout import aligned
+
 from .interface import Buffer, Bytes
+from .space import Space, longest_gap
 
 _SMALLEST = 2**16
 _MOST_REMEMBERED = 2**16
@@ -18,6 +24,7 @@ class Arena:
     size: int
     buffer: Buffer | None = None
     host: Bytes | None = None
+    start: int = 0
     # Of a shared array:
     key: Hashable = None
     filled: bool = False
@@ -27,24 +34,28 @@ class Arena:
 class Pool:
     """Keeps one arena for each request that has run at the same time, each as large as it has had to be.
 
-    Shared arrays are only a cache. Those that no request has borrowed make way for arenas, least recently used first.
+    Shared arrays are only a cache, which fills from the other end. Those that no request has borrowed make way for
+    arenas, least recently used first.
     """
 
-    def __init__(self, cap: int) -> None:
+    def __init__(self, cap: int, alignment: int = 1) -> None:
         self.cap = cap
-        self.in_use = 0
         self.created = 0
+        self.held = 0
+        self._alignment = alignment
+        self._space = Space(cap)
+        self._out: set[Arena] = set()
         self._idle: list[Arena] = []  # smallest first
         self._kept: dict[Hashable, Arena] = {}
         self._unborrowed: OrderedDict[Hashable, Arena] = OrderedDict()
-        self._unborrowed_bytes = 0
         self._sent_in_parts: OrderedDict[Hashable, int] = OrderedDict()
+        self._dropped: list[Arena] = []
         self._lock = threading.Lock()
 
     @property
-    def held(self) -> int:
+    def in_use(self) -> int:
         with self._lock:
-            return self._held()
+            return sum(arena.size for arena in self._out)
 
     @property
     def kept_bytes(self) -> int:
@@ -54,25 +65,24 @@ class Pool:
     def take(self, size: int, *, exactly: bool = False) -> Arena | None:
         """An arena of at least `size`, or None if it must wait for one to come back."""
         with self._lock:
-            room = self.cap - self.in_use
-            if max(size, 1) > room:  # OpenCL has no empty buffers
-                return None
             for arena in self._idle:
                 if arena.size >= size:
                     self._idle.remove(arena)
-                    self.in_use += arena.size
+                    self._out.add(arena)
                     return arena
+            size, room = aligned(max(size, 1), self._alignment), self._room_beside(self._out)  # no buffer is empty
+            if size > room:
+                return None
             # A quarter spare, since the region that a patch needs differs from draw to draw.
             # But never the last of the room, which small requests need to run beside a large one.
             spare = 0 if exactly else min(max(size // 4, _SMALLEST - size), (room - size) // 2)
-            arena = Arena(max(size + spare, 1))
+            size += spare - spare % self._alignment
+            if self._idle:
+                self._drop(self._idle.pop())
+            while not self._space.has_room(size):
+                self._drop(self._idle.pop() if self._idle else self._least_recently_used())
             self.created += 1
-            self.in_use += arena.size
-            del self._idle[-1:]
-            self._evict()
-            while self._held() > self.cap:
-                self._idle.pop()
-            return arena
+            return self._lend(Arena(size, start=self._space.take(size, from_top=False)))
 
     def borrow(self, key: Hashable, size: int, wanted: int) -> Arena | None:
         """The shared array `key`, of which a request wants some bytes. None means that it should send just those.
@@ -85,63 +95,70 @@ class Pool:
                 return self._keep(key, size, wanted)
             if not arena.filled:
                 return None
-            if not arena.borrowers:
-                del self._unborrowed[key]
-                self._unborrowed_bytes -= size
-                self.in_use += size
+            self._unborrowed.pop(key, None)
+            self._out.add(arena)
             arena.borrowers += 1
             return arena
 
     def give_back(self, arena: Arena) -> None:
         with self._lock:
-            if arena.key is None:
-                self.in_use -= arena.size
-                if arena.buffer is not None:
-                    self._idle.append(arena)
-                    self._idle.sort(key=lambda idle: idle.size)
-                return
-            arena.borrowers -= 1
-            if arena.borrowers:
-                return
-            self.in_use -= arena.size
+            if arena.key is not None:
+                arena.borrowers -= 1
+                if arena.borrowers:
+                    return
+            self._out.remove(arena)
             if arena.filled:
                 self._unborrowed[arena.key] = arena
-                self._unborrowed_bytes += arena.size
+            elif arena.key is None and arena.buffer is not None:
+                self._idle.append(arena)
+                self._idle.sort(key=lambda idle: idle.size)
             else:
-                del self._kept[arena.key]
+                self._drop(arena)
 
     def free_idle(self) -> None:
         with self._lock:
-            self._idle.clear()
-            while self._unborrowed:
-                self._evict_one()
+            while self._idle or self._unborrowed:
+                self._drop(self._idle.pop() if self._idle else self._least_recently_used())
+        self.free_dropped()
+
+    def free_dropped(self) -> None:
+        """Call before allocating, with no lock held: a driver may wait for the whole device as it frees a buffer."""
+        with self._lock:
+            dropped, self._dropped = self._dropped, []
+        for arena in dropped:
+            arena.buffer = arena.host = None
 
     def _keep(self, key: Hashable, size: int, wanted: int) -> Arena | None:
-        free = self.cap - self._held()
+        room = aligned(size, self._alignment)
         # Half the cap at most, or other requests would wait for as long as it is borrowed.
-        if size > min(free + self._unborrowed_bytes, self.cap // 2):
+        if room > min(self._room_beside([*self._out, *self._idle]), self.cap // 2):
             return None
         # Another array makes way only once this one's parts have cost as much as its whole. So a dataset that is far
         # larger than the card sends at most twice the bytes that it would with no cache.
         sent = self._sent_in_parts.pop(key, 0) + wanted
-        if size > free and sent < size:
+        if sent < size and not self._space.has_room(room):
             self._sent_in_parts[key] = sent
             if len(self._sent_in_parts) > _MOST_REMEMBERED:
                 self._sent_in_parts.popitem(last=False)
             return None
-        arena = self._kept[key] = Arena(size, key=key, borrowers=1)
-        self.in_use += size
-        self._evict()
+        while not self._space.has_room(room):
+            self._drop(self._least_recently_used())
+        self._kept[key] = Arena(room, start=self._space.take(room, from_top=True), key=key, borrowers=1)
+        return self._lend(self._kept[key])
+
+    def _room_beside(self, arenas: Iterable[Arena]) -> int:
+        return longest_gap(self.cap, ((arena.start, arena.size) for arena in arenas))
+
+    def _least_recently_used(self) -> Arena:
+        return self._unborrowed.popitem(last=False)[1]
+
+    def _lend(self, arena: Arena) -> Arena:
+        self.held += arena.size
+        self._out.add(arena)
         return arena
 
-    def _held(self) -> int:
-        return self.in_use + self._unborrowed_bytes + sum(arena.size for arena in self._idle)
-
-    def _evict(self) -> None:
-        while self._unborrowed and self._held() > self.cap:
-            self._evict_one()
-
-    def _evict_one(self) -> None:
-        key, arena = self._unborrowed.popitem(last=False)
-        del self._kept[key]
-        self._unborrowed_bytes -= arena.size
+    def _drop(self, arena: Arena) -> None:
+        self._kept.pop(arena.key, None)
+        self._space.release(arena.start, arena.size)
+        self.held -= arena.size
+        self._dropped.append(arena)

@@ -1,5 +1,7 @@
 """Copies between the host and an arena."""
 
+import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,17 +9,21 @@ import numpy as np
 import numpy.typing as npt
 
 from .backend import Backend
-from .interface import Buffer, Bytes, Event
+from .interface import Bytes, DeviceFault, Event, OutOfMemory
 from .pool import Arena
 
 STAGING_BYTES = 2**22
 
 
 class Piece(NamedTuple):
-    """A host array, and the offset in the arena at which it lies in C order. Only one that goes up may have gaps."""
+    """A host array, which may have gaps, and the offset in the arena at which it lies in C order."""
 
     offset: int
     host: npt.NDArray[Any]
+
+    def within(self, memory: Bytes, start: int = 0) -> npt.NDArray[Any]:
+        """Its place in memory that holds the arena from `start` on."""
+        return np.ndarray(self.host.shape, self.host.dtype, memory.data, self.offset - start)
 
 
 class Channel:
@@ -31,25 +37,27 @@ class Channel:
         self.queue = backend.device.queue(polling=not backend.direct)
         self._staging = [] if backend.direct else [self.queue.pinned(STAGING_BYTES) for _ in range(2)]
         self._uploads: list[Event | None] = [None, None]
+        self._delivering = threading.Lock()
+        self._is_cut_off = False
 
     def upload(self, arena: Arena, pieces: Sequence[Piece]) -> None:
         if arena.host is not None:
-            for offset, host in pieces:
-                np.ndarray(host.shape, host.dtype, arena.host.data, offset)[...] = host
+            for piece in pieces:
+                piece.within(arena.host)[...] = piece.host
             return
         for number, (start, stop, members) in enumerate(_loads(pieces)):
             side = number % 2
             self._settle(side)
             # Gaps between pieces carry old staging bytes into room that is written before any kernel reads it.
-            for offset, host in members:
-                stage(self._staging[side][offset - start : offset - start + host.size], host)
-            self._uploads[side] = self.queue.upload(_buffer(arena), start, self._staging[side][: stop - start])
+            for piece in members:
+                stage(piece.within(self._staging[side], start), piece.host)
+            self._uploads[side] = self.queue.upload(arena.buffer, start, self._staging[side][: stop - start])
 
     def download(self, arena: Arena, pieces: Sequence[Piece]) -> None:
         """Fills exactly the pieces: the padding between them may hold another client's bytes."""
         if arena.host is not None:
-            for offset, host in pieces:
-                host[...] = np.ndarray(host.shape, host.dtype, arena.host.data, offset)
+            for piece in pieces:
+                piece.host[...] = piece.within(arena.host)
             return
         self.settle()
         loads = list(_loads(pieces))
@@ -57,12 +65,11 @@ class Channel:
         for number in range(len(loads) + 1):
             if number < len(loads):
                 start, stop, _ = loads[number]
-                events.append(self.queue.download(_buffer(arena), start, self._staging[number % 2][: stop - start]))
+                events.append(self.queue.download(arena.buffer, start, self._staging[number % 2][: stop - start]))
             if number > 0:
                 start, _, members = loads[number - 1]
                 self.queue.wait(events[number - 1])
-                for offset, host in members:
-                    stage(host, self._staging[(number - 1) % 2][offset - start : offset - start + host.size])
+                self._deliver(members, self._staging[(number - 1) % 2], start)
 
     def settle(self) -> None:
         """Waits until all uploads have arrived."""
@@ -71,8 +78,21 @@ class Channel:
 
     def recover(self) -> None:
         """After a failed request: waits for what it left queued, and forgets its copies."""
-        self.queue.finish()
+        with contextlib.suppress(OutOfMemory):
+            self.queue.finish()
         self._uploads = [None, None]
+
+    def cut_off(self) -> None:
+        """Once this returns, nothing more is written to any client's memory, however late the device answers."""
+        with self._delivering:
+            self._is_cut_off = True
+
+    def _deliver(self, pieces: list[Piece], staged: Bytes, start: int) -> None:
+        with self._delivering:
+            if self._is_cut_off:
+                raise DeviceFault("the device has been given up")
+            for piece in pieces:
+                stage(piece.host, piece.within(staged, start))
 
     def _settle(self, side: int) -> None:
         event, self._uploads[side] = self._uploads[side], None
@@ -80,28 +100,34 @@ class Channel:
             self.queue.wait(event)
 
 
-def stage(target: Bytes, source: Bytes) -> None:
+def stage(target: npt.NDArray[Any], source: npt.NDArray[Any]) -> None:
     """The host's side of a copy. NumPy releases the GIL for it."""
-    target[:] = source
-
-
-def _buffer(arena: Arena) -> Buffer:
-    assert arena.buffer is not None
-    return arena.buffer
+    target[...] = source
 
 
 def _loads(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
     """Cuts and gathers ascending pieces into stretches of the arena that fit a staging buffer."""
     members: list[Piece] = []
     stop = 0
-    for offset, array in pieces:
-        host = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        for skip in range(0, host.size, STAGING_BYTES):
-            part = Piece(offset + skip, host[skip : skip + STAGING_BYTES])
-            if members and part.offset + part.host.size - members[0].offset > STAGING_BYTES:
+    for piece in pieces:
+        for part in _parts(*piece):
+            if members and part.offset + part.host.nbytes - members[0].offset > STAGING_BYTES:
                 yield members[0].offset, stop, members
                 members = []
             members.append(part)
-            stop = part.offset + part.host.size
+            stop = part.offset + part.host.nbytes
     if members:
         yield members[0].offset, stop, members
+
+
+def _parts(offset: int, array: npt.NDArray[Any]) -> Iterator[Piece]:
+    """Views that each fit a staging buffer."""
+    if not array.size:
+        return
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    row_bytes = array.nbytes // len(array)
+    rows = STAGING_BYTES // row_bytes
+    for first in range(0, len(array), rows or 1):
+        start = offset + first * row_bytes
+        yield from [Piece(start, array[first : first + rows])] if rows else _parts(start, array[first])

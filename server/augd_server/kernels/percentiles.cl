@@ -7,7 +7,7 @@
 
 // `prefix` is the digits that are known, and `rank` counts among the voxels that have them.
 // Ranks with the same prefix use the bins of the first.
-typedef struct { uint bins[RANKS][BINS], prefix[RANKS], rank[RANKS]; float between[2]; uint count, unused; } Search;
+typedef struct { uint bins[RANKS * BINS], prefix[RANKS], rank[RANKS]; float between[2]; uint count, unused; } Search;
 
 // The digits start at bits 21, 10 and 0. The last overlaps the one before by a bit.
 INLINE uint digit_start(int round) { return round == 0 ? 21 : round == 1 ? 10 : 0; }
@@ -67,7 +67,7 @@ KERNEL(tally) {
 
     SHARED_OUT(bin, RANKS * BINS) {
         uint count = BINS_IN_WORD == 1 ? own[bin] : own[bin / 2] >> bin % 2 * 16 & 0xffff;
-        if (count) atomic_add((__global uint *)search + bin, count);
+        if (count) atomic_add(search->bins + bin, count);
     }
     BARRIER;
 }
@@ -99,7 +99,8 @@ INLINE void find_digits(__global Search *search, SHARED const uint *sums, int ro
         SHARED const uint *sections = sums + owner * SECTIONS;
         uint digit = 0, left = search->rank[rank];
         for (; digit < BINS - SECTION && *sections <= left; digit += SECTION) left -= *sections++;
-        for (; digit % SECTION < SECTION - 1 && search->bins[owner][digit] <= left; digit++) left -= search->bins[owner][digit];
+        for (; digit % SECTION < SECTION - 1 && search->bins[owner * BINS + digit] <= left; digit++)
+            left -= search->bins[owner * BINS + digit];
         search->prefix[rank] |= digit << digit_start(round);
         search->rank[rank] = left;
     }
@@ -129,11 +130,10 @@ KERNEL(narrow) {
     if (!IS_IN_TEAM || TEAM_NUMBER >= (uint)stage->searches.channels) return;
 
     __global Search *search = search_of(memory, stage->searches, TEAM_NUMBER);
-    __global uint *bins = (__global uint *)search;
     int round = stage->round;
     SHARED_OUT(section, round < 0 ? 0 : RANKS * SECTIONS) {
         uint sum = 0;
-        for (int bin = 0; bin < SECTION; bin++) sum += bins[section * SECTION + bin];
+        for (int bin = 0; bin < SECTION; bin++) sum += search->bins[section * SECTION + bin];
         sums[section] = sum;
     }
     BARRIER;
@@ -146,6 +146,6 @@ KERNEL(narrow) {
     }
     BARRIER;
 
-    SHARED_OUT(bin, round < 2 ? RANKS * BINS : 0) bins[bin] = 0;
+    SHARED_OUT(bin, round < 2 ? RANKS * BINS : 0) search->bins[bin] = 0;
     BARRIER;
 }

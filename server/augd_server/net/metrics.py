@@ -28,6 +28,10 @@ class _StatusCollector(Collector):
         yield CounterMetricFamily("augd_samples", "Samples augmented", status["samples"])
         yield CounterMetricFamily("augd_requests", "Requests completed", status["requests"])
         yield CounterMetricFamily("augd_errors", "Requests refused or failed", status["errors"])
+        yield CounterMetricFamily(
+            "augd_fallbacks", "Requests that the CPU took in the GPU's place", status["fallbacks"]
+        )
+        yield GaugeMetricFamily("augd_gpu_failed", "1 while the GPU is out of use", status["gpu_failure"] is not None)
         seconds = CounterMetricFamily("augd_request_seconds", "Time that requests spent", labels=["phase"])
         for phase, spent in status["seconds"].items():
             seconds.add_metric([phase], spent)

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -20,9 +19,9 @@ from augd_protocol.errors import AugdError
 from augd_protocol.layout import lay_out
 from augd_protocol.limits import Limits
 
-from ..device.backend import Backend
 from ..device.interface import Bytes
-from ..execution.engine import Engine
+from ..execution.attempt import Attempt
+from ..execution.dispatcher import Devices, Dispatcher
 from ..execution.placement import Payload
 from ..execution.request import Request
 from ..kernels import operations
@@ -55,14 +54,13 @@ class Service:
     def __init__(
         self,
         router: "zmq.Socket[bytes]",
-        backend: Backend,
+        devices: Devices,
         limits: Limits,
         owners: Owners | None,
         stop: Callable[[], None],
     ) -> None:
         self.addresses: list[str] = []
         self._router = router
-        self._backend = backend
         self._limits = limits
         self._owners = owners
         self._loop = asyncio.get_running_loop()
@@ -73,12 +71,7 @@ class Service:
         self._tickets: dict[Request, Ticket] = {}
         self._last_busy = time.monotonic()
         self._draining = False
-        self._engine = Engine(
-            backend,
-            limits.memory,
-            on_alone=functools.partial(self._hand_over, self._announce),
-            on_finished=functools.partial(self._hand_over, self._answer),
-        )
+        self.dispatcher = Dispatcher(devices, limits, self._announce, self._answer, after=self._receive)
         self._loop.add_reader(int(router.get(zmq.FD)), self._receive)
         self._loop.add_reader(int(self._peers.monitor.get(zmq.FD)), self._peers.follow_monitor)
         self._loop.call_soon(self._tick)
@@ -88,7 +81,7 @@ class Service:
         self._draining = True
         while self._tickets:
             await asyncio.sleep(0.01)
-        self._engine.close()
+        self.dispatcher.close()
 
     def close(self) -> None:
         """Call before the sockets close: the loop aborts on a descriptor that is closed under it."""
@@ -98,7 +91,8 @@ class Service:
         self._peers.monitor.close()
 
     def status(self) -> dict[str, Any]:
-        info, pool = self._backend.info, self._engine.pool
+        backend, card = self.dispatcher.serving, self.dispatcher.card
+        info, pool = backend.info, backend.pool
         return {
             "pid": os.getpid(),
             "version": _version(),
@@ -109,8 +103,10 @@ class Service:
             "device_index": info.index,
             "device_kind": info.kind,
             "platform": info.platform,
-            "profile": self._backend.profile.name,
-            "cpu_threads": self._backend.cpu_threads,
+            "profile": backend.profile.name,
+            "cpu_threads": backend.cpu_threads,
+            "gpu_failure": card.failure if card else None,
+            "fallbacks": self.dispatcher.fallbacks,
             "clients": len(self._peers),
             "queue": {
                 "requests": len(self._tickets),
@@ -118,7 +114,7 @@ class Service:
                 "waiting": self._admission.parked,
             },
             "memory": {
-                "held": pool.held,
+                "held": backend.held,
                 "in_use": pool.in_use,
                 "limit": pool.cap,
                 "allocations": pool.created,
@@ -186,51 +182,40 @@ class Service:
                 self._send(peer.identity, messages.Missing(message.id, sorted(handles - shared.keys())))
                 return
         self._limits.check("max_queued", size, "what the request would hold in the queue")
-        request = Request(peer, message, layout, payload, shared, self._backend)
-        self._limits.check("memory", request.memory, "the device memory that the request needs")
-        ticket = Ticket(peer, message.id, size)
+        request = Request(peer, message, layout, payload, shared)
+        attempt, ticket = self.dispatcher.prepare(request), Ticket(peer, message.id, size)
         if self._admission.admit(ticket):
             self._tickets[request] = ticket
             peer.requests.add(request)
-            if self._engine.submit(request):
-                self._answer(request)
+            self.dispatcher.submit(attempt)
 
-    def _hand_over(self, step: Callable[[Request], None], request: Request, done: threading.Event | None) -> None:
-        """Called from the engine's threads."""
+    def _announce(self, attempt: Attempt) -> None:
+        peer, request_id, _ = self._tickets[attempt.request]
+        self._send(peer.identity, messages.Started(request_id))
 
-        def run() -> None:
-            try:
-                step(request)
-            finally:
-                if done is not None:
-                    done.set()
-            self._receive()
-
-        self._loop.call_soon_threadsafe(run)
-
-    def _announce(self, request: Request) -> None:
-        self._send(self._tickets[request].peer.identity, messages.Started(request.id))
-
-    def _answer(self, request: Request) -> None:
-        peer, _, size = self._tickets.pop(request)
-        peer.requests.remove(request)
+    def _answer(self, attempt: Attempt) -> None:
+        peer, request_id, size = self._tickets.pop(attempt.request)
+        peer.requests.remove(attempt.request)
         self._admission.release(size)
         self._last_busy = time.monotonic()
-        if peer.open and request.error is not None:
-            self._refuse(peer.identity, request.id, request.error)
+        if peer.open and attempt.error is not None:
+            self._refuse(peer.identity, request_id, attempt.error)
         elif peer.open:
             try:
-                self._send_result(peer, request)
+                self._send_result(peer, attempt)
             except Exception as error:
-                self._report_bug(peer.identity, request.id, error)
+                self._report_bug(peer.identity, request_id, error)
         self._invite()
 
-    def _send_result(self, peer: Peer, request: Request) -> None:
-        waited = time.perf_counter() - request.accepted_at - sum(request.seconds.values())
-        seconds = {"queue": waited, **request.seconds}
-        self._activity.record(request.samples, seconds)
-        if tracker := self._send(peer.identity, messages.Done(request.id, seconds), request.frames):
-            peer.unread.append(Unread(tracker, sum(frame.size for frame in request.frames)))
+    def _send_result(self, peer: Peer, attempt: Attempt) -> None:
+        request, untold = attempt.request, self.dispatcher.warnings
+        waited = time.perf_counter() - request.accepted_at - sum(attempt.seconds.values())
+        seconds = {"queue": waited, **attempt.seconds}
+        self._activity.record(len(request.message.jobs), seconds)
+        # Nobody reads a private server's log, so the next client to be answered is told too.
+        done = messages.Done(request.message.id, seconds, untold.pop(0) if untold else None)
+        if tracker := self._send(peer.identity, done, attempt.frames):
+            peer.unread.append(Unread(tracker, sum(frame.size for frame in attempt.frames)))
 
     def _invite(self) -> None:
         for ticket in self._admission.invitations():
@@ -241,9 +226,8 @@ class Service:
             return
         self._peers.follow_monitor()
         self._invite()
-        # Training shares the card, so a server that nobody is using gives its memory back.
         if time.monotonic() - self._last_busy > _IDLE_BEFORE_FREEING:
-            self._engine.pool.free_idle()
+            self.dispatcher.free_idle_memory()
         self._loop.call_later(0.25, self._tick)
         self._receive()
 

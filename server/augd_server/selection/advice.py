@@ -6,6 +6,12 @@ from .. import system
 from ..device.interface import DeviceInfo
 from .trial import Listing
 
+IF_FULL = "Free some of its memory, or give augd less with --memory or AUGD_MEMORY."
+IF_EXCLUSIVE = (
+    "is in exclusive-process mode, so `--device auto` leaves it to the training. "
+    "If the training uses another card, choose this one with --device or AUGD_DEVICE."
+)
+
 
 def for_failure(info: DeviceInfo, failure: str) -> str:
     text = failure.lower()

@@ -1,31 +1,47 @@
-"""Lists the devices, and picks the one to serve on."""
+"""Lists the devices, and picks those to serve on."""
 
+import functools
+import hashlib
 import logging
+import socket
 from typing import NamedTuple
 
 from augd_protocol.errors import DeviceError
 
 from .. import system
 from ..device.backend import Backend
-from ..device.interface import DeviceFault, DeviceInfo, OutOfMemory
+from ..device.interface import Device, DeviceFault, DeviceInfo, OutOfMemory
 from ..device.native import device as native
 from ..device.opencl import environment
+from ..execution.card import Offer
+from ..execution.dispatcher import Devices
 from ..kernels import profiles
 from . import advice, known_answers, trial
 
 log = logging.getLogger(__name__)
 
+_FAILURES = (DeviceError, DeviceFault, OutOfMemory)
 
-class Devices(NamedTuple):
+
+class Found(NamedTuple):
     listed: list[DeviceInfo]
     why_no_gpu: list[str]
 
 
-def list_devices() -> Devices:
+class Wishes(NamedTuple):
+    device: str
+    profile: str
+    cpu_threads: int
+    memory: int | None
+    rank: int | None
+
+
+def list_devices() -> Found:
     """OpenCL's devices in the driver's order, and then the built-in CPU device."""
     system.prepare_process()
+    environment.prepare_to_list()
     listing = trial.list_devices()
-    return Devices([*listing.devices, native.describe(len(listing.devices))], advice.for_missing_gpu(listing))
+    return Found([*listing.devices, native.describe(len(listing.devices))], advice.for_missing_gpu(listing))
 
 
 def candidates(devices: list[DeviceInfo], wanted: str, rank: int | None = None) -> list[DeviceInfo]:
@@ -44,24 +60,30 @@ def candidates(devices: list[DeviceInfo], wanted: str, rank: int | None = None) 
     return {"gpu": gpus, "cpu": cpus}.get(wanted, [*gpus, *cpus, *others])
 
 
-def open_backend(devices: Devices, wanted: str, profile: str, cpu_threads: int, rank: int | None = None) -> Backend:
-    failures: list[str] = []
-    for info in candidates(devices.listed, wanted, rank):
-        try:
-            backend = _open(info, profiles.for_device(info.kind, profile), cpu_threads)
-        except (DeviceError, DeviceFault, OutOfMemory) as error:
-            failures.append(f"Device {info.index}, {info.name}, does not work. {_explain(info, error)}")
-            log.warning("%s", failures[-1])
-        else:
-            backend.passed_over = failures
-            return backend
-    if failures:
-        raise DeviceError("\n".join(failures))
-    listed = "; ".join(f"{device.index}: {device.name} ({device.kind})" for device in devices.listed)
-    reasons = devices.why_no_gpu if wanted == "gpu" else []
-    raise DeviceError(
-        " ".join([f"no device matches --device {wanted}. There are: {listed}.", *reasons, "See `augd doctor`."])
-    )
+def choose(found: Found, wishes: Wishes, addresses: list[str]) -> Devices:
+    """Opens the device that always serves. With `auto`, the GPUs are only offered."""
+    infos, warnings = candidates(found.listed, wishes.device, wishes.rank), list[str]()
+    if not infos:
+        listed = "; ".join(f"{device.index}: {device.name} ({device.kind})" for device in found.listed)
+        reasons = found.why_no_gpu if wishes.device == "gpu" else []
+        raise DeviceError(
+            " ".join(
+                [f"no device matches --device {wishes.device}. There are: {listed}.", *reasons, "See `augd doctor`."]
+            )
+        )
+    cards = [info for info in infos if info.kind == "gpu" and wishes.device == "auto"]
+    sure = _first_that_works([*(info for info in infos if info not in cards), *cards], wishes, warnings)
+    if sure.info in cards:  # there is nothing to fall back on
+        return Devices(sure, None, warnings)
+    for card in cards:
+        if card.exclusive:
+            _note(warnings, f"Device {card.index}, {card.name}, {advice.IF_EXCLUSIVE}")
+    if not (cards := [card for card in cards if not card.exclusive]):
+        return Devices(sure, None, warnings)
+    environment.prepare(wishes.cpu_threads)
+    server = hashlib.sha256(repr((socket.gethostname(), addresses)).encode()).hexdigest()[:16]
+    open_card = functools.partial(_open_card, cards, wishes, _is_native(sure.info), warnings)
+    return Devices(sure, Offer(open_card, environment.cache_folder() / f"{server}.in-use"), warnings)
 
 
 def failure_of(info: DeviceInfo, cpu_threads: int) -> str | None:
@@ -69,29 +91,83 @@ def failure_of(info: DeviceInfo, cpu_threads: int) -> str | None:
     profile = profiles.for_device(info.kind)
     try:
         if _is_native(info):
-            _open(info, profile, cpu_threads)
+            known_answers.check(native.NativeDevice(info, profile, cpu_threads), profile)
         else:
             environment.prepare(cpu_threads)
             trial.check(info, profile, remembered=False)
-    except DeviceError as error:
+    except _FAILURES as error:
         return _explain(info, error)
     return None
 
 
-def _open(info: DeviceInfo, profile: profiles.Profile, cpu_threads: int) -> Backend:
-    if _is_native(info):
-        backend = Backend(native.NativeDevice(info, profile, cpu_threads), profile, cpu_threads)
-        known_answers.check(backend)
-        return backend
-    environment.prepare(cpu_threads)
-    trial.check(info, profile, remembered=True)
-    from ..device.opencl.device import OpenCLDevice  # loads the driver
+def _first_that_works(infos: list[DeviceInfo], wishes: Wishes, warnings: list[str]) -> Backend:
+    for info in infos:
+        try:
+            return _open(info, wishes, remembered=True)
+        except _FAILURES as error:
+            _note(warnings, _verdict(info, error))
+    raise DeviceError("\n".join(warnings))
 
-    return Backend(OpenCLDevice(info, profile), profile, cpu_threads)
+
+def _open_card(
+    cards: list[DeviceInfo], wishes: Wishes, has_rival: bool, warnings: list[str], afresh: bool
+) -> Backend | None:
+    failures: list[str] = []
+    for card in cards:
+        try:
+            if card.unified_memory and has_rival and not _beats_the_cpu(card, wishes):
+                continue
+            backend = _open(card, wishes, remembered=not afresh)
+        except _FAILURES as error:
+            failures.append(_verdict(card, error))
+            if isinstance(error, OutOfMemory):
+                break  # another card is another rank's or another job's, and has no more to spare
+        else:
+            for failure in [] if afresh else failures:
+                _note(warnings, failure)
+            return backend
+    if failures:
+        raise DeviceError(" ".join(failures))
+    return None
+
+
+def _beats_the_cpu(card: DeviceInfo, wishes: Wishes) -> bool:
+    ratio = trial.race(card, profiles.for_device(card.kind, wishes.profile), wishes.cpu_threads, remembered=True)
+    log.info("%s is an integrated GPU, and %.2g times as fast as the CPU device", card.name, ratio)
+    return ratio > 1
+
+
+def _open(info: DeviceInfo, wishes: Wishes, *, remembered: bool) -> Backend:
+    profile = profiles.for_device(info.kind, wishes.profile)
+    device: Device
+    if _is_native(info):
+        device = native.NativeDevice(info, profile, wishes.cpu_threads)
+    else:
+        environment.prepare(wishes.cpu_threads)
+        trial.check(info, profile, remembered=remembered)
+        from ..device.opencl.device import OpenCLDevice  # loads the driver
+
+        device = OpenCLDevice(info, profile)
+    # Again after a trial, which may be an old one. Some drivers finish compiling a kernel only as it first runs.
+    known_answers.check(device, profile)
+    return Backend(device, profile, wishes.cpu_threads, wishes.memory)
+
+
+def _note(warnings: list[str], warning: str) -> None:
+    log.warning("%s", warning)
+    warnings.append(warning)
+
+
+def _verdict(info: DeviceInfo, error: Exception) -> str:
+    state = "is full" if isinstance(error, OutOfMemory) else "does not work"
+    return f"Device {info.index}, {info.name}, {state}. {_explain(info, error)}"
 
 
 def _explain(info: DeviceInfo, error: Exception) -> str:
-    return str(error) if _is_native(info) else f"{advice.for_failure(info, str(error))} It said: {str(error)!r}"
+    if _is_native(info):
+        return str(error)
+    fix = advice.IF_FULL if isinstance(error, OutOfMemory) else advice.for_failure(info, str(error))
+    return f"{fix} It said: {str(error)!r}."
 
 
 def _is_native(info: DeviceInfo) -> bool:

@@ -1,5 +1,7 @@
 """A small job for every kernel, with its answer from NumPy. Drivers have been seen to compile and then give garbage."""
 
+import concurrent.futures
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,23 +10,22 @@ import numpy.typing as npt
 
 from augd_protocol import plan
 from augd_protocol.errors import DeviceError
-from augd_protocol.layout import aligned, lay_out
-from augd_protocol.messages import Submit
 
 from ..device.backend import Backend
-from ..device.interface import Arguments
-from ..device.pool import Arena, Pool
-from ..device.transfer import Channel, Piece
-from ..execution.request import Request
-from ..lowering.launches import lower_gather
-from ..lowering.table import IN_SCRATCH, Placed, Table
+from ..device.interface import Device
+from ..device.transfer import Channel
+from ..execution.threads import in_thread
+from ..kernels.profiles import Profile
+from . import rehearsal, transfers
 
 Array = npt.NDArray[Any]
+_Check = Callable[[Backend, Channel], None]
 
 # Rows of whole vectors, at the border and inside, and a part of one.
 _SHAPE = (1, 5, 6, 29)
 _SHIFT = (0.25, -0.375, 0.625)
 _TOLERANCE = 1e-3
+_MEMORY = 2**24
 # Threefry-2x32-20 under the key (1, 2), as normal variates for the first voxels of a frame.
 _NOISE = (-1.8800, -0.2260, -0.6289, 0.3036, -1.7386, 0.1608, 0.3463, -0.9710, 0.2345)
 
@@ -46,38 +47,32 @@ class Question(NamedTuple):
         return plan.Job(arrays, self.stages)
 
 
-def check(backend: Backend) -> None:
-    channel = Channel(backend)
-    for question in questions():
-        frames = [array.ravel().view(np.uint8) for array in question.inputs]
-        request = Request(None, Submit(0, [question.job]), lay_out([question.job]), frames, {}, backend)
-        request.arena = Arena(request.memory, *backend.allocate(request.memory))
-        # Or a kernel that wrote nothing could pass on what the last one left.
-        channel.upload(request.arena, [Piece(0, np.full(request.memory, 0x7F, np.uint8))])
-        while not request.run_turn(channel, Pool(0)):
-            pass
-        for frame, answer in zip(request.frames, question.answers):
+def check(device: Device, profile: Profile) -> None:
+    """Drives the device as a server does: in parts of one block, and from several threads at once."""
+    backend = Backend(device, profile, 1, _MEMORY, in_one_block=True)
+    checks: list[_Check] = [functools.partial(_ask, question) for question in questions()]
+    checks += [transfers.check_gather] if backend.direct else [transfers.check_gather, transfers.check_copies]
+
+    def work(channel: Channel, share: list[_Check]) -> None:
+        try:
+            for each in share:
+                each(backend, channel)
+        finally:
+            channel.recover()
+
+    count = 1 if backend.direct else 2
+    threads = [in_thread(functools.partial(work, Channel(backend), checks[number::count])) for number in range(count)]
+    concurrent.futures.wait(threads)
+    for thread in threads:
+        thread.result()
+
+
+def _ask(question: Question, backend: Backend, channel: Channel) -> None:
+    for frame, answer in zip(rehearsal.run(backend, channel, question.job, question.inputs).frames, question.answers):
+        with np.errstate(invalid="ignore"):
             error = np.abs(frame.view(answer.dtype).astype(np.float64) - answer.ravel())
-            if not ((error <= _TOLERANCE) | np.isnan(answer.ravel())).all():
-                raise DeviceError(f"{backend.info.name} gave a wrong result for {question.about}")
-    _check_gather(backend, channel)
-
-
-def _check_gather(backend: Backend, channel: Channel) -> None:
-    whole = np.arange(np.prod(_SHAPE), dtype=np.uint16).reshape(_SHAPE)
-    view = whole.swapaxes(1, 2)[:, 1:, :, ::-1]
-    first, steps = int(view.flat[0]), tuple(stride // view.itemsize for stride in view.strides)
-    table, result = Table(), np.zeros(view.shape, view.dtype)
-    launch = lower_gather(Placed(IN_SCRATCH, "uint16", view.shape), first, steps, table, backend.profile)
-    table_start = aligned(view.nbytes)
-    source, arena = (Arena(size, *backend.allocate(size)) for size in (whole.nbytes, table_start + len(table.data)))
-    channel.upload(source, [Piece(0, whole)])
-    channel.upload(arena, [Piece(0, result), Piece(table_start, np.frombuffer(table.data, np.uint8))])
-    arguments = Arguments(source.buffer, arena.buffer, 0, table_start, launch.directory, 0)
-    channel.queue.wait(channel.queue.launch("gather", arguments, launch.units, 1, launch.cost))
-    channel.download(arena, [Piece(0, result)])
-    if not np.array_equal(result, view):
-        raise DeviceError(f"{backend.info.name} gave a wrong result for a view of a shared array")
+        if not ((error <= _TOLERANCE) | np.isnan(answer.ravel())).all():
+            raise DeviceError(f"{backend.info.name} gave a wrong result for {question.about}")
 
 
 def questions() -> Iterator[Question]:

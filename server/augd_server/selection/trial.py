@@ -1,5 +1,6 @@
 """Lists and tries OpenCL's devices, each time in a child process. `child` is the other end."""
 
+import contextlib
 import hashlib
 import os
 import sys
@@ -10,11 +11,12 @@ import msgspec
 from augd_protocol.errors import DeviceError
 
 from .. import system
-from ..device.interface import DeviceInfo
+from ..device.interface import DeviceInfo, OutOfMemory
 from ..device.opencl.environment import cache_folder
 from ..kernels import programs
 from ..kernels.profiles import Profile
 
+FULL_STATUS = 75  # with which a child says that the device has no room
 _SECONDS_TO_LIST = 30
 _SECONDS_TO_TRY = 600  # Intel's CPU runtime takes minutes to compile every program
 
@@ -40,26 +42,38 @@ def list_devices() -> Listing:
 
 
 def check(info: DeviceInfo, profile: Profile, *, remembered: bool) -> None:
-    """Raises unless the device gives the known answers. A pass is remembered until the driver or a kernel changes."""
-    setup = repr((info.name, info.platform, info.driver, sys.prefix, programs.digest(profile)))
-    marker = cache_folder() / f"passed-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
-    if not (remembered and marker.exists()):
-        marker.unlink(missing_ok=True)
-        _ask_child("try", str(info.index), profile.name, seconds=_SECONDS_TO_TRY)
-        marker.touch()
+    """Raises unless the device gives the known answers."""
+    _ask_once("try", info, profile, remembered=remembered)
+
+
+def race(info: DeviceInfo, profile: Profile, cpu_threads: int, *, remembered: bool) -> float:
+    """How many times as fast as the CPU device it is, copies included."""
+    return float(_ask_once("race", info, profile, str(cpu_threads), remembered=remembered))
+
+
+def _ask_once(command: str, info: DeviceInfo, profile: Profile, *more: str, remembered: bool) -> str:
+    """An answer is remembered until the driver or a kernel changes."""
+    setup = repr((info.name, info.platform, info.driver, sys.prefix, programs.digest(profile), more))
+    memo = cache_folder() / f"{command}-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
+    with contextlib.suppress(OSError):
+        if remembered and (answer := memo.read_text()):
+            return answer
+        memo.unlink()
+    answer = _ask_child(command, str(info.index), profile.name, *more, seconds=_SECONDS_TO_TRY)
+    with contextlib.suppress(OSError):
+        memo.write_text(answer)
+    return answer
 
 
 def _list(**variables: str) -> Listing:
     try:
-        # Drivers may print before and after it.
-        _, answer, _ = _ask_child("list", seconds=_SECONDS_TO_LIST, **variables).split("\0")
-    except (DeviceError, ValueError) as error:
+        return msgspec.json.decode(_ask_child("list", seconds=_SECONDS_TO_LIST, **variables), type=Listing)
+    except (DeviceError, OutOfMemory) as error:
         return Listing([], failure=f"OpenCL could not list its devices. It said: {str(error)!r}")
-    return msgspec.json.decode(answer, type=Listing)
 
 
 def _ask_child(*arguments: str, seconds: int, **variables: str) -> str:
-    command = [sys.executable, "-P", "-m", f"{__package__}.child", *arguments]
+    command = [sys.executable, "-P", "-m", f"{__package__}.child", str(os.getpid()), *arguments]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"} | variables
     try:
         status, output, errors = system.run_child(command, environment, seconds)
@@ -67,7 +81,9 @@ def _ask_child(*arguments: str, seconds: int, **variables: str) -> str:
         raise DeviceError(f"could not start a Python: {error}") from None
     except TimeoutExpired:
         raise DeviceError(f"no answer in {seconds} s") from None
-    if status:
-        said = errors.decode(errors="replace").strip()[-1500:]
-        raise DeviceError(said or f"the driver ended the process with status {status}")
-    return output.decode(errors="replace")
+    # Drivers may print before and after the answer.
+    _, *answer = output.decode(errors="replace").split("\0")
+    if status or not answer:
+        said = errors.decode(errors="replace").strip()[-1500:] or f"the driver ended the process with status {status}"
+        raise OutOfMemory(said) if status == FULL_STATUS else DeviceError(said)
+    return answer[0]

@@ -14,6 +14,7 @@ from .posix import UnixSide
 from .unix_endpoint import UnixEndpoint
 
 MOST_MAPPINGS = 0
+CUDA_LIBRARY = "libcuda.dylib"
 NVIDIA_LIBRARIES: tuple[str, ...] = ()
 IF_NVIDIA_CANNOT_COMPILE = IF_NVIDIA_FAILS = "The GPU's driver is part of macOS: update that."
 IF_NO_GPU = "OpenCL lists no GPU. macOS has the driver built in, but offers none inside a virtual machine."

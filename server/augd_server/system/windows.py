@@ -31,6 +31,7 @@ LocalEndpoint = LoopbackEndpoint
 making_private_files = contextlib.nullcontext  # a file inherits the access list of its folder
 
 MOST_MAPPINGS = 2**20
+CUDA_LIBRARY = "nvcuda.dll"
 NVIDIA_LIBRARIES: tuple[str, ...] = ()
 IF_NVIDIA_CANNOT_COMPILE = "Install the newest driver from NVIDIA, and choose its clean installation."
 IF_NVIDIA_FAILS = (

@@ -65,6 +65,9 @@ class NativeDevice(Device):
     def allocate(self, size: int) -> HostBuffer:
         return self.wrap(aligned_bytes(size))
 
+    def part(self, buffer: HostBuffer, start: int, size: int) -> HostBuffer:
+        return self.wrap(buffer.host[start : start + size])
+
     def wrap(self, host: Bytes) -> HostBuffer:
         return HostBuffer(host, host.ctypes.data)
 

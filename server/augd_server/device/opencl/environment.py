@@ -19,12 +19,27 @@ def cache_folder() -> Path:
     if not writable:
         folder = own_runtime_folder() / "cache" / "augd"
         folder.mkdir(parents=True, exist_ok=True)
-        os.environ["XDG_CACHE_HOME"] = str(folder.parent)  # pyopencl keeps a cache of its own there
+        os.environ["XDG_CACHE_HOME"] = str(folder.parent)  # Intel's and Mesa's drivers keep caches of their own there
     return folder
+
+
+def prepare_to_list() -> None:
+    # pyopencl's cache has a lock, which a killed process leaves behind. `binaries` takes its place.
+    os.environ["PYOPENCL_NO_CACHE"] = "1"
+    # AMD's OpenCL ignores the two variables with which PyTorch's users hide cards.
+    visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if visible is None:
+        return
+    cards = [card.strip() for card in visible.split(",") if card.strip()]
+    if allowed := os.environ.get("GPU_DEVICE_ORDINAL"):
+        cards = [card for card in cards if card in map(str.strip, allowed.split(","))]
+    os.environ["GPU_DEVICE_ORDINAL"] = ",".join(cards) or "-1"  # an empty one would hide nothing
 
 
 def prepare(cpu_threads: int) -> None:
     """Call before a driver compiles anything, here or in a child."""
-    os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
+    folder = cache_folder()
+    os.environ.setdefault("POCL_CACHE_DIR", str(folder / "pocl"))
+    os.environ.setdefault("CUDA_CACHE_PATH", str(folder / "nvidia"))
     # PoCL otherwise starts a thread for every core of the host, whatever our affinity.
     os.environ["POCL_MAX_PTHREAD_COUNT"] = str(cpu_threads)
