@@ -1,8 +1,11 @@
 """A server from start to stop."""
 
 import asyncio
+import atexit
 import contextlib
+import functools
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +21,7 @@ from . import system
 from .device.backend import Backend
 from .device.cores import cpu_threads
 from .execution.card import Card
-from .execution.dispatcher import Devices
+from .execution.dispatcher import Devices, Dispatcher
 from .net import keys as key_files
 from .net.gate import Gate
 from .net.owners import Owners
@@ -40,7 +43,7 @@ class Private:
     owner: int
     rank: int
     ranks: int
-    on_ready: Callable[[str, bool], None]  # is told the device's name, and whether there is only a CPU
+    on_ready: Callable[[str, bool], None]  # is told the device's name, and whether no GPU was found
 
 
 def serve(settings: Settings, private: Private | None = None) -> None:
@@ -71,7 +74,7 @@ def _choose_devices(settings: Settings, private: Private | None, bound: list[str
         settings.device, settings.profile, threads, settings.memory, rank if rank or ranks > 1 else None
     )
     devices = choice.choose(found, wishes, bound)
-    if devices.only_cpu:
+    if not devices.has_gpu and devices.sure.info.kind == "cpu":
         log.warning("%s", " ".join(["this device is only the CPU, not a GPU.", *found.why_no_gpu]))
     log.info("%s", devices.sure.description)
     return devices
@@ -99,6 +102,7 @@ async def _run(
         router = _router(context, limits)
         service = Service(router, devices, limits, owners, stop.set)
         cleanup.callback(service.close)
+        cleanup.push(functools.partial(_close_devices, service.dispatcher))
         await _wait_for_card(service.dispatcher.card, stop)
         gate = cleanup.enter_context(contextlib.closing(Gate(router)))
         for endpoint in local:
@@ -114,12 +118,18 @@ async def _run(
 
         log.info("listening on %s", ", ".join(map(repr, service.addresses)))
         if private is not None:
-            private.on_ready(service.dispatcher.serving.info.name, devices.only_cpu)
+            private.on_ready(service.dispatcher.serving.info.name, not devices.has_gpu)
         await stop.wait()
         for endpoint in local:
             endpoint.mark_stopping()
         log.info("stopping: finishing accepted work")
         await service.drain()
+
+
+def _close_devices(dispatcher: Dispatcher, failure: object, *_: object) -> None:
+    if not dispatcher.close():
+        # A driver that is unloaded under a thread of ours would crash or hang.
+        atexit.register(os._exit, int(failure is not None))
 
 
 async def _wait_for_card(card: Card | None, stop: asyncio.Event) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -67,22 +68,52 @@ def test_real_scans_and_the_nnunet_recipe_go_through_a_card_that_fills_up_and_re
         ("lost", "OUT_OF_RESOURCES"),
         ("hung", "card 0 has not answered"),
         ("abort", "crashed or was killed"),
+        ("blocked", "crashed or was killed"),
     ],
 )
 def test_a_training_outlives_any_failure_of_the_card_with_one_warning(fault, failure, card, runtime_folder):
-    _, [warning] = train(card(SOON_HUNG) if fault == "hung" else card(), fault)
+    impatience = {"hung": [SOON_HUNG], "blocked": ["take_for_blocked_after(8)"]}.get(fault, [])
+    _, [warning] = train(card(*impatience), fault)
     assert failure in warning
 
 
-@pytest.mark.parametrize(("fault", "failure"), [("full", "is full"), ("no compiler", "could not compile")])
-def test_a_card_that_has_passed_before_and_now_cannot_start(fault, failure, card, faults):
-    port = free_port()
+@pytest.mark.parametrize("fault", ["no compiler", "cannot copy"])
+def test_a_training_starts_on_a_card_that_has_broken_since_it_passed(fault, card, faults, runtime_folder):
+    assert "will use device 0" in command("doctor", **card()).stdout
+    faults.set(fault)
+    _, [warning] = train(card(), fault)
+    assert "Device 0, card 0" in warning
+
+
+def test_a_card_that_has_served_is_never_exchanged_for_another(card, faults):
+    with Server(**card(count=2)) as server:
+        faults.set("lost, the first card")
+        blur(server.address)
+        wait_until(lambda: "The next try" in server.log.read_text())
+        faults.clear("lost, the first card")
+        wait_until(lambda: is_on_card(server))
+        assert "card 1" not in server.log.read_text()
+
+
+def test_a_low_cap_spares_the_card_alone_and_a_failed_start_is_no_crash(card):
+    with socket.create_server(("127.0.0.1", 0)) as taken, Server("--memory=8M", **card()) as server:
+        shift(server.address, shape=(2000, 2000))
+        assert (server.status()["fallbacks"], server.status()["memory"]["limit"]) == (1, 2**23)
+        server.ask_to_stop()
+        server.process.wait(60)
+        refusal = command("serve", "--bind", server.address, f"--metrics={taken.getsockname()[1]}", **card())
+        assert refusal.returncode == 1
+        assert server.start().status()["gpu_failure"] is None
+
+
+def test_a_card_that_is_full_from_the_start_shows_in_the_status_and_the_metrics(card, faults):
+    port, fault, failure = free_port(), "full", "is full"
 
     def metric(name):
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
             return next(float(line.split()[1]) for line in page if line.startswith(f"{name} ".encode()))
 
-    with Server(f"--metrics={port}", **card(count=2 if fault == "full" else 1)) as server:
+    with Server(f"--metrics={port}", **card(count=2)) as server:
         assert is_on_card(server)
         server.ask_to_stop()
         assert server.process.wait(60) == 0
@@ -97,8 +128,8 @@ def test_a_card_that_has_passed_before_and_now_cannot_start(fault, failure, card
         assert "the CPU took 3 requests" in said
         assert failure in said
 
-        refusal = command("serve", "--device=gpu", "--bind", f"{server.address}2", **card())
-        assert (refusal.returncode, failure in refusal.stderr) == (1, True)
+        refusal = command("serve", "--device=gpu", "--bind", f"{server.address}2", **card(count=2))
+        assert (refusal.returncode, failure in refusal.stderr, "card 1" in refusal.stderr) == (1, True, False)
 
         faults.clear(fault)
         wait_until(lambda: is_on_card(server))
@@ -178,9 +209,17 @@ def test_a_card_that_answers_late_writes_nothing_and_a_hung_one_does_not_keep_th
 
 def test_the_cpu_serves_while_the_card_is_slow_to_start_and_its_trial_ends_with_the_server(card, faults):
     faults.set("hung")
-    with Server(**card("from augd_server import lifecycle", "lifecycle._SECONDS_FOR_CARD = 0")) as server:
+    with Server(
+        **card(
+            "from augd_server import lifecycle",
+            "lifecycle._SECONDS_FOR_CARD = 0",
+            "from augd_server.execution import card",
+            "card._LOOKS_AT_A_SLOW_START = 2",
+        )
+    ) as server:
         shift(server.address)
         assert (server.status()["platform"], server.status()["fallbacks"]) == ("augd", 1)
+        assert "has not finished starting" in wait_until(lambda: server.status()["gpu_failure"])
         [trial] = wait_until(psutil.Process(server.process.pid).children)
         server.kill()
         wait_until(lambda: has_exited(trial.pid), what="the trial to end")
@@ -192,7 +231,7 @@ def test_pauses_double_across_servers_until_the_card_has_served_for_long(tmp_pat
     first.take_card()
     successor = pauses.Pauses(tmp_path / "server.in-use")
     assert (first.predecessor_died, successor.predecessor_died, successor.after_failure()) == (False, True, 600)
-    successor.take_card()
+    successor.start_serving()
     monkeypatch.setattr(successor, "_since", successor._since - 601)
     assert successor.after_failure() == 5
     successor.leave_card()

@@ -1,8 +1,10 @@
 """Turns stay short on a slow device, and grow on a fast one."""
 
+from augd_protocol import plan
 from augd_server.device.pace import Pace
 from augd_server.kernels.profiles import GPU
-from augd_server.lowering.launches import Launch, slabs
+from augd_server.lowering.launches import Launch, lower, slabs
+from augd_server.lowering.table import Placed
 
 WATCHDOG = 2
 
@@ -36,3 +38,10 @@ def test_slabs_cover_a_launch_exactly_while_the_pace_changes():
         covered += slab.units
         pace.record(slab.cost, 1 if number % 3 == 2 else 1e-3)
     assert covered == 2**20
+
+
+def test_a_thin_arrays_slabs_each_have_fewer_units_than_32_bits_count():
+    arrays = [plan.Array("uint8", (1, 8192, 8192, 1), role) for role in ("input", "output")]
+    placed = {number: Placed(0, array.dtype, array.shape) for number, array in enumerate(arrays)}
+    [launch] = lower([plan.Job(arrays, [plan.Median(0, 1, [(27, 27, 1)])])], [placed], 0, GPU).launches
+    assert launch.units > 2**32 > max(slab.units for slab in slabs(launch, GPU.group, lambda: GPU.turn_cost))

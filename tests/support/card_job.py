@@ -1,4 +1,4 @@
-"""A training through a card that fails halfway: `python -m tests.support.card_job FAULT [scans]`.
+"""A training through a card that fails halfway, or has already: `python -m tests.support.card_job FAULT [scans]`.
 
 Four workers load without a break, and every sample is checked. It prints the server's last status.
 """
@@ -74,8 +74,9 @@ def main(fault, *options):
     def is_on_card(status):
         return (status["device"], status["profile"], status["gpu_failure"]) == ("card 0", "gpu", None)
 
-    assert train_until(is_on_card)["fallbacks"] == 0
-    faults.set(fault)
+    if not faults.is_set(fault):
+        assert train_until(is_on_card)["fallbacks"] == 0
+        faults.set(fault)
     failed = train_until(lambda status: status["gpu_failure"] is not None)
     assert (failed["platform"], failed["errors"]) == ("augd", 0)
     assert failed["fallbacks"] > 0

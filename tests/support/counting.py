@@ -66,7 +66,7 @@ CASES = {
     "Normalize, 60 channels, 2D": Case([augd.Normalize()], (60, 512, 512)),
     "percentiles": Case([augd.Rescale((1, 99))]),
     "Gibbs": Case([augd.Gibbs(0.5)]),
-    "Gibbs, 2D": Case([augd.Gibbs(0.5)], PLANE),
+    "Gibbs, 1024 by 1024": Case([augd.Gibbs(0.5)], (1, 1024, 1024)),
     "LowResolution": Case([augd.LowResolution(0.7)]),
     "Gamma and noise": Case([augd.Gamma(0.8), augd.BiasField(0.3), augd.Noise(0.1), augd.ShotNoise(20)]),
     "Color, 2D": Case([augd.Color(0.2)], (3, 512, 512)),
@@ -92,7 +92,11 @@ def targets(counts):
     yield *ratio("Median(5)", "Median(3)"), 8
     yield *ratio("Median(7)", "Median(3)"), 25
     yield *ratio("elastic warp, int16", "elastic warp, uint16"), 1.02
-    yield "Blur(1), instructions a voxel", counts["Blur(1)"].instructions, 600
+    yield (
+        "Blur(1), instructions a voxel",
+        counts["Blur(1)"].instructions,
+        1237 / 2,
+    )  # of three plain passes, a voxel at a time
     for name, count in counts.items():
         yield f"{name}: accesses by one work-item", max(count.accesses.values()), 2000
 

@@ -30,12 +30,15 @@ def as_gpus(folder, opencl, count=1, *statements):
 
 def pass_for_gpus():
     from augd_server import lifecycle
+    from augd_server.execution import card
 
     os.environ["PYOPENCL_NO_CACHE"] = "1"  # as a server sets it, before it would import pyopencl
     report(kind="gpu", unified_memory=False)
     # PoCL may have everything to compile, on a busy core, and compiles again for a large launch.
     lifecycle._SECONDS_FOR_CARD = 250
+    card._LOOKS_AT_A_SLOW_START = None
     take_for_hung_after(250)
+    take_for_blocked_after(250)
 
 
 def report(**facts):
@@ -51,6 +54,12 @@ def take_for_hung_after(seconds):
     from augd_server.execution import card
 
     card._LOOKS_AT_A_HANG = seconds / card._LOOK_EVERY
+
+
+def take_for_blocked_after(seconds):
+    from augd_server.execution import watchdog
+
+    watchdog.SECONDS = seconds
 
 
 def try_again_soon():
@@ -80,7 +89,9 @@ def fail_on_request():
     | lost | launches and copies fail as they do after a kernel has crashed |
     | hung | kernels do not start until the fault is cleared |
     | abort | the driver ends the process at a launch |
+    | blocked | a launch does not return, and holds the GIL |
     | no compiler | builds fail |
+    | cannot copy | copies on the card fail |
     """
     import pyopencl as cl
 
@@ -93,6 +104,10 @@ def fail_on_request():
         gate.set_status(cl.command_execution_status.COMPLETE)
 
     def faulty_launch(queue, *arguments):
+        if _is_set("blocked"):
+            ctypes.PyDLL(None).sleep(200)
+        if _is_set("lost, the first card") and queue.device == queue.device.platform.get_devices()[0]:
+            raise _error("clEnqueueNDRangeKernel", "INVALID_COMMAND_QUEUE")
         if _is_set("abort"):
             os.abort()
         if _is_set("full") or _is_set("lost"):
@@ -111,7 +126,7 @@ def fail_on_request():
         # Only a buffer's first use blocks, and that is when NVIDIA's driver allocates it.
         if _is_set("full") and options.get("is_blocking"):
             raise _error("clEnqueueWriteBuffer", _NO_ROOM)
-        if _is_set("lost"):
+        if _is_set("lost") or (_is_set("cannot copy") and "byte_count" in options):
             raise _error("clEnqueueWriteBuffer", "OUT_OF_RESOURCES")
         return copy(*arguments, **options)
 

@@ -54,6 +54,10 @@ class Backend:
     def held(self) -> int:
         return self.pool.held if self._block is None else self.pool.cap
 
+    def free_idle_memory(self) -> None:
+        if self._block is None:
+            self.pool.free_idle()
+
     def allocate(self, arena: Arena) -> None:
         """Gives the arena a buffer, and the host memory that it is if the device works there."""
         self.pool.free_dropped()

@@ -1,12 +1,12 @@
 """A GPU that is a help and never a risk: it is opened in the background, given up at any failure, and tried again."""
 
 import asyncio
-import atexit
 import concurrent.futures
 import contextlib
+import functools
 import gc
+import itertools
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,15 +16,17 @@ from augd_protocol.errors import DeviceError
 from ..device.backend import Backend
 from ..device.interface import DeviceFault, OutOfMemory
 from . import pauses
+from .attempt import Attempt
 from .engine import Engine, Notify
 from .threads import in_thread
+from .watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
 # A turn is meant to take 50 ms. Its time is counted in looks, since a clock would run on while the server is suspended.
-_LOOK_EVERY, _LOOKS_AT_A_HANG = 0.5, 20
+_LOOK_EVERY, _LOOKS_AT_A_HANG, _LOOKS_AT_A_SLOW_START = 0.5, 20, 240
 
 
 class Offer(NamedTuple):
@@ -35,12 +37,13 @@ class Offer(NamedTuple):
 
 
 class Card:
-    """All of it runs on the event loop. `on_lost` must find other devices for the attempts that the card had."""
+    """All of it runs on the event loop. `on_lost` must find other devices for its `attempts`."""
 
     def __init__(
         self, offer: Offer, on_finished: Notify, on_lost: Callable[[], None], warn: Callable[[str], None]
     ) -> None:
         self.engine: Engine | None = None  # while it serves
+        self.attempts: dict[Attempt, None] = {}  # that it has not finished, in order
         self.failure: str | None = None
         self.is_wanted = True
         self.tried = asyncio.Event()
@@ -49,20 +52,28 @@ class Card:
         self._on_lost = on_lost
         self._warn = warn
         self._pauses = pauses.Pauses(offer.in_use)
+        self._watchdog = Watchdog()
         self._failures: list[str] = []  # that the engine's threads have reported
         self._reported = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._call: concurrent.futures.Future[Any] | None = None  # the latest, in another thread
         self._keeping = self._loop.create_task(self._keep())
 
-    def close(self) -> None:
+    def submit(self, attempt: Attempt) -> None:
+        assert self.engine is not None
+        self.attempts[attempt] = None
+        self._watchdog.arm()
+        self.engine.submit(attempt)
+
+    def close(self) -> bool:
+        """Says whether every thread has left the driver."""
         self._keeping.cancel()
+        self._watchdog.restart(False)
         self._pauses.leave_card()
         if self.engine is not None:
             self.engine.stop()
             self._call = in_thread(self.engine.join)
-        if self._call is not None and concurrent.futures.wait([self._call], timeout=1).not_done:
-            atexit.register(os._exit, 0)  # a driver that is unloaded under a thread of ours would crash or hang
+        return self._call is None or not concurrent.futures.wait([self._call], timeout=1).not_done
 
     async def _keep(self) -> None:
         if self._pauses.predecessor_died:
@@ -78,21 +89,35 @@ class Card:
     async def _use(self) -> float | None:
         """Opens the card, and serves until it fails. Returns the pause, or None if the CPU is the better device."""
         self._pauses.take_card()
-        engine = await self._in_thread(self._open)
+        engine = await self._opened()
         if not isinstance(engine, Engine):
             return None if engine is None else self._fail(engine)
         self.engine = engine
+        self._pauses.start_serving()
         pause = self._fail(await self._watch(engine))
         self.engine = None
+        self._watchdog.restart(False)
         engine.stop()
         self._on_lost()
         await self._in_thread(engine.join)  # so a card that hangs for good is never tried again
         return pause
 
-    def _open(self) -> Engine | str | None:
+    async def _opened(self) -> Engine | str | None:
+        opening = asyncio.ensure_future(self._in_thread(functools.partial(self._open, self.failure is not None)))
+        for look in itertools.count():
+            self._watchdog.restart(not opening.done())
+            if opening.done():
+                break
+            if look == _LOOKS_AT_A_SLOW_START and self.failure is None:
+                self.failure = f"The GPU has not finished starting in {look * _LOOK_EVERY:g} s."
+                self._warn(f"{self.failure} The CPU answers in its place until it has.")
+            await asyncio.wait([opening], timeout=_LOOK_EVERY)
+        return opening.result()
+
+    def _open(self, afresh: bool) -> Engine | str | None:
         """A failure comes back as text: an error would keep the card's memory alive."""
         try:
-            backend = self._offer.open(self.failure is not None)
+            backend = self._offer.open(afresh)
             # No request that is to run alone comes here.
             return None if backend is None else Engine(backend, self._on_finished, self._on_finished, self._report)
         except Exception as error:
@@ -117,6 +142,7 @@ class Card:
             self._reported.clear()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._reported.wait(), _LOOK_EVERY)
+            self._watchdog.restart(bool(self.attempts))
             looks = {turn: looks.get(turn, 0) + 1 for turn in engine.turns()}
             if max(looks.values(), default=0) > _LOOKS_AT_A_HANG:
                 self._failures.append(f"has not answered for {_LOOK_EVERY * _LOOKS_AT_A_HANG:g} s")

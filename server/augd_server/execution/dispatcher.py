@@ -27,10 +27,7 @@ class Devices(NamedTuple):
     sure: Backend
     card: Offer | None
     warnings: list[str]  # about those that were passed over, to which a card that is being opened may add
-
-    @property
-    def only_cpu(self) -> bool:
-        return self.card is None and self.sure.info.kind == "cpu"
+    has_gpu: bool
 
 
 class Dispatcher:
@@ -45,7 +42,6 @@ class Dispatcher:
         self._on_finished = on_finished
         self._after = after
         self._loop = asyncio.get_running_loop()
-        self._on_card: dict[Attempt, None] = {}  # in order
         self._met_oversized = False
         alone, finished, finished_on_card = (
             functools.partial(self._hand_over, step) for step in (on_alone, on_finished, self._finished_on_card)
@@ -70,10 +66,8 @@ class Dispatcher:
         return self._on_sure_device(request)
 
     def submit(self, attempt: Attempt) -> None:
-        engine = self._card_engine
-        if engine and attempt.backend is engine.backend:
-            self._on_card[attempt] = None
-            engine.submit(attempt)
+        if self.card and attempt.backend is not self._sure.backend:
+            self.card.submit(attempt)
             return
         self.fallbacks += self.card is not None and self.card.is_wanted
         if self._sure.submit(attempt):
@@ -81,14 +75,13 @@ class Dispatcher:
 
     def free_idle_memory(self) -> None:
         for engine in filter(None, (self._sure, self._card_engine)):
-            engine.backend.pool.free_idle()
+            engine.backend.free_idle_memory()
 
-    def close(self) -> None:
-        """Call once every request is answered."""
+    def close(self) -> bool:
+        """Call once every request is answered. Says whether every thread has left the card's driver."""
         self._sure.stop()
         self._sure.join()
-        if self.card is not None:
-            self.card.close()
+        return self.card is None or self.card.close()
 
     @property
     def _card_engine(self) -> Engine | None:
@@ -100,12 +93,13 @@ class Dispatcher:
         return attempt
 
     def _finished_on_card(self, attempt: Attempt) -> None:
-        if attempt in self._on_card:  # and not with the CPU by now
-            del self._on_card[attempt]
+        if self.card and attempt in self.card.attempts:  # and not with the CPU by now
+            del self.card.attempts[attempt]
             self._on_finished(attempt)
 
     def _leave_card(self) -> None:
-        unfinished, self._on_card = self._on_card, {}
+        assert self.card is not None
+        unfinished, self.card.attempts = self.card.attempts, {}
         for lost in unfinished:
             try:
                 again = self._on_sure_device(lost.request)

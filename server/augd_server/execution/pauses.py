@@ -28,9 +28,11 @@ class Pauses:
                     other.unlink()
 
     def take_card(self) -> None:
-        self._since = time.time()
         with contextlib.suppress(OSError):
             self._in_use.write_text(str(self._last))
+
+    def start_serving(self) -> None:
+        self._since = time.time()
 
     def leave_card(self) -> None:
         with contextlib.suppress(OSError):

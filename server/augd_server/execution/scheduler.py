@@ -43,7 +43,7 @@ class Scheduler:
                         self._ready.move_to_end(client)
                         if not attempts:
                             del self._ready[client]
-                        # Tasks that waited behind this one may be able to start now.
+                        # Attempts that waited behind this one may be able to start now.
                         self._changed.notify(1 if self._ready else 0)
                         return attempt
                 self._changed.wait()

@@ -10,10 +10,10 @@ typedef struct { __global uchar *exchange, *scratch; __global const uchar *table
 #define KERNEL(name)                                                                                \
     __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void name(                          \
         __global uchar *exchange, __global uchar *arena, ulong scratch_start, ulong table_start,    \
-        uint directory, uint first_unit)
+        uint directory, ulong first_unit)
 #endif
 #define MEMORY {exchange, arena + scratch_start, arena + table_start}
-#define UNIT (first_unit + (uint)get_global_id(0))
+#define UNIT ((uint)first_unit + (uint)get_global_id(0))
 #define IN_TABLE(type, offset) ((__global const type *)(memory.table + (offset)))
 #define RECORD(type) IN_TABLE(type, IN_TABLE(uint, directory)[get_group_id(1)])
 

@@ -3,9 +3,7 @@
 //
 // An axis of even length is folded, which halves the work: the sum of its two halves is convolved with one set of
 // weights, and their difference with another. The sum and difference of the two results are the halves of the target.
-
 // Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
-#define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
 
 INLINE Array folded_source(Circular stage) {
     if (stage.along_x) stage.source.x /= stage.folds;

@@ -7,6 +7,7 @@
 #define EACH_IN_BLOCK \
     _Pragma("unroll") for (int r = 0; r < BLOCK_Y; r++) _Pragma("unroll") for (int c = 0; c < BLOCK_X; c++)
 #define EACH_FOLD _Pragma("unroll") for (int fold = 0; fold < 2; fold++) if (fold < stage.folds)
+#define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
 
 typedef union { floatN vectors[DEPTH / LANES]; float at[DEPTH]; } Numbers;
 typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Factors;

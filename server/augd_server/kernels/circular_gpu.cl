@@ -1,5 +1,5 @@
 // The GPU's circular convolution. A work-item makes TILE_Y neighbours along the axis, so each further term needs only one
-// further weight for each fold.
+// further weight for each fold, and those two lie side by side.
 
 KERNEL(circular) {
     Memory memory = MEMORY;
@@ -10,7 +10,7 @@ KERNEL(circular) {
     if (!find_run(UNIT, folded, axis, &corner)) return;
 
     int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, corner.channel)];
-    __global const float *weights = IN_TABLE(float, (uint)extent.x);
+    __global const float2 *weights = IN_TABLE(float2, (uint)extent.x);
     __global const uchar *source = channel_start(memory, array, corner.channel);
     int length = ALONG(axis, folded), start = ALONG(axis, corner), step = stage.along_x ? 1 : array.row_step;
     int line = index_of(array, corner.z, corner.y, corner.x) - start * step, other = (stage.folds - 1) * length * step;
@@ -22,7 +22,7 @@ KERNEL(circular) {
         int at = stage.along_x ? length + start - k : length - 1 - start + k;
         at = at > 0 ? at : 0;  // for sums past the end, which are not stored
         UNROLLED for (int r = TILE_Y - 1; r > 0; r--) window[r] = window[r - 1];
-        window[0] = (float2)(WEIGHTS(0, at), other ? WEIGHTS(1, at) : 0.0f);
+        window[0] = weights[at];
         if (k < 0) continue;
         float sum, difference;
         load_folds(source, array, line + k * step, 1, other, &sum, &difference);

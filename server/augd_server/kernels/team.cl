@@ -4,15 +4,16 @@
 // its work only through SHARED_OUT, and keeps in SHARED whatever one member leaves for another. It ends with a
 // BARRIER, or PoCL, after an early return, sends every member the way that the first one went.
 
+// A thin array has more units than 32 bits count, though never more teams.
 #if GROUP == 1 || defined(BUILT_IN)
 #define TEAM 1
-#define TEAM_NUMBER (UNIT / GROUP)
+#define TEAM_NUMBER ((uint)((first_unit + get_global_id(0)) / GROUP))
 #define MEMBER 0
 #define SHARED
 #define BARRIER
 #else
 #define TEAM GROUP
-#define TEAM_NUMBER (first_unit / GROUP + (uint)get_group_id(0))
+#define TEAM_NUMBER ((uint)(first_unit / GROUP) + (uint)get_group_id(0))
 #define MEMBER ((int)get_local_id(0))
 #define SHARED __local
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)

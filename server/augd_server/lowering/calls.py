@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ..kernels.profiles import GPU, Profile
 
+_LEAST_COST = 0.125  # of a work-item, even an idle one. It also keeps a slab's units within 32 bits
+
 
 class KernelCall(NamedTuple):
     kernel: str
@@ -30,7 +32,7 @@ def on_boxes(
 ) -> KernelCall:
     """For `find_box`, with `team` work-items to a box."""
     boxes = shape[0] * math.prod(-(-length // side) for length, side in zip(shape[1:], box))
-    return KernelCall(kernel, record, boxes * team, math.prod(box) * voxel_cost / team)
+    return KernelCall(kernel, record, boxes * team, max(math.prod(box) * voxel_cost / team, _LEAST_COST))
 
 
 def on_runs(kernel: str, record: int, shape: tuple[int, ...], axis: int, voxel_cost: float) -> KernelCall:

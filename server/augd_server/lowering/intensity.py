@@ -51,7 +51,7 @@ def circular(
         groups=_packed(stage.groups),
         along_x=along_x,
         folds=folds,
-        rows=table.add_rows([row and _by_distance(row, along_x) for row in stage.weights]),
+        rows=table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights]),
     )
     folded = (*shape[:3], x // folds) if along_x else (*shape[:2], length // folds, shape[3])
     cost = folds + _TERM_COST * length
@@ -60,7 +60,7 @@ def circular(
     return on_tiles("circular", table.add(record), folded, cost, profile)
 
 
-def _by_distance(weights: list[float], rising: bool) -> list[float]:
+def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[float]:
     """For each fold, its weights at every distance that a term can have, and a margin for whole vectors to be read."""
     if len(weights) % 2:
         folds = np.array([weights * 2])
@@ -68,7 +68,10 @@ def _by_distance(weights: list[float], rising: bool) -> list[float]:
         with np.errstate(all="ignore"):
             first, second = np.reshape(weights, (2, -1)) / 2
             folds = np.block([[first + second, first + second], [second - first, first - second]])
-    numbers: list[float] = np.hstack([folds[:, :: 1 if rising else -1], _MARGINS[: len(folds)]]).ravel().tolist()
+    rows = np.hstack([folds[:, :: 1 if rising else -1], _MARGINS[: len(folds)]])
+    if in_pairs:
+        rows = np.column_stack([rows[0], rows[1] if len(rows) == 2 else np.zeros_like(rows[0])])
+    numbers: list[float] = rows.ravel().tolist()
     return numbers
 
 

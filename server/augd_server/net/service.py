@@ -81,7 +81,6 @@ class Service:
         self._draining = True
         while self._tickets:
             await asyncio.sleep(0.01)
-        self.dispatcher.close()
 
     def close(self) -> None:
         """Call before the sockets close: the loop aborts on a descriptor that is closed under it."""

@@ -7,6 +7,7 @@ import socket
 from typing import NamedTuple
 
 from augd_protocol.errors import DeviceError
+from augd_protocol.limits import Limits
 
 from .. import system
 from ..device.backend import Backend
@@ -72,18 +73,25 @@ def choose(found: Found, wishes: Wishes, addresses: list[str]) -> Devices:
             )
         )
     cards = [info for info in infos if info.kind == "gpu" and wishes.device == "auto"]
-    sure = _first_that_works([*(info for info in infos if info not in cards), *cards], wishes, warnings)
-    if sure.info in cards:  # there is nothing to fall back on
-        return Devices(sure, None, warnings)
+    others = [info for info in infos if info not in cards]
+    try:
+        # A low --memory spares the card, and must not keep the CPU from taking what is too large for that.
+        ample = wishes._replace(memory=max(wishes.memory, Limits().memory)) if cards and wishes.memory else wishes
+        sure = _first_that_works(others, ample, warnings)
+    except DeviceError:
+        if not cards:
+            raise
+        return Devices(_first_that_works(cards, wishes, warnings), None, warnings, True)  # with nothing behind it
+    has_gpu = any(info.kind == "gpu" for info in infos)
     for card in cards:
         if card.exclusive:
             _note(warnings, f"Device {card.index}, {card.name}, {advice.IF_EXCLUSIVE}")
     if not (cards := [card for card in cards if not card.exclusive]):
-        return Devices(sure, None, warnings)
+        return Devices(sure, None, warnings, has_gpu)
     environment.prepare(wishes.cpu_threads)
     server = hashlib.sha256(repr((socket.gethostname(), addresses)).encode()).hexdigest()[:16]
     open_card = functools.partial(_open_card, cards, wishes, _is_native(sure.info), warnings)
-    return Devices(sure, Offer(open_card, environment.cache_folder() / f"{server}.in-use"), warnings)
+    return Devices(sure, Offer(open_card, environment.cache_folder() / f"{server}.in-use"), warnings, has_gpu)
 
 
 def failure_of(info: DeviceInfo, cpu_threads: int) -> str | None:
@@ -106,6 +114,8 @@ def _first_that_works(infos: list[DeviceInfo], wishes: Wishes, warnings: list[st
             return _open(info, wishes, remembered=True)
         except _FAILURES as error:
             _note(warnings, _verdict(info, error))
+            if _is_full(info, error):
+                break
     raise DeviceError("\n".join(warnings))
 
 
@@ -113,18 +123,19 @@ def _open_card(
     cards: list[DeviceInfo], wishes: Wishes, has_rival: bool, warnings: list[str], afresh: bool
 ) -> Backend | None:
     failures: list[str] = []
-    for card in cards:
+    for card in cards.copy():
         try:
             if card.unified_memory and has_rival and not _beats_the_cpu(card, wishes):
                 continue
             backend = _open(card, wishes, remembered=not afresh)
         except _FAILURES as error:
             failures.append(_verdict(card, error))
-            if isinstance(error, OutOfMemory):
-                break  # another card is another rank's or another job's, and has no more to spare
+            if _is_full(card, error):
+                break
         else:
-            for failure in [] if afresh else failures:
+            for failure in failures:
                 _note(warnings, failure)
+            cards[:] = [card]  # if it fails later, another would be another rank's or another job's
             return backend
     if failures:
         raise DeviceError(" ".join(failures))
@@ -159,15 +170,20 @@ def _note(warnings: list[str], warning: str) -> None:
 
 
 def _verdict(info: DeviceInfo, error: Exception) -> str:
-    state = "is full" if isinstance(error, OutOfMemory) else "does not work"
+    state = "is full" if _is_full(info, error) else "does not work"
     return f"Device {info.index}, {info.name}, {state}. {_explain(info, error)}"
 
 
 def _explain(info: DeviceInfo, error: Exception) -> str:
     if _is_native(info):
         return str(error)
-    fix = advice.IF_FULL if isinstance(error, OutOfMemory) else advice.for_failure(info, str(error))
+    fix = advice.IF_FULL if _is_full(info, error) else advice.for_failure(info, str(error))
     return f"{fix} It said: {str(error)!r}."
+
+
+def _is_full(info: DeviceInfo, error: Exception) -> bool:
+    """Then no other card is tried, as that is in use too. NVIDIA's OUT_OF_RESOURCES may mean this wherever it comes."""
+    return info.kind == "gpu" and (isinstance(error, OutOfMemory) or "OUT_OF_RESOURCES" in str(error))
 
 
 def _is_native(info: DeviceInfo) -> bool:

@@ -53,12 +53,15 @@ def race(info: DeviceInfo, profile: Profile, cpu_threads: int, *, remembered: bo
 
 def _ask_once(command: str, info: DeviceInfo, profile: Profile, *more: str, remembered: bool) -> str:
     """An answer is remembered until the driver or a kernel changes."""
-    setup = repr((info.name, info.platform, info.driver, sys.prefix, programs.digest(profile), more))
-    memo = cache_folder() / f"{command}-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
+    setup = repr((info.name, info.platform, info.driver, sys.prefix, programs.digest(profile)))
+    stem = f"{command}-{hashlib.sha256(setup.encode()).hexdigest()[:16]}"
+    memo = cache_folder() / "-".join([stem, *more])
     with contextlib.suppress(OSError):
         if remembered and (answer := memo.read_text()):
             return answer
-        memo.unlink()
+    for old in [] if remembered else memo.parent.glob(f"{stem}*"):
+        with contextlib.suppress(OSError):
+            old.unlink()
     answer = _ask_child(command, str(info.index), profile.name, *more, seconds=_SECONDS_TO_TRY)
     with contextlib.suppress(OSError):
         memo.write_text(answer)

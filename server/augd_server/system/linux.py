@@ -27,8 +27,8 @@ from .unix_endpoint import UnixEndpoint
 
 MOST_MAPPINGS = 2**15  # a process has 65,530, and the server needs some for itself
 # By name first, which also searches LD_LIBRARY_PATH. Kubernetes mounts the driver in the second place.
-CUDA_LIBRARY = "libcuda.so.1"
 NVIDIA_LIBRARIES: tuple[str, ...] = ("libnvidia-opencl.so.1", "/usr/local/nvidia/lib64/libnvidia-opencl.so.1")
+CUDA_LIBRARY = "libcuda.so.1"
 IF_NVIDIA_CANNOT_COMPILE = (
     "With an empty build log, the driver's compiler libnvidia-nvvm.so.4 is missing, as under older Apptainer: "
     "bind it into the container from the host, or add it to nvliblist.conf. Otherwise update the driver."

@@ -6,7 +6,7 @@ typedef unsigned long long u64;
 const char augd_digest[] = DIGEST;
 
 // See KERNEL in prelude.h.
-typedef void Kernel(void *exchange, void *arena, u64 scratch_start, u64 table_start, u32 directory, u32 first_unit,
+typedef void Kernel(void *exchange, void *arena, u64 scratch_start, u64 table_start, u32 directory, u64 first_unit,
                     u32 record, u32 units);
 
 // These two mirror the structures in threads.py.
@@ -15,7 +15,7 @@ typedef struct {
     Kernel *kernel;
     void *exchange, *arena;
     u64 scratch_start, table_start;
-    u32 directory, first_unit, units, records;
+    u64 directory, first_unit, units, records;
     u64 chunk, taken, done;  // in work-items, counted through all the records
 } Launch;
 

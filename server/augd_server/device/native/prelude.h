@@ -54,11 +54,11 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define PREFIXED(prefix, name) PASTE(prefix, name)
 #define KERNEL_PARAMETERS                                                                              \
     __global uchar *exchange, __global uchar *arena, ulong scratch_start, ulong table_start, uint directory, \
-    uint first_unit, uint record_number
+    ulong first_unit, uint record_number
 #define KERNEL(name)                                                                                   \
     INLINE void name##_item(KERNEL_PARAMETERS);                                                        \
     void PREFIXED(PREFIX, name)(KERNEL_PARAMETERS, uint units) {                                       \
-        for (uint unit = first_unit; unit < first_unit + units; unit++)                                \
+        for (ulong unit = first_unit; unit < first_unit + units; unit++)                               \
             name##_item(exchange, arena, scratch_start, table_start, directory, unit, record_number);  \
     }                                                                                                  \
     INLINE void name##_item(KERNEL_PARAMETERS)

@@ -18,8 +18,10 @@ class _Cores(ctypes.Structure):
 class _Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "exchange", "arena")),
-        *((name, ctypes.c_uint64) for name in ("scratch_start", "table_start")),
-        *((name, ctypes.c_uint32) for name in ("directory", "first_unit", "units", "records")),
+        *(
+            (name, ctypes.c_uint64)
+            for name in ("scratch_start", "table_start", "directory", "first_unit", "units", "records")
+        ),
         *((name, ctypes.c_uint64) for name in ("chunk", "taken", "done")),
     )
 

@@ -21,7 +21,7 @@ from . import binaries, nvidia
 log = logging.getLogger(__name__)
 
 _SHORTEST_NAP, _USUAL_NAP, _LONGEST_NAP = 20e-6, 500e-6, 0.1
-_ARGUMENT_TYPES = None, None, np.uint64, np.uint64, np.uint32, np.uint32
+_ARGUMENT_TYPES = None, None, np.uint64, np.uint64, np.uint32, np.uint64
 _COMPLETE = int(cl.command_execution_status.COMPLETE)
 # Without -w, PoCL prints a bare count of its warnings into the log.
 _OPTIONS = ("-cl-std=CL1.2", "-w")
