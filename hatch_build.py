@@ -17,7 +17,7 @@ from augd_server.device.native import library
 from augd_server.device.native.build import build
 
 
-def _target() -> library.Target | None:
+def _target() -> library.Platform | None:
     """None on a platform that has no CPU kernels, where augd serves from OpenCL."""
     named = os.environ.get("AUGD_BUILD_TARGET")
     if named and named not in library.TARGETS:
@@ -25,7 +25,7 @@ def _target() -> library.Target | None:
     return library.TARGETS.get(named or library.host_name())
 
 
-def _build_in_place(target: library.Target) -> None:
+def _build_in_place(target: library.Platform) -> None:
     if not library.is_current(path := library.FOLDER / target.file_name):
         build(target, path)
 

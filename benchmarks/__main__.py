@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 import augd
-from tests.support import release as last_release
 from tests.support.servers import Server
 
 from . import (
@@ -21,7 +20,6 @@ from . import (
     loaders,
     nnunet_loader,
     null_device,
-    release,
     report,
     steps,
 )
@@ -40,26 +38,19 @@ SECTIONS = [
     "clients",
     "counts",
 ]
-# Two runs of the same code differ by this much on a shared machine.
-NO_LOSS = 0.9
 
 
-def run_races(names, server, released, rounds, seconds, verdicts):
+def run_races(names, server, rounds, seconds, verdicts):
     races = {}
     for name in names:
         print(f"{name}...", file=sys.stderr, flush=True)
         workload = WORKLOADS[name]
         error = costs.check_against_oracle(workload, server)
-        before = release.contenders(workload, released.address)
-        races[name] = loaders.race(workload, server.address, rounds, seconds, released=before)
-        for contender in before.values():
-            contender.close()
+        races[name] = loaders.race(workload, server.address, rounds, seconds)
         races[name] |= {"oracle_error": error, "ms": costs.breakdown(workload, server)}
         races[name]["transport_share"] = costs.transport_share(workload, server)
         for kind, target in report.SPEED_TARGETS[name].items():
             verdicts.ratio(name, races[name]["ratios"][kind], target)
-        for ours in loaders.RELEASED:
-            verdicts.ratio(name, races[name]["ratios"][f"release: {ours}"], NO_LOSS)
     report.print_rates(races)
     rows = [
         [f"{name}: {each['ours']}", each["against"], *(number(each[key]) for key in ("ratio", "low", "high"))]
@@ -75,39 +66,33 @@ def run_races(names, server, released, rounds, seconds, verdicts):
     return races
 
 
-def run_steps(server, released, verdicts):
-    found = steps.cpu_ms([server, released])
-    rows = [[name, *map(number, times)] for name, times in found.items()]
-    table("The server's CPU ms for a 128³ volume", ["", "now", "last release"], rows)
-    least = min(then / now for now, then in found.values())
-    verdicts.at_least("the least gain of a step over the last release", least, NO_LOSS, "x")
-    warp = next(iter(found.values()))[0]
+def run_steps(server, verdicts):
+    found = steps.cpu_ms(server)
+    table("The server's CPU time for a 128³ volume", ["", "ms"], [[name, number(ms)] for name, ms in found.items()])
+    warp = next(iter(found.values()))
     for name in ("Noise", "Gamma", "Blur"):
-        verdicts.at_most(f"{name}, against the elastic warp", found[name][0] / warp, 0.5, "x")
+        verdicts.at_most(f"{name}, against the elastic warp", found[name] / warp, 0.5, "x")
     return found
 
 
-def run_host(server, released, verdicts):
+def run_host(server, verdicts):
     found = {
         "worker_ms": {"shared": host.worker_cpu_ms(server, augd.share), "plain": host.worker_cpu_ms(server, list)},
-        "call_ms": host.call_cpu_ms(server, released),
+        "call_ms": host.call_cpu_ms(server),
         "null_device": {"interpreter": null_device.carried(staging=False), "all": null_device.carried(staging=True)},
         "copies_of_shared": host.copies_held(server),
     }
     rows = [[f"a worker, `volume` from {name} arrays", number(ms), ""] for name, ms in found["worker_ms"].items()]
-    rows += [
-        [f"one `tiny` call, {name}", number(sum(ends)), f"client {ends[0]:.2f}, server {ends[1]:.2f}"]
-        for name, ends in found["call_ms"].items()
-    ]
+    client, server_ms = found["call_ms"]
+    rows.append(["one `tiny` call", number(client + server_ms), f"client {client:.2f}, server {server_ms:.2f}"])
     for name, title in (("interpreter", "without the staging copy"), ("all", "with it")):
         cpu_ms, rate = found["null_device"][name].values()
         rows.append(
             [f"the server over a null device, {title}", number(cpu_ms), f"{rate:.0f} `volume` samples a second"]
         )
     table("CPU time around the kernels", ["", "ms", ""], rows)
-    now, then = map(sum, found["call_ms"].values())
     verdicts.at_most("a worker's CPU time for `volume`, from shared arrays", found["worker_ms"]["shared"], 1.5, " ms")
-    verdicts.at_most("a `tiny` call's CPU time, against the last release", now / then, 0.5, "x")
+    verdicts.at_most("a `tiny` call's CPU time", client + server_ms, 0.62, " ms")
     verdicts.at_most(
         "the server's interpreter, for `volume`", found["null_device"]["interpreter"]["cpu_ms"], 0.4, " ms"
     )
@@ -165,11 +150,11 @@ def main(sections, rounds, seconds, out):
     """Runs SECTIONS, or all of them. Exits 1 if a target is missed."""
     sections, verdicts = sections or SECTIONS, Verdicts()
     out.mkdir(parents=True, exist_ok=True)
-    with Server("--device", "cpu") as server, last_release.server() as released:
+    with Server("--device", "cpu") as server:
         results = {"machine": report.machine(server)}
         print(json.dumps(results["machine"]))
         if names := [name for name in sections if name in WORKLOADS]:
-            results["workloads"] = run_races(names, server, released, rounds, seconds, verdicts)
+            results["workloads"] = run_races(names, server, rounds, seconds, verdicts)
             chart.draw(results["workloads"], results["machine"], out / "speed.png")
         if "augmend" in sections:
             race = results["augmend"] = augmend_program.race(server.address, rounds, seconds)
@@ -182,11 +167,11 @@ def main(sections, rounds, seconds, out):
         if "nnunet-loader" in sections:
             results["nnunet_loader"] = nnunet_loader.run(server, verdicts)
         if "steps" in sections:
-            results["steps"] = run_steps(server, released, verdicts)
+            results["steps"] = run_steps(server, verdicts)
         if "counterparts" in sections:
             results["counterparts"] = counterparts.run(server, verdicts)
         if "host" in sections:
-            results["host"] = run_host(server, released, verdicts)
+            results["host"] = run_host(server, verdicts)
         if "costs" in sections:
             results["costs"] = run_costs(server, verdicts)
         if "clients" in sections:

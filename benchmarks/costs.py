@@ -12,7 +12,7 @@ import psutil
 import torch
 
 import augd
-from augd._transport import pool, request
+from augd._transport import pool, session
 from tests.support import oracle
 from tests.support.servers import Server, environment, free_port, short_folder
 
@@ -63,11 +63,11 @@ def breakdown(workload, server):
     )
     repeats = 200 if workload.is_recipe else 20
     aug.batch(batch)
-    request.seconds.clear()
+    session.seconds.clear()
     for _ in range(repeats):
         aug.batch(batch)
-    phases = {phase: 1000 * seconds / repeats / len(batch) for phase, seconds in request.seconds.items()}
-    phases["draw"] = milliseconds(lambda key: aug._pending(batch[0], key).plan(), 50)
+    phases = {phase: 1000 * seconds / repeats / len(batch) for phase, seconds in session.seconds.items()}
+    phases["draw"] = milliseconds(lambda key: aug._task(batch[0], key).plan(None), 50)
     return {phase: phases[phase] for phase in PHASES}
 
 

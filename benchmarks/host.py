@@ -8,7 +8,6 @@ import time
 import psutil
 
 import augd
-from tests.support import release
 from tests.support.servers import environment
 
 from .workloads import WORKLOADS
@@ -58,15 +57,11 @@ def copies_held(server):
     return held / sum(array.nbytes for sample in samples for array in sample.values())
 
 
-def call_cpu_ms(server, released):
-    """The client's and the server's CPU time for one `tiny` call, now and in the last release."""
-
-    def measure(on, variables):
-        command = [sys.executable, "-m", __name__, on.address, str(on.process.pid)]
-        return json.loads(subprocess.run(command, env=environment(**variables), capture_output=True, check=True).stdout)
-
-    passes = [(measure(server, {}), measure(released, release.client())) for _ in range(3)]
-    return {name: min(each, key=sum) for name, each in zip(("now", "last release"), zip(*passes))}
+def call_cpu_ms(server):
+    """The client's and the server's CPU time for one `tiny` call. The least of three processes."""
+    command = [sys.executable, "-m", __name__, server.address, str(server.process.pid)]
+    passes = [subprocess.run(command, env=environment(), capture_output=True, check=True).stdout for _ in range(3)]
+    return min(map(json.loads, passes), key=sum)
 
 
 def _time_calls(address, server_pid, calls=1000):

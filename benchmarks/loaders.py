@@ -15,8 +15,7 @@ from . import peers
 
 AUGD, AUGD_PLAIN, FUSED, FLOOR = "augd", "augd in __getitem__", "hand-fused torch", "floor"
 AUGD_SHARED = "augd, from shared arrays"
-RELEASED = (AUGD, AUGD_PLAIN)  # the ways that the last release has too
-OURS = (AUGD_SHARED, *RELEASED)
+OURS = (AUGD_SHARED, AUGD, AUGD_PLAIN)
 CORES = len(os.sched_getaffinity(0))
 RECIPE_DRAWS = 200
 _FAR_BEHIND = 1.6
@@ -98,10 +97,10 @@ def contenders_for(workload, server, rivals, shared=True):
     return {name: Contender(dataset, workload.batch) for name, dataset in datasets.items()}
 
 
-def race(workload, server, rounds, seconds, choices=None, rivals=None, released=None):
+def race(workload, server, rounds, seconds, choices=None, rivals=None):
     """Contenders alternate for some rounds. A library far behind the fastest gets one pass, with a worker a core."""
     rivals = rivals or {FUSED: peers.fused_torch, **peers.installed_libraries(), FLOOR: peers.floor}
-    contenders = contenders_for(workload, server, rivals) | (released or {})
+    contenders = contenders_for(workload, server, rivals)
     libraries = [name for name in contenders if name in peers.LIBRARIES]
     alone = {name: contender.rate_on_one_core() for name, contender in contenders.items()}
     best = max((alone[name] for name in libraries), default=0)
@@ -134,8 +133,7 @@ def race(workload, server, rounds, seconds, choices=None, rivals=None, released=
     fastest = max(libraries, key=lambda name: rate(contenders[name]), default=None)
     pairs = {"library": (fastest, AUGD), "fused": (FUSED, AUGD), "floor": (FLOOR, AUGD)}
     pairs |= {"library, in __getitem__": (fastest, AUGD_PLAIN), "library, shared": (fastest, AUGD_SHARED)}
-    pairs |= {"floor, shared": (FLOOR, AUGD_SHARED), "release, shared": (f"{AUGD}, last release", AUGD_SHARED)}
-    pairs |= {f"release: {ours}": (f"{ours}, last release", ours) for ours in RELEASED}
+    pairs |= {"floor, shared": (FLOOR, AUGD_SHARED)}
     return {
         "rates": {
             name: {"rate": rate(each), "workers": each.workers, "samples": sum(n for n, _ in each.passes)}

@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from . import peers
-from .loaders import AUGD, CORES, FUSED, OURS
+from .loaders import CORES, FUSED, OURS
 from .tables import number, table
 
 SPEED_TARGETS = {
@@ -14,7 +14,7 @@ SPEED_TARGETS = {
     "patch": {"library, shared": 26, "library": 9, "fused": 3},
     "plane": {"library": 3, "library, in __getitem__": 1.5, "fused": 1.4},
     "tiny": {"library": 1.5, "library, in __getitem__": 0.7, "fused": 1.2},
-    "nnunet": {f"release: {AUGD}": 1.4, "library": 4},
+    "nnunet": {"library": 4},
 }
 
 

@@ -26,11 +26,11 @@ STEPS = {
 }
 
 
-def cpu_ms(servers, rounds=3, repeats=30):
-    """For each step and server, the least of some rounds. The servers alternate."""
+def cpu_ms(server, rounds=3, repeats=30):
+    """For each step, the least of some rounds."""
     sample = WORKLOADS["volume"].sample()
 
-    def measure(server, steps, targets):
+    def measure(steps, targets):
         aug, process = augd.Pipeline(steps, axes="CZYX", targets=targets, server=server.address), server.process.pid
         entries = {name: sample[name] for name in targets}
         aug(entries)
@@ -39,8 +39,4 @@ def cpu_ms(servers, rounds=3, repeats=30):
             aug(entries, key=key)
         return 1000 * (sum(psutil.Process(process).cpu_times()[:2]) - before) / repeats
 
-    found = {}
-    for name, step in STEPS.items():
-        passes = [[measure(server, *step) for server in servers] for _ in range(rounds)]
-        found[name] = list(map(min, zip(*passes)))
-    return found
+    return {name: min(measure(*step) for _ in range(rounds)) for name, step in STEPS.items()}

@@ -91,7 +91,8 @@ def status(server: str | None, as_json: bool, timeout: float) -> None:
 )
 def stop(server: str | None, timeout: float) -> None:
     """Stop a server of your own, once it has finished accepted work."""
-    from augd._transport import check_server, control
+    from augd._transport import control
+    from augd._transport.discovery import check_server
 
     click.echo(f"Stopped the server at {control.stop(check_server(server), timeout)}")
 

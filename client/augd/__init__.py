@@ -1,12 +1,13 @@
 """Augment images and volumes on a GPU, from any DataLoader worker, through one server.
 
-To follow a sample, start at `_pipeline.py`, which reads it and draws, and go on to the loop in `_apply.py`.
+To follow a sample, start at `_pipeline.py`, which reads it and draws, and go on to the driver in `_run.py`.
 The client may import `augd_protocol`, and never the server.
 """
 
 import importlib
 from typing import Any
 
+from augd_protocol import RELEASE
 from augd_protocol.errors import AugdError, DeviceError, InvalidInput, LimitExceeded, ServerUnavailable
 
 from . import _stored
@@ -34,8 +35,10 @@ from ._transforms.resizing import Resample, Resize
 from ._transforms.rotation import Rotate
 from ._transforms.scaling import Normalize, Rescale, Window
 from ._transforms.values import Brightness, Clip, Contrast, Gamma, HistogramShift
-from ._transport import status
-from ._warnings import AugdWarning
+from ._transport.control import status
+from ._warning import AugdWarning
+
+__version__ = RELEASE
 
 __all__ = [
     "Affine",

@@ -16,7 +16,7 @@ PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, whic
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
-class Stored:
+class PickledByCopyreg:
     """`_stored` tells copyreg how augd's own classes pickle. This serves code that does not ask copyreg."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -24,7 +24,7 @@ class Stored:
         return super().__reduce_ex__(protocol) if reduce is None else reduce(self)
 
 
-class FrozenDict(Stored, dict[Any, Any]):
+class FrozenDict(PickledByCopyreg, dict[Any, Any]):
     """Unlike a MappingProxyType it pickles and copies, as users' own transforms that hold one must."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -39,8 +39,6 @@ def freeze(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    elif _hydra.is_dict(value):
-        value = _hydra.put_together(value, Configuration)
     if isinstance(value, Mapping):
         return FrozenDict({key: freeze(item) for key, item in value.items()})
     return tuple(map(freeze, value)) if isinstance(value, list | tuple) or _hydra.is_list(value) else value
@@ -53,10 +51,10 @@ def thaw(value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Configuration(Stored):
+class Configuration(PickledByCopyreg):
     def __post_init__(self) -> None:
         if _hydra.MODULE in sys.modules:
-            _hydra.allow_taking_apart(type(self))
+            _hydra.keep_whole(Configuration)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             self._set(field.name, _hydra.plain_lists(value) if field.metadata.get("array") else freeze(value))

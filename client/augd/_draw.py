@@ -8,18 +8,16 @@ import numpy.typing as npt
 
 from augd_protocol.errors import InvalidInput
 
-from . import _transport
-from ._apply import PendingSample, apply
-from ._configuration import Stored
+from ._configuration import PickledByCopyreg
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep
-from ._planning.effects import effect_of
+from ._run import Task, run
 from ._samples import arrays
 from ._samples.sample import Sample, declared, parse_targets
 from ._samples.targets import Image, Label, Target, Vectors
 
 
-class Draw(Stored):
+class Draw(PickledByCopyreg):
     """The random choices for one sample, which have been made but not yet applied.
 
     `Pipeline.draw` makes one; do not build it yourself. Print it to see each transform that was chosen, with its
@@ -181,11 +179,7 @@ def _apply_on_grid(data: DrawData, sample: Sample, relation: str) -> Any:
                 f"but this draw {relation} the grid {data.source.shape}"
             )
     sample.require_canvas(data.source.shape)
-    effects = [effect_of(step) for step in data.steps if isinstance(step, IntensityStep)]
-    needs = [(effect.transform_name, effect.emits) for effect in effects]
-    needs += [(repr(entry.target), entry.target._features) for entry in sample.arrays if entry.target._features]
-    features = _transport.new_features(needs)
-    return apply([PendingSample(data, sample)], data.server, data.timeout, features)[0]
+    return run([Task(data, sample)])[0]
 
 
 def _show(value: Any) -> str:

@@ -5,40 +5,35 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from . import _transport
-from ._apply import PendingSample, apply
+from . import _files
 from ._configuration import Configuration
 from ._draw import Draw
 from ._drawing.builder import DrawBuilder, Grid
 from ._drawing.data import DrawData
 from ._drawing.randomness import generator
 from ._drawing.steps import Names
-from ._forking import cached_property, preload
-from ._planning.outputs import PLAIN_RESULTS, Results
+from ._forking import cached_property
+from ._geometry.zoom import Zoom
+from ._run import Task, run
 from ._samples.axes import parse_axes, spatial_axes
 from ._samples.entries import describe, is_named
 from ._samples.sample import Sample, declared, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
 from ._samples.targets import BORDERS, Image
 from ._transforms.base import Transform
-from ._transforms.base_crop import BaseCrop
-from ._transforms.control import Lambda, check_transforms
+from ._transforms.control import check_transforms
 from ._transforms.intensity import Intensity
-from ._transforms.labels import Relabel
 from ._transforms.parameters import is_number
-from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.scaling import Normalize, Rescale, Window
-from ._warnings import warn
+from ._transforms.zoom_checks import check_zoom
+from ._transport.discovery import check_server
+from ._warning import warn
 
-if TYPE_CHECKING:
-    from ._geometry.zoom import Zoom
-
-_ON_HOST = (BaseCrop, Flip, Lambda, Relabel, Rot90, Transpose)
 _grid = functools.lru_cache(maxsize=64)(Grid)
 
 
@@ -95,7 +90,7 @@ class Pipeline(Configuration):
         check_transforms(self.transforms, "Pipeline")
         self._set("targets", parse_targets(self.targets))
         self._set("axes", parse_axes(self.axes))
-        self._set("server", _transport.check_server(self.server))
+        self._set("server", check_server(self.server))
         spatial = spatial_axes(self.axes)
         if self.spacing is not None and not isinstance(self.spacing, str):
             self._set("spacing", parse_spacing(self.spacing, spatial))
@@ -113,9 +108,6 @@ class Pipeline(Configuration):
             leaf._check_after(leaves[:number])
         for path, target in declared(self.targets):
             if target is not None and (zoom := target._zoom_on(spatial)):
-                preload("augd._transforms.zoom_checks")
-                from ._transforms.zoom_checks import check_zoom
-
                 check_zoom(leaves, spatial, path, target, zoom)
         _warn_of_rescaled_fill(leaves, self.border, self.targets)
         if not all(leaf._ends_run for leaf in leaves):
@@ -150,8 +142,7 @@ class Pipeline(Configuration):
                     "key=..."
                 )
             sample = (sample, *rest)
-        self._check_server()
-        return self._apply([self._pending(sample, key, spacing)])[0]
+        return run([self._task(sample, key, spacing)])[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:
         """Augments several samples, each with its own draw, and sends them to the server together.
@@ -177,8 +168,7 @@ class Pipeline(Configuration):
         if keys is not None and (not hasattr(keys, "__len__") or len(keys) != len(samples)):
             raise InvalidInput(f"keys must list one key for each of the {len(samples)} samples, not {keys!r}")
         every_key = [None] * len(samples) if keys is None else keys
-        self._check_server()
-        return self._apply([self._pending(sample, key) for sample, key in zip(samples, every_key)])
+        return run([self._task(sample, key) for sample, key in zip(samples, every_key)])
 
     def draw(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Draw:
         """Makes the random choices for a sample without applying them. It needs no server.
@@ -217,9 +207,7 @@ class Pipeline(Configuration):
             >>> augd.Pipeline.load("aug.json") == aug
             True
         """
-        from ._files import save  # on first use, to keep `import augd` light
-
-        save(self, path)
+        _files.save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Pipeline":
@@ -239,9 +227,7 @@ class Pipeline(Configuration):
             array([[4, 3],
                    [2, 1]])
         """
-        from ._files import load
-
-        pipeline: Pipeline = load(path)
+        pipeline: Pipeline = _files.load(path)
         return pipeline
 
     def _leaves(self) -> list[Transform]:
@@ -257,40 +243,16 @@ class Pipeline(Configuration):
         return self.spacing if isinstance(self.spacing, str) else None
 
     @cached_property
-    def _new_features(self) -> dict[str, str]:
-        """What the transforms and targets need that not every server has, whether or not a step fires."""
-        leaves = self._leaves()
-        needs = [(type(leaf).__name__, leaf._features) for leaf in leaves]
-        if not (all(leaf._ends_run for leaf in leaves) or all(isinstance(leaf, _ON_HOST) for leaf in leaves)):
-            needs += [(repr(target), target._features) for _, target in declared(self.targets) if target is not None]
-        return _transport.new_features(needs)
-
-    @cached_property
-    def _zooms(self) -> list["Zoom"]:
+    def _zooms(self) -> list[Zoom]:
         zooms = (target and target._zoom_on(spatial_axes(self.axes)) for _, target in declared(self.targets))
         return list(dict.fromkeys(filter(None, zooms)))
-
-    def _check_server(self) -> None:
-        """Call before drawing, so that an old server is found out at once and not when a rare step first fires."""
-        if self._new_features:
-            _transport.check_features(self.server, self.timeout, self._new_features)
 
     def _read(self, value: Any) -> Sample:
         return Sample(value, self.targets, self.axes)
 
-    def _pending(
-        self,
-        value: Any,
-        key: Any,
-        spacing: Any = None,
-        results: Results = PLAIN_RESULTS,
-        first_step: Transform | None = None,
-    ) -> PendingSample:
+    def _task(self, value: Any, key: Any, spacing: Any = None) -> Task:
         sample = self._read(value)
-        return PendingSample(self._draw(sample, key, spacing, first_step), sample, results)
-
-    def _apply(self, samples: Sequence[PendingSample]) -> list[Any]:
-        return apply(samples, self.server, self.timeout, self._new_features)
+        return Task(self._draw(sample, key, spacing), sample)
 
     def _draw(self, sample: Sample, key: Any, spacing: Any, first_step: Transform | None = None) -> DrawData:
         if not sample.arrays:
@@ -344,8 +306,7 @@ def _warn_of_flat_axis(axis: str, source: Grid) -> None:
     others = source.axes.replace(axis, "")
     fix = f"Give Rotate, Shift and Shear axes={others!r}" if len(others) > 1 else f"Move the data only along {others}"
     warn(
-        ("flat axis", axis),
-        f"A warp moves the data along an axis of length 1: {axis}, in a sample of shape {source.shape}. The result is "
+        f"A warp moves the data along an axis of length 1, which is {axis}. The result is "
         f"blended with fill, or is all fill. {fix}, or use border='nearest'.",
     )
 
@@ -355,7 +316,6 @@ def _warn_of_unused_fill(default: str, targets: Any) -> None:
         border = getattr(target, "border", None) or default
         if border != "constant" and getattr(target, "_fill", 0) != 0:
             warn(
-                ("unused fill", path, border),
                 f"A fill is unused: {describe(path)} has fill={target.fill!r}, but border={border!r} takes what lies "
                 "beyond the edge from the array itself. Write border='constant', or drop the fill.",
             )
@@ -371,7 +331,6 @@ def _warn_of_rescaled_fill(leaves: list[Transform], border: str, targets: Any) -
             is_filled = isinstance(target, Image) and (target.border or border) == "constant"
             if listed and is_filled and target.intensity and target._fill not in (0, "min"):
                 warn(
-                    ("rescaled fill", target.fill, type(leaf).__name__),
                     f"A fill is used as it is on two scales: fill={target.fill} is used both before and after "
                     f"{type(leaf).__name__}, which rescales the values. Use fill='min', or put all spatial transforms "
                     "on one side of it.",

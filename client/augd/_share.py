@@ -9,13 +9,13 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from . import _system
-from ._forking import preload
 from ._samples import arrays, containers, dtypes
 from ._samples.dtypes import AnyArray
 from ._samples.entries import Path, describe
 from ._samples.lazy import LazyArray
 from ._samples.locations import Locations
 from ._sharing import pools
+from ._sharing.arrays import SharedArray, view_of
 
 _SLAB_BYTES = 2**24
 
@@ -51,7 +51,7 @@ def share(data: Any) -> Any:
         >>> aug(cases[0])["image"].shape
         (32, 32, 32)
     """
-    found = {path: (value, _open(value, describe(path))) for path, value in _arrays_in(data, (), ())}
+    found = {path: (value, _open(value, describe(path))) for path, value in _arrays_in(data)}
     if not found:
         raise InvalidInput(
             f"share needs an array of numbers, or a sample that holds some, and this {type(data).__name__} has none"
@@ -62,15 +62,11 @@ def share(data: Any) -> Any:
     return containers.rebuild(data, {path: shared[id(value)] for path, (value, _) in found.items()})
 
 
-def _arrays_in(value: Any, path: Path, within: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, Locations):
-        return
-    if arrays.rank(value):
-        if not isinstance(value, np.ndarray) or dtypes.name_of(value.dtype) in dtypes.NAMES:
+def _arrays_in(data: Any) -> Iterator[tuple[Path, Any]]:
+    for path, value in containers.walk(data, lambda each: isinstance(each, Locations) or arrays.rank(each)):
+        is_array = not isinstance(value, Locations) and arrays.rank(value)
+        if is_array and (not isinstance(value, np.ndarray) or dtypes.name_of(value.dtype) in dtypes.NAMES):
             yield path, value
-    elif id(value) not in within:
-        for key, item in (containers.items_of(value) or {}).items():
-            yield from _arrays_in(item, (*path, key), (*within, id(value)))
 
 
 def _open(value: Any, name: str) -> arrays.Opened:
@@ -87,9 +83,6 @@ def _open(value: Any, name: str) -> arrays.Opened:
 
 
 def _shared(value: Any, opened: arrays.Opened) -> AnyArray:
-    preload("augd._sharing.arrays")  # multiprocessing's pickler is too slow an import for programs that share nothing
-    from ._sharing.arrays import SharedArray, view_of
-
     data = opened.data
     if isinstance(value, SharedArray) and pools.locate(value):
         return value

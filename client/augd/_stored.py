@@ -10,6 +10,7 @@ import dataclasses
 import pickle
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 from augd_protocol.errors import InvalidInput
@@ -21,9 +22,10 @@ from ._drawing.data import DrawData
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
-from ._transforms import values
+from ._transforms import erasing, noise, random_crop, scaling, values
+from ._transforms import preset as preset  # stored draws may have its effects
 from ._transforms.control import Lambda
-from ._warnings import silenced
+from ._warning import silenced
 
 FORMAT = 1
 
@@ -39,8 +41,16 @@ _PARTS: dict[str, Any] = {
     "frames": FramesStep,
 }
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
-# Modules that users' pickles may name, and where their classes now are.
-_MOVED_MODULES = {"augd._transforms.tone": values}
+# Names in users' pickles that are no longer where those look, and what now stands for each.
+_MOVED: dict[str, dict[str, Any]] = {
+    "augd._transforms.tone": {name: getattr(values, name) for name in ("Brightness", "Contrast", "Gamma")}
+    | {"Normalize": scaling.Normalize, "Window": scaling.Window},
+    "augd._transforms.values": {"Normalize": scaling.Normalize, "Window": scaling.Window},
+    "augd._transforms.degradation": {"Cutout": erasing.Cutout, "DropPlanes": erasing.DropPlanes}
+    | {"Noise": noise.Noise, "ShotNoise": noise.ShotNoise},
+    "augd._transforms.crops": {"RandomCrop": random_crop.RandomCrop},
+    "augd._warnings": {"SourceLine": lambda *_: None},  # the line that built a dataset, which nothing reads
+}
 
 
 def register(public: Iterable[object]) -> None:
@@ -51,7 +61,8 @@ def register(public: Iterable[object]) -> None:
             copyreg.pickle(kind, _reduce_configuration)
     copyreg.pickle(FrozenDict, _reduce_mapping)
     copyreg.pickle(Draw, _reduce_draw)
-    sys.modules.update(_MOVED_MODULES)
+    for module, names in _MOVED.items():
+        vars(sys.modules.setdefault(module, ModuleType(module))).update(names)
 
 
 class ByValue:

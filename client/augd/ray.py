@@ -11,7 +11,7 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from . import Pipeline
-from ._seam import AnyArray, cached_property, chosen_server, under_ray
+from ._for_adapters import AnyArray, cached_property, chosen_server, under_ray
 
 __all__ = ["Augment"]
 

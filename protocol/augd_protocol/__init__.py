@@ -2,3 +2,5 @@
 
 The wire format is public (docs/protocol.md). These Python names are internal to augd.
 """
+
+RELEASE = "0.2.0"

@@ -35,7 +35,11 @@ def decode_request(header: bytes | memoryview, limits: Limits, operations: Signa
             validate(job, operations)
     elif isinstance(request, messages.Hello):
         _check_nesting(header, limits)
-        check_version(client=request.version, server=messages.VERSION)
+        if request.version != messages.VERSION:
+            raise ServerUnavailable(
+                f"the client speaks augd protocol {request.version} and the server speaks {messages.VERSION}: "
+                "install the same release at both ends, and restart your daemon"
+            )
     return request
 
 
@@ -55,15 +59,6 @@ def request_id(header: bytes | memoryview) -> int:
         return msgspec.msgpack.decode(header, type=_Identified).id
     except _UNREADABLE:
         return 0
-
-
-def check_version(*, client: int, server: int) -> None:
-    """A server speaks every version up to its own."""
-    if not 1 <= client <= server:
-        older = "client" if client < server else "server"
-        raise ServerUnavailable(
-            f"the client speaks augd protocol {client} and the server speaks {server}: upgrade the {older}"
-        )
 
 
 def check_frames(sizes: Sequence[int], extents: Sequence[layout.Extent]) -> None:

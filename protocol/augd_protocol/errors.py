@@ -46,10 +46,7 @@ class LimitExceeded(AugdError):
 
 
 class ServerUnavailable(AugdError, ConnectionError):
-    """No server answered within `timeout`, or the server is too old. It is also a `ConnectionError`.
-
-    A server from an earlier release may lack one of the pipeline's transforms, fills that differ by channel, or
-    `Vectors(stretch=False)`. That is checked on the first call, even if that draw does not use the feature.
+    """No server answered within `timeout`, or the server is of another release. It is also a `ConnectionError`.
 
     Examples:
         >>> augd.status("ipc://missing.sock")

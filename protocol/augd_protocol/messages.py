@@ -9,17 +9,9 @@ from .limits import Limits
 from .plan import TOKEN_BYTES as TOKEN_BYTES
 from .plan import Job, Tagged, Token
 
-# The protocol grows by features, which `welcome` lists, and not by versions: the first release refuses any other.
 VERSION = 1
-# What a server that lists no features can do. Each is a kind of stage or of operation.
-FIRST_FEATURES = frozenset(
-    {"warp", "pointwise", "filter", "coarsen", "statistics", "turn", "relabel"}
-    | {"linear", "contrast", "gamma", "standardize", "restore", "window", "noise", "shot", "bias", "erase", "mask"}
-)
-# Arrays may have a place.
+# `welcome` lists features, which are what differs between systems. With this one, arrays may have a place.
 PLACES = "places"
-# A layer may have `fills`, and a turn `keep_length`.
-FILLS, KEEP_LENGTH = "fills", "keep_length"
 
 # The side socket beside an ipc address takes memory with one byte, its slot, and answers with a token.
 REFUSED_TOKEN = bytes(TOKEN_BYTES)
@@ -29,8 +21,8 @@ SHARE_TO_READ = 0x80  # then a random name that stands for the memory's contents
 SHARE_TO_WRITE = 0x81  # then any 16 bytes
 RELEASE = 0x82  # then a handle
 MAX_HANDLES = system.MOST_HANDLES  # that one side socket holds at a time
-# With STOPPING, it takes this byte and any 16 more from the server's owner, and answers with a token.
-STOPPING, STOP = "stop", 0x83
+# It takes this byte and any 16 more from the server's owner, and answers with a token.
+STOP = 0x83
 # A server that cannot see this connection end lists IDENTIFYING. It then takes this byte and the client's routing id.
 IDENTIFYING, IDENTIFY = "identify", 0x84
 
@@ -69,7 +61,8 @@ class Reply(Message, frozen=True, forbid_unknown_fields=False):
 class Welcome(Reply, frozen=True):
     version: int
     limits: Limits
-    features: frozenset[str] = FIRST_FEATURES
+    features: frozenset[str] = frozenset()
+    release: str | None = None
 
 
 class Report(Reply, frozen=True):

@@ -263,16 +263,6 @@ class Job(WireStruct, frozen=True):
     stages: list[Stage]
 
 
-def plain_warp(job: Job) -> tuple[Warp, Spline | None, Affine] | None:
-    """The parts of the usual job, whose one stage warps by a matrix, perhaps after a spline."""
-    if len(job.stages) == 1 and type(warp := job.stages[0]) is Warp and type(last := warp.links[-1]) is Affine:
-        if len(warp.links) == 1:
-            return warp, None, last
-        if len(warp.links) == 2 and type(first := warp.links[0]) is Spline:
-            return warp, first, last
-    return None
-
-
 def reads(stage: Stage) -> list[int]:
     """The arrays that a stage reads."""
     if isinstance(stage, Warp):

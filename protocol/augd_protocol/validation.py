@@ -7,8 +7,6 @@ full, once, before they are read. The last rule is what keeps a reused buffer's 
 import math
 from collections.abc import Mapping
 
-from msgspec import msgpack
-
 from . import layout, plan
 from .errors import InvalidInput, LimitExceeded
 
@@ -17,26 +15,8 @@ from .errors import InvalidInput, LimitExceeded
 Signature = tuple[int, int, tuple[str, ...]]
 Signatures = Mapping[str, Signature]
 
-_MOST_REMEMBERED, _LONGEST_OUTLINE = 1024, 1024
-_valid_outlines: set[bytes] = set()
-
 
 def validate(job: plan.Job, operations: Signatures) -> None:
-    """Any numbers will do in a plain warp's links, so one that differs only in those is not checked again."""
-    outline = None
-    if parts := plan.plain_warp(job):
-        warp, spline, _ = parts
-        outline = msgpack.encode((job.arrays, warp.layers, spline and (spline.shape, len(spline.control))))
-        if outline in _valid_outlines:
-            return
-    _validate_job(job, operations)
-    if outline is not None and len(outline) <= _LONGEST_OUTLINE:
-        if len(_valid_outlines) >= _MOST_REMEMBERED:
-            _valid_outlines.clear()
-        _valid_outlines.add(outline)
-
-
-def _validate_job(job: plan.Job, operations: Signatures) -> None:
     for array in job.arrays:
         if array.dtype not in plan.ITEMSIZE:
             raise InvalidInput(f"invalid plan: the dtype {array.dtype[:20]!r} is unknown")
@@ -91,7 +71,7 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
     match stage:
         case plan.Pointwise():
             for operation in stage.operations:
-                _require(operation.kind in operations, f"this server has no operation {operation.kind!r}")
+                _require(operation.kind in operations, f"this server has no operation {operation.kind!r}: restart it")
                 _validate_operation(operation, operations[operation.kind], source, arrays)
         case plan.Filter():
             _require_groups(stage.groups, source, len(stage.weights))

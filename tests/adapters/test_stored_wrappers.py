@@ -1,10 +1,12 @@
-"""Pickles of the adapters that release 0.1.0 wrote, from the two functions here and from `own_classes`."""
+"""Pickles of the adapters that earlier releases wrote, from the functions here and from `own_classes`."""
 
 import pickle
 from pathlib import Path
 
 import numpy as np
 import torch
+import torchio
+from monai.transforms import Compose, RandGaussianSmoothd, RandRotated
 from numpy.testing import assert_array_equal
 from torch.utils.data import DataLoader
 
@@ -55,3 +57,33 @@ def test_a_released_augmentd_draws_and_inverts():
     restored = opened.inverse(patches[1])["image"].numpy()
     assert_array_equal(restored[restored > 0], SAMPLES[0]["image"][restored > 0])
     assert np.count_nonzero(restored) >= 15
+
+
+def adapters():
+    """What `adapters-1.pickle` holds. Some of these stored the line that built them."""
+    spatial = [RandRotated("image", 0.5, prob=1), RandGaussianSmoothd("image", prob=1)]
+    return (
+        dataset(),
+        transform(),
+        augd.torchio.Augment(augd.Pipeline([augd.Flip(p=1)], axes="CXYZ")),
+        augd.monai.convert(Compose(spatial)),
+    )
+
+
+def test_released_adapters_give_what_new_ones_do(server):
+    subject = torchio.Subject(image=torchio.ScalarImage(tensor=SAMPLES[0]["image"][..., None]))
+    large = {"image": torch.arange(512.0**2).reshape(1, 512, 512)}
+    results = [
+        [
+            wrapped[1]["image"],
+            augmentd.set_random_state(1)(SAMPLES[0])[0]["image"],
+            augment(subject).image.data,
+            converted.set_random_state(1)(large)["image"],
+        ]
+        for wrapped, augmentd, augment, converted in (
+            pickle.loads((GOLDEN / "adapters-1.pickle").read_bytes()),
+            adapters(),
+        )
+    ]
+    for opened, fresh in zip(*results):
+        assert_array_equal(opened, fresh)

@@ -60,7 +60,7 @@ def test_moving_a_single_plane_out_of_itself_warns(steps):
     aug = augd.Pipeline(steps, axes="ZYX")
     with pytest.warns(UserWarning, match="along an axis of length 1") as caught:
         _ = [aug.draw(np.ones((1, 64, 64), np.float32), key=key) for key in range(3)]
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [warning.filename for warning in caught] == [__file__] * 3
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-import inspect
+import typing
 from typing import Any
 
 import numpy as np
@@ -179,15 +179,14 @@ def test_hydra_builds_a_whole_pipeline(convert):
         targets={"image": augd.Image(fill="min"), "masks": [augd.Label(swap=[(1, 2)]), augd.Keep()]},
     )
     assert instantiate(OmegaConf.create(CONFIG), _convert_=convert) == expected
-    assert inspect.signature(augd.Label).parameters["smooth"].annotation is bool
+    assert typing.get_type_hints(augd.Label)["smooth"] is bool
 
 
-def test_arguments_that_hydra_drops_are_not_replaced_by_defaults():
+def test_hydra_keeps_a_transform_whole_though_it_has_an_init_of_its_own():
     class Squash(augd.MatrixTransform):
         def __init__(self, amount=1):
             super().__init__()
             self.amount = amount
 
     steps = OmegaConf.create([Squash(2)], flags={"allow_objects": True})  # as `instantiate` makes a list
-    with pytest.raises(augd.InvalidInput, match="_convert_: all"):
-        augd.Pipeline(steps, axes="YX")
+    assert augd.Pipeline(steps, axes="YX").transforms[0].amount == 2

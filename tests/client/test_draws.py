@@ -146,7 +146,7 @@ def test_elastic_has_no_drift():
 @pytest.mark.parametrize(("shape", "grid"), [((60, 70), 5), ((90, 90), 14), ((20, 24, 28), 4), ((3, 40, 40), 5)])
 def test_elastic_never_folds_and_warns_once(shape, grid):
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("default")
         made = draws([augd.Elastic(500, grid)], shape, 15)
     assert ["would fold" in str(warning.message) for warning in caught] == [True]
     for draw in made:

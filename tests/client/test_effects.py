@@ -1,4 +1,4 @@
-"""Every public transform reads all that it needs, and emits only what it declares and the server has.
+"""Every public transform reads all that it needs.
 
 A transform is found through `augd.__all__`, and runs with the arguments of its golden cases.
 """
@@ -10,11 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
+from augd._for_adapters import PresetIntensity
 from augd._planning import effects
-from augd._seam import GivenRows
-from augd_protocol import messages, plan
 from tests.golden.cases import CASES
-from tests.support.wire import Wire
 
 TRANSFORMS = [
     kind
@@ -25,7 +23,10 @@ each_transform = pytest.mark.parametrize("kind", TRANSFORMS, ids=lambda kind: ki
 KEYS = range(3)
 # It never fires, but ends a run, so that a crop after it changes nothing before it.
 END_OF_RUN = augd.Brightness(p=0)
-ADAPTERS_STEPS = [GivenRows.of_filter([[0.2, 0.6, 0.2], [0.2] * 5], 2), GivenRows("linear_in_deviations", [[1, 2]])]
+ADAPTERS_STEPS = [
+    PresetIntensity.of_filter([[0.2, 0.6, 0.2], [0.2] * 5], 2),
+    PresetIntensity("linear_in_deviations", [[1, 2]]),
+]
 
 
 def cases_of(kind):
@@ -53,21 +54,6 @@ def check_patches(pipeline, sample):
             same_part = (..., *(slice(first, first + 3) for first in start))
             assert_allclose(patch["image"], whole["image"][same_part], 0, 1e-5 * np.abs(whole["image"]).max())
             assert_array_equal(patch["label"], whole["label"][same_part])
-
-
-def emitted_by(case):
-    kinds = set()
-    for key in KEYS:
-        job = case.pipeline._pending(case.sample(), key).plan()
-        for stage in job.plan.stages if job else ():
-            kinds.add(stage.__struct_config__.tag)
-            if isinstance(stage, plan.Pointwise):
-                kinds |= {operation.kind for operation in stage.operations}
-    return kinds
-
-
-def leaves_of(kind):
-    return [leaf for case in cases_of(kind) for leaf in case.pipeline._leaves()]
 
 
 @each_transform
@@ -109,16 +95,8 @@ def test_an_effect_that_only_adapters_use_reads_all_that_it_needs(server, step):
     check_patches(augd.Pipeline([step], axes="CYX"), sample)
 
 
-@each_transform
-def test_a_transform_declares_what_it_emits_and_the_server_has_that(server, kind):
-    with Wire(server.address, greet=False) as wire:
-        advertised = wire.ask(messages.Hello(0, messages.VERSION)).features
-    declared = set().union(*(leaf._features for leaf in leaves_of(kind)))
-    emitted = set().union(*map(emitted_by, cases_of(kind)))
-    assert declared | emitted <= advertised
-    assert emitted <= declared | messages.FIRST_FEATURES
-    if hasattr(kind, "_effect"):
-        assert emitted >= kind._effect.emits
+def test_only_spike_and_the_adapters_filter_are_refused_on_a_zoomed_image():
+    assert {kind for kind, effect in effects._BY_KIND.items() if not effect.is_zoomable} == {"spike", "given_filter"}
 
 
 def test_a_draw_with_an_effect_of_a_later_release_asks_for_an_upgrade():

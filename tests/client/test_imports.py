@@ -21,6 +21,6 @@ def test_importing_augd_leaves_heavy_modules_for_their_first_use(tmp_path):
 import sys, numpy
 before = set(sys.modules)
 import augd
-print(sorted({"zmq", "hashlib", "subprocess", "difflib", "cloudpickle"} & sys.modules.keys() - before))
+print(sorted({"zmq", "hashlib", "subprocess", "cloudpickle"} & sys.modules.keys() - before))
 """
     assert run_script(code, tmp_path).stdout.split() == ["[]"]

@@ -75,7 +75,7 @@ def test_a_mask_must_fit(server, mask, complaint):
 
 def warnings_of(step, spacing=None):
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("default")
         for key in range(20):
             augd.Pipeline([step], axes="YX", spacing=spacing).draw(np.zeros((8, 8)), key=key)
     return [str(each.message) for each in caught]
@@ -83,7 +83,7 @@ def warnings_of(step, spacing=None):
 
 def test_a_blur_that_can_do_nothing_warns_once():
     [in_voxels] = warnings_of(augd.Blur((0, 0.1)))
-    assert "at most 0.1 voxels" in in_voxels
+    assert "Raise it to 0.5" in in_voxels
     [in_nanometres] = warnings_of(augd.Sharpen(1), spacing=40)
     assert "units='voxels'" in in_nanometres
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import augd
-from augd._planning import planner, reuse
+from augd._planning import planner
 
 pytestmark = [pytest.mark.usefixtures("server"), pytest.mark.filterwarnings("ignore::augd.AugdWarning")]
 
@@ -43,11 +43,11 @@ def random_call(seed):
 
 
 def test_results_are_those_of_planning_anew(monkeypatch):
-    calls, hits, again = list(map(random_call, range(1500))), [], reuse.KeptJob.again
-    monkeypatch.setattr(reuse.KeptJob, "again", lambda *arguments: hits.append(1) or again(*arguments))
+    calls, hits, again = list(map(random_call, range(1500))), [], planner._KeptJob.again
+    monkeypatch.setattr(planner._KeptJob, "again", lambda *arguments: hits.append(1) or again(*arguments))
     results = [aug(sample, key=key) for key, (aug, sample) in enumerate(calls)]
     assert len(hits) > 100
-    monkeypatch.setattr(reuse, "outline", lambda *_: None)
+    monkeypatch.setattr(planner, "_outline", lambda *_: None)
     for key, ((aug, sample), result) in enumerate(zip(calls, results)):
         for name, expected in aug(sample, key=key).items():
             np.testing.assert_array_equal(result[name], expected, strict=True)
@@ -68,4 +68,4 @@ def test_kept_plans_are_few_and_hold_no_sample():
     image = weakref.ref(image)
     gc.collect()
     assert image() is None
-    assert 0 < len(reuse.kept) <= 128
+    assert 0 < len(planner._kept) <= 128

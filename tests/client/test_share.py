@@ -39,7 +39,7 @@ def sample(rng):
 def copies(monkeypatch):
     """The size of each input that the client copies for the server."""
     sizes, write = [], Input.write
-    monkeypatch.setattr(Input, "write", lambda source, memory: sizes.append(memory.size) or write(source, memory))
+    monkeypatch.setattr(Input, "write", lambda *arguments: sizes.append(arguments[-1].size) or write(*arguments))
     return sizes
 
 
@@ -236,7 +236,7 @@ def test_the_server_lets_go_with_the_array_and_a_restarted_one_gets_it_again(sam
 
 
 def test_a_handle_that_the_server_does_not_know_is_passed_again(server, sample, copies, monkeypatch):
-    from augd._transport.handles import Handles
+    from augd._transport.memory import Handles
 
     add, wrong = Handles.add, [bytes(range(16))]
     monkeypatch.setattr(Handles, "add", lambda self, file, handle: add(self, file, wrong.pop() if wrong else handle))

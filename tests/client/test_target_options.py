@@ -5,12 +5,9 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import augd
-from tests.client.test_releases import old_server  # noqa: F401
-from tests.support import release
-from tests.support.servers import run_script
 
 IMAGE = np.ones((3, 8, 8), np.float32)
 COARSE = {"label": augd.Label(zoom=0.25)}
@@ -70,13 +67,6 @@ def test_steps_that_leave_the_zoom_alone_are_taken(server):
     assert_array_equal(aug({"image": image, "plain": image[..., :4]})["image"], np.rot90(image[:, ::-1, ::-1]))
 
 
-def test_only_spike_is_refused_on_a_zoomed_image():
-    from augd._planning import effects, zoomed_steps
-
-    refused = effects._BY_KIND.keys() - zoomed_steps._WITH_LENGTHS.keys() - zoomed_steps._WITHOUT_LENGTHS
-    assert refused - {"given_filter", "linear_in_deviations"} == {"spike"}  # no adapter gives those a zoom
-
-
 @pytest.mark.parametrize(
     ("targets", "sample", "complaint"),
     [
@@ -129,38 +119,3 @@ def test_the_warnings_about_fills_follow_each_entrys_border(server):
     assert warned([augd.Rotate()], augd.Image(fill=(0, 1), border="wrap"), "constant", "own") == ["A fill is unused"]
     twice = [augd.Rotate(), augd.Normalize(), augd.Rotate()]
     assert warned(twice, augd.Image(fill=(4, 5), border="constant"), "wrap", "scaled") == ["A fill is used a"]
-
-
-@pytest.mark.parametrize("target", [augd.Image(fill=(1, 2)), augd.Vectors(stretch=False)], ids=repr)
-@release.needed
-def test_a_released_server_is_found_out_before_the_first_draw(old_server, target):  # noqa: F811
-    aug = augd.Pipeline([augd.Rotate(p=0)], axes="CYX", targets=target, server=old_server.address)
-    with pytest.raises(augd.ServerUnavailable, match=rf"cannot run {type(target).__name__}\(.*restart your daemon"):
-        aug(IMAGE[:2])
-    draw = augd.Pipeline([augd.Rotate(9)], axes="CYX", targets=target, server=old_server.address).draw(IMAGE[:2])
-    with pytest.raises(augd.ServerUnavailable, match="earlier release"):
-        draw(IMAGE[:2])
-    on_host = augd.Pipeline([augd.Flip(), augd.Pad(10)], axes="CYX", targets=target, timeout=0.1)
-    assert on_host(IMAGE[:2]).shape == (2, 10, 10)
-
-
-@release.needed
-def test_a_released_server_runs_zooms_borders_and_equal_fills(old_server, servers, rng):  # noqa: F811
-    targets = {"image": augd.Image(fill=(3, 3, 3), zoom=2), "label": augd.Label(border="mirror", zoom=0.5)}
-    sample = {"image": rng.random((3, 32, 32), np.float32), "label": np.eye(8, dtype=np.uint8)}
-    steps = [augd.Rotate(), augd.Elastic(1), augd.ZeroWhere("label", 1)]
-    then, now = (
-        augd.Pipeline(steps, axes="CYX", targets=targets, server=each.address)(sample, key=1)
-        for each in (old_server, servers("cpu"))
-    )
-    assert_allclose(then["image"], now["image"], atol=1e-4)
-    assert_array_equal(then["label"], now["label"])
-
-
-def test_a_pipeline_without_zooms_never_imports_them(tmp_path):
-    code = """
-import sys, numpy, augd
-augd.Pipeline([augd.RandomCrop(2, inside=True)], axes="YX", targets=augd.Image())(numpy.ones((9, 9)))
-print([name for name in sys.modules if name.startswith("augd") and "zoom" in name])
-"""
-    assert run_script(code, tmp_path).stdout.split() == ["[]"]

@@ -24,7 +24,8 @@ def test_a_pages_code_runs(server, page, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))]
+    pages = [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md"]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))]
     assert links
     assert [f"{name_of(page)}: {link}" for page, link in links if not (page.parent / link).exists()] == []
 

@@ -9,10 +9,10 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 import augd
-from augd import _apply
-from augd._seam import augment_into
+from augd._for_adapters import read_sample, run, task
+from augd._planning.outputs import Output
 from augd.torch import AugmentedDataset, _batch_memory
-from augd.torch._collation import Batch
+from augd.torch._collation import Collator
 from tests.support.faults import COMMAND, Faults
 from tests.support.loading import KeyedCalls
 from tests.support.servers import Server, wait_until
@@ -23,15 +23,17 @@ IMAGES = [np.random.default_rng(seed).random((256, 256), np.float32) for seed in
 
 def into_a_batch(pipeline):
     """As in a worker. Gives the batch's tensor, and the block that the server was told of."""
-    batch = Batch(len(IMAGES), for_another_process=True)
-    batch.samples = augment_into(pipeline, [(image, 0, batch.row(row)) for row, image in enumerate(IMAGES)])
+    batch = Collator(len(IMAGES), for_another_process=True)
+    batch.samples = run(
+        [task(pipeline, read_sample(pipeline, image), 0, allocator=batch.row(row)) for row, image in enumerate(IMAGES)]
+    )
     sent = default_collate([batch])
     tensor = pickle.loads(ForkingPickler.dumps(sent)) if WINDOWS else sent.__reduce__()[1][-1]
     return tensor, batch._stacks[()].block
 
 
 def forbid_copies(worker):
-    _apply.make_result = None
+    Output.write = None
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +85,8 @@ def test_a_kernel_that_outlives_its_timeout_cannot_write_into_a_later_batch(tmp_
 
 
 def test_after_a_lost_server_the_batch_is_in_fresh_memory_and_the_old_is_never_reused(monkeypatch):
-    from augd._transport.connection import Lost, ServerConnection
+    from augd._transport.connection import ServerConnection
+    from augd._transport.request import Lost
 
     receive, losses = ServerConnection.receive, []
 

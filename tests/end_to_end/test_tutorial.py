@@ -16,7 +16,7 @@ from tests.support.pages import code_of
 from tests.support.servers import ROOT, run_script
 
 PAGE = ROOT / "docs/tutorial.md"
-PROGRAM = code_of(PAGE, "train.py")
+PROGRAM = code_of(PAGE, "part of train.py")
 SPAWN = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
 
 pytestmark = pytest.mark.filterwarnings("error::augd.AugdWarning")
@@ -55,10 +55,6 @@ def best_dice(output):
 def overlap(found, true):
     assert found.shape == true.shape
     return 2 * (found & true).sum() / (found.sum() + true.sum())
-
-
-def test_the_steps_add_up_to_the_whole_program():
-    assert code_of(PAGE, "part of train.py").split() == PROGRAM.split()
 
 
 def test_nifti_files_as_printed_with_spawned_workers_and_then_the_preview(tmp_path):

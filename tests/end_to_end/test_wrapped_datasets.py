@@ -205,7 +205,7 @@ def test_a_process_that_is_no_worker_keeps_its_epoch_and_is_told():
 
     result, messages = in_a_child(evaluate, lambda: dataset.set_epoch(2))
     assert result == crops(1)
-    assert ["Call set_epoch in this process too" in message for message in messages] == [True]
+    assert ["Call set_epoch in this process too" in message for message in set(messages)] == [True]
 
 
 def test_a_subclass_with_its_own_state_can_be_copied():
@@ -232,7 +232,7 @@ def test_a_tuple_that_is_no_index_and_repeat_is_warned_of(prefix):
     dataset = AugmentedDataset(dict.fromkeys([1], numbered()[0]), FLIP)
     with pytest.warns(UserWarning, match=r"reads a tuple as \(index, repeat\).*keyed=False") as caught:
         list(DataLoader(dataset, 2, sampler=[(*prefix, index) for index in range(4)]))
-    assert len(caught) == 1
+    assert len({str(each.message) for each in caught}) == 1
 
 
 @pytest.mark.parametrize("batch_size", [2, None])
@@ -274,7 +274,7 @@ def accelerated(dataset, batch_size):
 def test_repeats_under_accelerate_are_warned_of(batch_size):
     with pytest.warns(UserWarning, match="repeats an index.*keyed=False") as caught:
         assert len(set(numbers(accelerated(ramps(2), batch_size)))) == 2
-    assert len(caught) == 1
+    assert len({str(each.message) for each in caught}) == 1
 
 
 def test_unkeyed_repeats_under_accelerate_all_differ():

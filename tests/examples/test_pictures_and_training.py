@@ -26,7 +26,8 @@ def test_demo(server, tmp_path):
     output = run_example("demo.py", "--samples=16", "--workers=2", folder=tmp_path)
     assert f"Device: {server.status()['device']}" in output
     assert len(re.findall(r"\d samples a second", output)) == 3
-    assert PIL.Image.open(tmp_path / "out/demo.png").size == (1200, 645)
+    with PIL.Image.open(tmp_path / "out/demo.png") as picture:
+        assert picture.size == (1200, 645)
 
 
 def test_both_models_learn_in_a_few_steps(server, tmp_path):

@@ -16,12 +16,13 @@ from tests.files import everything
 pytestmark = pytest.mark.filterwarnings("ignore:A fill is unused")
 
 GOLDEN = Path(__file__).with_name("format-1.json")
-SMALL = augd.Pipeline(
-    [augd.Flip("X"), augd.OneOf([augd.Rotate((-30, 30)), augd.Shift({"Y": 2.5}, units="voxels")])],
-    axes="YX",
-    targets={"Größe": augd.Image("cubic", fill=float("nan"), dtype="float32")},
-    border="reflect",
-)
+with pytest.warns(augd.AugdWarning, match="A fill is unused"):
+    SMALL = augd.Pipeline(
+        [augd.Flip("X"), augd.OneOf([augd.Rotate((-30, 30)), augd.Shift({"Y": 2.5}, units="voxels")])],
+        axes="YX",
+        targets={"Größe": augd.Image("cubic", fill=float("nan"), dtype="float32")},
+        border="reflect",
+    )
 SMALL_TEXT = """{
   "format": 1,
   "axes": "YX",

@@ -10,7 +10,10 @@ from scipy import ndimage
 import augd
 from tests.support import oracle
 
-pytestmark = [pytest.mark.usefixtures("each_profile"), pytest.mark.filterwarnings("ignore:.*would fold")]
+pytestmark = [
+    pytest.mark.usefixtures("each_profile"),
+    pytest.mark.filterwarnings("ignore:.*would fold", "ignore:A fill is unused"),
+]
 
 NAN = augd.Image(fill=float("nan"))
 

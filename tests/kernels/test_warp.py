@@ -9,6 +9,7 @@ import augd
 from tests.support import oracle
 
 pytestmark = [
+    pytest.mark.filterwarnings("ignore:A fill is unused"),
     pytest.mark.usefixtures("each_profile"),
     pytest.mark.filterwarnings("ignore:.*(would fold|axis of length 1)"),
 ]

@@ -111,10 +111,10 @@ def is_inside(points, shape, zoom):
 
 
 def test_elastic_stays_on_the_fast_chain_and_takes_one_request(each_profile, rng, monkeypatch):
-    from augd._planning.job_builder import JobBuilder
+    from augd_protocol import codec
 
-    jobs, finish = [], JobBuilder.finish
-    monkeypatch.setattr(JobBuilder, "finish", lambda self: jobs.append(self) or finish(self))
+    jobs, encode = [], codec.encode
+    monkeypatch.setattr(codec, "encode", lambda sent: jobs.extend(getattr(sent, "jobs", [])) or encode(sent))
     targets = {"image": augd.Image(), "fine": augd.Image(zoom=2), "label": augd.Label(zoom=0.5)}
     sample = {name: rng.random(own_shape((20, 20), each.zoom), np.float32) for name, each in targets.items()}
     augd.Pipeline([augd.Rotate(), augd.Elastic(1)], axes="YX", targets=targets)(sample)

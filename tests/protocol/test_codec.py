@@ -100,9 +100,9 @@ def test_deep_nesting_is_refused(kind, depth):
         decode(header)
 
 
-@pytest.mark.parametrize(("change", "older"), [(1, "server"), (-1, "client")])
-def test_a_hello_of_another_version_says_which_end_to_upgrade(change, older):
-    with pytest.raises(augd.ServerUnavailable, match=f"upgrade the {older}"):
+@pytest.mark.parametrize("change", [1, -1])
+def test_a_hello_of_another_version_is_refused(change):
+    with pytest.raises(augd.ServerUnavailable, match="install the same release"):
         decode(pack({"type": "hello", "id": 1, "version": messages.VERSION + change, "new": True}))
 
 

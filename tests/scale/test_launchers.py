@@ -88,7 +88,7 @@ def test_without_ranks_a_private_server_has_every_core(runtime_folder):
     ],
 )
 def test_how_many_ranks_share_the_cores(variables, ranks, monkeypatch):
-    from augd._ranks import ranks_sharing_cores
+    from augd._environment import ranks_sharing_cores
 
     monkeypatch.setattr(os, "environ", dict(each.split("=") for each in variables.split()))
     assert ranks_sharing_cores() == ranks

@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import sys
 from pathlib import Path
 
 import click
@@ -13,10 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import augd
 from augd_cli import main
-from augd_protocol import messages
 from tests.support.plans import filter_job
-from tests.support.servers import ROOT, Server, free_port, wait_until
-from tests.support.traffic import command, shift
+from tests.support.servers import ROOT, Server, free_port, short_folder, wait_until
+from tests.support.traffic import command, program, shift
 from tests.support.wire import Wire
 
 
@@ -110,15 +108,19 @@ def test_the_log_is_plain_lines_that_a_client_can_neither_forge_nor_flood():
     assert all(re.match(r"[\d-]{10} [\d:]{8} (INFO|WARNING) ", line) and line.isprintable() for line in lines)
 
 
-def test_a_server_serves_every_earlier_version_and_a_later_client_is_told_to_upgrade_it(server, monkeypatch):
-    newer = "from augd_protocol import messages; messages.VERSION += 1; from augd_cli import main; main()"
-    with monkeypatch.context() as patch:
-        patch.setattr(messages, "VERSION", messages.VERSION + 1)
-        augd._transport.pool.close_idle()
-        for call in (shift, augd.status):
-            with pytest.raises(augd.ServerUnavailable, match="upgrade the server"):
-                call(server.address)
-        with Server(command=[sys.executable, "-c", newer]) as future:
-            patch.undo()
-            shift(future.address)
-            assert augd.status(future.address)["protocol"] == messages.VERSION + 1
+def test_a_server_of_another_release_gets_one_message_and_can_still_be_stopped():
+    older = "import augd_protocol; augd_protocol.RELEASE = '0.1.9'; from augd_cli import main; main()"
+    message = f"is augd 0.1.9, and this program has augd {augd.__version__}: restart your daemon"
+    with short_folder() as folder, program(older, "serve", "--bind", address := f"ipc://{folder}/augd.sock") as daemon:
+        for call in (shift, shift, augd.status):
+            with pytest.raises(augd.ServerUnavailable, match=message):
+                call(address)
+        assert message in command("status", "--server", address).stderr
+        assert command("stop", "--server", address).returncode == 0
+        assert daemon.wait(60) == 0
+
+
+def test_the_status_shows_the_packages_version(server):
+    assert server.status()["version"] == augd.__version__
+    assert f"version: {augd.__version__}" in (ROOT / "CITATION.cff").read_text().replace('"', "")
+    assert f"## {augd.__version__}" in (ROOT / "CHANGELOG.md").read_text()

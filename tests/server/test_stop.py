@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import release
 from tests.support.servers import Server, free_port, has_exited, wait_until
 from tests.support.systems import WINDOWS
 from tests.support.traffic import blur, command, program, shift
@@ -50,13 +49,6 @@ def test_a_frozen_server_is_not_left_with_a_request_to_stop():
 
 def test_it_does_not_go_over_tcp():
     assert "name its ipc:// address" in command("stop", f"--server=tcp://127.0.0.1:{free_port()}").stderr
-
-
-@release.needed
-def test_a_released_daemon_is_left_running_and_the_way_to_stop_it_is_named():
-    with release.server() as server:
-        assert "send it SIGTERM" in command("stop", "--server", server.address).stderr
-        assert server.status()["pid"] == server.process.pid
 
 
 AS_A_MEMBER = """

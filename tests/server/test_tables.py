@@ -6,10 +6,9 @@ from typing import get_args
 
 import pytest
 
-from augd_protocol import messages, plan
+from augd_protocol import plan
 from augd_server.kernels import operations, programs, records
 from augd_server.lowering import stages
-from tests.support.wire import Wire
 
 
 def test_every_struct_has_the_size_and_offsets_that_the_compiler_gives_it():
@@ -39,7 +38,7 @@ def test_every_name_on_the_wire_has_a_number():
     assert set(records.numbered("Method")) == {"copy", *get_args(plan.Method)}
 
 
-def test_every_heading_is_read_and_advertised(server):
+def test_every_heading_is_read():
     assert programs.joined(programs.SOURCES.glob("*.cl")).count("\nOPERATION(") == len(operations.SIGNATURES)
     assert [operations.SIGNATURES[name] for name in ("bias", "erase", "restore", "mask")] == [
         (20, 0, ()),
@@ -47,5 +46,3 @@ def test_every_heading_is_read_and_advertised(server):
         (0, 0, ("statistics", "statistics")),
         (0, 0, ("array",)),
     ]
-    with Wire(server.address, greet=False) as wire:
-        assert wire.ask(messages.Hello(1, 1)).features >= {*messages.FIRST_FEATURES, *operations.SIGNATURES, "places"}

@@ -28,5 +28,5 @@ class Clock:
                 time.sleep(seconds)
 
         stand_in = types.SimpleNamespace(monotonic=lambda: self.now, sleep=sleep)
-        monkeypatch.setattr("augd._transport.deadline.time", stand_in)
+        monkeypatch.setattr("augd._transport.request.time", stand_in)
         monkeypatch.setattr(zmq.Poller, "poll", poll)

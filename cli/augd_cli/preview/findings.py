@@ -9,7 +9,7 @@ import augd
 
 from . import formats, views, window
 from .choices import Choices
-from .formats.stored import Request
+from .formats.stored import FileToOpen
 from .roles import Roles, assign
 from .subject import Subject, arrange
 from .survey import Survey, survey
@@ -52,11 +52,11 @@ def find(choices: Choices) -> Findings:
 
 
 def open_subject(choices: Choices, roles: Roles | None, open_files: contextlib.ExitStack) -> Subject:
-    request = Request(choices.file, choices.max_image, open_files, choices.level, choices.series)
+    request = FileToOpen(choices.file, choices.max_image, open_files, choices.level, choices.series)
     image, label = formats.read(request), None
     if choices.label is not None:
         path = _label_path(choices.label, request.path / image.group)
-        label = formats.read(Request(path, choices.max_image, open_files, choices.level, choices.series, image))
+        label = formats.read(FileToOpen(path, choices.max_image, open_files, choices.level, choices.series, image))
     return arrange(image, label, choices.axes, choices.spacing, roles)
 
 

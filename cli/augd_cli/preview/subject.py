@@ -18,7 +18,7 @@ _LONGEST_SIDE = 2048
 
 
 @dataclass
-class Part:
+class ShownPart:
     """What is shown as the original: everything, or the middle of a file that is too large to load."""
 
     start: tuple[int, ...]
@@ -30,7 +30,7 @@ class Part:
 class Subject:
     image: Any  # (C, *spatial): an array, or a Selection if it is too large to load
     label: Any  # the same without C, or None
-    part: Part
+    part: ShownPart
     spatial: str
     spacing: tuple[float, ...] | None
     is_colour: bool
@@ -158,10 +158,10 @@ def _spacing(
     return sizes, f" {image.unit}".rstrip()
 
 
-def _part(image: Any, label: Any, limit: int, notes: list[str]) -> Part:
+def _part(image: Any, label: Any, limit: int, notes: list[str]) -> ShownPart:
     whole = image.shape[1:]
     if not (isinstance(image, Selection) or isinstance(label, Selection)):
-        return Part((0,) * len(whole), image, label)
+        return ShownPart((0,) * len(whole), image, label)
     voxel_bytes = image.shape[0] * image.dtype.itemsize
     if label is not None:
         voxel_bytes = max(voxel_bytes, label.dtype.itemsize * math.prod(label.shape) / math.prod(whole))
@@ -180,4 +180,4 @@ def _part(image: Any, label: Any, limit: int, notes: list[str]) -> Part:
         part: Array = array.read(window) if isinstance(array, Selection) else array[window]
         return part
 
-    return Part(start, middle(image), None if label is None else middle(label))
+    return ShownPart(start, middle(image), None if label is None else middle(label))

@@ -4,24 +4,22 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
-from .._forking import preload
 from .._geometry import links
 from .._geometry.box import Floats, Triple, lift, lift_matrix
+from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.run import Run
+from .._geometry.zoom import Zoom, common_unit
 from .._samples.frames import cut_frames
 from .._samples.sample import Sample
 from .steps import FramesStep, IntensityStep, LambdaStep, RelabelStep, Step
-
-if TYPE_CHECKING:
-    from .._geometry.zoom import Zoom
 
 Note = tuple[str, dict[str, Any]]
 
@@ -51,13 +49,13 @@ class PendingField(NamedTuple):
 class _Unsettled(NamedTuple):
     """A crop that must hold no fill, and so waits to see the rest of its run."""
 
-    place: int  # in the trail
+    place: int  # in the history
     anywhere: bool
     note: dict[str, Any]
 
 
 class DrawBuilder:
-    zooms: Sequence["Zoom"] = ()  # of the other grids that the draw must suit
+    zooms: Sequence[Zoom] = ()  # of the other grids that the draw must suit
     unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
 
     def __init__(self, rng: "np.random.Generator", sample: Sample, grid: Grid, spacing_known: bool) -> None:
@@ -73,25 +71,23 @@ class DrawBuilder:
         self.resized = False
         self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
         # Every move so far, with the bounds of the input, of each crop and of each run. Fields point backwards.
-        self._trail: list[Link] = []
-        self._run_starts: list[int] = []  # places in the trail
+        self._history: list[Link] = []
+        self._run_starts: list[int] = []  # places in the history
         self._unsettled: _Unsettled | None = None
         self._start_run()
 
     def _start_run(self) -> None:
         self._source_shape = lift(self.grid.shape, 1)
-        self._run_starts.append(len(self._trail))
-        self._trail.append(Within(self._source_shape))
+        self._run_starts.append(len(self._history))
+        self._history.append(Within(self._source_shape))
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
-        self._fields: list[tuple[PendingField, int]] = []  # each with its place in the trail
+        self._fields: list[tuple[PendingField, int]] = []  # each with its place in the history
         self._sigmas = (0.0, 0.0, 0.0)
         self._framed = False
 
-    def suit_zooms(self, declared: Sequence["Zoom"]) -> None:
+    def suit_zooms(self, declared: Sequence[Zoom]) -> None:
         """A replay may bring an entry that this sample lacks, so all count, unless one of them cannot fit this grid."""
-        from .._geometry.zoom import common_unit
-
         fit = all(zoom.whole_shape(self.grid.shape) for zoom in declared)
         self.zooms = declared if fit else list({entry.zoom: None for entry in self.sample.arrays if entry.zoom})
         self.unit = common_unit(self.zooms)
@@ -108,7 +104,7 @@ class DrawBuilder:
     def move(self, matrix: Floats, **changes: Any) -> None:
         """Adds a homogeneous map from this grid's indices to the next one's, which has `changes`."""
         lifted = lift_matrix(matrix)
-        self._trail.append(Linear(lifted))
+        self._history.append(Linear(lifted))
         if not changes:
             self.warped = True
             if 1 in self.grid.shape:
@@ -126,30 +122,27 @@ class DrawBuilder:
 
     def keep_to_grid(self) -> None:
         """Later crops find their place inside the present grid, though the run can still read beyond it."""
-        self._trail.append(Within(lift(self.grid.shape, 1)))
+        self._history.append(Within(lift(self.grid.shape, 1)))
 
     def keep_crop_inside(self, anywhere: bool) -> None:
         """The crop just added will move to where the run reads no fill: to any such place, or to the nearest."""
-        self._unsettled = _Unsettled(len(self._trail) - 2, anywhere, self.notes[-1][1])
+        self._unsettled = _Unsettled(len(self._history) - 2, anywhere, self.notes[-1][1])
 
     def settle_crop(self) -> None:
         """Fixes the place of a crop that was waiting."""
         if self._unsettled is None:
             return
-        preload("augd._geometry.inside")  # on first use, to keep `import augd` light
-        from .._geometry.inside import shift_inside
-
         (place, anywhere, note), self._unsettled = self._unsettled, None
         self._backward_so_far()  # refuses a map that has no inverse
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
         shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
-        shift = shift_inside(self._trail, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
+        shift = shift_inside(self._history, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
         start = lift(note["start"], 0) + shift
         note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
-        self._trail[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+        self._history[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
         self._run_matrix = self._forward = _IDENTITY
         self._backward = []
-        for link in self._trail[self._run_starts[-1] :]:
+        for link in self._history[self._run_starts[-1] :]:
             if isinstance(link, Linear):
                 self._forward, self._run_matrix = (
                     _after(self._forward, link.matrix),
@@ -180,12 +173,12 @@ class DrawBuilder:
     def displace(self, dense: Dense) -> None:
         self._backward = [dense, *self._backward_so_far()]
         self._forward = _IDENTITY
-        self._trail.append(dense)
+        self._history.append(dense)
         self.warped = True
         self._watch_flat_axes(dense.field.reach)
 
     def deform_last(self, field: PendingField) -> None:
-        self._fields.append((field, len(self._trail)))
+        self._fields.append((field, len(self._history)))
 
     def reach_of_fields(self) -> list[float]:
         """The most voxels that the fields which are still waiting can move along each axis."""
@@ -213,7 +206,7 @@ class DrawBuilder:
     def from_input(self) -> list[Link]:
         """The chain from the sample's grid to the present grid, with the bounds of each grid that holds the data."""
         self._backward_so_far()  # refuses a map that has no inverse
-        return [link.inverted() if isinstance(link, Dense | Spline) else link for link in self._trail]
+        return [link.inverted() if isinstance(link, Dense | Spline) else link for link in self._history]
 
     def end_run(self) -> None:
         if self._run_matrix is _IDENTITY and not self._backward and not self._fields:
@@ -222,7 +215,7 @@ class DrawBuilder:
         for field, place in self._fields:
             if spline := field.draw(self.grid, self._axes_since(place)):
                 splines.append(spline)
-        self._trail += splines
+        self._history += splines
         self.settle_crop()
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
         run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, self._sigmas)
@@ -232,10 +225,10 @@ class DrawBuilder:
         self._start_run()
 
     def _axes_since(self, place: int) -> list[int]:
-        """For each axis of the grid, the axis that it was at a place in the trail."""
+        """For each axis of the grid, the axis that it was at a place in the history."""
         ndim = len(self.grid.axes)
         sources = list(range(ndim))
-        for link in self._trail[place:]:
+        for link in self._history[place:]:
             if isinstance(link, Linear):
                 sources = [sources[axis] for axis in _axis_order(link.matrix[3 - ndim : 3, 3 - ndim : 3].tolist())]
         return sources

@@ -1,7 +1,7 @@
 """Picks the voxel or point that a crop centres on: from a label, points, `Locations` or a map of weights."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from .._geometry import links
 from .._geometry.box import Box, Floats, lift, lift_points
 from .._geometry.links import Link, Within
 from .._geometry.run import covering
+from .._geometry.zoom import Zoom
 from .._samples import arrays, dtypes
 from .._samples.axes import channel_axes
 from .._samples.dtypes import AnyArray
@@ -19,9 +20,6 @@ from .._samples.locations import Indices, Locations
 from .._samples.targets import Boxes, Image, Vectors
 from .builder import DrawBuilder
 from .steps import FramesStep, RelabelStep
-
-if TYPE_CHECKING:
-    from .._geometry.zoom import Zoom
 
 Read = Callable[[Box], AnyArray]
 Test = Callable[[Floats], bool]
@@ -44,7 +42,7 @@ class Listed(NamedTuple):
     voxels: list[Indices]
     columns: list[int]  # of Z, Y and X, or of Y and X
     frame_column: int | None
-    zoom: "Zoom | None"
+    zoom: Zoom | None
 
     def rows(self, number: int, chosen: Indices | slice) -> Floats:
         voxels = self.voxels[number][chosen]
@@ -348,13 +346,13 @@ def _by_frame(entry: ArrayEntry, values: AnyArray, join: np.ufunc) -> AnyArray:
     return joined
 
 
-def _voxel_at(row: Floats, zoom: "Zoom | None") -> list[int]:
+def _voxel_at(row: Floats, zoom: Zoom | None) -> list[int]:
     """On the grid of that zoom."""
     voxel: list[int] = (np.floor(row[1:] + 0.5).astype(int) if zoom is None else zoom.nearest_voxels(row[1:])).tolist()
     return voxel
 
 
-def _with_frames(positions: AnyArray, frames: AnyArray | None, zoom: "Zoom | None" = None) -> Floats:
+def _with_frames(positions: AnyArray, frames: AnyArray | None, zoom: Zoom | None = None) -> Floats:
     """Rows on the sample's grid, from positions on the grid of that zoom."""
     rows = np.full((len(positions), 4), np.nan)
     rows[:, 1:] = lift_points(positions) if zoom is None else zoom.inverse.of_points(lift_points(positions))

@@ -12,8 +12,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .. import _hydra, _ranks, _system
-from .._digest import digest
+from .. import _environment, _hydra, _system
 from .._forking import preload
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
@@ -40,6 +39,14 @@ def generator(seed: int | None, key: Any) -> "np.random.Generator":
     return np.random.Generator(np.random.PCG64(entropy))
 
 
+def digest(*parts: object) -> int:
+    """128 bits from values with a stable repr. Keyed draws depend on it, so it is the same in every release."""
+    preload("hashlib")  # on first use: it loads OpenSSL, which would be a quarter of the memory of `import augd`
+    import hashlib
+
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest(), "little")
+
+
 def parse_key(key: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, key if isinstance(key, tuple | list) or _hydra.is_list(key) else (key,)))
@@ -52,11 +59,11 @@ def rank_name() -> str:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return str(distributed.get_rank())
-    if rank := _ranks.variable("RANK"):
+    if rank := _environment.variable("RANK"):
         return rank
     # None of these is enough alone: Lightning can start several ranks in one SLURM task, and on several hosts.
     names = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "NODE_RANK", "LOCAL_RANK")
-    values = [value for value in map(_ranks.variable, names) if value] or ["0"]
+    values = [value for value in map(_environment.variable, names) if value] or ["0"]
     return values[0] if len(set(values)) == 1 else ",".join(values)
 
 

@@ -1,8 +1,9 @@
 """What a draw is made of. Every number in these is final."""
 
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, get_origin
 
 import numpy as np
 
@@ -72,3 +73,42 @@ class FramesStep:
 
 PlannedStep = Run | IntensityStep | RelabelStep
 Step = PlannedStep | LambdaStep | FramesStep
+
+
+# An intensity step's values are a NamedTuple, which steps and kernels hold as a row of floats. A field is a number,
+# `Three` numbers, or a list, which takes the rest of the row. One that is None is left off its end.
+V = TypeVar("V", bound=tuple[Any, ...])
+Three = Sequence[float]  # for Z, Y and X
+
+
+class Nothing(NamedTuple):
+    pass
+
+
+def as_row(values: tuple[Any, ...]) -> list[float]:
+    row: list[float] = []
+    for value in values:
+        if isinstance(value, list | tuple):
+            row += map(float, value)
+        elif value is not None:
+            row.append(float(value))
+    return row
+
+
+def reader_of(values: type[V]) -> Callable[[Sequence[float]], V]:
+    kinds = list(values.__annotations__.values())
+
+    def read(row: Sequence[float]) -> V:
+        rest = iter(row)
+        fields = [
+            list(rest)
+            if get_origin(kind) is list
+            else list(itertools.islice(rest, 3))
+            if kind == Three
+            else next(rest, None)
+            for kind in kinds
+        ]
+        made: V = values._make(fields)  # type: ignore[attr-defined]
+        return made
+
+    return read

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import bspline
+from . import links
 from .box import Triple
-from .bspline import Singles
-from .links import Spline, knot_scale
+from .links import Singles, Spline, knot_scale
 
 _AXES = (-3, -2, -1)  # which also index an image's two components
 _POINTS_PER_SPAN = 5
@@ -37,13 +36,13 @@ class _Lattice(NamedTuple):
 def _lattice(shape: Triple, knots: Triple) -> _Lattice:
     counts = tuple(1 if min(k, n) == 1 else min(k, n) + 2 for k, n in zip(knots, shape))
     points = [1 if count == 1 else _POINTS_PER_SPAN * (count - 3) + 1 for count in counts]
-    bases = [bspline.lattice(count, p) for count, p in zip(counts, points)]
+    bases = [links.lattice(count, p) for count, p in zip(counts, points)]
     axes = [axis for axis in _AXES if counts[axis] > 1]
-    values = [bspline.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
+    values = [links.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
     fields = [values, *([bases[axis][axis == by] for axis in _AXES] for by in axes)]
     is_fine = all(p <= n for p, n in zip(points, shape))
     groups = [fields] if is_fine and math.prod(points) <= _WORTH_STACKING else [[field] for field in fields]
-    return _Lattice(counts, knot_scale(counts, shape), axes, list(map(bspline.stacked, groups)), is_fine)
+    return _Lattice(counts, knot_scale(counts, shape), axes, list(map(links.stacked, groups)), is_fine)
 
 
 def draw_spline(
@@ -59,7 +58,7 @@ def draw_spline(
     moving = control if shape[0] > 1 else control[1:]
     stacks, largest = [], []
     for z, y, x in bases:
-        stacks.append(bspline.on_lattices(moving, z, y, x))
+        stacks.append(links.on_lattices(moving, z, y, x))
         largest += np.maximum.reduce(np.abs(stacks[-1]), 2).tolist()
     peaks, *steepest = largest
     gains, kept, reach = [0.0] * 3, [1.0] * 3, [0.0] * 3

@@ -6,15 +6,13 @@ crop moves those corners in a straight line, so each grid that the data has lain
 
 import itertools
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .box import Floats, Triple
 from .links import Linear, Link, Within
-
-if TYPE_CHECKING:
-    from .zoom import Zoom
+from .zoom import Zoom
 
 _ROUNDING = 1e-9
 _CANDIDATES = 64
@@ -34,24 +32,24 @@ class _Limits(NamedTuple):
 
 
 def shift_inside(
-    trail: Sequence[Link],
+    history: Sequence[Link],
     crop: int,
     run_starts: Container[int],
     shape: Triple,
     taps: int,
     rng: "np.random.Generator | None",
-    zooms: Sequence["Zoom"],
+    zooms: Sequence[Zoom],
     unit: Triple,
 ) -> Floats:
-    """What to add to the start of the crop at that place in a builder's trail. Without `rng`, as little as possible.
+    """What to add to the start of the crop at that place in a builder's history. Without `rng`, as little as possible.
 
     `taps` is how many voxels interpolation reads on each side. Along an axis that is too short, the patch is centred.
     The same holds on the grids of `zooms`, and the shift is a multiple of `unit` wherever there is room for one.
     """
-    limits = _limits(trail, crop, run_starts, shape, taps, np.array(unit, np.float64))
+    limits = _limits(history, crop, run_starts, shape, taps, np.array(unit, np.float64))
     for zoom in zooms:
-        own_trail = list(map(zoom.of_bounds, trail))
-        limits += _limits(own_trail, crop, run_starts, zoom.of_shape(shape), taps, np.multiply(unit, zoom))
+        own_history = list(map(zoom.of_bounds, history))
+        limits += _limits(own_history, crop, run_starts, zoom.of_shape(shape), taps, np.multiply(unit, zoom))
     return _shift_within(limits, rng) * unit
 
 
@@ -84,12 +82,12 @@ def _shift_within(limits: list[_Limits], rng: "np.random.Generator | None") -> F
 
 
 def _limits(
-    trail: Sequence[Link], crop: int, run_starts: Container[int], shape: Triple, taps: int, unit: Floats
+    history: Sequence[Link], crop: int, run_starts: Container[int], shape: Triple, taps: int, unit: Floats
 ) -> list[_Limits]:
     """For shifts that are counted in `unit` voxels."""
     corners = np.array(list(itertools.product(*((0.0, length - 1.0) for length in shape))))
     reach, whole, linear, limits = np.zeros(3), np.eye(3), np.eye(3), []
-    for place, link in reversed(list(enumerate(trail))):
+    for place, link in reversed(list(enumerate(history))):
         if isinstance(link, Linear):
             back = link.inverted()
             corners, step = back.move(corners), back.matrix[:3, :3]

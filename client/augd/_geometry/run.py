@@ -32,8 +32,8 @@ class Run:
         for *row, offset in self.backward[0].matrix[:3].tolist():
             sizes = abs(row[0]), abs(row[1]), abs(row[2])
             axis = sizes.index(max(sizes))
-            stray = abs(sizes[axis] - 1) + sizes[axis - 1] + sizes[axis - 2]
-            if stray > _ROUNDING or abs(offset - round(offset)) > 1e3 * _ROUNDING:
+            departure = abs(sizes[axis] - 1) + sizes[axis - 1] + sizes[axis - 2]
+            if departure > _ROUNDING or abs(offset - round(offset)) > 1e3 * _ROUNDING:
                 return None
             moves.append((axis, round(row[axis]), round(offset)))
         return moves

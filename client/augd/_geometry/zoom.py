@@ -1,7 +1,6 @@
 """Grids that are finer or coarser than the sample's own, and have the same outer edges.
 
-A draw is made on the grid of zoom 1, where index b lies at `zoom * b + (zoom - 1) / 2` of a zoomed one. Few samples
-have such a grid, so this module is imported on first use.
+A draw is made on the grid of zoom 1, where index b lies at `zoom * b + (zoom - 1) / 2` of a zoomed one.
 """
 
 import functools

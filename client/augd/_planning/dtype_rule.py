@@ -16,8 +16,7 @@ from .._drawing.steps import IntensityStep, Names, PlannedStep, takes_intensity
 from .._geometry.run import Run
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
-from .._samples.targets import Image, Vectors
-from .sampling import interpolates, sampling_method
+from .._samples.targets import Image, Label, Target, Vectors
 
 
 def is_arithmetic(dtype: str) -> bool:
@@ -81,3 +80,14 @@ def _computes(entry: ArrayEntry, steps: Sequence[PlannedStep], result: str) -> b
         if isinstance(step, IntensityStep) and step.applies_to(entry):
             return True
     return False
+
+
+def sampling_method(target: Target) -> plan.Method:
+    if isinstance(target, Label):
+        return "vote" if target.smooth else "nearest"
+    return target.interpolation if isinstance(target, Image) else "linear"
+
+
+def interpolates(method: plan.Method, run: Run) -> bool:
+    """Whether the run blends values, and does not just copy their bits."""
+    return run.whole_voxels is None and method in ("linear", "cubic")

@@ -1,30 +1,30 @@
-"""The effects of intensity steps. Each is one class, which says what box it reads and what stages it emits.
+"""What an intensity step does: the box that it reads, the stages that it emits, and what a zoom does to its values.
 
-A transform holds an instance, and writes that effect's `kind` into the steps that it draws. Pickled draws store the
-kind, so it never changes. A step that maps each voxel on its own needs no class here: it holds a `Pointwise`.
+Each transform holds its effect, and writes that effect's `kind` into the steps that it draws. Pickled draws store the
+kind, so it never changes. The effects here serve many transforms, and the others are beside their own.
 """
 
 import abc
+import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Generic, NamedTuple
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from .._digest import digest
-from .._drawing.steps import IntensityStep, Row
-from .._forking import preload
-from .._geometry.box import Box, Triple, lift
-from .._samples import dtypes
+from .._drawing.randomness import digest
+from .._drawing.steps import IntensityStep, Row, V, as_row, reader_of
+from .._geometry.box import Box, Triple
+from .._geometry.zoom import Zoom
 from .._samples.entries import ArrayEntry, is_named
-from .._samples.targets import Image, Label, Target
-from .filters import add_blur, radius
+from .._samples.targets import Image, Target
 from .planned_array import PlannedArray
 
-_BY_KIND: dict[str, "Effect"] = {}
+_BY_KIND: dict[str, "Effect[Any]"] = {}
 
 
-def effect_of(step: IntensityStep) -> "Effect":
+def effect_of(step: IntensityStep) -> "Effect[Any]":
     if step.kind not in _BY_KIND:
         raise InvalidInput(
             f"this draw has a transform of kind {step.kind!r}, which this release does not have: upgrade augd"
@@ -32,23 +32,36 @@ def effect_of(step: IntensityStep) -> "Effect":
     return _BY_KIND[step.kind]
 
 
-class Effect(abc.ABC):
+class ZoomedGrid(NamedTuple):
+    zoom: Zoom
+    plain: Triple  # its shape at zoom 1
+    shape: Triple
+
+
+class Effect(abc.ABC, Generic[V]):
+    """`values` names the numbers in a row. If any is a length or a position, `at_zoom` restates them for a grid."""
+
     measures = False  # whether it takes statistics of a whole array
+    is_zoomable = True
     # The argument that names another entry for it to read, and the target that this entry must have.
     reference_argument: tuple[str, type[Target]] = ("reference", Image)
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, values: type[V], *, at_zoom: Callable[[V, ZoomedGrid], V] | None = None) -> None:
         assert kind not in _BY_KIND, f"two effects are of kind {kind!r}"
         self.kind = self.transform_name = kind
+        self.at_zoom = at_zoom
+        self.read = reader_of(values)
         _BY_KIND[kind] = self
 
     def __set_name__(self, transform: type, attribute: str) -> None:
         self.transform_name = transform.__name__  # for messages
 
-    @property
-    @abc.abstractmethod
-    def emits(self) -> frozenset[str]:
-        """Every kind of stage and of operation that it may add, by the names that a server advertises."""
+    def drawn(self, step: IntensityStep) -> list[V]:
+        """For every frame and channel that the step changes."""
+        return [self.read(row) for frame in step.rows for row in frame if row is not None]
+
+    def by_group(self, step: IntensityStep, image: PlannedArray) -> list[V | None]:
+        return [None if row is None else self.read(row) for row in rows_for(step, image.entry)]
 
     @abc.abstractmethod
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
@@ -90,15 +103,24 @@ class Effect(abc.ABC):
             image.changed = True
             self.emit(own_step, image, reference, own_inputs)
 
-    def _step_for(self, image: PlannedArray, step: IntensityStep, own_grid: Triple) -> IntensityStep:
-        """The step with its lengths in the image's own voxels."""
-        if image.entry.zoom is None:
-            return step
-        preload("augd._planning.zoomed_steps")
-        from .zoomed_steps import require_zoomable, zoomed_step
+    def require_zoomable(self, image: str) -> None:
+        if not self.is_zoomable:
+            raise InvalidInput(
+                f"{self.transform_name} cannot act on {image}, which has a zoom: leave that image out with only=[...], "
+                "or with intensity=False"
+            )
 
-        require_zoomable(step.kind, self.transform_name, image.entry.name)
-        return zoomed_step(step, image.entry.zoom, own_grid)
+    def _step_for(self, image: PlannedArray, step: IntensityStep, own_grid: Triple) -> IntensityStep:
+        """The step with its lengths in the image's own voxels. It was drawn in those of zoom 1."""
+        zoom = image.entry.zoom
+        if zoom is None:
+            return step
+        self.require_zoomable(image.entry.name)
+        if self.at_zoom is None:
+            return step
+        zoomed = ZoomedGrid(zoom, zoom.inverse.of_shape(own_grid), own_grid)
+        rows = [[row and as_row(self.at_zoom(self.read(row), zoomed)) for row in frame] for frame in step.rows]
+        return dataclasses.replace(step, rows=rows)
 
     def _reference(self, step: IntensityStep, arrays: Collection[PlannedArray]) -> PlannedArray | None:
         if step.reference is None:
@@ -113,16 +135,19 @@ class Effect(abc.ABC):
         return found[0]
 
 
-class Pointwise(Effect):
-    """One of the server's operations, by default that called `kind`, which maps each voxel by the step's row."""
+class Pointwise(Effect[V]):
+    """One of the server's operations, by default that called `kind`, which maps each voxel by the step's values."""
 
-    def __init__(self, kind: str, operation: str | None = None) -> None:
-        super().__init__(kind)
+    def __init__(
+        self,
+        kind: str,
+        values: type[V],
+        *,
+        operation: str | None = None,
+        at_zoom: Callable[[V, ZoomedGrid], V] | None = None,
+    ) -> None:
+        super().__init__(kind, values, at_zoom=at_zoom)
         self.operation = operation or kind
-
-    @property
-    def emits(self) -> frozenset[str]:
-        return frozenset({"pointwise", self.operation})
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         return box
@@ -136,21 +161,17 @@ class Pointwise(Effect):
         return 0, 0
 
 
-class Noisy(Pointwise):
+class Noisy(Pointwise[V]):
     """An operation with random numbers of its own for each image, whichever others are in the sample."""
 
     def key(self, step: IntensityStep, entry: ArrayEntry) -> tuple[int, int]:
         return divmod(digest(step.number, tuple(map(str, entry.path))) % 2**64, 2**32)
 
 
-class Measured(Pointwise):
+class Measured(Pointwise[V]):
     """An operation that is given the statistics of the whole image, or of the step's reference."""
 
     measures = True
-
-    @property
-    def emits(self) -> frozenset[str]:
-        return super().emits | {"statistics"}
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         return Box.of(grid) if step.reference is None else box
@@ -159,65 +180,6 @@ class Measured(Pointwise):
         measured = reference or image
         check_groups(image.entry, measured.entry, step.per)
         return [measured.statistics(groups_of(measured.entry, step.per))]
-
-
-class MeasuredThenRestored(Measured):
-    """After the operation, the image is given back the mean and deviation that it had."""
-
-    @property
-    def emits(self) -> frozenset[str]:
-        return super().emits | {"restore"}
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        super().emit(step, image, reference, inputs)
-        groups = groups_of(image.entry, step.per)
-        changed: list[Row] = [None if row is None else [] for row in rows_for(step, image.entry)]
-        image.add_operation(plan.Operation("restore", changed, groups, [image.statistics(groups), *inputs]))
-
-
-class Masking(Pointwise):
-    """An operation on the voxels where the step's reference, a label, has the id `step.number`."""
-
-    reference_argument = ("label", Label)
-
-    def reads_of_reference(self, box: Box, grid: Triple) -> Box:
-        return box
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        assert reference is not None
-        rows, groups = rows_for(step, image.entry), groups_of(image.entry, step.per)
-        if dtypes.holds(reference.dtype, step.number):
-            bits = dtypes.scalar(step.number, reference.dtype).tobytes()
-            label, origin = reference.on_grid_of(image)
-            image.add_operation(plan.Operation(self.operation, rows, groups, [label], bits=bits, origin=origin))
-
-
-class GaussianFilter(Effect):
-    """Each row is a sigma for Z, Y and X."""
-
-    emits = frozenset({"filter"})
-
-    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return box.grown([radius(max(sigmas)) for sigmas in columns(step)]).clipped(grid)
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        add_blur(image, [row or (0, 0, 0) for row in rows_for(step, image.entry)], groups_of(image.entry, step.per))
-
-
-class Coarsening(Effect):
-    """Each row is the shape of the coarse grid that the image is shrunk to, and enlarged from."""
-
-    emits = frozenset({"coarsen"})
-
-    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return box.grown([math.ceil(n / min(sizes)) + 1 for n, sizes in zip(grid, columns(step))]).clipped(grid)
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        sizes = [lift([int(n) for n in row], 1) if row else image.shape for row in rows_for(step, image.entry)]
-        image.require_addressable()
-        source, target = image.advance("float32")
-        groups = groups_of(image.entry, step.per)
-        image.job.stages.append(plan.Coarsen(source, target, sizes, image.shape, image.box.start, groups))
 
 
 def groups_of(entry: ArrayEntry, per: str) -> plan.Groups:
@@ -233,10 +195,6 @@ def check_groups(image: ArrayEntry, reference: ArrayEntry, per: str) -> None:
         )
 
 
-def first_row(step: IntensityStep) -> list[float]:
-    return next(row for frame in step.rows for row in frame if row is not None)
-
-
 def rows_for(step: IntensityStep, entry: ArrayEntry) -> list[Row]:
     """A row for each of the entry's groups."""
     frames, channels = (entry.size_of(axis) if axis in step.per else 1 for axis in "TC")
@@ -248,8 +206,3 @@ def rows_for(step: IntensityStep, entry: ArrayEntry) -> list[Row]:
             f"{entry.name} has {frames} and {channels}: make the draw from the sample that has the most"
         )
     return [row for frame in step.rows[:frames] for row in frame[:channels]]
-
-
-def columns(step: IntensityStep) -> list[tuple[float, ...]]:
-    """For each place in a row, what all of the step's rows have there."""
-    return list(zip(*(row for frame in step.rows for row in frame if row is not None)))

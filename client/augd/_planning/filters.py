@@ -1,6 +1,5 @@
 """Gaussian filters as stages."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from .._geometry.box import Box, Triple
 from .planned_array import PlannedArray
 
 _TRUNCATE = 4
@@ -30,8 +30,8 @@ def add_blur(array: PlannedArray, sigmas: Sequence[Sequence[float]], groups: pla
         reach = sum(map(radius, along))
         if array.shape[axis] > 1 and reach:
             source, target = array.advance("float32")
-            weights = array.job.late_rows.add(2 * reach + len(along), functools.partial(map, _weights, along))
-            array.job.stages.append(plan.Filter(source, target, axis, weights, groups))
+            array.job.make_room_for_weights(2 * reach + len(along))
+            array.job.stages.append(plan.Filter(source, target, axis, list(map(_weights, along)), groups))
 
 
 def _weights(sigma: float) -> list[float]:
@@ -41,3 +41,7 @@ def _weights(sigma: float) -> list[float]:
     bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
     weights: list[float] = (bell / bell.sum()).tolist()
     return weights
+
+
+def grown_by_blur(box: Box, sigmas: Sequence[Sequence[float]], grid: Triple) -> Box:
+    return box.grown([radius(max(along)) for along in zip(*sigmas)]).clipped(grid)

@@ -1,4 +1,4 @@
-"""A job under construction, with the host arrays that go into it."""
+"""A job under construction: the host arrays that go into it, and a run's links in coordinates that stay small."""
 
 import itertools
 from collections.abc import Callable
@@ -10,10 +10,15 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
 
+from .._geometry.box import Box, Floats, Triple, lift, minus
+from .._geometry.links import Dense, Spline, Within
+from .._geometry.run import Run, reached
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 from .._sharing.pools import locate
-from .._transport.jobs import BoundJob, InPlace, LateRows
+from .._transport.memory import InPlace
+
+_FLOAT_BYTES = 9  # in msgpack
 
 
 class HostArray(NamedTuple):
@@ -27,18 +32,15 @@ class HostArray(NamedTuple):
         return HostArray(lambda: change(self.load()), dtype or self.dtype, self.from_shared)
 
 
-class Input:
-    """A host array as the transport's `Source`."""
+class Input(NamedTuple):
+    """The job's array `number`, whose values come from the host."""
 
-    def __init__(self, host: HostArray, sent_as: str) -> None:
-        self.host = host
-        self.sent_as = sent_as
-        self._loaded: AnyArray | None = None
+    number: int
+    host: HostArray
+    sent_as: str
 
-    def in_place(self) -> InPlace | None:
-        if not self.host.from_shared or self.sent_as != self.host.dtype:
-            return None
-        values = self._loaded = self.host.load()
+    def place_of(self, values: AnyArray) -> InPlace | None:
+        """Where the server can read its loaded values as they are."""
         found, strides = locate(values), _four_strides(values)
         if found is None or strides is None or not (values.flags.aligned and values.dtype.isnative):
             return None
@@ -46,11 +48,17 @@ class Input:
         # In a view of other bytes as bool, True may not be 1.
         return InPlace(pool, offset, strides, span[:2]) if span.is_bool or self.sent_as != "bool" else None
 
-    def write(self, memory: AnyArray) -> None:
+    def write(self, values: AnyArray, memory: AnyArray) -> None:
         """Converts and reorders on the way."""
-        values, self._loaded = self.host.load() if self._loaded is None else self._loaded, None
         target = np.ndarray(values.shape, dtypes.storage(self.sent_as), memory)
         dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
+
+
+class HeaderTooSmall(Exception):
+    """A job's weights, which have not been made, would take more of a header than the planner was allowed."""
+
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
 
 
 def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:
@@ -63,14 +71,15 @@ def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:
 
 
 class JobBuilder:
-    def __init__(self) -> None:
+    def __init__(self, max_header: int) -> None:
         self.arrays: list[plan.Array] = []
         self.stages: list[plan.Stage] = []
         self.inputs: list[Input] = []
-        self.late_rows = LateRows()
+        self.weight_bytes = 0
+        self._max_header = max_header
 
     def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
-        self.inputs.append(Input(host, dtype))
+        self.inputs.append(Input(len(self.arrays), host, dtype))
         return self._declare(dtype, shape, "input")
 
     def add_array(self, dtype: str, shape: tuple[int, int, int, int]) -> int:
@@ -85,13 +94,11 @@ class JobBuilder:
     def arrays_read(self) -> set[int]:
         return set().union(*map(plan.reads, self.stages))
 
-    def finish(self) -> BoundJob:
-        return BoundJob(
-            plan.Job(self.arrays, self.stages),
-            self.inputs,
-            self.late_rows,
-            any(each.host.from_shared for each in self.inputs),
-        )
+    def make_room_for_weights(self, count: int) -> None:
+        """Call before making them."""
+        self.weight_bytes += _FLOAT_BYTES * count
+        if self.weight_bytes > self._max_header:
+            raise HeaderTooSmall(self.weight_bytes)
 
     def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
         if len(self.arrays) == plan.MAX_ARRAYS:
@@ -101,3 +108,72 @@ class JobBuilder:
             )
         self.arrays.append(plan.Array(dtypes.on_wire(dtype), shape, role))
         return len(self.arrays) - 1
+
+
+_WIRE_FLOAT = np.dtype("<f4")
+
+
+def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
+    """Takes indices within `output` to positions counted from `source_origin`. Fields are added to the job."""
+    if len(run.backward) > plan.MAX_LINKS:
+        raise LimitExceeded(
+            f"one resampling would chain {len(run.backward)} maps, and the limit is {plan.MAX_LINKS}. Each Elastic or "
+            "Deform adds one or two, and an inverse adds two for each resampling that it undoes: use fewer "
+            "deformations, or list the spatial transforms next to each other"
+        )
+    origin = output.start
+    chain: list[plan.Link] = []
+    for number, link in enumerate(run.backward):
+        if isinstance(link, Spline):
+            chain.append(_spline(link, origin))
+        elif isinstance(link, Dense):
+            chain.append(_field(link, job, reached(run.backward[:number], output), origin))
+        elif isinstance(link, Within):
+            chain.append(_bounds(link.shape, 0.5, origin))
+        else:
+            after = source_origin
+            if link is not run.backward[-1]:
+                after = reached(run.backward[: number + 1], output).clipped((plan.MAX_AXIS,) * 3).start
+            chain.append(affine_on_wire(link.matrix.round() if run.whole_voxels else link.matrix, origin, after))
+            origin = after
+    return chain
+
+
+def affine_on_wire(matrix: Floats, before: Triple, after: Triple) -> plan.Affine:
+    numbers: list[float] = []
+    for (z, y, x, offset), start in zip(matrix.tolist(), after):
+        numbers += z, y, x, offset + z * before[0] + y * before[1] + x * before[2] - start
+    return plan.Affine(numbers)
+
+
+def _vector(values: Floats) -> plan.Vector:
+    z, y, x = values.tolist()
+    return z, y, x
+
+
+def _bounds(shape: Triple, margin: Floats | float, origin: Triple) -> plan.Bounds:
+    first = -np.array(origin, np.float64)
+    return plan.Bounds(_vector(first - margin), _vector(first + shape - 1 + margin))
+
+
+def _spline(spline: Spline, origin: Triple) -> plan.Spline:
+    control, scale, (z, y, x) = spline.control.transpose(1, 2, 3, 0), spline.scale, spline.first_knot
+    return plan.Spline(
+        control.shape[:3],
+        control.astype(_WIRE_FLOAT, copy=False).tobytes(),
+        scale,
+        (scale[0] * (origin[0] - z), scale[1] * (origin[1] - y), scale[2] * (origin[2] - x)),
+        spline.inverse,
+        # What starts this far out cannot end inside the grid, and need not be solved.
+        _bounds(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,
+    )
+
+
+def _field(dense: Dense, job: JobBuilder, read_at: Box, origin: Triple) -> plan.Field:
+    values = dense.field.values
+    shape = lift(values.shape[1:], 1)
+    box = Box.of(shape) if dense.inverse else read_at.grown((1, 1, 1)).clipped(shape)
+    host = HostArray(lambda: box.part_of(values), "float32")
+    return plan.Field(
+        job.add_input(host, "float32", (len(values), *box.shape)), minus(box.start, origin), dense.inverse
+    )

@@ -1,33 +1,71 @@
-"""Where the arrays that a job leaves go: into a sample's results, or into a part that a later job reads."""
+"""A planned job, and how what it leaves becomes a sample's results, or a part that a later job reads."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._geometry.box import Box, minus
-from .._samples import arrays, dtypes
+from augd_protocol import plan
+
+from .._geometry.box import Box, Triple, minus
+from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, Path
-from .._transport.jobs import WORTH_A_PLACE, BoundJob, Bytes, InPlace
-from .planned_array import PlannedArray
+from .._transport.memory import InPlace
+from .job_builder import HostArray, Input
 
 
-class Results:
-    """Makes the arrays for a sample's results, each given its entry's path, its shape and its dtype."""
+class Allocator:
+    """Makes the arrays for a sample's results, each given its entry's path, its shape and its dtype.
 
-    can_reserve = False
+    If a path is allocated again, a lost server may yet write to the first array, which must never be used.
+    """
+
+    is_shared = False  # whether `place_of` can have an answer
 
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
         return np.empty(shape, dtypes.storage(dtype))
 
-    def reserve(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace] | None:
-        """An array that the server can write. If `allocate` is called for the same path after all, it is spoilt."""
+    def place_of(self, path: Path) -> InPlace | None:
+        """Where the server can write the array that was just allocated."""
         return None
 
 
-PLAIN_RESULTS = Results()
+NEW_ARRAYS = Allocator()
+
+
+class Output(NamedTuple):
+    """The part `box` of an entry's result, which has a grid of `shape`, and `fill` around the box."""
+
+    entry: ArrayEntry
+    shape: Triple
+    box: Box
+    dtype: str  # of the values that the job leaves
+    result_dtype: str
+    fill: AnyArray | None
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the job's bytes are those of the result."""
+        return self.dtype == self.result_dtype != "bool" and self.fill is None and self.entry.is_in_canonical_order
+
+    def allocate(self, allocator: Allocator) -> AnyArray:
+        return allocator.allocate(self.entry.path, self.entry.shape_on(self.shape), self.result_dtype)
+
+    def values_in(self, buffer: AnyArray) -> AnyArray:
+        """As (*channels, Z, Y, X)."""
+        return np.ndarray(self.entry.channel_shape + self.box.shape, dtypes.storage(self.dtype), buffer)
+
+    def write(self, values: AnyArray, result: AnyArray) -> None:
+        """Converts and reorders on the way."""
+        view = self.entry.canonical(result)
+        if self.fill is not None:
+            around = Box.of(self.shape)
+            for axis, (start, stop) in enumerate(self.box.ranges):
+                around.along(axis, 0, start).part_of(view)[...] = self.fill
+                around.along(axis, stop, self.shape[axis]).part_of(view)[...] = self.fill
+                around = around.along(axis, start, stop)
+            view = self.box.part_of(view)
+        dtypes.convert_into(view, self.result_dtype, values, self.dtype)
 
 
 class Part(NamedTuple):
@@ -37,70 +75,18 @@ class Part(NamedTuple):
     entries: list[ArrayEntry]
     store: dict[tuple[ArrayEntry, Box], AnyArray]
 
-    def keep(self, array: PlannedArray, values: AnyArray) -> None:
-        if array.entry not in self.entries:
+    def keep(self, output: Output, values: AnyArray) -> None:
+        if output.entry not in self.entries:
             return
-        origin = array.box.start
+        origin = output.box.start
         within = Box(minus(self.box.start, origin), minus(self.box.stop, origin))
-        self.store[array.entry, self.box] = within.part_of(values).copy()
+        self.store[output.entry, self.box] = within.part_of(values).copy()
 
 
 class PlannedJob(NamedTuple):
-    job: BoundJob | None  # None if no array needs the server
-    on_device: list[PlannedArray]  # in the order of the job's outputs
-    on_host: list[PlannedArray]
+    job: plan.Job | None  # None if no array needs the server
+    size: int  # the bytes that would travel, there and back
+    inputs: list[Input]
+    outputs: dict[int, Output]  # by the job's array, in order
+    on_host: list[tuple[Output, HostArray]]
     part: Part | None  # None if the arrays are the sample's results
-
-    def with_sinks(self, results: Results, reserved: dict[Path, AnyArray]) -> BoundJob:
-        """The job, with a sink for each output that is its entry's result byte for byte. They add to `reserved`."""
-        assert self.job is not None
-        if max([array.nbytes for array in self.job.plan.arrays]) < WORTH_A_PLACE:
-            return self.job
-
-        def reserve(array: PlannedArray) -> InPlace | None:
-            entry = array.entry
-            found = results.reserve(entry.path, entry.shape_on(array.shape), array.dtype)
-            if found is not None:
-                reserved[entry.path] = found[0]
-            return found and found[1]
-
-        outputs = [(index, each) for index, each in enumerate(self.job.plan.arrays) if each.role == "output"]
-        sinks = {
-            index: functools.partial(reserve, array)
-            for (index, output), array in zip(outputs, self.on_device)
-            if output.nbytes >= WORTH_A_PLACE
-            and array.dtype == array.rule.result != "bool"
-            and array.box.shape == array.shape
-            and array.entry.is_in_canonical_order
-        }
-        return self.job._replace(sinks=sinks) if sinks else self.job
-
-    def values(self, buffers: Sequence[Bytes | None]) -> Iterator[tuple[PlannedArray, AnyArray | None]]:
-        """Each array with a (*channels, Z, Y, X) view, of its output buffer or of the sample's own memory.
-
-        One that the server wrote into its sink has None.
-        """
-        for array, buffer in zip(self.on_device, buffers):
-            shape = array.entry.channel_shape + array.box.shape
-            yield array, None if buffer is None else np.ndarray(shape, dtypes.storage(array.dtype), buffer)
-        for array in self.on_host:
-            assert array.host is not None
-            yield array, array.host.load()
-
-
-def make_result(array: PlannedArray, values: AnyArray, results: Results) -> Any:
-    """A copy in the entry's own axes and kind of array, with fill around the box that was computed."""
-    entry, final = array.entry, array.rule.result
-    result = results.allocate(entry.path, entry.shape_on(array.shape), final)
-    view = entry.canonical(result)
-    if array.box.shape != array.shape:
-        held_as = entry.dtype if array.fills_with_minimum else final
-        fill = dtypes.convert(np.atleast_1d(dtypes.stored_fill(array.fill(True), held_as)), held_as, final)
-        around = Box.of(array.shape)
-        for axis, (start, stop) in enumerate(array.box.ranges):
-            around.along(axis, 0, start).part_of(view)[...] = fill
-            around.along(axis, stop, array.shape[axis]).part_of(view)[...] = fill
-            around = around.along(axis, start, stop)
-        view = array.box.part_of(view)
-    dtypes.convert_into(view, final, values, array.dtype)
-    return arrays.hand_back(result, final, entry.is_tensor)

@@ -1,5 +1,7 @@
 """One entry's array on its way through a job."""
 
+import numpy as np
+
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
@@ -7,10 +9,9 @@ from .._forking import cached_property
 from .._geometry.box import Box, Triple, lift
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
-from .chains import affine_on_wire
-from .dtype_rule import DtypeRule, is_arithmetic
-from .job_builder import HostArray, JobBuilder
-from .sampling import sampling_method
+from .dtype_rule import DtypeRule, is_arithmetic, sampling_method
+from .job_builder import HostArray, JobBuilder, affine_on_wire
+from .outputs import Output
 
 _MOST_OPERATIONS = 64
 
@@ -59,6 +60,14 @@ class PlannedArray:
         if self.changed and self.host is None and is_arithmetic(self.dtype):
             return self.statistics(plan.Groups())
         return None
+
+    def as_output(self, is_whole: bool) -> Output:
+        """The output `is_whole` if the rest of its grid is to be filled."""
+        final, fill = self.rule.result, None
+        if is_whole and self.box.shape != self.shape:
+            held_as = self.entry.dtype if self.fills_with_minimum else final
+            fill = dtypes.convert(np.atleast_1d(dtypes.stored_fill(self.fill(True), held_as)), held_as, final)
+        return Output(self.entry, self.shape, self.box, self.dtype, final, fill)
 
     def hold_on_host(self, host: HostArray) -> None:
         self.host, self.dtype, self._index = host, host.dtype, None

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from augd_protocol import plan
@@ -11,60 +11,60 @@ from augd_protocol.errors import LimitExceeded
 
 from .._drawing.steps import IntensityStep, Names, PlannedStep
 from .._geometry.box import Box
+from .._geometry.links import Dense
 from .._geometry.run import Run
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry
-from .._samples.targets import Label
-from . import host, reuse
+from .._samples.targets import Label, Vectors
+from . import host
 from .dtype_rule import DtypeRule, dtype_rule
 from .effects import effect_of
 from .filters import add_blur
-from .job_builder import HostArray, JobBuilder
+from .job_builder import HostArray, Input, JobBuilder, chain_on_wire
 from .labels import add_relabel
-from .outputs import Part, PlannedJob
+from .outputs import Output, Part, PlannedJob
 from .planned_array import PlannedArray
-from .reads import before_antialiasing, find_reads
-from .runs import add_run, antialias_sigmas, by_warp
+from .runs import add_run, antialias_sigmas, before_antialiasing, by_warp, find_reads
 
 
-class Settings(NamedTuple):
-    """What a stretch's plan depends on, besides its entries and steps."""
+class Circumstances(NamedTuple):
+    """What a plan depends on, besides its entries and steps."""
 
     border: plan.Border
     intensity_only: tuple[Names, ...]
     before_lambda: bool
     swap_ids: bool
+    max_header: int
 
 
-def plan_jobs(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], settings: Settings) -> list[PlannedJob]:
+def plan_jobs(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given: Circumstances) -> list[PlannedJob]:
     """The last job gives the results, and is the only one unless a run reads across a large grid's wrapping border.
 
     The jobs before it then make the parts that it reads. Each must be collected before the next is submitted.
     """
-    outline = None if settings.swap_ids else reuse.outline(entries, steps, settings)
-    if (kept := reuse.kept.get(outline)) and isinstance(steps[0], Run):
+    outline = None if given.swap_ids else _outline(entries, steps, given)
+    if (kept := _kept.get(outline)) and isinstance(steps[0], Run):
         return [kept.again(entries, steps[0])]
-    rules = {entry: dtype_rule(entry, steps, settings.intensity_only, settings.before_lambda) for entry in entries}
-    planner = _Planner(rules, settings.border, settings.swap_ids)
+    rules = {entry: dtype_rule(entry, steps, given.intensity_only, given.before_lambda) for entry in entries}
+    planner = _Planner(rules, given)
     arrays = planner.new_arrays()
     planner.add_steps(steps, arrays)
     last = _finish(arrays)
     if outline is not None:
-        reuse.keep(outline, entries, last)
+        _keep(outline, arrays, last)
     return [*planner.jobs_for_parts, last]
 
 
 class _Planner:
-    def __init__(self, entries: dict[ArrayEntry, DtypeRule], border: plan.Border, swap_ids: bool) -> None:
+    def __init__(self, entries: dict[ArrayEntry, DtypeRule], given: Circumstances) -> None:
         self.jobs_for_parts: list[PlannedJob] = []
         self._entries = entries
-        self._border = border
-        self._swap_ids = swap_ids
+        self._given = given
 
     def new_arrays(self) -> list[PlannedArray]:
         """One for each entry, in a new job."""
-        job = JobBuilder()
-        return [PlannedArray(entry, job, rule, self._border) for entry, rule in self._entries.items()]
+        job = JobBuilder(self._given.max_header)
+        return [PlannedArray(entry, job, rule, self._given.border) for entry, rule in self._entries.items()]
 
     def add_steps(
         self, steps: Sequence[PlannedStep], arrays: list[PlannedArray], wanted: dict[PlannedArray, Box] | None = None
@@ -104,7 +104,7 @@ class _Planner:
         if array.rule.start != entry.dtype:
             array.convert_on_host(array.rule.start)
         # Swapping first leaves the fill as it is.
-        if self._swap_ids and isinstance(target, Label) and target.swap:
+        if self._given.swap_ids and isinstance(target, Label) and target.swap:
             add_relabel(array, [pair for a, b in target.swap for pair in ((a, b), (b, a))])
 
     def _start_from_parts(self, earlier: Sequence[PlannedStep], run: Run, group: list[PlannedArray], box: Box) -> None:
@@ -136,8 +136,6 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
     """Makes outputs of the arrays that are on the device."""
     job = arrays[0].job
     outputs = {array.on_device(): array for array in arrays if array.host is None}
-    if not outputs:
-        return PlannedJob(None, [], arrays, part)
     read_later: set[int] = set()
     for index, array in outputs.items():
         last = array.rule.to_write_last(array.dtype)
@@ -146,8 +144,12 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
             if index not in read_later:
                 array.dtype = last
         job.make_output(index, array.dtype)
-    on_host = [array for array in arrays if array.host is not None]
-    return PlannedJob(job.finish(), [outputs[index] for index in sorted(outputs)], on_host, part)
+    on_device = {index: outputs[index].as_output(part is None) for index in sorted(outputs)}
+    on_host = [(array.as_output(part is None), array.host) for array in arrays if array.host is not None]
+    if not outputs:
+        return PlannedJob(None, 0, [], {}, on_host, part)
+    size = job.weight_bytes + sum(array.nbytes for array in job.arrays if array.role != "temporary")
+    return PlannedJob(plan.Job(job.arrays, job.stages), size, job.inputs, on_device, on_host, part)
 
 
 def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> None:
@@ -159,3 +161,63 @@ def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> No
                 f"elements, or {plan.MAX_AXIS} along an axis: put a crop first, before any transform that computes "
                 "statistics"
             )
+
+
+_MOST_KEPT = 128
+_MOST_ENTRIES = 16
+
+
+class _KeptJob(NamedTuple):
+    """It holds nothing of a sample's values. It does hold the targets, so no other object can get their ids."""
+
+    arrays: list[plan.Array]
+    warp: plan.Warp
+    size: int
+    inputs: list[tuple[int, str]]
+    outputs: dict[int, Output]
+    box: Box
+
+    def again(self, entries: Sequence[ArrayEntry], run: Run) -> PlannedJob:
+        warp = plan.Warp(chain_on_wire(run, _NO_JOB, self.box, (0, 0, 0)), self.warp.border, self.warp.layers)
+        inputs = [
+            Input(number, HostArray(entry.read_whole, entry.dtype, entry.is_shared), sent_as)
+            for entry, (number, sent_as) in zip(entries, self.inputs)
+        ]
+        return PlannedJob(plan.Job(self.arrays, [warp]), self.size, inputs, self.outputs, [], None)
+
+
+_kept: dict[Hashable, _KeptJob] = {}
+_NO_JOB = JobBuilder(0)  # only a dense field would add to it
+
+
+def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given: Hashable) -> Hashable:
+    """Equal for samples whose jobs differ only in their links, or None if more may differ.
+
+    That needs one run that resamples whole arrays as they are. Whatever else the planner comes to look at goes in here.
+    """
+    if len(steps) != 1 or not isinstance(run := steps[0], Run) or len(entries) > _MOST_ENTRIES:
+        return None
+    if run.whole_voxels or run.live or any(run.antialias) or Dense in map(type, run.backward) or not run.reads_all:
+        return None
+    return run.shape, run.framed, given, *[entry.form for entry in entries]
+
+
+def _keep(key: Hashable, arrays: Sequence[PlannedArray], planned: PlannedJob) -> None:
+    """Keeps a job that is one warp of the entries' own values, unless a fill depends on those or a grid is zoomed."""
+    job = planned.job
+    if any(array.entry.zoom for array in arrays):
+        return
+    if job is None or len(job.stages) != 1 or not isinstance(warp := job.stages[0], plan.Warp):
+        return
+    for array, source in zip(arrays, planned.inputs, strict=True):
+        if (
+            source.host.dtype != array.entry.dtype
+            or array.fills_with_minimum
+            or isinstance(array.entry.target, Vectors)
+        ):
+            return
+    if len(_kept) >= _MOST_KEPT:
+        _kept.clear()
+    inputs = [(source.number, source.sent_as) for source in planned.inputs]
+    outputs = {index: each._replace(entry=each.entry.without_values()) for index, each in planned.outputs.items()}
+    _kept[key] = _KeptJob(job.arrays, warp, planned.size, inputs, outputs, arrays[0].box)

@@ -1,21 +1,25 @@
-"""Plans a run: on the host where it only moves whole voxels, and otherwise as one warp of many arrays."""
+"""Spatial steps. Backwards, they decide the box of each array that every step needs. Forwards, they become warps."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from augd_protocol import plan
 
-from .._geometry.box import Box, minus
+from .._drawing.steps import IntensityStep, PlannedStep
+from .._geometry.box import Box, Triple, lift, minus
 from .._geometry.run import Run
 from .._samples import dtypes
 from .._samples.targets import Image, Vectors
 from . import host
-from .chains import chain_on_wire
-from .filters import add_blur
-from .job_builder import HostArray
+from .dtype_rule import interpolates
+from .effects import effect_of
+from .filters import add_blur, radius
+from .job_builder import HostArray, chain_on_wire
 from .planned_array import PlannedArray
-from .sampling import interpolates
 
 _NO_BLUR = (0.0, 0.0, 0.0)
 
@@ -111,3 +115,135 @@ def _without_bounds(links: list[plan.Link]) -> list[plan.Link]:
         for link in links
         if not isinstance(link, plan.Bounds)
     ]
+
+
+# Working in parts takes up to eight more round trips, so it must spare at least this many voxels.
+_WORTH_PARTS = 2**20
+
+
+class Reads(NamedTuple):
+    """The box that each array needs before each step from `first` on, and at the end.
+
+    If `in_parts`, some of the first wrap around their grid. No stage can write such a box, so the earlier steps and
+    the antialiasing of step `first` are worked out for each part of it on its own.
+    """
+
+    boxes: list[dict[PlannedArray, Box]]
+    first: int = 0
+    in_parts: bool = False
+
+
+def find_reads(
+    steps: Sequence[PlannedStep], groups: list[list[PlannedArray]], wanted: dict[PlannedArray, Box] | None = None
+) -> Reads:
+    """`groups` share warps. `wanted` is the part of its last grid that each array needs, and by default all of it."""
+    shapes = [lift(groups[0][0].entry.grid, 1)]
+    for step in steps:
+        shapes.append(step.shape if isinstance(step, Run) else shapes[-1])
+    boxes = [wanted or _whole_results(steps[-1] if steps else None, groups, shapes[-1])]
+    for number, step in reversed(list(enumerate(steps))):
+        after = boxes[-1]
+        if isinstance(step, Run):
+            boxes.append({})
+            wraps = False
+            for group in groups:
+                run = group[0].entry.own_run(step)
+                boxes[-1] |= _before_run(run, run.reads(_share_output(run, group, after)), group, steps[:number])
+                wraps |= group[0].border == "wrap"
+            if wraps and (in_parts := _boxes_in_parts(step, groups, after, boxes[-1], steps[:number])):
+                return Reads([in_parts, *boxes[-2::-1]], number, in_parts=True)
+        elif isinstance(step, IntensityStep):
+            boxes.append(effect_of(step).boxes_before(step, after, shapes[number]))
+        else:
+            boxes.append(after)
+    return Reads(boxes[::-1])
+
+
+def before_antialiasing(array: PlannedArray, run: Run, box: Box) -> Box:
+    return box.grown([radius(sigma) for sigma in antialias_sigmas(array, run)]).clipped(run.source_shape)
+
+
+def _whole_results(last: PlannedStep | None, groups: list[list[PlannedArray]], grid: Triple) -> dict[PlannedArray, Box]:
+    boxes: dict[PlannedArray, Box] = {}
+    for group in groups:
+        live = group[0].entry.own_run(last).live if isinstance(last, Run) else None
+        boxes |= dict.fromkeys(group, live or Box.of(group[0].entry.own_shape(grid)))
+    return boxes
+
+
+def _share_output(run: Run, group: list[PlannedArray], after: dict[PlannedArray, Box]) -> Box:
+    """One warp serves the group, so all get the same box of its output."""
+    output = functools.reduce(Box.union, map(after.__getitem__, group))
+    if len(run.backward) > 1 and any(isinstance(array.entry.target, Vectors) for array in group):
+        # A field's Jacobian is one-sided at the ends of this box, which a patch of the grid must not show.
+        output = output.grown((1, 1, 1)).clipped(run.shape)
+    after.update(dict.fromkeys(group, output))
+    return output
+
+
+def _before_run(
+    run: Run, around: Box, arrays: list[PlannedArray], earlier: Sequence[PlannedStep]
+) -> dict[PlannedArray, Box]:
+    before, shape = {}, run.source_shape
+    for array in arrays:
+        wanted, sigmas = reads_of(array, run, around), antialias_sigmas(array, run)
+        box = _resolve(wanted, shape, array.border, may_wrap=not earlier and not any(sigmas))
+        if any(sigmas):
+            box = before_antialiasing(array, run, box)
+        if sees_minimum(array, run, wanted) and any(_changes_minimum(step, array) for step in earlier):
+            box = Box.of(shape)
+        before[array] = box
+    return before
+
+
+def _changes_minimum(step: PlannedStep, array: PlannedArray) -> bool:
+    if isinstance(step, Run):
+        return not array.entry.own_run(step).keeps_every_voxel
+    return step.applies_to(array.entry)
+
+
+def _boxes_in_parts(
+    step: Run,
+    groups: list[list[PlannedArray]],
+    after: dict[PlannedArray, Box],
+    at_once: dict[PlannedArray, Box],
+    earlier: Sequence[PlannedStep],
+) -> dict[PlannedArray, Box] | None:
+    """The boxes that a run reads, if one wraps, and is far smaller than what its arrays would need `at_once`."""
+    if any(isinstance(each, IntensityStep) and effect_of(each).measures for each in earlier):
+        return None  # each part would read everything
+    if any(array.fills_with_minimum and array.border == "constant" for array in at_once):
+        return None  # no part knows the least of the whole
+    boxes: dict[PlannedArray, Box] = {}
+    is_worth_it = False
+    for group in groups:
+        run, border = group[0].entry.own_run(step), group[0].border
+        around = run.reads(after[group[0]])
+        wanted = functools.reduce(Box.union, (reads_of(array, run, around) for array in group))
+        box = _resolve(wanted, run.source_shape, border, may_wrap=True)
+        boxes |= dict.fromkeys(group, box)
+        if box != box.clipped(run.source_shape):
+            most = max(math.prod(at_once[array].shape) for array in group)
+            is_worth_it |= most > 2 * math.prod(box.shape) + _WORTH_PARTS
+    return boxes if is_worth_it else None
+
+
+def _resolve(wanted: Box, shape: Triple, border: str, may_wrap: bool) -> Box:
+    """The voxels that a border makes of `wanted`.
+
+    Each end of the result is either the array's own or is never reached, so the device can apply the border to
+    the box as if it were the whole array. Only a box that is joined on the host may wrap around.
+    """
+    if border in ("constant", "nearest"):
+        return wanted.clipped(shape)
+    ranges = []
+    for (start, stop), length in zip(wanted.ranges, shape):
+        if start >= 0 and stop <= length:
+            ranges.append((start, stop))
+        elif border == "wrap":
+            ranges.append((start, stop) if may_wrap and stop - start < length else (0, length))
+        elif start < 0:
+            ranges.append((0, min(max(stop, 1 - start), length)))
+        else:
+            ranges.append((max(min(start, 2 * length - 1 - stop), 0), length))
+    return Box.spanning(ranges)

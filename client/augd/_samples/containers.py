@@ -3,7 +3,7 @@
 import collections
 import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from augd_protocol.errors import InvalidInput
@@ -37,6 +37,16 @@ def items_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple | list) or is_listlike(value):
         return dict(enumerate(value))
     return fields_of(value) if is_dataclass(value) else None
+
+
+def walk(value: Any, is_leaf: Callable[[Any], object] = lambda _: False) -> Iterator[tuple[Path, Any]]:
+    """The value and all that it holds, the shallowest first. A dataclass may point back at what holds it."""
+    waiting: collections.deque[tuple[Path, Any, tuple[Any, ...]]] = collections.deque([((), value, ())])
+    while waiting:
+        path, value, holders = waiting.popleft()
+        yield path, value
+        if (items := items_of(value)) and not is_leaf(value) and not any(value is holder for holder in holders):
+            waiting += [((*path, key), item, (*holders, value)) for key, item in items.items()]
 
 
 def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:

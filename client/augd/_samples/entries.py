@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,14 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 from .. import _hydra
 from .._geometry.box import Box, Triple, lift
 from .._geometry.run import Run
+from .._geometry.zoom import Zoom
 from .._sharing.pools import locate
-from .._warnings import warn
+from .._warning import warn
 from . import arrays, dtypes
 from .axes import arrange, spatial_axes
 from .containers import Path as Path
 from .dtypes import AnyArray
 from .targets import Boxes, Image, Label, Points, Vectors
-
-if TYPE_CHECKING:
-    from .._geometry.zoom import Zoom
 
 _SLAB_VOXELS = 2**20
 
@@ -44,7 +42,7 @@ class ArrayEntry:
     `shape` is its own spatial shape, and `grid` the sample's, which differs if it has a `zoom`.
     """
 
-    zoom: "Zoom | None" = None
+    zoom: Zoom | None = None
     may_be_frames = False  # it is a stack, and nothing says whether of instances or of frames
 
     def __init__(
@@ -78,9 +76,8 @@ class ArrayEntry:
             self._check(value, shape)
         if likelier:
             warn(
-                ("misplaced channels", self.axes),
-                f"The channels seem to be at the other end: axes={self.axes!r} gives {self.name}, of shape {shape}, "
-                f"{self._sizes['C']} channels on a grid of {self.shape}. Write axes={likelier!r}, or transpose it.",
+                f"The channels seem to be at the other end: axes={self.axes!r} gives an entry many channels on a "
+                f"narrow grid. Write axes={likelier!r}, or transpose it.",
             )
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(
@@ -94,7 +91,7 @@ class ArrayEntry:
     def own_run(self, run: Run) -> Run:
         return run if self.zoom is None else self.zoom.of_run(run)
 
-    def zoom_over(self, other: "ArrayEntry") -> "Zoom | None":
+    def zoom_over(self, other: "ArrayEntry") -> Zoom | None:
         """Its zoom, if the other's were 1. None if they share a grid."""
         if self.zoom == other.zoom:
             return None

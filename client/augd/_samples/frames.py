@@ -102,13 +102,13 @@ class _Frames:
         return part
 
     def read(self, window: tuple[slice, ...]) -> AnyArray:
-        """Each stretch of neighbouring frames is read at once, and no other frame is read."""
+        """Each range of neighbouring frames is read at once, and no other frame is read."""
         before, after = window[: self._axis], window[self._axis + 1 :]
         frames, fill = self._frames[window[self._axis]], np.broadcast_to(self._fill, self.shape)[window]
         wanted = np.unique(frames[frames >= 0])
-        stretches = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else []
+        ranges = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else []
         parts: list[AnyArray] = [
-            self._data[(*before, slice(int(each[0]), int(each[-1]) + 1), *after)] for each in stretches
+            self._data[(*before, slice(int(each[0]), int(each[-1]) + 1), *after)] for each in ranges
         ]
         if len(parts) == 1 and np.array_equal(wanted, frames):
             return parts[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._warnings import warn
+from .._warning import warn
 from . import dtypes
 from .dtypes import AnyArray
 
@@ -80,7 +80,6 @@ class LazyArray:
             )
         if isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False)):
             warn(
-                ("masked slices", self._name),
                 f"Masked values are read as they are stored: {self._name} slices to masked arrays, whose mask is lost. "
                 "Pass `array[...].filled(value)`.",
             )

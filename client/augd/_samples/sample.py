@@ -8,10 +8,11 @@ from typing import Any
 from augd_protocol.errors import InvalidInput
 
 from .._configuration import FrozenDict, freeze
-from . import arrays, containers, strays, vision
+from . import arrays, containers, left_behind, vision
+from .carried_geometry import warn_of_disagreement
 from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
+from .left_behind import PLAIN, LeftBehind
 from .locations import Locations
-from .strays import PLAIN, Stray
 from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
 
 _ON_GRID = (Image, Label, Vectors)
@@ -76,7 +77,7 @@ class Sample:
         self.value = value
         self.arrays: list[ArrayEntry] = []
         self.coordinates: list[CoordinateEntry] = []
-        self.strays: list[Stray] = []
+        self.left_behind: list[LeftBehind] = []
         self.has_swaps = False  # whether a label has ids that trade places in a mirror
         self.guides: dict[Path, Any] = {}  # Locations and kept entries, which a crop may consult
         self.axes = axes
@@ -109,8 +110,6 @@ class Sample:
             kind = type(entry.source)
             may_carry_geometry |= kind not in arrays.PLAIN_KINDS and kind.__module__ != "torch"
         if may_carry_geometry:
-            from .placement import warn_of_disagreement  # on first use, to keep `import augd` light
-
             warn_of_disagreement(self.arrays)
         if self.coordinates and self.arrays:
             self.require_canvas(self.arrays[0].grid)
@@ -174,15 +173,15 @@ class Sample:
             self._walk_sequence(value, target, implied, path)
         elif target is not None:
             self._add_array(value, target, path)
-        elif stray := strays.in_object(value, path, implied is not None):
-            self.strays.append(stray)
+        elif unmoved := left_behind.in_object(value, path, implied is not None):
+            self.left_behind.append(unmoved)
 
     def _walk_mapping(self, value: Mapping[Any, Any], target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, tuple):
             raise InvalidInput(f"{describe(path)} is a mapping, but its targets are a sequence: write them as a dict")
         is_by_key = target is not None and isinstance(target, _MAPPINGS)
         if is_by_key and not all(map(value.__contains__, target)):
-            strays.warn_of_misspelt(target, value, path)
+            left_behind.warn_of_misspelt(target, value, path)
         for key, item in value.items():
             self._walk(item, target.get(key) if is_by_key else target, BY_KEY.get(key, implied), (*path, key))
 
@@ -202,8 +201,8 @@ class Sample:
         self._walk_mapping(fields, target, implied, path)
         self._open_dataclasses.pop()
         self._in_metadata = was_in_metadata
-        beside = strays.beside_fields(value, fields, path)
-        self.strays += [each for each in beside if not (isinstance(target, Mapping) and each.path[-1] in target)]
+        beside = left_behind.beside_fields(value, fields, path)
+        self.left_behind += [each for each in beside if not (isinstance(target, Mapping) and each.path[-1] in target)]
 
     def _walk_sequence(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         if isinstance(target, Mapping):
@@ -211,7 +210,7 @@ class Sample:
                 raise InvalidInput(
                     f"{describe(path)} is a sequence, but its targets are a mapping: write them as a tuple"
                 )
-            strays.warn_of_misspelt(target, dict(zip(value._fields, value)), path)
+            left_behind.warn_of_misspelt(target, dict(zip(value._fields, value)), path)
             target = tuple(target.get(name) for name in value._fields)
         if isinstance(target, tuple) and len(target) != len(value):
             raise InvalidInput(
@@ -221,8 +220,8 @@ class Sample:
         if target is None and value:
             if implied is not None and isinstance(value[0], list | tuple) and not self._in_metadata:
                 target = implied  # rows of pixels in nested lists are refused, not passed through
-            elif stray := strays.in_numbers(value, path):
-                self.strays.append(stray)
+            elif unmoved := left_behind.in_numbers(value, path):
+                self.left_behind.append(unmoved)
                 return
         for index, item in enumerate(value):
             self._walk(item, target[index] if isinstance(target, tuple) else target, implied, (*path, index))
@@ -251,8 +250,8 @@ class Sample:
                 self._add_typed(path, *vision.open_picture(path, target, value))
                 return
         if target is None and self._in_metadata:
-            if strays.holds_array([value]):
-                self.strays.append(strays.undeclared_array(path))
+            if left_behind.holds_array([value]):
+                self.left_behind.append(left_behind.undeclared_array(path))
             return
         if target is None:
             raise InvalidInput(

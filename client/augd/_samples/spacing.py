@@ -32,18 +32,7 @@ def parse_spacing(spacing: Any, spatial: str, name: str = "spacing") -> tuple[fl
 
 def find_spacing(sample: Any, key: str) -> tuple[Path, Any] | None:
     """The shallowest entry with this key."""
-    level: list[tuple[Path, Any]] = [((), sample)]
-    seen: dict[int, Any] = {}  # a dataclass may point back at what holds it
-    while level:
-        deeper: list[tuple[Path, Any]] = []
-        for path, value in level:
-            if (items := containers.items_of(value)) is not None and id(value) not in seen:
-                if key in items:
-                    return (*path, key), items[key]
-                seen[id(value)] = value
-                deeper += [((*path, name), item) for name, item in items.items()]
-        level = deeper
-    return None
+    return next(((path, value) for path, value in containers.walk(sample) if path[-1:] == (key,)), None)
 
 
 def spacing_like(old: Any, spacing: tuple[float, ...], spatial: str) -> Any:

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from augd_protocol import messages, plan
+from augd_protocol import plan
 
 from .._configuration import Configuration, FrozenDict, thaw
-from .._forking import cached_property, preload
+from .._forking import cached_property
 from .._geometry.box import lift
+from .._geometry.zoom import MOST, Zoom, denominator, exact
 from . import dtypes
 from .axes import SPATIAL, parse_axes
-
-if TYPE_CHECKING:
-    from .._geometry.zoom import Zoom
 
 Factors = float | Sequence[float] | Mapping[str, float]
 
@@ -45,11 +43,6 @@ class Target(Configuration):
         if not isinstance(fill, int | float) or abs(fill) > _LARGEST_FLOAT32:
             self._fail(f"fill must be {choices}, not {fill!r}")
 
-    @property
-    def _features(self) -> frozenset[str]:
-        """What a server needs to warp such an entry, beyond what every server has."""
-        return frozenset()
-
     def _check_border(self, border: object) -> None:
         if border is not None and border not in BORDERS:
             self._fail(f"border must be one of {', '.join(BORDERS)}, or None for the pipeline's, not {border!r}")
@@ -57,9 +50,6 @@ class Target(Configuration):
     def _check_zoom(self, zoom: Factors) -> None:
         if zoom == 1 and zoom is not True:
             return
-        preload("augd._geometry.zoom")
-        from .._geometry.zoom import MOST, denominator
-
         factors = list(zoom.values()) if isinstance(zoom, Mapping) else list(zoom) if type(zoom) is tuple else [zoom]
         if type(zoom) is tuple and len(zoom) not in (2, 3):
             self._fail(f"zoom={zoom} must be one number, or one for each spatial axis; it is never a range")
@@ -75,14 +65,11 @@ class Target(Configuration):
                 self._fail(f"the keys of zoom must be Z, Y or X, each once, not {list(zoom)}")
             self._set("zoom", FrozenDict(by_axis))
 
-    def _zoom_on(self, spatial: str) -> "Zoom | None":
+    def _zoom_on(self, spatial: str) -> Zoom | None:
         """Its zoom on a pipeline's spatial axes, or None if that is 1."""
         given = getattr(self, "zoom", 1)
         if given == 1:
             return None
-        preload("augd._geometry.zoom")
-        from .._geometry.zoom import Zoom, exact
-
         if isinstance(given, Mapping):
             factors = [given.get(axis, 1) for axis in spatial] if given.keys() <= set(spatial) else []
         else:
@@ -164,10 +151,6 @@ class Image(Target):
         """A tuple only if the channels' fills differ."""
         fill: Any = self.fill
         return fill[0] if isinstance(fill, tuple) and len(set(map(repr, fill))) == 1 else fill  # type: ignore[no-any-return]
-
-    @cached_property
-    def _features(self) -> frozenset[str]:
-        return frozenset([messages.FILLS] if isinstance(self._fill, tuple) else [])
 
     def _dtype_name(self) -> str:
         name = str(self.dtype).removeprefix("torch.")
@@ -265,10 +248,6 @@ class Vectors(Target):
     border: ClassVar[None] = None
     zoom: ClassVar[int] = 1
     _fill: ClassVar[float] = 0
-
-    @property
-    def _features(self) -> frozenset[str]:
-        return frozenset([] if self.stretch else [messages.KEEP_LENGTH])
 
     def _validate(self) -> None:
         self._require_flags("stretch")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,11 +41,7 @@ def _target_of_type(kind: type) -> Any:
 
 
 def holds_typed(value: Any) -> bool:
-    if isinstance(value, Mapping | tuple | list):
-        return any(map(holds_typed, value.values() if isinstance(value, Mapping) else value))
-    if containers.is_dataclass(value):
-        return any(map(target_of, containers.fields_of(value).values()))
-    return target_of(value) is not None
+    return any(target_of(each) is not None for _, each in containers.walk(value))
 
 
 def starts_with_image(sample: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _system
 from .._forking import no_forks
-from .pools import Part, Pool, Span, locate
+from .pools import Hold, SharedPool, Span, locate
 
 
 class SharedArray(np.ndarray[Any, Any]):
@@ -29,20 +29,20 @@ class SharedArray(np.ndarray[Any, Any]):
         return np.asarray(self).__reduce__()
 
 
-def view_of(part: Part, shape: tuple[int, ...], dtype: Any, offset: int = 0, strides: Any = None) -> SharedArray:
+def view_of(part: Hold, shape: tuple[int, ...], dtype: Any, offset: int = 0, strides: Any = None) -> SharedArray:
     return SharedArray(shape, dtype, np.asarray(part), offset, strides)
 
 
-class _Bequest:
+class _PoolForChild:
     """What one starting process is given of one pool. It unpickles as that pool."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: SharedPool) -> None:
         self.claims = pool.claims and pool.claims.another()
         self._arguments = _system.ForChild(pool.descriptor), pool.size, pool.name
         self._pool = weakref.ref(pool)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (*self._arguments, self.claims)
+        return SharedPool, (*self._arguments, self.claims)
 
     def __del__(self) -> None:
         if hasattr(self, "_pool") and (pool := self._pool()):
@@ -51,7 +51,7 @@ class _Bequest:
 
 
 # Descriptors must stay open until the process has started, and its Popen is the nearest thing that outlasts that.
-_bequests: weakref.WeakKeyDictionary[Any, dict[bytes, _Bequest]] = weakref.WeakKeyDictionary()
+_for_children: weakref.WeakKeyDictionary[Any, dict[bytes, _PoolForChild]] = weakref.WeakKeyDictionary()
 
 
 def _reduce(array: SharedArray) -> Any:
@@ -61,14 +61,14 @@ def _reduce(array: SharedArray) -> Any:
         return array.__reduce_ex__(4)
     pool, span, offset = found
     with no_forks:
-        bequests = _bequests.setdefault(starting, {})
-        bequest = bequests[pool.name] = bequests.get(pool.name) or _Bequest(pool)
-        if bequest.claims is not None:
-            bequest.claims.add(*span.pages)
-    return _inherit_array, (bequest, span, array.shape, array.dtype, offset - span.start, array.strides)
+        for_child = _for_children.setdefault(starting, {})
+        passed = for_child[pool.name] = for_child.get(pool.name) or _PoolForChild(pool)
+        if passed.claims is not None:
+            passed.claims.add(*span.pages)
+    return _inherit_array, (passed, span, array.shape, array.dtype, offset - span.start, array.strides)
 
 
-def _inherit_array(pool: Pool, span: Span, *layout: Any) -> SharedArray:
+def _inherit_array(pool: SharedPool, span: Span, *layout: Any) -> SharedArray:
     return view_of(pool.part(span), *layout)
 
 

@@ -45,7 +45,7 @@ class Span(NamedTuple):
         return self.start, aligned(self.stop, _system.PAGE_SIZE)
 
 
-class Pool:
+class SharedPool:
     def __init__(self, descriptor: _system.Descriptor, size: int, name: bytes, claims: _system.Claims | None) -> None:
         """Takes over the descriptor. Without `claims`, arrays are freed only with the whole pool."""
         weakref.finalize(self, _system.close_memory, descriptor).atexit = False
@@ -57,26 +57,26 @@ class Pool:
         self.address: int = self._memory.ctypes.data
         self.room = 0  # left for this process to add to
         self._spans: list[Span] = []  # of the arrays that this process holds, in order
-        self._parts: weakref.WeakValueDictionary[Span, Part] = weakref.WeakValueDictionary()
+        self._parts: weakref.WeakValueDictionary[Span, Hold] = weakref.WeakValueDictionary()
         self._dropped: list[Span] = []  # but still among those, and still claimed
         self._unfreed: list[Span] = []
         self._for_child: _system.Claims | None = None
         with no_forks:
             _pools.add(self)
 
-    def add(self, size: int, is_bool: bool) -> "Part":
+    def add(self, size: int, is_bool: bool) -> "Hold":
         span = Span(self.size - self.room, self.size - self.room + size, is_bool)
         self.room = self.size - span.pages[1]
         if self.claims is not None:
             self.claims.add(*span.pages)
         return self.part(span)
 
-    def part(self, span: Span) -> "Part":
+    def part(self, span: Span) -> "Hold":
         """For a span on which this process already has its claim."""
         with no_forks:
             part = self._parts.get(span)
             if part is None:
-                part = self._parts[span] = Part(self, span)
+                part = self._parts[span] = Hold(self, span)
                 bisect.insort(self._spans, span)
                 weakref.finalize(part, self._let_go, span).atexit = False
         return part
@@ -135,10 +135,10 @@ class Pool:
         return True
 
 
-class Part:
+class Hold:
     """A process's hold on one array's bytes. NumPy keeps it alive for as long as any view of them."""
 
-    def __init__(self, pool: Pool, span: Span) -> None:
+    def __init__(self, pool: SharedPool, span: Span) -> None:
         self.pool = pool
         self.span = span
         data, shape = (pool.address + span.start, True), (span.stop - span.start,)
@@ -149,12 +149,12 @@ class _Pools:
     """This process's pools, of which there may be many thousands. Change it only under `no_forks`."""
 
     def __init__(self) -> None:
-        self.by_address: list[tuple[int, weakref.ref[Pool]]] = []
-        self.claimed: weakref.WeakSet[Pool] = weakref.WeakSet()
-        self.filling: Callable[[], Pool | None] = lambda: None
+        self.by_address: list[tuple[int, weakref.ref[SharedPool]]] = []
+        self.claimed: weakref.WeakSet[SharedPool] = weakref.WeakSet()
+        self.filling: Callable[[], SharedPool | None] = lambda: None
         self._sweep_at = 0
 
-    def add(self, pool: Pool) -> None:
+    def add(self, pool: SharedPool) -> None:
         if len(self.by_address) >= self._sweep_at:
             self.by_address = [entry for entry in self.by_address if entry[1]()]
             self._sweep_at = 2 * len(self.by_address) + 16
@@ -164,21 +164,21 @@ class _Pools:
         if pool.claims is not None:
             self.claimed.add(pool)
 
-    def at(self, address: int) -> Pool | None:
+    def at(self, address: int) -> SharedPool | None:
         after = bisect.bisect_right(self.by_address, address, key=_first)
         pool = self.by_address[after - 1][1]() if after else None
         return pool if pool and address < pool.address + pool.size else None
 
-    def live(self) -> list[Pool]:
+    def live(self) -> list[SharedPool]:
         return [pool for _, reference in self.by_address if (pool := reference())]
 
 
 _first = operator.itemgetter(0)
 _pools = _Pools()
-_forking: list[Pool] = []
+_forking: list[SharedPool] = []
 
 
-def new_part(size: int, is_bool: bool) -> Part:
+def new_part(size: int, is_bool: bool) -> Hold:
     """Raises OSError where memory cannot be shared."""
     with no_forks:
         for claimed in list(_pools.claimed):
@@ -194,7 +194,7 @@ def new_part(size: int, is_bool: bool) -> Part:
         return pool.add(size, is_bool)
 
 
-def locate(array: npt.NDArray[Any]) -> tuple[Pool, Span, int] | None:
+def locate(array: npt.NDArray[Any]) -> tuple[SharedPool, Span, int] | None:
     """The pool and span that hold an array, and its first element's offset. It finds tensors' views of them too."""
     if not _pools.by_address or not array.size:
         return None
@@ -204,12 +204,12 @@ def locate(array: npt.NDArray[Any]) -> tuple[Pool, Span, int] | None:
         return None if pool is None else (pool, pool.span_at(address - pool.address), address - pool.address)
 
 
-def _new_pool(size: int) -> Pool:
+def _new_pool(size: int) -> SharedPool:
     size = aligned(size, _system.PAGE_SIZE)
     descriptor, claims = _system.sealed_memory("augd-shared", size), None
     with contextlib.suppress(OSError):
         claims = _system.first_claims(descriptor)
-    pool = Pool(descriptor, size, os.urandom(TOKEN_BYTES), claims)
+    pool = SharedPool(descriptor, size, os.urandom(TOKEN_BYTES), claims)
     pool.room = size
     return pool
 

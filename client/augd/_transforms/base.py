@@ -1,16 +1,21 @@
-"""What all transforms share: a chance of firing, and the checking of arguments."""
+"""What transforms share: a chance of firing, the checking of arguments, and the plainest moves of a grid."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from .._configuration import Configuration, FrozenDict, thaw
 from .._drawing.builder import DrawBuilder, Grid
+from .._geometry.box import Floats, lift
 from .._samples.axes import SPATIAL
+from .._samples.frames import count_frames
 from . import parameters
-from .parameters import CHANCE, Interval, is_number, is_whole
+from .parameters import CHANCE, Interval, Sizes, is_number, is_whole, sizes_per_axis
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,11 +66,6 @@ class Transform(Configuration):
             self._draw(builder)
         if self._ends_run:
             builder.end_run()
-
-    @property
-    def _features(self) -> frozenset[str]:
-        """The kinds of stage and of operation that it may emit. Those that every server has may be left out."""
-        return frozenset()
 
     def _leaves(self) -> Iterator["Transform"]:
         yield self
@@ -162,3 +162,58 @@ class HasLengths(Transform):
 
     def _in_voxels(self, lengths: list[float], grid: Grid) -> list[float]:
         return lengths if self.units == "voxels" else list(map(operator.truediv, lengths, grid.spacing))
+
+
+IDENTITIES = {size: np.eye(size) for size in (3, 4)}  # np.eye is slow beside a small image's whole draw
+
+
+def translation(offsets: list[float] | list[int]) -> Floats:
+    matrix = IDENTITIES[len(offsets) + 1].copy()
+    matrix[:-1, -1] = offsets
+    return matrix
+
+
+def move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
+    matrix, first = IDENTITIES[4].copy(), 3 - len(physical)
+    matrix[first:3, first:3] = physical
+    move_lifted_about_centre(builder, matrix)
+
+
+def move_lifted_about_centre(builder: DrawBuilder, physical: Floats) -> None:
+    """`physical` is 4 x 4. At this size `dot` takes half the time of `@`."""
+    to_physical, to_indices = _physical_space(builder.grid.shape, builder.grid.spacing)
+    builder.move(to_indices.dot(physical).dot(to_physical))
+
+
+@functools.lru_cache(maxsize=64)
+def _physical_space(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """From indices to distances from the grid's centre, and back."""
+    centre = [(n - 1) / 2 for n in lift(shape, 1)]
+    scaling = np.array([*lift(spacing, 1.0), 1])
+    return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BaseCrop(Transform):
+    """What crops and `Pad` share. Beyond the array they pad, by the border."""
+
+    _other_axes = "T"
+
+    def _size(self, size: Sizes, builder: DrawBuilder) -> tuple[int, ...]:
+        return sizes_per_axis(size, builder.grid.axes, builder.grid.shape)
+
+    def _cut(self, builder: DrawBuilder, start: Sequence[int], size: tuple[int, ...]) -> None:
+        builder.move(translation([-index for index in start]), shape=size)
+        builder.keep_to_grid()
+        builder.note(self, start=tuple(start), size=size)
+
+    def _along_time(self, sizes: Any) -> int | None:
+        """Only a dict can name T."""
+        return sizes.get("T") if isinstance(sizes, dict) else None
+
+    def _frames(self, builder: DrawBuilder) -> int:
+        return count_frames(builder.sample, type(self).__name__)
+
+    def _cut_frames(self, builder: DrawBuilder, start: int, count: int) -> None:
+        builder.cut_frames(start, count, self._frames(builder))
+        builder.note(self, first_frame=start, frames=count)

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
+
 from .._drawing.builder import DrawBuilder
-from .._planning.colour import Recoloring
+from .._drawing.steps import IntensityStep, as_row
+from .._geometry.box import Box, Triple
+from .._planning.effects import Effect, groups_of
+from .._planning.planned_array import PlannedArray
+from .._samples import dtypes
+from .._samples.entries import ArrayEntry
 from .base import Transform
 from .intensity import Drawn, Intensity
 from .parameters import CHANCE, NOT_NEGATIVE, POSITIVE, Interval, Value, draw
@@ -16,11 +24,42 @@ from .parameters import CHANCE, NOT_NEGATIVE, POSITIVE, Interval, Value, draw
 _STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 
 
+class _Mixture(NamedTuple):
+    white: float  # 0 stands for that of the entry's dtype
+    numbers: list[float]  # the hue and the saturation, or the matrix [M t] of optical densities
+
+
+class _Recoloring(Effect[_Mixture]):
+    def __init__(self, kind: Literal["hue", "stain"]) -> None:
+        super().__init__(kind, _Mixture)
+        self._stage_kind = kind
+
+    def check(self, entry: ArrayEntry) -> None:
+        if entry.size_of("C") != 3:
+            raise InvalidInput(
+                f"{self.transform_name}: {entry.name} needs a C axis of red, green and blue, and has "
+                f"{entry.size_of('C')} channels: check `axes`, or name the colour images with only=[...]"
+            )
+
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        return box
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        entry = image.entry
+        self.check(entry)
+        white = 1.0 if dtypes.is_float(entry.came_as) else float(dtypes.integer_range(entry.came_as)[1])
+        rows = [
+            as_row(each._replace(white=each.white or white)) if each else None for each in self.by_group(step, image)
+        ]
+        source, target = image.advance("float32")
+        image.job.stages.append(plan.Recolor(source, target, self._stage_kind, rows, groups_of(entry, step.per)))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class _ForRGB(Intensity):
     white: float | None = field(default=None, kw_only=True)
 
-    _effect: ClassVar[Recoloring]
+    _effect: ClassVar[_Recoloring]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,15 +117,15 @@ class Color(_ForRGB):
     hue: Value = 0
     saturation: Value = 1
 
-    _effect = Recoloring("hue")
+    _effect = _Recoloring("hue")
 
     def _validate(self) -> None:
         self._require_value("hue", Interval("from -0.5 to 0.5 (a fraction of the colour wheel)", -0.5, 0.5))
         self._require_value("saturation", NOT_NEGATIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         hue, saturation = draw(self.hue, builder.rng), draw(self.saturation, builder.rng)
-        return [float(self.white or 0), hue, saturation], {"hue": hue, "saturation": saturation}
+        return Drawn(_Mixture(self.white or 0, [hue, saturation]), {"hue": hue, "saturation": saturation})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -124,16 +163,16 @@ class Stain(_ForRGB):
     sigma: Value
     bias: Value
 
-    _effect = Recoloring("stain")
+    _effect = _Recoloring("stain")
 
     def _validate(self) -> None:
         self._require_value("sigma", CHANCE)
         self._require_value("bias", CHANCE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         rng, stains = builder.rng, np.array(_STAINS).T
         sigma, bias = draw(self.sigma, rng), draw(self.bias, rng)
         factors, offsets = rng.uniform(1 - sigma, 1 + sigma, 3), rng.uniform(-bias, bias, 3)
         affine = np.column_stack([stains * factors @ np.linalg.inv(stains), stains @ offsets])
-        row = [float(self.white or 0), *affine.ravel().tolist()]
-        return row, {"factors": factors.tolist(), "offsets": offsets.tolist()}
+        shown = {"factors": factors.tolist(), "offsets": offsets.tolist()}
+        return Drawn(_Mixture(self.white or 0, affine.ravel().tolist()), shown)

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 from .._drawing.builder import DrawBuilder
-from .base_crop import BaseCrop
+from .base import BaseCrop
 from .parameters import Sizes, is_whole, sizes_per_axis
-from .random_crop import RandomCrop as RandomCrop  # where release 0.1.0's pickles of subclasses look for it
 
 
 @dataclass(frozen=True, repr=False, eq=False)

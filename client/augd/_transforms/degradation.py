@@ -2,24 +2,44 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from augd_protocol import plan
+
 from .._drawing.builder import DrawBuilder, Grid
-from .._geometry.box import Floats, lift
-from .._planning.effects import Coarsening, GaussianFilter, Pointwise
-from .._warnings import warn
+from .._drawing.steps import IntensityStep, Three
+from .._geometry.box import Box, Floats, Triple, lift
+from .._planning.effects import Effect, Pointwise, ZoomedGrid, groups_of
+from .._planning.filters import add_blur, grown_by_blur
+from .._planning.planned_array import PlannedArray
+from .._warning import warn
 from .base import HasLengths
-from .erasing import Cutout as Cutout  # pickles of users' subclasses look for these four classes here
-from .erasing import DropPlanes as DropPlanes
 from .intensity import Drawn, Intensity
-from .noise import Noise as Noise
-from .noise import ShotNoise as ShotNoise
 from .parameters import NOT_NEGATIVE, Interval, PerAxis, Value, draw, draw_per_axis, ends
 
 _FAINT_SIGMA = 0.2  # voxels; a neighbour then has a weight of 4 in a million
+_CUBIC_POWERS = [powers for powers in itertools.product(range(4), repeat=3) if sum(powers) < 4]
+
+
+class _Gaussian(NamedTuple):
+    sigmas: Three
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Gaussian":
+        return _Gaussian([sigma * factor for sigma, factor in zip(self.sigmas, grid.zoom)])
+
+
+class _Blurring(Effect[_Gaussian]):
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        return grown_by_blur(box, [each.sigmas for each in self.drawn(step)], grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        sigmas = [each.sigmas if each else (0, 0, 0) for each in self.by_group(step, image)]
+        add_blur(image, sigmas, groups_of(image.entry, step.per))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +74,7 @@ class Blur(Intensity, HasLengths):
     axes: str | None = None
     isotropic: bool = True
 
-    _effect = GaussianFilter("blur")
+    _effect = _Blurring("blur", _Gaussian, at_zoom=_Gaussian.at_zoom)
     _per_axis = ("sigma",)
 
     def _validate(self) -> None:
@@ -62,12 +82,12 @@ class Blur(Intensity, HasLengths):
         self._require_value("sigma", NOT_NEGATIVE)
         self._require_flags("isotropic")
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid = builder.grid
         sigmas = draw_per_axis(self.sigma, builder.rng, grid.axes, self.axes, 0, self.isotropic)
         in_voxels = self._in_voxels(sigmas, grid)
         warn_of_faint_blur(self, self.sigma, self.axes, in_voxels, grid)
-        return list(lift(in_voxels, 0.0)), dict(zip(grid.axes, sigmas))
+        return Drawn(_Gaussian(lift(in_voxels, 0.0)), dict(zip(grid.axes, sigmas)))
 
 
 def warn_of_faint_blur(step: HasLengths, sigma: PerAxis, axes: str | None, drawn: list[float], grid: Grid) -> None:
@@ -78,12 +98,33 @@ def warn_of_faint_blur(step: HasLengths, sigma: PerAxis, axes: str | None, drawn
     largest = max(step._in_voxels([max(ends(by_axis.get(axis, 0)) or ()) for axis in grid.axes], grid))
     if 0 < largest <= _FAINT_SIGMA:
         in_spacing = step.units == "spacing" and set(grid.spacing) != {1}
-        fix = f"It is in the units of spacing={grid.spacing}: raise it, or write units='voxels'"
+        fix = "It is in the units of `spacing`: raise it, or write units='voxels'"
         warn(
-            ("faint blur", repr(step)),
-            f"A blur is too small to do anything: the sigma of {step!r} is at most {largest:.3g} voxels. "
+            f"A blur is too small to do anything: the sigma of {step!r} is at most {_FAINT_SIGMA} voxels. "
             f"{fix if in_spacing else 'Raise it to 0.5 or more'}.",
         )
+
+
+class _CoarseGrid(NamedTuple):
+    shape: Three
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_CoarseGrid":
+        return _CoarseGrid(
+            [own if size == n else min(size, own) for size, n, own in zip(self.shape, grid.plain, grid.shape)]
+        )
+
+
+class _Coarsening(Effect[_CoarseGrid]):
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        coarsest = map(min, zip(*(each.shape for each in self.drawn(step))))
+        return box.grown([math.ceil(n / size) + 1 for n, size in zip(grid, coarsest)]).clipped(grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        sizes = [lift(list(map(int, each.shape)), 1) if each else image.shape for each in self.by_group(step, image)]
+        image.require_addressable()
+        source, target = image.advance("float32")
+        groups = groups_of(image.entry, step.per)
+        image.job.stages.append(plan.Coarsen(source, target, sizes, image.shape, image.box.start, groups))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -115,18 +156,29 @@ class LowResolution(Intensity):
     factor: PerAxis
     axes: str | None = None
 
-    _effect = Coarsening("coarsen")
+    _effect = _Coarsening("coarsen", _CoarseGrid, at_zoom=_CoarseGrid.at_zoom)
     _per_axis = ("factor",)
 
     def _validate(self) -> None:
         self._require_axes()
         self._require_value("factor", Interval("above 0 and at most 1", 0, 1, excludes_low=True))
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid = builder.grid
         factors = draw_per_axis(self.factor, builder.rng, grid.axes, self.axes, 1, together=True)
         size = tuple(max(1, round(n * factor)) for n, factor in zip(grid.shape, factors))
-        return list(map(float, lift(size, 1))), {"size": size}
+        return Drawn(_CoarseGrid(lift(size, 1)), {"size": size})
+
+
+class _Cubic(NamedTuple):
+    weights: list[float]  # of `_CUBIC_POWERS`
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Cubic":
+        """Each grid's coordinates run from -1 to 1 between the centres of its own outermost voxels."""
+        spans = [(own - 1) / factor / (n - 1) if n > 1 else 0 for factor, n, own in zip(*grid)]
+        return _Cubic(
+            [weight * math.prod(map(pow, spans, powers)) for weight, powers in zip(self.weights, _CUBIC_POWERS)]
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -159,25 +211,24 @@ class BiasField(Intensity):
     amount: Value
     axes: str | None = None
 
-    _effect = Pointwise("bias")
+    _effect = Pointwise("bias", _Cubic, at_zoom=_Cubic.at_zoom)
 
     def _validate(self) -> None:
         self._require_axes()
         self._require_value("amount", Interval("from 0 to 10", 0, 10))
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid, amount = builder.grid, draw(self.amount, builder.rng)
         varying = [n if axis in (self.axes or grid.axes) else 1 for axis, n in zip(grid.axes, grid.shape)]
         terms = _cubic_terms(lift([min(n, 17) for n in varying], 1))
         weights = builder.rng.uniform(-1, 1, len(terms)) * terms.any(axis=1)
         weights[0] = 0  # a constant would only be brightness
         weights *= amount / max(np.abs(weights @ terms).max(), 1e-12)
-        return weights.tolist(), {"amount": amount}
+        return Drawn(_Cubic(weights.tolist()), {"amount": amount})
 
 
 @functools.lru_cache(maxsize=16)
 def _cubic_terms(points: tuple[int, int, int]) -> Floats:
     """The 20 monomials, in the order that the plan lists them, on a lattice from -1 to 1."""
     z, y, x = np.meshgrid(*(np.linspace(-1, 1, n) if n > 1 else np.zeros(1) for n in points), indexing="ij")
-    powers = [power for power in itertools.product(range(4), repeat=3) if sum(power) < 4]
-    return np.array([(z**i * y**j * x**k).ravel() for i, j, k in powers])
+    return np.array([(z**i * y**j * x**k).ravel() for i, j, k in _CUBIC_POWERS])

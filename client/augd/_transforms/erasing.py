@@ -1,32 +1,45 @@
 """Intensity transforms that erase parts of an image."""
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import lift
-from .._planning.effects import Pointwise
+from .._planning.effects import Pointwise, ZoomedGrid
 from .intensity import Drawn, Intensity
 from .parameters import ANY, Sizes, draw_count, sizes_per_axis
 
 _MOST_HOLES = 1024
+_ROUNDING = 1e-6
+
+
+class _Holes(NamedTuple):
+    value: float
+    corners: list[float]  # each box's start and stop, along Z, Y and X
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Holes":
+        """A voxel is in a box if its centre is."""
+        ends = zip(self.corners, itertools.cycle(grid.zoom))
+        return _Holes(self.value, [math.ceil(end * factor - 0.5 + _ROUNDING) for end, factor in ends])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Erasing(Intensity):
     value: float = dataclasses.field(default=0, kw_only=True)
 
-    _effect = Pointwise("erase")
+    _effect = Pointwise("erase", _Holes, at_zoom=_Holes.at_zoom)
 
     def _require_holes(self) -> None:
         self._require_number("value", ANY)
         self._require_count("count", 0, _MOST_HOLES)
 
-    def _row(self, boxes: list[tuple[list[int], list[int]]]) -> list[float]:
-        return [self.value, *(end for start, stop in boxes for end in (*lift(start, 0), *lift(stop, 1)))]
+    def _holes(self, boxes: list[tuple[list[int], list[int]]]) -> _Holes:
+        return _Holes(self.value, [end for start, stop in boxes for end in (*lift(start, 0), *lift(stop, 1))])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,11 +77,11 @@ class Cutout(_Erasing):
         self._require_size("size")
         self._require_holes()
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         shape = np.array(builder.grid.shape)
         size = np.minimum(sizes_per_axis(self.size, builder.grid.axes, builder.grid.shape), shape)
         starts = builder.rng.integers(shape - size + 1, size=(draw_count(self.count, builder.rng), len(shape)))
-        return self._row(list(zip(starts.tolist(), (starts + size).tolist()))), {"starts": starts.tolist()}
+        return Drawn(self._holes(list(zip(starts.tolist(), (starts + size).tolist()))), {"starts": starts.tolist()})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,7 +116,7 @@ class DropPlanes(_Erasing):
         self._require_axes()
         self._require_holes()
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid, rng = builder.grid, builder.rng
         choices = self.axes or grid.axes
         name = choices[math.floor(rng.random() * len(choices))]
@@ -116,4 +129,4 @@ class DropPlanes(_Erasing):
             )
             for plane in planes
         ]
-        return self._row(boxes), {name: planes}
+        return Drawn(self._holes(boxes), {name: planes})

@@ -12,11 +12,10 @@ import numpy as np
 
 from .._drawing.builder import DrawBuilder, Grid, PendingField
 from .._geometry.box import lift
-from .._geometry.bspline import Singles
 from .._geometry.elastic import draw_spline
-from .._geometry.links import Dense, DenseField, Spline
+from .._geometry.links import Dense, DenseField, Singles, Spline
 from .._samples import arrays, dtypes
-from .._warnings import warn
+from .._warning import warn
 from . import parameters
 from .base import HasLengths, Transform
 from .parameters import NOT_NEGATIVE, PerAxis, Sizes, is_whole
@@ -66,7 +65,6 @@ class Elastic(HasLengths):
 
     _per_axis = ("amount",)
     _sizes = ("grid",)
-    _has_warned = False
 
     def _validate(self) -> None:
         self._require_axes()
@@ -104,13 +102,11 @@ class Elastic(HasLengths):
         in_voxels = lift(self._in_voxels(amounts, grid), 0.0)
         spline, kept = draw_spline(builder.rng, lift(grid.shape, 1), lift(knots, 1), in_voxels)
         reached = list(map(operator.mul, amounts, kept[3 - len(amounts) :]))
-        if reached != amounts and not self._has_warned:
+        if reached != amounts:
             warn(
-                ("fold", repr(self)),
-                f"{self!r} would fold a grid of shape {grid.shape}, so such draws are reduced (this one to "
-                f"{tuple(round(amount, 2) for amount in reached)}). Lower `amount`, or use fewer knots in `grid`.",
+                f"{self!r} would fold this grid, so such draws are reduced. Lower `amount`, "
+                "or use fewer knots in `grid`."
             )
-            self._set("_has_warned", True)  # finding the user's line takes longer than a small draw
         builder.note(self, **dict(zip(grid.axes, reached)))
         return spline
 
@@ -181,7 +177,7 @@ class Deform(Transform):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class GivenSpline(Transform):
+class PresetSpline(Transform):
     """For adapters: a B-spline with these (ndim, *points) control points. It must be the only step of its run."""
 
     control: Singles = dataclasses.field(metadata={"array": True})

@@ -3,16 +3,19 @@
 import dataclasses
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, Names, Row, takes_intensity
+from .._drawing.steps import IntensityStep, Names, Row, as_row, takes_intensity
 from .._planning.effects import Effect
 from .._samples.entries import ArrayEntry
 from .base import Transform
 from .parameters import CHANCE
 
-Drawn = tuple[list[float], Any]  # a row for the plan, and what to show of it
+
+class Drawn(NamedTuple):
+    values: Any  # of the type that the transform's effect names
+    shown: dict[str, Any] | None = None  # what a printed draw shows, if not the values themselves
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,7 +63,7 @@ class Intensity(Selective):
     per: str | None = dataclasses.field(default=None, kw_only=True)
     p_channel: float = dataclasses.field(default=1, kw_only=True)
 
-    _effect: ClassVar[Effect]
+    _effect: ClassVar[Effect[Any]]
     _is_random: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -75,15 +78,11 @@ class Intensity(Selective):
             self._fail("p_channel needs `per`: add per='C' to pick channels, or per='T' to pick time points")
 
     @property
-    def _chosen_effect(self) -> Effect:
+    def _chosen_effect(self) -> Effect[Any]:
         """For a transform whose arguments choose among several."""
         return self._effect
 
-    @property
-    def _features(self) -> frozenset[str]:
-        return self._chosen_effect.emits
-
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         raise NotImplementedError
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
@@ -103,10 +102,12 @@ class Intensity(Selective):
         shown: list[Any] = []
 
         def row() -> Row:
-            skipped = self.p_channel != 1 and builder.rng.random() >= self.p_channel
-            numbers, note = (None, None) if skipped else self._draw_row(builder)
-            shown.append(note)
-            return numbers
+            if self.p_channel != 1 and builder.rng.random() >= self.p_channel:
+                shown.append(None)
+                return None
+            values, note = self._draw_values(builder)
+            shown.append(values._asdict() if note is None else note)
+            return as_row(values)
 
         rows = [[row() for _ in range(channels)] for _ in range(frames)]
         if any(numbers is not None for frame in rows for numbers in frame):

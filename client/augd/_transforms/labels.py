@@ -3,12 +3,17 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from augd_protocol import plan
 from augd_protocol.plan import MAX_ROW
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, RelabelStep, Row
-from .._planning.effects import Masking
+from .._drawing.steps import IntensityStep, Nothing, RelabelStep, Row
+from .._geometry.box import Box, Triple
+from .._planning.effects import Pointwise, groups_of, rows_for
+from .._planning.planned_array import PlannedArray
+from .._samples import dtypes
 from .._samples.entries import ArrayEntry
+from .._samples.targets import Label
 from .intensity import Intensity, Selective
 from .parameters import is_whole
 
@@ -58,6 +63,23 @@ class Relabel(Selective):
         builder.note(self, ids=self._step.pairs)
 
 
+class _Masking(Pointwise[Nothing]):
+    """An operation on the voxels where the step's reference, a label, has the id `step.number`."""
+
+    reference_argument = ("label", Label)
+
+    def reads_of_reference(self, box: Box, grid: Triple) -> Box:
+        return box
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        assert reference is not None
+        rows, groups = rows_for(step, image.entry), groups_of(image.entry, step.per)
+        if dtypes.holds(reference.dtype, step.number):
+            bits = dtypes.scalar(step.number, reference.dtype).tobytes()
+            label, origin = reference.on_grid_of(image)
+            image.add_operation(plan.Operation(self.operation, rows, groups, [label], bits=bits, origin=origin))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class ZeroWhere(Intensity):
     """Sets images to 0 wherever a label has a given id.
@@ -88,7 +110,7 @@ class ZeroWhere(Intensity):
     value: int
     channels: Sequence[int] | None = None
 
-    _effect = Masking("mask")
+    _effect = _Masking("mask", Nothing)
 
     def _validate(self) -> None:
         if not is_whole(self.value):

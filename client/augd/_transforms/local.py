@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import MAX_WINDOW
 
 from .._drawing.builder import DrawBuilder
-from .._geometry.box import lift
-from .._planning.effects import Measured, Pointwise
-from .._planning.neighbours import MedianFilter, Sharpening
+from .._drawing.steps import IntensityStep, Three
+from .._geometry.box import Box, Triple, lift
+from .._planning.effects import Effect, Measured, Pointwise, ZoomedGrid, groups_of
+from .._planning.filters import add_blur, grown_by_blur
+from .._planning.planned_array import PlannedArray
 from .base import HasLengths
 from .degradation import warn_of_faint_blur
 from .intensity import Drawn, Intensity
@@ -16,8 +23,28 @@ from .parameters import ANY, NOT_NEGATIVE, POSITIVE, PerAxis, Sizes, Value, draw
 
 _CENTRES = (-0.5, 1.5)  # in lengths of the grid
 _LEAST_SIGMA = 1e-3
+_ROUNDING = 1e-6
 # A bump that falls by less over the whole grid is flat to float32.
 _HIGHEST_FLOOR = 0.9999
+
+
+class _UnsharpMask(NamedTuple):
+    sigmas: Three
+    amount: float
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_UnsharpMask":
+        return self._replace(sigmas=[sigma * factor for sigma, factor in zip(self.sigmas, grid.zoom)])
+
+
+class _Sharpening(Effect[_UnsharpMask]):
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        return grown_by_blur(box, [each.sigmas for each in self.drawn(step)], grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        masks, groups, sharp = self.by_group(step, image), groups_of(image.entry, step.per), image.on_device()
+        add_blur(image, [each.sigmas if each else (0, 0, 0) for each in masks], groups)
+        amounts = [[each.amount] if each else None for each in masks]
+        image.add_operation(plan.Operation("sharpen", amounts, groups, [sharp], origin=image.box.start))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,19 +77,47 @@ class Sharpen(Intensity, HasLengths):
     amount: Value
     sigma: PerAxis = 1
 
-    _effect = Sharpening("sharpen")
+    _effect = _Sharpening("sharpen", _UnsharpMask, at_zoom=_UnsharpMask.at_zoom)
     _per_axis = ("sigma",)
 
     def _validate(self) -> None:
         self._require_value("amount", NOT_NEGATIVE)
         self._require_value("sigma", NOT_NEGATIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid, amount = builder.grid, draw(self.amount, builder.rng)
         sigmas = draw_per_axis(self.sigma, builder.rng, grid.axes, None, 0, together=True)
         in_voxels = self._in_voxels(sigmas, grid)
         warn_of_faint_blur(self, self.sigma, None, in_voxels, grid)
-        return [*lift(in_voxels, 0.0), amount], {"amount": amount, **dict(zip(grid.axes, sigmas))}
+        return Drawn(_UnsharpMask(lift(in_voxels, 0.0), amount), {"amount": amount, **dict(zip(grid.axes, sigmas))})
+
+
+class _Neighbourhood(NamedTuple):
+    size: Three
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Neighbourhood":
+        """An odd window stays odd, and so centred. One of a single voxel leaves its axis alone."""
+        size = [
+            1 if n == 1 else 2 * math.ceil(n * factor / 2 - _ROUNDING) - 1 if n % 2 else math.ceil(n * factor)
+            for n, factor in zip(self.size, grid.zoom)
+        ]
+        if math.prod(size) > MAX_WINDOW:
+            raise InvalidInput(
+                f"Median: at zoom {grid.zoom} its window has {math.prod(size)} voxels, and the limit is {MAX_WINDOW}: "
+                "use a smaller size, or leave that image out with only=[...]"
+            )
+        return _Neighbourhood(size)
+
+
+class _Ranking(Effect[_Neighbourhood]):
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        largest = map(max, zip(*(each.size for each in self.drawn(step))))
+        return box.grown([int(size) // 2 for size in largest]).clipped(grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        sizes = [lift(list(map(int, each.size)), 1) if each else (1, 1, 1) for each in self.by_group(step, image)]
+        source, target = image.advance("float32")
+        image.job.stages.append(plan.Median(source, target, sizes, groups_of(image.entry, step.per)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -92,7 +147,7 @@ class Median(Intensity):
 
     size: Sizes
 
-    _effect = MedianFilter("median")
+    _effect = _Ranking("median", _Neighbourhood, at_zoom=_Neighbourhood.at_zoom)
     _sizes = ("size",)
 
     def _validate(self) -> None:
@@ -113,9 +168,22 @@ class Median(Intensity):
     def _window(self, spatial: str) -> tuple[int, ...]:
         return sizes_per_axis(self.size, spatial, [1] * len(spatial))
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         size = self._window(builder.grid.axes)
-        return list(map(float, lift(size, 1))), {"size": size}
+        return Drawn(_Neighbourhood(lift(size, 1)), {"size": size})
+
+
+class _Bump(NamedTuple):
+    value: float
+    peaks: Three
+    leans: Three
+    rates: Three
+    floor: float
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Bump":
+        factors = np.array(grid.zoom)
+        peaks, leans, rates = grid.zoom.of_points(np.array(self.peaks)), factors * self.leans, self.rates / factors**2
+        return _Bump(self.value, peaks.tolist(), leans.tolist(), rates.tolist(), self.floor)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -135,8 +203,8 @@ class _AroundOnePlace(Intensity, HasLengths):
             for n, peak, lean, rate in zip(grid.shape, peaks, leans, rates)
         )
         floor = math.exp(-deepest)
-        row = [drawn, *lift(peaks, 0.0), *lift(leans, 0.0), *lift(rates, 0.0), floor * (floor < _HIGHEST_FLOOR)]
-        return row, {name: drawn, "centre": centre, "sigma": sigmas}
+        bump = _Bump(drawn, lift(peaks, 0.0), lift(leans, 0.0), lift(rates, 0.0), floor * (floor < _HIGHEST_FLOOR))
+        return Drawn(bump, {name: drawn, "centre": centre, "sigma": sigmas})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -169,13 +237,13 @@ class BrightnessGradient(_AroundOnePlace):
     amount: Value
     sigma: PerAxis
 
-    _effect = Pointwise("gradient")
+    _effect = Pointwise("gradient", _Bump, at_zoom=_Bump.at_zoom)
 
     def _validate(self) -> None:
         self._require_value("amount", ANY)
         self._require_value("sigma", POSITIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return self._with_bump("amount", self.amount, self.sigma, builder)
 
 
@@ -211,11 +279,11 @@ class LocalGamma(_AroundOnePlace):
     gamma: Value
     sigma: PerAxis
 
-    _effect = Measured("local_gamma")
+    _effect = Measured("local_gamma", _Bump, at_zoom=_Bump.at_zoom)
 
     def _validate(self) -> None:
         self._require_value("gamma", POSITIVE)
         self._require_value("sigma", POSITIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return self._with_bump("gamma", self.gamma, self.sigma, builder)

@@ -10,8 +10,7 @@ import numpy as np
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats, lift
 from . import parameters
-from .base import HasLengths, Transform
-from .homogeneous import IDENTITIES, move_about_centre, move_lifted_about_centre, translation
+from .base import IDENTITIES, HasLengths, Transform, move_about_centre, move_lifted_about_centre, translation
 from .parameters import ANY, POSITIVE, PerAxis
 from .rotation import Rotate as Rotate  # pickles of users' subclasses look for it here
 

@@ -1,13 +1,21 @@
 """MRI artefacts. Each is defined on `k = np.fft.fftshift(np.fft.fftn(x))`, and keeps the real part of the result."""
 
+import functools
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from augd_protocol import plan
+
 from .._drawing.builder import DrawBuilder
-from .._geometry.box import Floats, lift
-from .._planning.kspace import Ghosts, Movements, Truncation, Waves
+from .._drawing.steps import IntensityStep, Three
+from .._geometry.box import Box, Floats, Triple, lift
+from .._planning.effects import Effect, Measured, ZoomedGrid, groups_of
+from .._planning.kspace import KSpaceMask, Mask, add_convolution
+from .._planning.planned_array import PlannedArray
 from .base import HasLengths
 from .intensity import Drawn, Intensity
 from .parameters import ANY, CHANCE, NOT_NEGATIVE, PerAxis, Value, draw, draw_count, draw_per_axis
@@ -24,6 +32,25 @@ def _draw_axis(axes: str | None, builder: DrawBuilder) -> tuple[int, str]:
     choices = [axis for axis in named if grid.shape[grid.axes.index(axis)] > 1] or named
     name = choices[int(builder.rng.random() * len(choices))]
     return 3 - len(grid.axes) + grid.axes.index(name), name
+
+
+class _Ghosts(NamedTuple):
+    axis: int
+    every: int
+    intensity: float
+    first: int | None = None  # the plane to count from, on a zoomed grid
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Ghosts":
+        return self._replace(first=grid.shape[int(self.axis)] // 2 - grid.plain[int(self.axis)] // 2)
+
+
+class _Dimming(KSpaceMask[_Ghosts]):
+    def mask(self, values: _Ghosts, axis: int) -> Mask | None:
+        def factors(planes: Floats) -> Floats:
+            is_dimmed = ((planes - (values.first or 0)) % values.every == 0) & (planes != len(planes) // 2)
+            return np.where(is_dimmed, 1 - values.intensity, 1.0)
+
+        return factors if values.axis == axis else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,17 +86,31 @@ class Ghosting(Intensity):
     intensity: Value
     axes: str | None = None
 
-    _effect = Ghosts("ghosting")
+    _effect = _Dimming("ghosting", _Ghosts, at_zoom=_Ghosts.at_zoom)
 
     def _validate(self) -> None:
         self._require_axes()
         self._require_count("count", 1, _MOST_GHOSTS)
         self._require_value("intensity", NOT_NEGATIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         axis, name = _draw_axis(self.axes, builder)
         count, intensity = draw_count(self.count, builder.rng), draw(self.intensity, builder.rng)
-        return [axis, count, intensity], {"axis": name, "count": count, "intensity": intensity}
+        return Drawn(_Ghosts(axis, count, intensity), {"axis": name, "count": count, "intensity": intensity})
+
+
+class _Spikes(NamedTuple):
+    intensity: float
+    steps: list[float]
+
+
+class _Waves(Measured[_Spikes]):
+    """The operation is given the statistics of the image's magnitudes."""
+
+    is_zoomable = False
+
+    def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
+        return [image.statistics_after(plan.Operation("magnitude", [[]]), groups_of(image.entry, step.per))]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,13 +140,13 @@ class Spike(Intensity):
     intensity: Value
     count: int | tuple[int, int] = 1
 
-    _effect = Waves("spike", operation="waves")
+    _effect = _Waves("spike", _Spikes, operation="waves")
 
     def _validate(self) -> None:
         self._require_value("intensity", ANY)
         self._require_count("count", 0, _MOST_SPIKES)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         shape, intensity = builder.grid.shape, draw(self.intensity, builder.rng)
         count = draw_count(self.count, builder.rng) * (max(shape) > 1)
         points: list[list[int]] = []
@@ -114,8 +155,27 @@ class Spike(Intensity):
                 points.append(point)
         # The operation takes turns per voxel in 32-bit fixed point, as two halves that float32 holds exactly.
         steps = [step for point in points for step in lift([round(k * 2**32 / n) for k, n in zip(point, shape)], 0)]
-        row = [intensity, *(float(half) for step in steps for half in divmod(step, 2**16))]
-        return row, {"intensity": intensity, "frequencies": points}
+        spikes = _Spikes(intensity, [half for step in steps for half in divmod(step, 2**16)])
+        return Drawn(spikes, {"intensity": intensity, "frequencies": points})
+
+
+class _KeptFrequencies(NamedTuple):
+    shares: Three
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_KeptFrequencies":
+        along = zip(self.shares, grid.plain, grid.shape)
+        return _KeptFrequencies(
+            [share if share == 1 else share * (n // 2) / max(own // 2, 1) for share, n, own in along]
+        )
+
+
+class _Truncation(KSpaceMask[_KeptFrequencies]):
+    def mask(self, values: _KeptFrequencies, axis: int) -> Mask | None:
+        def factors(planes: Floats) -> Floats:
+            highest = len(planes) // 2
+            return np.where(np.abs(planes - highest) <= values.shares[axis] * highest + 1e-9, 1.0, 0.0)
+
+        return factors if values.shares[axis] < 1 else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -145,15 +205,75 @@ class Gibbs(Intensity):
 
     keep: PerAxis
 
-    _effect = Truncation("gibbs")
+    _effect = _Truncation("gibbs", _KeptFrequencies, at_zoom=_KeptFrequencies.at_zoom)
     _per_axis = ("keep",)
 
     def _validate(self) -> None:
         self._require_value("keep", CHANCE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         shares = draw_per_axis(self.keep, builder.rng, builder.grid.axes, None, 1.0, together=True)
-        return list(lift(shares, 1.0)), dict(zip(builder.grid.axes, shares))
+        return Drawn(_KeptFrequencies(lift(shares, 1.0)), dict(zip(builder.grid.axes, shares)))
+
+
+class _Movements(NamedTuple):
+    axis: int
+    numbers: list[float]
+
+    @classmethod
+    def of(cls, axis: int, moves: Iterable[tuple[float, Floats]]) -> "_Movements":
+        return cls(axis, [number for time, matrix in moves for number in (time, *matrix[:3].ravel().tolist())])
+
+    @property
+    def moves(self) -> list[tuple[float, Floats]]:
+        """Each one's time, and the matrix from the moved copy to the image."""
+        rows = np.reshape(self.numbers, (-1, 13)).tolist()
+        return [(time, np.reshape([*matrix, 0, 0, 0, 1], (4, 4))) for time, *matrix in rows]
+
+    def at_zoom(self, grid: ZoomedGrid) -> "_Movements":
+        """The bands are cut at the same frequencies."""
+        n, own, moves = grid.plain[int(self.axis)], grid.shape[int(self.axis)], []
+        for time, matrix in self.moves:
+            plane = min(max(int(time * n) - n // 2 + own // 2, 0), own)
+            moves.append(((plane + 0.5) / own, grid.zoom.of_matrix(matrix)))
+        return self.of(self.axis, moves)
+
+
+class _Moving(Effect[_Movements]):
+    measures = True
+
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        return Box.of(grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        drawn, least = self.by_group(step, image), image.statistics(plan.Groups())
+        for number, own in enumerate(drawn):
+            if own is not None and own not in drawn[:number]:
+                self._move(image, own, [each == own for each in drawn], groups_of(image.entry, step.per), least)
+
+    def _move(
+        self, image: PlannedArray, own: _Movements, is_moved: list[bool], groups: plan.Groups, least: int
+    ) -> None:
+        axis, moves, still = int(own.axis), own.moves, image.on_device()
+        length, shape = image.shape[axis], (image.entry.channels, *image.shape)
+        edges = [0, *(int(time * length) for time, _ in moves), length]
+        bands = [range(start, stop) for start, stop in itertools.pairwise(edges)]
+        # The image stays where it is in the band that holds the centre, which trades places with the first.
+        centre = next(number for number, band in enumerate(bands) if length // 2 in band)
+        bands[0], bands[centre] = bands[centre], bands[0]
+        for number, band in enumerate(bands):
+            masks = [functools.partial(_band, band) if moved else None for moved in is_moved]
+            if number == 0:
+                add_convolution(image, axis, masks, groups)
+            elif band:
+                copy, matrix = image.job.add_array("float32", shape), moves[number - 1][1]
+                layer = plan.Layer(still, copy, "linear", fill_statistics=least)
+                image.job.stages.append(plan.Warp([plan.Affine(matrix[:3].ravel().tolist())], "constant", [layer]))
+                add_convolution(image, axis, masks, groups, copy)
+
+
+def _band(band: range, planes: Floats) -> Floats:
+    return np.where((planes >= band.start) & (planes < band.stop), 1.0, 0.0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -198,7 +318,7 @@ class Motion(Intensity, HasLengths):
     count: int | tuple[int, int] = 2
     axes: str | None = None
 
-    _effect = Movements("motion")
+    _effect = _Moving("motion", _Movements, at_zoom=_Movements.at_zoom)
 
     def _validate(self) -> None:
         self._require_axes()
@@ -206,13 +326,13 @@ class Motion(Intensity, HasLengths):
         self._require_value("shift", ANY)
         self._require_count("count", 1, _MOST_MOVEMENTS)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         (axis, name), count = _draw_axis(self.axes, builder), draw_count(self.count, builder.rng)
         jitter = (-_TIME_JITTER, _TIME_JITTER)
         times = [(number + 1 + draw(jitter, builder.rng)) / (count + 1) for number in range(count)]
         matrices, angles, shifts = zip(*(self._draw_movement(builder) for _ in times))
-        row = [axis, *(number for time, matrix in zip(times, matrices) for number in (time, *matrix[:3].ravel()))]
-        return list(map(float, row)), {"axis": name, "times": times, "degrees": list(angles), "shifts": list(shifts)}
+        shown = {"axis": name, "times": times, "degrees": list(angles), "shifts": list(shifts)}
+        return Drawn(_Movements.of(axis, zip(times, matrices)), shown)
 
     def _draw_movement(self, builder: DrawBuilder) -> tuple[Floats, list[float], list[float]]:
         """The map from the copy's indices to the image's, and what was drawn. Nothing leaves a single plane."""

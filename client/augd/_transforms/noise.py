@@ -2,12 +2,21 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._planning.effects import Noisy
 from .intensity import Drawn, Intensity
 from .parameters import NOT_NEGATIVE, POSITIVE, Value, draw
+
+
+class _Deviation(NamedTuple):
+    sigma: float
+
+
+class _Light(NamedTuple):
+    photons: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,14 +48,13 @@ class Noise(_Noisy):
 
     sigma: Value
 
-    _effect = Noisy("noise")
+    _effect = Noisy("noise", _Deviation)
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        sigma = draw(self.sigma, builder.rng)
-        return [sigma], {"sigma": sigma}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        return Drawn(_Deviation(draw(self.sigma, builder.rng)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,14 +83,13 @@ class RicianNoise(_Noisy):
 
     sigma: Value
 
-    _effect = Noisy("rician")
+    _effect = Noisy("rician", _Deviation)
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        sigma = draw(self.sigma, builder.rng)
-        return [sigma], {"sigma": sigma}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        return Drawn(_Deviation(draw(self.sigma, builder.rng)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -116,11 +123,10 @@ class ShotNoise(_Noisy):
 
     photons: Value
 
-    _effect = Noisy("shot")
+    _effect = Noisy("shot", _Light)
 
     def _validate(self) -> None:
         self._require_value("photons", POSITIVE)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        photons = draw(self.photons, builder.rng)
-        return [photons], {"photons": photons}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        return Drawn(_Light(draw(self.photons, builder.rng)))

@@ -3,22 +3,18 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 from augd_protocol.plan import MAX_AXIS
 
 from .._configuration import FrozenDict, thaw
 from .._drawing.builder import DrawBuilder
-from .._forking import preload
+from .._drawing.centres import Centre, Search, source_named
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.links import Within
-from .._geometry.placing import Placing
-from .base_crop import BaseCrop
+from .._geometry.patch_room import PatchRoom
+from .base import BaseCrop
 from .parameters import CHANCE, Interval, Sizes, is_number
-
-if TYPE_CHECKING:
-    from .._drawing.centres import Centre
 
 _JITTER = Interval("from 0 to 0.5, as a fraction of the patch's size", 0, 0.5)
 
@@ -136,20 +132,18 @@ class RandomCrop(BaseCrop):
     def _draw(self, builder: DrawBuilder) -> None:
         builder.settle_crop()
         size, grid = self._size(self.size, builder), builder.grid
-        placing = (
-            Placing(builder.from_input(), lift(size, 1), builder.resized, builder.unit) if builder.warped else None
-        )
-        if placing is not None and placing.is_just(lift(grid.shape, 1)):
-            placing = None
-        centre = self._centre(builder, beyond_grid=placing is not None) if self._has_centre else None
+        room = PatchRoom(builder.from_input(), lift(size, 1), builder.resized, builder.unit) if builder.warped else None
+        if room is not None and room.is_just(lift(grid.shape, 1)):
+            room = None
+        centre = self._centre(builder, beyond_grid=room is not None) if self._has_centre else None
         if centre is not None:
-            start = self._start_around([math.floor(along + 0.5) for along in centre.position], size, builder, placing)
+            start = self._start_around([math.floor(along + 0.5) for along in centre.position], size, builder, room)
         elif self.inside:
             start = [0] * len(size)
-        elif placing is None:
+        elif room is None:
             start = [_anywhere(builder, *each) for each in zip(grid.shape, size, builder.units)]
         else:
-            start = placing.anywhere(builder.rng)[-len(size) :]
+            start = room.anywhere(builder.rng)[-len(size) :]
         self._cut(builder, start, size)
         if self.inside:
             builder.keep_crop_inside(anywhere=centre is None)
@@ -160,10 +154,7 @@ class RandomCrop(BaseCrop):
             else:
                 self._cut_frames(builder, self._around(builder, math.floor(centre.frame + 0.5), total, count), count)
 
-    def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> "Centre | None":
-        preload("augd._drawing.centres")  # on first use, to keep `import augd` light
-        from .._drawing.centres import Search, source_named
-
+    def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> Centre | None:
         foreground, within, weights = (
             None if getattr(self, name) is None else source_named(builder, getattr(self, name), name)
             for name in ("foreground", "within", "weights")
@@ -185,14 +176,14 @@ class RandomCrop(BaseCrop):
         return found or (None if within is None else search.above_zero(within))
 
     def _start_around(
-        self, voxel: list[int], size: tuple[int, ...], builder: DrawBuilder, placing: Placing | None
+        self, voxel: list[int], size: tuple[int, ...], builder: DrawBuilder, room: PatchRoom | None
     ) -> list[int]:
-        if placing is None:
+        if room is None:
             start = [self._around(builder, *each) for each in zip(voxel, builder.grid.shape, size)]
         else:
             start = [self._jittered(builder, index, length) for index, length in zip(voxel, size)]
-            start = placing.nearest_to(lift(start, 0))[-len(size) :]
-        margins = _margins(builder, placing)
+            start = room.nearest_to(lift(start, 0))[-len(size) :]
+        margins = _margins(builder, room)
         return list(map(_on_unit, map(_holding, start, size, voxel, margins), size, voxel, margins, builder.units))
 
     def _around(self, builder: DrawBuilder, index: int, total: int, length: int) -> int:
@@ -216,10 +207,10 @@ def _on_unit(start: int, length: int, index: int, margin: int, unit: int) -> int
     return before + unit if is_too_early else before
 
 
-def _margins(builder: DrawBuilder, placing: Placing | None) -> list[int]:
+def _margins(builder: DrawBuilder, room: PatchRoom | None) -> list[int]:
     """How far a foreground voxel can end up, along each axis, from the voxel that is nearest to it now."""
     reaches = builder.reach_of_fields()
-    oblique = [False] * 3 if placing is None else placing.oblique
+    oblique = [False] * 3 if room is None else room.oblique
     return [
         math.ceil(min(reach, MAX_AXIS)) + (reach > 0 or tilted)
         for reach, tilted in zip(reaches, oblique[-len(reaches) :])

@@ -10,10 +10,9 @@ import numpy as np
 
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats
-from .._warnings import warn
+from .._warning import warn
 from . import parameters
-from .base import Transform
-from .homogeneous import IDENTITIES, move_about_centre, move_lifted_about_centre
+from .base import IDENTITIES, Transform, move_about_centre, move_lifted_about_centre
 from .parameters import ANY, PerAxis, ends, is_number
 
 
@@ -82,7 +81,6 @@ class Rotate(Transform):
             largest = max((abs(end) for value in values for end in ends(value) or ()), default=0)
             if _looks_like_radians(largest, is_range=not all(map(is_number, values))):
                 warn(
-                    ("radians", largest),
                     f"Rotate takes degrees, and {largest:.4g} looks like radians: write {math.degrees(largest):.3g}.",
                 )
 

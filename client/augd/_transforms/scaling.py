@@ -1,24 +1,148 @@
 """Intensity steps that put values on a new scale."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep
-from .._planning.effects import Effect, Measured, Pointwise
-from .._planning.scaling import Percentiles, Standardizing
+from .._drawing.steps import IntensityStep, as_row
+from .._geometry.box import Box, Triple
+from .._planning.effects import Effect, Measured, Pointwise, check_groups, groups_of, rows_for
+from .._planning.job_builder import HostArray
+from .._planning.planned_array import PlannedArray
+from .._samples.entries import is_named
+from .._samples.targets import Image, Label
 from .intensity import Drawn, Intensity
 from .parameters import ANY, Value, draw, ends, is_number
 
+_LEAST_STD = 1e-30
+
+
+class _Moments(NamedTuple):
+    means_then_stds: list[float]  # empty where they are to be measured
+
+
+class _Standardizing(Measured[_Moments]):
+    """Changes the voxels in `region`, by their statistics or by `given` ones.
+
+    For the region "inside", the step's reference is a pair of names: of the image that is measured, or None,
+    and of the mask.
+    """
+
+    def __init__(self, region: Literal["all", "nonzero", "inside"], given: bool) -> None:
+        operation = "standardize" if region == "all" else f"standardize_{region}"
+        super().__init__(f"{operation}_given" if given else operation, _Moments, operation=operation)
+        self.transform_name = "Normalize"
+        self.measures = not given
+        self._has_mask = region == "inside"
+        self._hiding = "hide_outside" if self._has_mask else "hide_zeros"
+
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        return super().reads(step, box, grid) if self.measures else box
+
+    def boxes_before(
+        self, step: IntensityStep, after: dict[PlannedArray, Box], grid: Triple
+    ) -> dict[PlannedArray, Box]:
+        step, mask = self._without_mask(step, after)
+        before = super().boxes_before(step, after, grid)
+        for image, box in after.items():
+            if mask is not None and step.applies_to(image.entry):
+                whole, under = Box.of(mask.entry.own_shape(grid)), mask.entry.box_under(image.entry, box)
+                before[mask] = before[mask].union(whole if self.measures else under)
+        return before
+
+    def add_stages(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
+        step, mask = self._without_mask(step, arrays)
+        images = [array for array in arrays if step.applies_to(array.entry)]
+        reference = self._reference(step, arrays) if images else None
+        # The reference or the mask may be one of the images that are about to change.
+        operations = [self._operation(step, image, reference or image, mask) for image in images]
+        for image, operation in zip(images, operations):
+            image.changed = True
+            image.add_operation(operation)
+
+    def _operation(
+        self, step: IntensityStep, image: PlannedArray, measured: PlannedArray, mask: PlannedArray | None
+    ) -> plan.Operation:
+        masks, origin = _mask_on(image, mask)
+        groups = groups_of(image.entry, step.per)
+        if self.measures:
+            check_groups(image.entry, measured.entry, step.per)
+            theirs, start = (masks, origin) if measured is image else _mask_on(measured, mask)
+            hiding = plan.Operation(self._hiding, [_mask_row(measured, mask)], arrays=theirs, origin=start)
+            statistics = measured.statistics_after(hiding, groups_of(measured.entry, step.per))
+        else:
+            statistics = _given_statistics(self.drawn(step)[0], image, groups)
+        rows = [None if row is None else _mask_row(image, mask) for row in rows_for(step, image.entry)]
+        return plan.Operation(self.operation, rows, groups, [*masks, statistics], origin=origin)
+
+    def _without_mask(
+        self, step: IntensityStep, arrays: Collection[PlannedArray]
+    ) -> tuple[IntensityStep, PlannedArray | None]:
+        if not self._has_mask:
+            return step, None
+        assert isinstance(step.reference, tuple)
+        reference, name = step.reference
+        found = [array for array in arrays if is_named(array.entry.path, name)]
+        usable = len(found) == 1 and isinstance(found[0].entry.target, Image | Label) and not found[0].entry.empty_shape
+        if not usable and any(step.applies_to(array.entry) for array in arrays):
+            raise InvalidInput(
+                f"Normalize: mask={name!r} must name one label or image of the sample, and that entry must not be empty"
+            )
+        return dataclasses.replace(step, reference=reference), found[0] if usable else None
+
+
+def _mask_on(image: PlannedArray, mask: PlannedArray | None) -> tuple[list[int], Triple]:
+    if mask is None:
+        return [], (0, 0, 0)
+    index, origin = mask.on_grid_of(image)
+    return [index], origin
+
+
+def _mask_row(image: PlannedArray, mask: PlannedArray | None) -> list[float]:
+    """How many neighbouring channels of the image share one of the mask's."""
+    if mask is None:
+        return []
+    ours, theirs = image.entry, mask.entry
+    if theirs.channels == 1 or theirs.channel_shape == ours.channel_shape:
+        return [1]
+    for per in "TC":
+        if theirs.channels == theirs.size_of(per) == ours.size_of(per):
+            return [groups_of(ours, per).stride]
+    raise InvalidInput(
+        f"Normalize: the mask, {theirs.name}, has channels {theirs.channel_shape} and {ours.name} has "
+        f"{ours.channel_shape}: a mask needs one channel, or one for each of the image's channels or time frames"
+    )
+
+
+def _given_statistics(given: _Moments, image: PlannedArray, groups: plan.Groups) -> int:
+    means, deviations = np.reshape(given.means_then_stds, (2, -1))
+    if len(means) not in (1, channels := image.entry.size_of("C")):
+        raise InvalidInput(
+            f"Normalize: mean and std have {len(means)} values, but {image.entry.name} has {channels} channels: give "
+            "one value, or one for each channel, or leave that image out with only=[...]"
+        )
+    values = np.zeros((len(means), 1, 1, plan.STATISTICS_WIDTH), np.float32)
+    values[:, 0, 0, 3], values[:, 0, 0, 5] = means, deviations
+    values[:, 0, 0, 4] = means - values[:, 0, 0, 3]
+    for_groups = np.tile(values, (math.ceil(groups.count / len(means)), 1, 1, 1))
+    shape = groups.count, 1, 1, plan.STATISTICS_WIDTH
+    return image.job.add_input(HostArray(lambda: for_groups, "float32"), "float32", shape)
+
+
 _STANDARDIZING = {
-    (effect_for, given): Standardizing(effect_for, given)
+    (effect_for, given): _Standardizing(effect_for, given)
     for effect_for in ("all", "nonzero", "inside")
     for given in (False, True)
     if given or effect_for != "all"
 }
-_LEAST_STD = 1e-30
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,7 +189,7 @@ class Normalize(Intensity):
     mean: float | Sequence[float] | None = field(default=None, kw_only=True)
     std: float | Sequence[float] | None = field(default=None, kw_only=True)
 
-    _effect = Measured("standardize")
+    _effect = Measured("standardize", _Moments)
     _is_random = False
     _rescales = True
 
@@ -92,17 +216,17 @@ class Normalize(Intensity):
             )
 
     @property
-    def _chosen_effect(self) -> Effect:
+    def _chosen_effect(self) -> Effect[Any]:
         region = "nonzero" if self.nonzero else "all" if self.mask is None else "inside"
         return _STANDARDIZING.get((region, self.mean is not None), self._effect)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         shown = {} if self.reference is None else {"reference": self.reference}
         if self.mean is None:
-            return [], shown
+            return Drawn(_Moments([]), shown)
         means, stds = _listed(self.mean), _listed(self.std)
         count = max(len(means), len(stds))
-        return [float(value) for values in (means, stds) for value in values * (count // len(values))], shown
+        return Drawn(_Moments([value for values in (means, stds) for value in values * (count // len(values))]), shown)
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         reference = self.reference if self.mask is None else (self.reference, self.mask)
@@ -118,6 +242,15 @@ def _require_to(step: "Window | Rescale") -> None:
     if not (isinstance(to, tuple) and len(to) == 2 and all(map(is_number, to)) and to[0] != to[1]):
         step._fail(f"to must be two different finite numbers, such as (0, 1), not {to!r}; it is never a range")
     step._require_flags("clip")
+
+
+class _Window(NamedTuple):
+    low: float
+    high: float
+    # Only if they are not the defaults:
+    to_low: float | None = None
+    to_high: float | None = None
+    clip: bool | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -155,8 +288,8 @@ class Window(Intensity):
     to: Sequence[float] = field(default=(0, 1), kw_only=True)
     clip: bool = field(default=True, kw_only=True)
 
-    _effect = Pointwise("window")
-    _effect_in_general = Pointwise("remap")
+    _effect = Pointwise("window", _Window)
+    _effect_in_general = Pointwise("remap", _Window)
     _rescales = True
 
     def _validate(self) -> None:
@@ -167,13 +300,34 @@ class Window(Intensity):
         _require_to(self)
 
     @property
-    def _chosen_effect(self) -> Effect:
+    def _chosen_effect(self) -> Effect[Any]:
         return self._effect if self.clip and self.to == (0, 1) else self._effect_in_general
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         low, high = draw(self.low, builder.rng), draw(self.high, builder.rng)
-        rest = () if self._chosen_effect is self._effect else (*self.to, self.clip)
-        return [low, high, *map(float, rest)], {"low": low, "high": high}
+        is_usual = self._chosen_effect is self._effect
+        window = _Window(low, high) if is_usual else _Window(low, high, self.to[0], self.to[1], self.clip)
+        return Drawn(window, {"low": low, "high": high})
+
+
+class _NewRange(NamedTuple):
+    to_low: float
+    to_high: float
+    clip: bool
+    of_percentiles: bool
+    percentiles: list[float]
+
+
+class _BetweenPercentiles(Measured[_NewRange]):
+    def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
+        groups, (low, high) = groups_of(image.entry, step.per), self.drawn(step)[0].percentiles
+        source, target = image.on_device(), image.job.add_statistics(groups)
+        image.job.stages.append(plan.Percentiles(source, target, (low, high), groups))
+        return [target]
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        rows = [as_row(each._replace(percentiles=[])) if each else None for each in self.by_group(step, image)]
+        image.add_operation(plan.Operation(self.operation, rows, groups_of(image.entry, step.per), inputs))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -214,8 +368,8 @@ class Rescale(Intensity):
     to: Sequence[float] = (0, 1)
     clip: bool = False
 
-    _effect = Measured("rescale")
-    _effect_of_percentiles = Percentiles("rescale_percentiles", operation="rescale")
+    _effect = Measured("rescale", _NewRange)
+    _effect_of_percentiles = _BetweenPercentiles("rescale_percentiles", _NewRange, operation="rescale")
     _is_random = False
     _rescales = True
 
@@ -226,9 +380,9 @@ class Rescale(Intensity):
         _require_to(self)
 
     @property
-    def _chosen_effect(self) -> Effect:
+    def _chosen_effect(self) -> Effect[Any]:
         return self._effect if self.percentiles == (0, 100) else self._effect_of_percentiles
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        rest = (0,) if self._chosen_effect is self._effect else (1, *self.percentiles)
-        return list(map(float, (*self.to, self.clip, *rest))), {}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        percentiles = [] if self._chosen_effect is self._effect else list(self.percentiles)
+        return Drawn(_NewRange(self.to[0], self.to[1], self.clip, bool(percentiles), percentiles), {})

@@ -1,15 +1,23 @@
 """Intensity steps that map values. None of them assumes a range."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
-from .._planning.effects import Effect, Measured, MeasuredThenRestored, Pointwise
+from .._drawing.steps import IntensityStep, Row, V
+from .._planning.effects import Effect, Measured, Pointwise, groups_of, rows_for
+from .._planning.planned_array import PlannedArray
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
-from .scaling import Normalize as Normalize  # pickles of released users' own classes look for these two here
-from .scaling import Window as Window
 
 _MOST_POINTS = 1024
+
+
+class _Line(NamedTuple):
+    factor: float
+    offset: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +46,7 @@ class Brightness(Intensity):
     factor: Value = 1
     offset: Value = 0
 
-    _effect = Pointwise("linear")
+    _effect = Pointwise("linear", _Line)
 
     def _validate(self) -> None:
         self._require_value("factor", ANY)
@@ -50,9 +58,13 @@ class Brightness(Intensity):
         low, high = ends(self.factor) or (1, 1)
         return high <= 0.1 or low >= 10
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        factor, offset = draw(self.factor, builder.rng), draw(self.offset, builder.rng)
-        return [factor, offset], {"factor": factor, "offset": offset}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        return Drawn(_Line(draw(self.factor, builder.rng), draw(self.offset, builder.rng)))
+
+
+class _Stretch(NamedTuple):
+    factor: float
+    keep_range: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,15 +94,30 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _effect = Measured("contrast")
+    _effect = Measured("contrast", _Stretch)
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)
         self._require_flags("keep_range")
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         factor = draw(self.factor, builder.rng)
-        return [factor, float(self.keep_range)], {"factor": factor}
+        return Drawn(_Stretch(factor, self.keep_range), {"factor": factor})
+
+
+class _Power(NamedTuple):
+    gamma: float
+    invert: bool
+
+
+class _MeasuredThenRestored(Measured[V]):
+    """After the operation, the image is given back the mean and deviation that it had."""
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        super().emit(step, image, reference, inputs)
+        groups = groups_of(image.entry, step.per)
+        changed: list[Row] = [None if row is None else [] for row in rows_for(step, image.entry)]
+        image.add_operation(plan.Operation("restore", changed, groups, [image.statistics(groups), *inputs]))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -127,20 +154,24 @@ class Gamma(Intensity):
     invert: bool = False
     keep_stats: bool = False
 
-    _effect = Measured("gamma")
-    _effect_keeping_stats = MeasuredThenRestored("gamma_keeping_statistics", operation="gamma")
+    _effect = Measured("gamma", _Power)
+    _effect_keeping_stats = _MeasuredThenRestored("gamma_keeping_statistics", _Power, operation="gamma")
 
     def _validate(self) -> None:
         self._require_value("gamma", POSITIVE)
         self._require_flags("invert", "keep_stats")
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         gamma = draw(self.gamma, builder.rng)
-        return [gamma, float(self.invert)], {"gamma": gamma}
+        return Drawn(_Power(gamma, self.invert), {"gamma": gamma})
 
     @property
-    def _chosen_effect(self) -> Effect:
+    def _chosen_effect(self) -> Effect[_Power]:
         return self._effect_keeping_stats if self.keep_stats else self._effect
+
+
+class _Curve(NamedTuple):
+    heights: list[float]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -176,16 +207,21 @@ class HistogramShift(Intensity):
 
     points: int | tuple[int, int]
 
-    _effect = Measured("curve")
+    _effect = Measured("curve", _Curve)
 
     def _validate(self) -> None:
         self._require_count("points", 3, _MOST_POINTS)
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
         spans, heights = draw_count(self.points, builder.rng) - 1, [0.0]
         for point in range(1, spans):
             heights.append(draw((heights[-1], (point + 1) / spans), builder.rng))
-        return [*heights, 1.0], {"heights": [*heights, 1.0]}
+        return Drawn(_Curve([*heights, 1.0]))
+
+
+class _Limits(NamedTuple):
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -214,7 +250,7 @@ class Clip(Intensity):
     low: Value
     high: Value
 
-    _effect = Pointwise("clip")
+    _effect = Pointwise("clip", _Limits)
 
     def _validate(self) -> None:
         self._require_value("low", ANY)
@@ -222,6 +258,5 @@ class Clip(Intensity):
         if max(ends(self.low) or ()) > min(ends(self.high) or ()):
             self._fail(f"low must be at most high in every draw, and they are {self.low!r} and {self.high!r}")
 
-    def _draw_row(self, builder: DrawBuilder) -> Drawn:
-        low, high = draw(self.low, builder.rng), draw(self.high, builder.rng)
-        return [low, high], {"low": low, "high": high}
+    def _draw_values(self, builder: DrawBuilder) -> Drawn:
+        return Drawn(_Limits(draw(self.low, builder.rng), draw(self.high, builder.rng)))

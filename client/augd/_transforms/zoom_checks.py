@@ -1,10 +1,9 @@
-"""Refuses, as a pipeline is built, the steps that cannot suit its targets' zooms. It is imported on first use."""
+"""Refuses, as a pipeline is built, the steps that cannot suit its targets' zooms."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from .._geometry.zoom import Zoom, common_unit
-from .._planning.zoomed_steps import require_zoomable
 from .._samples.entries import Path, describe, is_named
 from .._samples.targets import Image, Label
 from .base import Transform
@@ -30,7 +29,7 @@ def check_zoom(leaves: Sequence[Transform], spatial: str, path: Path, target: Im
                     "use Flip or Rotate"
                 )
         elif isinstance(leaf, Intensity) and _acts_on(leaf, path, target):
-            require_zoomable(leaf._chosen_effect.kind, type(leaf).__name__, describe(path))
+            leaf._chosen_effect.require_zoomable(describe(path))
 
 
 def _acts_on(leaf: Intensity, path: Path, target: Image | Label) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +14,50 @@ import zmq
 import zmq.utils.garbage  # or pyzmq would import it at the first send of frames, where a fork could interrupt
 
 from augd_protocol import codec, messages
-from augd_protocol.errors import BY_NAME, AugdError, InvalidInput, ServerUnavailable
+from augd_protocol.errors import InvalidInput, ServerUnavailable
+from augd_protocol.layout import aligned
 from augd_protocol.limits import Limits
 
 from .. import _system
-from .._warnings import warn
-from .deadline import Deadline
+from .._system import PAGE_SIZE
+from .._warning import warn
 from .endpoint import Endpoint, reach
 from .greeting import wants_keys
-from .handles import Handles
-from .jobs import Bytes, Features, SharedFile
-from .region import Region
+from .memory import Bytes, Handles, SharedFile
+from .request import Deadline, Lost, TimedOut, error_in
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _NOBLOCK = int(zmq.NOBLOCK)
+_SHRINK_AFTER = 32  # requests in a row that used under a third of it
+# Fresh pages cost twenty times what reused ones do, so a region is made with room to grow.
+_ROOM = 2 if _system.MEMORY_IS_SPARSE else 1.25
 _KEY_OPTIONS = zmq.CURVE_PUBLICKEY, zmq.CURVE_SECRETKEY, zmq.CURVE_SERVERKEY
 
 
-class Lost(Exception):
-    """The server went away. Whatever it had not answered can be sent again."""
+class Region:
+    """The shared memory in which one request's arrays travel."""
 
+    def __init__(self, size: int, slot: int, side: socket.socket, receive_token: Callable[[], bytes]) -> None:
+        """Makes the memory and offers it. `token` is the server's answer."""
+        size = aligned(int(_ROOM * size), PAGE_SIZE)
+        descriptor = _system.sealed_memory("augd", size)
+        try:
+            self.memory = _system.map_memory(descriptor, size, writable=True)
+            _system.send_on_side(side, bytes([slot]), descriptor)
+            self.token = receive_token()
+        finally:
+            _system.close_memory(descriptor)
+        self._underused = 0
 
-class TimedOut(Exception):
-    pass
+    def suits(self, size: int) -> bool:
+        self._underused = self._underused + 1 if 3 * size < self.memory.size - PAGE_SIZE * 3 else 0
+        return size <= self.memory.size and self._underused < _SHRINK_AFTER
 
 
 class ServerConnection:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.limits = Limits()
-        self.features = messages.FIRST_FEATURES
         self._side = endpoint.side
         self._is_local = endpoint.address.startswith("ipc://")
         self._shares_memory = self._is_local and _system.SHARES_MEMORY and os.environ.get("AUGD_TRANSPORT") != "frames"
@@ -92,30 +106,22 @@ class ServerConnection:
     def new_id(self) -> int:
         return next(self._ids)
 
-    def greet(self, deadline: Deadline) -> None:
+    def greet(self, deadline: Deadline) -> str | None:
+        """Gives the server's release."""
         reply = self.ask(messages.Hello(self.new_id(), messages.VERSION, self.endpoint.owner), deadline)
         if not isinstance(reply, messages.Welcome):
             raise ServerUnavailable(f"{self.endpoint.address} did not answer hello as an augd server does")
-        codec.check_version(client=messages.VERSION, server=reply.version)
-        self.limits, self.features = reply.limits, reply.features
+        self.limits = reply.limits
         if self._side is None:  # a named server may have come up while we waited
             self._side = reach(self.endpoint.address, self.endpoint.advice).side
-        if self._side is not None and messages.IDENTIFYING in self.features:
+        if self._side is not None and messages.IDENTIFYING in reply.features:
             try:
                 _system.send_on_side(self._side, bytes([messages.IDENTIFY]) + self._routing_id)
             except OSError:
                 raise Lost from None
-        if self._side is not None and self._shares_memory and messages.PLACES in self.features:
+        if self._side is not None and self._shares_memory and messages.PLACES in reply.features:
             self._handles = Handles(self._side)
-
-    def require(self, features: Features) -> None:
-        if not self.features.issuperset(features):
-            missing = [feature for feature in features if feature not in self.features]
-            steps = " and ".join(dict.fromkeys(features[feature] for feature in missing))
-            raise ServerUnavailable(
-                f"the server at {self.endpoint.address} is from an earlier release of augd, and cannot run {steps}: "
-                "restart your daemon, after upgrading augd where it runs"
-            )
+        return reply.release
 
     def ask(self, request: messages.Message, deadline: Deadline) -> messages.AnyReply:
         try:
@@ -248,7 +254,6 @@ class ServerConnection:
         reason, self._why_frames = self._why_frames, None
         if reason is not None:
             warn(
-                ("frames", reason),
                 f"augd is sending arrays through a socket, which is slower than shared memory, because {reason}. "
                 "Set AUGD_TRANSPORT=frames if that is what you want.",
             )
@@ -283,10 +288,6 @@ class ServerConnection:
             f"{self.endpoint.address} refused the connection. If it was started with --keys, set "
             "AUGD_CLIENT_KEYS to a client folder from `augd keygen` that it allows; if not, unset that"
         )
-
-
-def error_in(reply: messages.Failed) -> AugdError:
-    return BY_NAME.get(reply.error, AugdError)(reply.message)
 
 
 def _receive_token(side: socket.socket, deadline: Deadline) -> bytes:

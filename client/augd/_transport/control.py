@@ -3,31 +3,49 @@
 import contextlib
 from typing import Any
 
-from augd_protocol import addresses, codec, messages
+from augd_protocol import addresses, messages
 from augd_protocol.errors import InvalidInput, ServerUnavailable
 
+from .._environment import chosen_server
 from . import discovery, pool
-from .connection import Lost, TimedOut
-from .deadline import Deadline
 from .endpoint import Endpoint
+from .request import Deadline, Lost, TimedOut
 
 
-def ask_status(server: str | None, timeout: float) -> dict[str, Any]:
-    endpoint, deadline = _running(server, timeout)
+def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
+    """Asks a server about its device, queue, memory and speed. It never starts a server.
+
+    Args:
+        server: `"ipc://PATH"`, `"tcp://HOST:PORT"` or `"private"`. By default it is the server that a pipeline would
+            use. A private server exists only after the program's first call that needs one.
+        timeout: The seconds to wait for an answer.
+
+    Returns:
+        The data that `augd status --json` prints, with keys such as `"device"`, `"samples"`, `"queue"` and `"memory"`.
+
+    Raises:
+        ServerUnavailable: No server is running there, or it did not answer in time.
+
+    Examples:
+        >>> _ = augd.Pipeline([augd.Rotate(30)], axes="YX")(np.ones((8, 8), np.float32))
+        >>> augd.status()["samples"] >= 1
+        True
+    """
+    endpoint, deadline = _running(discovery.check_server(server), timeout)
     with contextlib.closing(pool.connect(endpoint)) as connection, contextlib.suppress(TimedOut):
         try:
             reply = connection.ask(messages.Status(connection.new_id()), deadline)
         except Lost:
             raise ServerUnavailable(f"no answer from {endpoint.address}, which hung up. {endpoint.advice}") from None
         if isinstance(reply, messages.Report):
-            codec.check_version(client=messages.VERSION, server=reply.status["protocol"])
+            pool.require_this_release(endpoint.address, reply.status.get("version"))
             return reply.status
     raise ServerUnavailable(f"no answer from {endpoint.address} within {timeout:g} s. {endpoint.advice}")
 
 
 def stop(server: str | None, timeout: float) -> str:
-    """Waits until the server has finished its accepted work and exited. Gives its address."""
-    if (discovery.chosen_server(server) or "").startswith("tcp://"):
+    """Waits until the server has finished its accepted work and exited. Gives its address. It may be of any release."""
+    if (chosen_server(server) or "").startswith("tcp://"):
         raise InvalidInput("a server is stopped by its owner, on its own host: name its ipc:// address")
     endpoint, deadline = _running(server, timeout)
     subject = f"the server at {endpoint.address}"
@@ -39,8 +57,6 @@ def stop(server: str | None, timeout: float) -> str:
                 f"no answer from {endpoint.address} within {timeout:g} s, so it was not asked to stop. "
                 "If it is frozen, end its process"
             ) from None
-        if messages.STOPPING not in connection.features:
-            raise ServerUnavailable(f"{subject} is from an earlier release: send it SIGTERM")
         with contextlib.suppress(Lost, TimedOut):
             if not connection.stop_server(deadline):
                 raise InvalidInput(f"{subject} belongs to another user, and only its owner may stop it")
@@ -55,7 +71,7 @@ def _running(server: str | None, timeout: float) -> tuple[Endpoint, Deadline]:
     if timeout != timeout:
         raise InvalidInput("timeout must be a number of seconds, not NaN")
     deadline = Deadline(timeout)
-    endpoint = discovery.locate(discovery.chosen_server(server), deadline, start=False)
+    endpoint = discovery.locate(chosen_server(server), deadline, start=False)
     if endpoint.side is None and addresses.socket_path(endpoint.address):
         raise ServerUnavailable(f"no server is running at {endpoint.address}. {endpoint.advice}")
     return endpoint, deadline

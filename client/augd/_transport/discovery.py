@@ -1,22 +1,24 @@
 """Which server a call goes to: the one named, or the user's daemon, or the program's private one."""
 
 import logging
-import os
 
 from augd_protocol import addresses, streams
-from augd_protocol.errors import ServerUnavailable
+from augd_protocol.errors import InvalidInput, ServerUnavailable
 
 from .. import _system
-from .._ranks import local_rank
 from . import private
-from .deadline import Deadline
 from .endpoint import Endpoint, reach
+from .request import Deadline
 
 log = logging.getLogger("augd")
 
 
-def chosen_server(server: str | None) -> str | None:
-    return server or os.environ.get("AUGD_SERVER") or (None if local_rank() is None else "private")
+def check_server(server: object) -> str | None:
+    if server is None or server == "private":
+        return None if server is None else "private"
+    if not isinstance(server, str):
+        raise InvalidInput(f"server must be 'ipc://PATH', 'tcp://HOST:PORT' or 'private', not {server!r}")
+    return addresses.check_address(server)
 
 
 def locate(server: str | None, deadline: Deadline, *, start: bool) -> Endpoint:

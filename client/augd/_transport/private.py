@@ -1,7 +1,6 @@
 """Starts the program's private server. It belongs to the program, and no pipeline knows of it."""
 
 import contextlib
-import hashlib
 import json
 import logging
 import multiprocessing
@@ -13,10 +12,10 @@ from pathlib import Path
 from augd_protocol import addresses
 from augd_protocol.errors import BY_NAME, DeviceError, InvalidInput, ServerUnavailable
 
-from .. import _ranks, _system
+from .. import _environment, _system
 from .._forking import no_forks, preload
-from .deadline import Deadline
 from .endpoint import Endpoint, reach
+from .request import Deadline
 
 log = logging.getLogger("augd")
 
@@ -58,9 +57,12 @@ def start(deadline: Deadline) -> Endpoint:
 
 
 def _file(suffix: str) -> Path:
+    preload("hashlib")
+    import hashlib
+
     # Every process that multiprocessing starts inherits the authkey, however it is started.
     program = bytes(multiprocessing.current_process().authkey)
-    device = repr([*map(os.environ.get, _CHOOSE_THE_DEVICE), _ranks.local_rank()]).encode()
+    device = repr([*map(os.environ.get, _CHOOSE_THE_DEVICE), _environment.local_rank()]).encode()
     return addresses.runtime_folder() / f"private-{hashlib.sha256(program + device).hexdigest()[:16]}.{suffix}"
 
 
@@ -109,8 +111,8 @@ def _launch(deadline: Deadline) -> int | None:
     options = {
         "address": _address(),
         "owner": _owner(),
-        "rank": _ranks.device_rank(),
-        "ranks": _ranks.ranks_sharing_cores(),
+        "rank": _environment.device_rank(),
+        "ranks": _environment.ranks_sharing_cores(),
         "log": _file("log"),
         "start-lock": _file("start"),
     }

@@ -1,210 +1,207 @@
-"""Gets one call's jobs to the server and back, through restarts and full queues."""
+"""Gets one call's requests to the server and back, through restarts and full queues."""
 
 import collections
 import logging
-import time
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Generic, Self
 
-from augd_protocol import messages
+import numpy as np
+from msgspec.structs import replace
+
+from augd_protocol import codec, messages, plan
 from augd_protocol.errors import DeviceError, LimitExceeded, ServerUnavailable
+from augd_protocol.layout import lay_out
+from augd_protocol.limits import Limits
 
-from . import discovery, pool
-from .connection import Lost, ServerConnection, TimedOut, error_in
-from .deadline import Deadline
+from .._environment import chosen_server
+from . import pool
 from .endpoint import Endpoint
-from .jobs import BoundJob, Bytes, Features
-from .request import Request, State, seconds
-from .turns import Turns
+from .memory import Bytes, InPlace
+from .request import Deadline, Lost, Owner, Request, State, TimedOut, error_in
+
+if TYPE_CHECKING:
+    from .connection import ServerConnection
 
 log = logging.getLogger("augd")
 
-# Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
-_REQUEST_BYTES = 8 * 2**20
-_REQUEST_JOBS = 256
-_SLOTS = frozenset(range(messages.REGION_SLOTS))
-
-Finished = list[tuple[Any, list[Bytes | None]]]
+seconds: dict[str, float] = collections.defaultdict(float)  # this process's time by phase, for the benchmarks
 
 
-class Session:
-    """Gathers jobs into requests, and keeps two in flight, each in its own slot of shared memory.
+class Session(Generic[Owner]):
+    """Keeps two requests in flight, each in its own slot of shared memory.
+
+    The caller adds requests to `unsent`. Each then goes through `admit`, `stage`, `send` and `receive`, and is put back
+    if it must go again. Any of those may raise `Lost` or `TimedOut`, which the caller passes to `recover`.
 
     It connects only once there is something to send. Leaving its `with` block gives up whatever is unanswered.
     """
 
-    def __init__(self, server: str | None, timeout: float, features: Features) -> None:
+    def __init__(self, server: str | None, timeout: float) -> None:
+        self.unsent: collections.deque[Request[Owner]] = collections.deque()
+        self.in_flight: dict[int, Request[Owner]] = {}  # by slot, the oldest first
         self._named = server
         self._server: str | None = None
         self._timeout = timeout
-        self._features = features
-        self._turns: Turns | None = None
+        self._turns: pool.Turns | None = None
         self._connection: ServerConnection | None = None
-        self._jobs: list[BoundJob] = []  # gathered for the next request
-        self._owners: list[Any] = []
-        self._gathered_bytes = 0
-        self._unsent: collections.deque[Request] = collections.deque()
-        self._in_flight: dict[int, Request] = {}  # by slot
-        self._lent_at: float | None = None  # when the caller was given output buffers
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end_loan()
-        if self._connection is not None and not self._in_flight:
+        if self._connection is not None and not self.in_flight:
             pool.give_back(self._server, self._connection)
         elif self._connection is not None:
             self._connection.close()
         if self._turns is not None:
             self._turns.end(self)
 
-    @property
-    def must_wait(self) -> bool:
-        """Whether a full request is ready, which `wait` must send before more jobs are submitted."""
-        return bool(self._unsent)
-
-    @property
-    def has_jobs(self) -> bool:
-        return bool(self._jobs or self._unsent or self._in_flight)
-
-    def submit(self, job: BoundJob, owner: Any) -> None:
-        """`owner` comes back from `wait`, beside the job's outputs."""
-        self._end_loan()
-        self._jobs.append(job)
-        self._owners.append(owner)
-        for array in job.plan.arrays:
-            if array.role != "temporary":
-                self._gathered_bytes += array.nbytes
-        if self._gathered_bytes >= _REQUEST_BYTES or len(self._jobs) == _REQUEST_JOBS:
-            self._close_request()
-
-    def wait(self) -> Finished:
-        """Sends one request if a slot is free, or else takes one reply. Gives the jobs that this finished.
-
-        Their buffers are the session's, and valid only until it is next called.
-        """
-        self._end_loan()
-        if self._jobs and not self._unsent:
-            self._close_request()
-        try:
-            if not self._unsent or len(self._in_flight) == len(_SLOTS):
-                return self._take_reply()
-            slot = min(_SLOTS - self._in_flight.keys()) if self._in_flight else 0
-            self._send(slot, self._unsent.popleft())
-        except Lost:
-            self._start_again()
-        except TimedOut:
-            assert self._connection is not None
-            raise self._unavailable(self._connection.endpoint) from None
-        return []
-
-    def check_features(self) -> None:
-        """Connects, unless this server had them all when it was last asked. Each request is checked as it is sent."""
-        if not self._features.keys() <= pool.last_features(discovery.chosen_server(self._named)):
-            self._take_turn()
-            self._connect(Deadline(self._timeout))
-
-    def _close_request(self) -> None:
-        self._unsent.append(Request(self._jobs, self._owners))
-        self._jobs, self._owners, self._gathered_bytes = [], [], 0
-
-    def _take_turn(self) -> None:
-        if self._turns is None:
-            self._server = discovery.chosen_server(self._named)
-            self._turns = pool.turns()
-            self._turns.take(self, self._timeout)
-
-    def _connect(self, deadline: Deadline) -> ServerConnection:
-        if self._connection is None:
-            try:
-                self._connection = pool.borrow(self._server, deadline)
-            except pool.NoAnswer as error:
-                raise self._unavailable(error.endpoint) from None
-            self._connection.require(self._features)
-        return self._connection
-
-    def _send(self, slot: int, request: Request, same_id: bool = False) -> None:
+    def limits(self) -> Limits:
         self._take_turn()
-        deadline = request.deadline = request.deadline or Deadline(self._timeout)
-        connection = self._connect(deadline)
-        self._in_flight[slot] = request
-        if not same_id:
-            request.id = connection.new_id()
-        if len(self._in_flight) == 1:
-            connection.shrink_unused(slot, deadline)
-        try:
-            header = request.prepare(connection, slot, deadline)
-        except LimitExceeded as error:
-            self._split_or_raise(slot, error)
-        else:
-            connection.send(header, request.write_inputs())
+        return self._connect(Deadline(self._timeout)).limits
 
-    def _take_reply(self) -> Finished:
-        oldest = next(iter(self._in_flight.values()))
-        assert self._connection is not None
+    def admit(self) -> Request[Owner] | None:
+        """The next request, once it has a slot and is known to be within the server's limits."""
+        while self.unsent and len(self.in_flight) < messages.REGION_SLOTS:
+            self._take_turn()
+            request = self.unsent.popleft()
+            request.deadline = request.deadline or Deadline(self._timeout)
+            connection = self._connect(request.deadline)
+            request.id, request.slot = connection.new_id(), int(0 in self.in_flight)
+            self.in_flight[request.slot] = request
+            if len(self.in_flight) == 1:
+                connection.shrink_unused(request.slot, request.deadline)
+            try:
+                connection.limits.check_request(request.jobs, request.layout)
+            except LimitExceeded as error:
+                self._split_or_raise(request, error)
+            else:
+                return request
+        return None
+
+    def takes_places(self, request: Request[Owner]) -> bool:
+        return self._open.takes_places and request.misses < 2
+
+    def stage(
+        self, request: Request[Owner], places: Sequence[Mapping[int, InPlace]]
+    ) -> list[list[Bytes | None]] | None:
+        """Gives the buffers for each job's inputs, to be filled before `send`, or None if the request had to be split.
+
+        `places` is empty, or says for each job where the server can reach some of its arrays. The server may refuse.
+        """
+        connection, deadline = self._open, request.deadline
+        assert deadline is not None
+        jobs, layout = request.jobs, request.layout
+        if any(places):
+            jobs = [self._placed(job, own, deadline) for job, own in zip(jobs, places)]
+            layout = lay_out(jobs)
+        region = connection.region(request.slot, max(layout.total_bytes, 1), deadline)
+        header = codec.encode(messages.Submit(request.id, jobs, region.token if region else None, request.was_lost))
+        try:
+            connection.limits.check("max_header", len(header), "the request's header")
+            if region is None:
+                codec.check_fits_in_frames(layout)
+                connection.limits.check("max_queued", layout.total_bytes, "what the request would hold in the queue")
+        except LimitExceeded as error:
+            self._split_or_raise(request, error)
+            return None
+        memory = region.memory if region else np.empty(layout.input_bytes, np.uint8)
+        buffers = [memory[start:stop] for start, stop in layout.inputs]
+        request.placed_jobs, request.placed_layout, request.header = jobs, layout, header
+        request.region, request.frames = (memory, []) if region else (None, buffers)
+        return request.by_job("input", buffers)
+
+    def send(self, request: Request[Owner]) -> None:
+        self._open.send(request.header, request.frames)
+
+    def receive(self) -> tuple[Request[Owner], list[list[Bytes | None]]] | None:
+        """Takes one reply. If that finishes a request, gives it with the buffers of each job's outputs.
+
+        They are the session's, and valid only until it is next called.
+        """
+        oldest = next(iter(self.in_flight.values()))
         assert oldest.deadline is not None
-        reply, frames = self._connection.receive(oldest.deadline)
+        reply, frames = self._open.receive(oldest.deadline)
         if isinstance(reply, messages.Failed) and reply.id == 0:
             raise error_in(reply)
-        for slot, request in self._in_flight.items():
+        for request in self.in_flight.values():
             if request.id == reply.id:
-                return self._act_on(reply, frames, slot, request)
-        return []
-
-    def _act_on(self, reply: messages.AnyReply, frames: list[Bytes], slot: int, request: Request) -> Finished:
-        assert self._connection is not None
+                break
+        else:
+            return None
         match reply:
             case messages.Done():
-                del self._in_flight[slot]
+                del self.in_flight[request.slot]
                 for phase, spent in reply.seconds.items():
                     seconds[phase] += spent
                 if reply.warning:
                     log.warning("augd: %s", reply.warning)
                 if frames:
-                    self._connection.explain_frames()
-                self._lent_at = time.perf_counter()
-                return request.outputs(frames)
+                    self._open.explain_frames()
+                return request, request.outputs(frames)
             case messages.Started():
                 request.on_started()
             case messages.Resend():
-                self._send(slot, request, same_id=True)
+                self.send(request)
             case messages.Missing():
-                self._connection.forget_handles(reply.handles)
+                self._open.forget_handles(reply.handles)
                 request.misses += 1
-                self._send(slot, request)
+                self.unsent.appendleft(self.in_flight.pop(request.slot))
             case messages.Failed():
-                self._split_or_raise(slot, error_in(reply))
-        return []
+                self._split_or_raise(request, error_in(reply))
+        return None
 
-    def _end_loan(self) -> None:
-        if self._lent_at is not None:
-            seconds["copy out"] += time.perf_counter() - self._lent_at
-            self._lent_at = None
-
-    def _split_or_raise(self, slot: int, error: Exception) -> None:
-        """A batch is never refused for a limit that each of its samples is within."""
-        request = self._in_flight.pop(slot)
-        if not isinstance(error, LimitExceeded) or len(request.jobs) == 1:
-            raise error
-        self._unsent.extendleft(reversed(request.halves()))
-
-    def _start_again(self) -> None:
+    def recover(self, mishap: Lost | TimedOut) -> None:
         """What was in flight goes to the next server, as far as its state and its time allow."""
-        assert self._connection is not None
-        endpoint = self._connection.endpoint
-        self._connection.close()
+        endpoint = self._open.endpoint
+        if isinstance(mishap, TimedOut):
+            raise self._unavailable(endpoint) from None
+        self._open.close()
         self._connection = None
-        while self._in_flight:
-            _, request = self._in_flight.popitem()
+        while self.in_flight:
+            _, request = self.in_flight.popitem()
             request.on_lost()
             if request.state is State.CRASHED_TWICE:
                 raise DeviceError(
                     "this request crashed the server twice while it ran alone, so it is not sent again. "
                     f"Run `augd doctor`, and look for the driver's message in the log of {endpoint.address}"
-                )
+                ) from None
             if request.deadline is None or not request.deadline.next_wait():
-                raise self._unavailable(endpoint)
-            self._unsent.appendleft(request)
+                raise self._unavailable(endpoint) from None
+            self.unsent.appendleft(request)
+
+    @property
+    def _open(self) -> "ServerConnection":
+        assert self._connection is not None
+        return self._connection
+
+    def _take_turn(self) -> None:
+        if self._turns is None:
+            self._server = chosen_server(self._named)
+            self._turns = pool.turns()
+            self._turns.take(self, self._timeout)
+
+    def _connect(self, deadline: Deadline) -> "ServerConnection":
+        if self._connection is None:
+            try:
+                self._connection = pool.borrow(self._server, deadline)
+            except pool.NoAnswer as error:
+                raise self._unavailable(error.endpoint) from None
+        return self._connection
+
+    def _placed(self, job: plan.Job, places: Mapping[int, InPlace], deadline: Deadline) -> plan.Job:
+        arrays = list(job.arrays)
+        for index, (file, *where) in places.items():
+            if handle := self._open.handle_of(file, deadline):
+                arrays[index] = replace(arrays[index], place=plan.Place(handle, *where))  # type: ignore[arg-type]
+        return plan.Job(arrays, job.stages)
+
+    def _split_or_raise(self, request: Request[Owner], error: Exception) -> None:
+        """A batch is never refused for a limit that each of its samples is within."""
+        del self.in_flight[request.slot]
+        if not isinstance(error, LimitExceeded) or len(request.jobs) == 1:
+            raise error
+        self.unsent.extendleft(reversed(request.halves()))
 
     def _unavailable(self, endpoint: Endpoint) -> ServerUnavailable:
         return ServerUnavailable(

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import Border
 
-from .._seam import Floats
+from .._for_adapters import Floats
 
 Interpolation = Literal["nearest", "linear", "cubic"]
 

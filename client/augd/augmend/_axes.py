@@ -8,7 +8,7 @@ from typing import Any
 from augd_protocol.errors import InvalidInput
 
 from .. import Image, Pipeline, Transform
-from .._seam import SPATIAL, AnyArray
+from .._for_adapters import SPATIAL, AnyArray
 
 _OTHER_LETTERS = [letter for letter in string.ascii_uppercase if letter not in SPATIAL]
 

@@ -12,7 +12,7 @@ from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import Border
 
 from .. import Transform
-from .._seam import AnyArray, hydra
+from .._for_adapters import AnyArray, hydra
 from . import _arguments
 from ._axes import NamedAxes, named_axes
 from ._resampling import DrawnWarp, resample

@@ -12,7 +12,7 @@ from numpy.random import RandomState
 
 from augd_protocol.errors import InvalidInput
 
-from .._seam import digest, process_place, rank_name
+from .._for_adapters import digest, process_place, rank_name
 from . import _arguments
 from ._base import BaseTransform, Portable, is_branch, is_from_augmend, random_state
 from ._tree import TransformTree

@@ -13,7 +13,7 @@ from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import Border
 
 from .. import Deform, Transform
-from .._seam import AnyArray, Floats, GivenSpline
+from .._for_adapters import AnyArray, Floats, PresetSpline
 from . import _arguments
 from ._axes import NamedAxes
 from ._base import Resampling
@@ -101,7 +101,7 @@ def _as_transform(movements: Floats, shape: tuple[int, ...]) -> Transform:
     """
     points = movements.shape[1:]
     if blends := _blends_for_spline(points, shape):
-        return GivenSpline(_interpolate(movements, blends))
+        return PresetSpline(_interpolate(movements, blends))
     return Deform(_interpolate(movements, _blends(points, [np.linspace(0, 1, n) for n in shape])))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from .. import Blur, Image, Noise
-from .._seam import AnyArray, blur_radius
+from .._for_adapters import AnyArray, blur_radius
 from . import _arguments
 from ._axes import NamedAxes
 from ._base import BuiltIn

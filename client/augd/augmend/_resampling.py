@@ -7,7 +7,7 @@ from typing import NamedTuple
 from augd_protocol.plan import Border
 
 from .. import Image, Pipeline, Transform
-from .._seam import AnyArray, warp_each
+from .._for_adapters import AnyArray, read_sample, run, task
 from ._arguments import Interpolation
 from ._axes import NamedAxes
 
@@ -22,13 +22,13 @@ class DrawnWarp(NamedTuple):
 
 def resample(warps: Sequence[DrawnWarp]) -> list[AnyArray]:
     """The results for each warp's arrays in turn."""
-    items = []
+    tasks = []
     for named, step, border, arrays, interpolations in warps:
         values = tuple(map(named.for_pipeline, arrays))
         pipeline = _pipeline(named.names, border, *interpolations)
-        items.append((pipeline, step, values if len(values) > 1 else values[0]))
+        tasks.append(task(pipeline, read_sample(pipeline, values if len(values) > 1 else values[0]), first=step))
     results: list[AnyArray] = []
-    for warp, result in zip(warps, warp_each(items)):
+    for warp, result in zip(warps, run(tasks)):
         results += map(warp.named.from_pipeline, result if len(warp.arrays) > 1 else [result])
     return results
 

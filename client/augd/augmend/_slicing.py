@@ -10,7 +10,7 @@ from numpy.random import RandomState
 
 from augd_protocol.errors import InvalidInput
 
-from .._seam import AnyArray
+from .._for_adapters import AnyArray
 from . import _arguments
 from ._base import BuiltIn
 

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
-from .._seam import AnyArray
+from .._for_adapters import AnyArray
 from . import _arguments
 from ._base import BaseTransform, BuiltIn, Identity, Portable, Resampling, is_branch, is_from_augmend, random_state
 from ._resampling import DrawnWarp, resample

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from augd_protocol.plan import Border
 
 from .. import Affine, Transform
-from .._seam import Floats
+from .._for_adapters import Floats
 from . import _arguments
 from ._axes import NamedAxes
 from ._base import Resampling

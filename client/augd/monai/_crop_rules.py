@@ -13,8 +13,8 @@ from monai.transforms.croppad.array import CenterSpatialCrop, Crop
 from monai.utils.misc import ensure_tuple_rep, fall_back_tuple
 from monai.utils.type_conversion import convert_to_numpy
 
+from ._entries import Entries, PendingEntry, Shape
 from ._rules import LARGE, RULES, Rule, each, look_up, require, rule
-from ._tracks import Shape, Track, Tracks
 
 Patches = list[tuple[Any, dict[str, Any]]]
 
@@ -41,9 +41,9 @@ def padding(mode: Any, options: dict[str, Any]) -> tuple[str, float]:
     return border, float(fill)
 
 
-def resize_by_crop_and_pad(track: Track, resizer: Any, mode: Any, options: dict[str, Any]) -> None:
-    track.crop(resizer.cropper.compute_slices(track.shape))
-    track.pad(resizer.padder.compute_pad_width(track.shape)[1:], *padding(mode, options))
+def resize_by_crop_and_pad(entry: PendingEntry, resizer: Any, mode: Any, options: dict[str, Any]) -> None:
+    entry.crop(resizer.cropper.compute_slices(entry.shape))
+    entry.pad(resizer.padder.compute_pad_width(entry.shape)[1:], *padding(mode, options))
 
 
 def _check_pad(t: Any) -> None:
@@ -52,16 +52,16 @@ def _check_pad(t: Any) -> None:
 
 
 @rule(mt.SpatialPadd, mt.BorderPadd, mt.DivisiblePadd, check=_check_pad)
-def _pad(t: Any, tracks: Tracks) -> None:
-    for key, mode in t.key_iterator(tracks, t.mode):
-        track = tracks[key]
-        track.pad(t.padder.compute_pad_width(track.shape)[1:], *padding(mode, t.padder.kwargs))
+def _pad(t: Any, entries: Entries) -> None:
+    for key, mode in t.key_iterator(entries, t.mode):
+        entry = entries[key]
+        entry.pad(t.padder.compute_pad_width(entry.shape)[1:], *padding(mode, t.padder.kwargs))
 
 
 @rule(mt.ResizeWithPadOrCropd, check=_check_pad)
-def _pad_or_crop(t: Any, tracks: Tracks) -> None:
-    for key, mode in t.key_iterator(tracks, t.mode):
-        resize_by_crop_and_pad(tracks[key], t.padder, mode, t.padder.padder.kwargs)
+def _pad_or_crop(t: Any, entries: Entries) -> None:
+    for key, mode in t.key_iterator(entries, t.mode):
+        resize_by_crop_and_pad(entries[key], t.padder, mode, t.padder.padder.kwargs)
 
 
 def _centre(size: Any, shape: Shape) -> Any:
@@ -69,16 +69,16 @@ def _centre(size: Any, shape: Shape) -> Any:
 
 
 @rule(mt.CenterSpatialCropd)
-def _centre_crop(t: Any, tracks: Tracks) -> None:
-    for track in each(t, tracks):
-        track.crop(t.cropper.compute_slices(track.shape))
+def _centre_crop(t: Any, entries: Entries) -> None:
+    for entry in each(t, entries):
+        entry.crop(t.cropper.compute_slices(entry.shape))
 
 
 @rule(mt.CenterScaleCropd)
-def _centre_scale_crop(t: Any, tracks: Tracks) -> None:
-    for track in each(t, tracks):
-        scales = ensure_tuple_rep(t.cropper.roi_scale, len(track.shape))
-        track.crop(_centre([math.ceil(scale * n) for scale, n in zip(scales, track.shape)], track.shape))
+def _centre_scale_crop(t: Any, entries: Entries) -> None:
+    for entry in each(t, entries):
+        scales = ensure_tuple_rep(t.cropper.roi_scale, len(entry.shape))
+        entry.crop(_centre([math.ceil(scale * n) for scale, n in zip(scales, entry.shape)], entry.shape))
 
 
 def _drawn_slices(cropper: Any, shape: Shape) -> Any:
@@ -88,15 +88,15 @@ def _drawn_slices(cropper: Any, shape: Shape) -> Any:
 
 
 @rule(mt.RandSpatialCropd, mt.RandScaleCropd)
-def _random_crop(t: Any, tracks: Tracks) -> None:
-    t.randomize(each(t, tracks)[0].shape)
-    for track in each(t, tracks):
-        track.crop(_drawn_slices(t.cropper, track.shape))
+def _random_crop(t: Any, entries: Entries) -> None:
+    t.randomize(each(t, entries)[0].shape)
+    for entry in each(t, entries):
+        entry.crop(_drawn_slices(t.cropper, entry.shape))
 
 
-def _uniform_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patches:
+def _uniform_patches(t: Any, data: dict[Hashable, Any], entries: Entries) -> Patches:
     t.randomize()
-    cropper, shape = t.cropper.set_random_state(seed=int(t.sub_seed)).cropper, each(t, tracks)[0].shape
+    cropper, shape = t.cropper.set_random_state(seed=int(t.sub_seed)).cropper, each(t, entries)[0].shape
     patches: Patches = []
     for _ in range(t.cropper.num_samples):
         cropper.randomize(shape)
@@ -104,14 +104,14 @@ def _uniform_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patch
     return patches
 
 
-def _around_centres(t: Any, tracks: Tracks) -> Patches:
-    size = fall_back_tuple(t.cropper.spatial_size, each(t, tracks)[0].shape)
+def _around_centres(t: Any, entries: Entries) -> Patches:
+    size = fall_back_tuple(t.cropper.spatial_size, each(t, entries)[0].shape)
     return [(Crop.compute_slices(centre, size), {"crop_center": centre}) for centre in t.cropper.centers]
 
 
-def _weighted_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patches:
+def _weighted_patches(t: Any, data: dict[Hashable, Any], entries: Entries) -> Patches:
     t.randomize(data[t.w_key])
-    return _around_centres(t, tracks)
+    return _around_centres(t, entries)
 
 
 class _FlatIndices:
@@ -140,7 +140,7 @@ def _valid(t: Any, data: dict[Hashable, Any]) -> Any:
     return None if image is None else _in_any_channel(convert_to_numpy(image) > t.cropper.image_threshold)
 
 
-def _pos_neg_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patches:
+def _pos_neg_patches(t: Any, data: dict[Hashable, Any], entries: Entries) -> Patches:
     found = [data.pop(t.fg_indices_key, None), data.pop(t.bg_indices_key, None)]
     label = data.get(t.label_key)
     if label is not None and any(indices is None for indices in found):
@@ -148,7 +148,7 @@ def _pos_neg_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patch
         foreground = _in_any_channel((ids[1:] if len(ids) > 1 else ids) != 0)  # of several, channel 0 is background
         found = [_FlatIndices(foreground), _FlatIndices(~foreground if valid is None else valid > foreground)]
     t.randomize(label, *found, data.get(t.image_key))
-    return _around_centres(t, tracks)
+    return _around_centres(t, entries)
 
 
 def _masks_of_classes(ids: Any, count: int, valid: Any) -> Iterator[Any]:
@@ -156,13 +156,13 @@ def _masks_of_classes(ids: Any, count: int, valid: Any) -> Iterator[Any]:
         yield mask if valid is None else mask & valid
 
 
-def _class_patches(t: Any, data: dict[Hashable, Any], tracks: Tracks) -> Patches:
+def _class_patches(t: Any, data: dict[Hashable, Any], entries: Entries) -> Patches:
     found: Sequence[Any] | None = data.pop(t.indices_key, None)
     label, cropper = data.get(t.label_key), t.cropper
     if found is None and label is not None and _searches_classes(t) and (len(label) > 1 or cropper.num_classes):
         found = [*map(_FlatIndices, _masks_of_classes(convert_to_numpy(label), cropper.num_classes, _valid(t, data)))]
     t.randomize(label, found, data.get(t.image_key))
-    return _around_centres(t, tracks)
+    return _around_centres(t, entries)
 
 
 def _searches_classes(t: Any) -> bool:

@@ -22,8 +22,8 @@ from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
 from . import _meta_tensors
+from ._entries import Entries, PendingEntry, run
 from ._rules import RULES, each
-from ._tracks import Track, Tracks, run
 from ._transform import Augmentd
 
 log = logging.getLogger("augd.monai")
@@ -64,23 +64,23 @@ class ConvertedAugmentd(Augmentd):
         first, rest = self.transforms[0], self.transforms[1:]
         make_patches = RULES[type(first)].patches
         if make_patches is None:
-            tracks = self._follow(self.transforms, _tracks_of(values))
-            run(tracks.values())
-            return data | self._results(tracks, data)
+            entries = self._follow(self.transforms, _entries_of(values))
+            run(entries.values())
+            return data | self._results(entries, data)
         patches = []
-        for index, (slices, meta) in enumerate(make_patches(first, data, _tracks_of(values))):
-            tracks = _tracks_of(values)
-            for track in each(first, tracks):
-                track.crop(slices)
-                track.meta = {ImageMetaKey.PATCH_INDEX: index, **meta}
-            patches.append(self._follow(rest, tracks))
-        run(track for tracks in patches for track in tracks.values())
+        for index, (slices, meta) in enumerate(make_patches(first, data, _entries_of(values))):
+            entries = _entries_of(values)
+            for entry in each(first, entries):
+                entry.crop(slices)
+                entry.meta = {ImageMetaKey.PATCH_INDEX: index, **meta}
+            patches.append(self._follow(rest, entries))
+        run(entry for entries in patches for entry in entries.values())
         # Later transforms may change one patch's entries in place.
-        for key, track in (item for tracks in patches for item in tracks.items()):
-            if track.value is values[key]:
-                track.value = track.value.clone()
+        for key, entry in (item for entries in patches for item in entries.items()):
+            if entry.value is values[key]:
+                entry.value = entry.value.clone()
         others = {key: None if key in values else value for key, value in data.items()}
-        return [copy.deepcopy(others) | self._results(tracks, data) for tracks in patches]
+        return [copy.deepcopy(others) | self._results(entries, data) for entries in patches]
 
     def _misfit(self, present: dict[Hashable, Any]) -> str | None:
         """What only a sample can show."""
@@ -110,33 +110,33 @@ class ConvertedAugmentd(Augmentd):
                 patches = transform.cropper.num_samples
         return saved
 
-    def _follow(self, transforms: Sequence[Any], tracks: Tracks) -> Tracks:
+    def _follow(self, transforms: Sequence[Any], entries: Entries) -> Entries:
         for transform in transforms:
             rule = RULES[type(transform)]
             assert rule.draw is not None
-            if all(rule.fits(transform, track) for track in each(transform, tracks)):
-                rule.draw(transform, tracks)
+            if all(rule.fits(transform, entry) for entry in each(transform, entries)):
+                rule.draw(transform, entries)
                 continue
             self._log_once(
                 f"MONAI runs {type(transform).__name__} itself where augd cannot reproduce it for the dtype or shape."
             )
-            run(tracks.values())
-            copies = {key: tracks[key].value.clone() for key in transform.key_iterator(tracks)}
+            run(entries.values())
+            copies = {key: entries[key].value.clone() for key in transform.key_iterator(entries)}
             for key, value in transform(copies).items():
-                tracks[key].value = convert_to_tensor(value, track_meta=False)
-                tracks[key].dtype = value.dtype
-        return tracks
+                entries[key].value = convert_to_tensor(value, track_meta=False)
+                entries[key].dtype = value.dtype
+        return entries
 
-    def _results(self, tracks: Tracks, data: dict[Hashable, Any]) -> dict[Hashable, Any]:
+    def _results(self, entries: Entries, data: dict[Hashable, Any]) -> dict[Hashable, Any]:
         if not get_track_meta():
-            return {key: track.value for key, track in tracks.items()}
+            return {key: entry.value for key, entry in entries.items()}
         results = {}
-        for key, track in tracks.items():
-            result, extra_info = _meta_tensors.follow_matrix(track.value, data[key], track.backward)
-            result.meta.update(track.meta)
+        for key, entry in entries.items():
+            result, extra_info = _meta_tensors.follow_matrix(entry.value, data[key], entry.backward)
+            result.meta.update(entry.meta)
             if self.tracing:
                 # A dense field is as large as the patch, and the history is pickled with every batch.
-                extra_info |= {"draws": None if track.is_deformed else track.draws, "mode": track.interpolation}
+                extra_info |= {"draws": None if entry.is_deformed else entry.draws, "mode": entry.interpolation}
                 step = {
                     TraceKeys.ORIG_SIZE: data[key].shape[1:],
                     TraceKeys.LAZY: False,
@@ -164,8 +164,8 @@ class ConvertedAugmentd(Augmentd):
             log.warning("%s", message)
 
 
-def _tracks_of(values: dict[Hashable, torch.Tensor]) -> Tracks:
-    return {key: Track(value) for key, value in values.items()}
+def _entries_of(values: dict[Hashable, torch.Tensor]) -> Entries:
+    return {key: PendingEntry(value) for key, value in values.items()}
 
 
 def _undo(value: MetaTensor, key: Hashable, mark: str) -> MetaTensor:

@@ -14,9 +14,9 @@ from monai.transforms.transform import RandomizableTransform
 from monai.utils.misc import ensure_tuple_rep
 
 from .. import Gamma, Normalize, Rescale, Transform, Window
-from .._seam import GivenRows
+from .._for_adapters import PresetIntensity
+from ._entries import Entries, PendingEntry
 from ._rules import LARGE, MEDIUM, dtype_name, each, fires, require, rule
-from ._tracks import Track, Tracks
 
 _OTHER_NOISE = "the noise has the same distribution, but comes from augd's generator"
 _MOST_ITEMS = 1024  # holes, or points of a curve
@@ -25,9 +25,9 @@ _CUBIC_TERMS = [powers for powers in itertools.product(range(4), repeat=3) if su
 _LEGENDRE = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1.5, 0], [0, -1.5, 0, 2.5]])
 
 
-def _is_float32(_: Any, track: Track) -> bool:
+def _is_float32(_: Any, entry: PendingEntry) -> bool:
     """Many steps keep an image's dtype, and cut off an integer's fraction. Only MONAI does that."""
-    return track.dtype == torch.float32
+    return entry.dtype == torch.float32
 
 
 def _require_float32(inner: Any) -> None:
@@ -39,14 +39,14 @@ def _per(inner: Any) -> Any:
     return "C" if inner.channel_wise else None
 
 
-def _adjust(t: Any, tracks: Tracks, step: Transform) -> None:
-    for track in each(t, tracks):
-        track.adjust(step)
+def _adjust(t: Any, entries: Entries, step: Transform) -> None:
+    for entry in each(t, entries):
+        entry.adjust(step)
 
 
-def _drawn_for_channels(t: Any, tracks: Tracks, inner: Any, name: str) -> list[float]:
+def _drawn_for_channels(t: Any, entries: Entries, inner: Any, name: str) -> list[float]:
     """One number, or one for each channel."""
-    inner.randomize(np.empty((each(t, tracks)[0].channels, 0)))
+    inner.randomize(np.empty((each(t, entries)[0].channels, 0)))
     return list(np.atleast_1d(getattr(inner, name)))
 
 
@@ -55,19 +55,19 @@ def _check_shift(t: Any) -> None:
 
 
 @rule(mt.ShiftIntensityd, mt.RandShiftIntensityd, check=_check_shift, fits=_is_float32)
-def _shift(t: Any, tracks: Tracks) -> None:
+def _shift(t: Any, entries: Entries) -> None:
     if isinstance(t, mt.ShiftIntensityd):
-        _adjust(t, tracks, GivenRows("linear", [[1, t.shifter.offset]]))
+        _adjust(t, entries, PresetIntensity("linear", [[1, t.shifter.offset]]))
     elif fires(t):
-        offsets = _drawn_for_channels(t, tracks, t.shifter, "_offset")
-        _adjust(t, tracks, GivenRows("linear", [[1, offset] for offset in offsets]))
+        offsets = _drawn_for_channels(t, entries, t.shifter, "_offset")
+        _adjust(t, entries, PresetIntensity("linear", [[1, offset] for offset in offsets]))
 
 
 @rule(mt.RandScaleIntensityd, check=lambda t: _require_float32(t.scaler))
-def _scale(t: Any, tracks: Tracks) -> None:
+def _scale(t: Any, entries: Entries) -> None:
     if fires(t):
-        factors = _drawn_for_channels(t, tracks, t.scaler, "factor")
-        _adjust(t, tracks, GivenRows("linear", [[1 + factor, 0] for factor in factors]))
+        factors = _drawn_for_channels(t, entries, t.scaler, "factor")
+        _adjust(t, entries, PresetIntensity("linear", [[1 + factor, 0] for factor in factors]))
 
 
 def _check_contrast(t: Any) -> None:
@@ -76,10 +76,10 @@ def _check_contrast(t: Any) -> None:
 
 
 @rule(mt.RandScaleIntensityFixedMeand, check=_check_contrast, fits=_is_float32)
-def _contrast(t: Any, tracks: Tracks) -> None:
+def _contrast(t: Any, entries: Entries) -> None:
     if fires(t):
-        factors = _drawn_for_channels(t, tracks, t.scaler, "factor")
-        _adjust(t, tracks, GivenRows("contrast", [[1 + factor, t.scaler.preserve_range] for factor in factors]))
+        factors = _drawn_for_channels(t, entries, t.scaler, "factor")
+        _adjust(t, entries, PresetIntensity("contrast", [[1 + factor, t.scaler.preserve_range] for factor in factors]))
 
 
 def _check_std_shift(t: Any) -> None:
@@ -88,17 +88,17 @@ def _check_std_shift(t: Any) -> None:
 
 
 @rule(mt.RandStdShiftIntensityd, check=_check_std_shift)
-def _std_shift(t: Any, tracks: Tracks) -> None:
+def _std_shift(t: Any, entries: Entries) -> None:
     if fires(t):
         t.shifter.randomize(None)
-        _adjust(t, tracks, GivenRows("linear_in_deviations", [[1, t.shifter.factor]], _per(t.shifter) or ""))
+        _adjust(t, entries, PresetIntensity("linear_in_deviations", [[1, t.shifter.factor]], _per(t.shifter) or ""))
 
 
-def _noise(kind: str, inner: Any, most: Sequence[float]) -> GivenRows:
+def _noise(kind: str, inner: Any, most: Sequence[float]) -> PresetIntensity:
     """MONAI's `randomize` would make the noise itself, which is the slow part."""
     RandomizableTransform.randomize(inner, None)
     rows = [[inner.R.uniform(0, std) if inner.sample_std else std] for std in most]
-    return GivenRows(kind, rows, number=int(inner.R.randint(2**63, dtype=np.int64)))
+    return PresetIntensity(kind, rows, number=int(inner.R.randint(2**63, dtype=np.int64)))
 
 
 def _check_gaussian_noise(t: Any) -> Iterator[str]:
@@ -109,12 +109,12 @@ def _check_gaussian_noise(t: Any) -> Iterator[str]:
 
 
 @rule(mt.RandGaussianNoised, check=_check_gaussian_noise, pays_from=MEDIUM)
-def _gaussian_noise(t: Any, tracks: Tracks) -> None:
+def _gaussian_noise(t: Any, entries: Entries) -> None:
     if fires(t):
         inner = t.rand_gaussian_noise
-        _adjust(t, tracks, _noise("noise", inner, [inner.std]))  # all keys get the same noise
+        _adjust(t, entries, _noise("noise", inner, [inner.std]))  # all keys get the same noise
         if inner.mean:
-            _adjust(t, tracks, GivenRows("linear", [[1, inner.mean]]))
+            _adjust(t, entries, PresetIntensity("linear", [[1, inner.mean]]))
 
 
 def _check_rician_noise(t: Any) -> Iterator[str]:
@@ -126,43 +126,43 @@ def _check_rician_noise(t: Any) -> Iterator[str]:
 
 
 @rule(mt.RandRicianNoised, check=_check_rician_noise, pays_from=MEDIUM)
-def _rician_noise(t: Any, tracks: Tracks) -> None:
+def _rician_noise(t: Any, entries: Entries) -> None:
     inner = t.rand_rician_noise
-    for track in each(t, tracks) if fires(t) else ():
-        track.adjust(_noise("rician", inner, ensure_tuple_rep(inner.std, track.channels if inner.channel_wise else 1)))
+    for entry in each(t, entries) if fires(t) else ():
+        entry.adjust(_noise("rician", inner, ensure_tuple_rep(inner.std, entry.channels if inner.channel_wise else 1)))
 
 
-def _filter(t: Any, tracks: Tracks, sigmas: Any, approx: str, sharpen: float | None = None) -> None:
+def _filter(t: Any, entries: Entries, sigmas: Any, approx: str, sharpen: float | None = None) -> None:
     """MONAI pads with zeros, and the server's filter reflects. A margin of zeros keeps it from seeing the ends."""
-    for track in each(t, tracks):
-        along = ensure_tuple_rep(sigmas, len(track.shape))
+    for entry in each(t, entries):
+        along = ensure_tuple_rep(sigmas, len(entry.shape))
         weights = [gaussian_1d(torch.as_tensor(sigma), 4.0, approx).tolist() for sigma in along]
         margins = [len(each_axis) // 2 for each_axis in weights]
-        track.pad([(margin, margin) for margin in margins], "constant")
-        track.adjust(GivenRows.of_filter(weights, sharpen))
-        track.crop([slice(margin, -margin) for margin in margins])
+        entry.pad([(margin, margin) for margin in margins], "constant")
+        entry.adjust(PresetIntensity.of_filter(weights, sharpen))
+        entry.crop([slice(margin, -margin) for margin in margins])
 
 
 @rule(mt.GaussianSmoothd, pays_from=MEDIUM)
-def _fixed_smooth(t: Any, tracks: Tracks) -> None:
-    _filter(t, tracks, t.converter.sigma, t.converter.approx)
+def _fixed_smooth(t: Any, entries: Entries) -> None:
+    _filter(t, entries, t.converter.sigma, t.converter.approx)
 
 
 @rule(mt.RandGaussianSmoothd, pays_from=MEDIUM)
-def _smooth(t: Any, tracks: Tracks) -> None:
+def _smooth(t: Any, entries: Entries) -> None:
     if fires(t):
-        drawn, ndim = t.rand_smooth, len(each(t, tracks)[0].shape)
+        drawn, ndim = t.rand_smooth, len(each(t, entries)[0].shape)
         drawn.randomize(None)
-        _filter(t, tracks, (drawn.x, drawn.y, drawn.z)[:ndim], drawn.approx)
+        _filter(t, entries, (drawn.x, drawn.y, drawn.z)[:ndim], drawn.approx)
 
 
 @rule(mt.RandGaussianSharpend, pays_from=MEDIUM)
-def _sharpen(t: Any, tracks: Tracks) -> None:
+def _sharpen(t: Any, entries: Entries) -> None:
     if fires(t):
-        drawn, ndim = t.rand_sharpen, len(each(t, tracks)[0].shape)
+        drawn, ndim = t.rand_sharpen, len(each(t, entries)[0].shape)
         drawn.randomize(None)
-        _filter(t, tracks, (drawn.x1, drawn.y1, drawn.z1)[:ndim], drawn.approx)
-        _filter(t, tracks, (drawn.x2, drawn.y2, drawn.z2)[:ndim], drawn.approx, drawn.a)
+        _filter(t, entries, (drawn.x1, drawn.y1, drawn.z1)[:ndim], drawn.approx)
+        _filter(t, entries, (drawn.x2, drawn.y2, drawn.z2)[:ndim], drawn.approx, drawn.a)
 
 
 def _check_gamma(t: Any) -> None:
@@ -170,14 +170,14 @@ def _check_gamma(t: Any) -> None:
 
 
 @rule(mt.AdjustContrastd, mt.RandAdjustContrastd, check=_check_gamma, fits=_is_float32, pays_from=LARGE)
-def _gamma(t: Any, tracks: Tracks) -> None:
+def _gamma(t: Any, entries: Entries) -> None:
     inner, gamma = t.adjuster, t.adjuster.gamma
     if isinstance(t, mt.RandAdjustContrastd):
         if not fires(t):
             return
         inner.randomize(None)
         gamma = inner.gamma_value
-    _adjust(t, tracks, Gamma(gamma, bool(inner.invert_image), bool(inner.retain_stats)))
+    _adjust(t, entries, Gamma(gamma, bool(inner.invert_image), bool(inner.retain_stats)))
 
 
 def _check_histogram(t: Any) -> None:
@@ -185,10 +185,10 @@ def _check_histogram(t: Any) -> None:
 
 
 @rule(mt.RandHistogramShiftd, check=_check_histogram, fits=_is_float32, pays_from=MEDIUM)
-def _histogram(t: Any, tracks: Tracks) -> None:
+def _histogram(t: Any, entries: Entries) -> None:
     if fires(t):
         t.shifter.randomize(None)
-        _adjust(t, tracks, GivenRows("curve", [t.shifter.floating_control_points]))
+        _adjust(t, entries, PresetIntensity("curve", [t.shifter.floating_control_points]))
 
 
 def _check_bias(t: Any) -> Iterator[str]:
@@ -198,16 +198,16 @@ def _check_bias(t: Any) -> Iterator[str]:
 
 
 @rule(
-    mt.RandBiasFieldd, check=_check_bias, fits=lambda _, track: sum(n > 1 for n in track.shape) == 3, pays_from=MEDIUM
+    mt.RandBiasFieldd, check=_check_bias, fits=lambda _, entry: sum(n > 1 for n in entry.shape) == 3, pays_from=MEDIUM
 )
-def _bias(t: Any, tracks: Tracks) -> None:
+def _bias(t: Any, entries: Entries) -> None:
     if fires(t):
         drawn, legendre = t.rand_bias_field, np.zeros((4, 4, 4))
-        drawn.randomize(each(t, tracks)[0].shape)
+        drawn.randomize(each(t, entries)[0].shape)
         for degrees, weight in zip((term for term in _CUBIC_TERMS if sum(term) <= drawn.degree), drawn._coeff):
             legendre[degrees] = weight
         monomials = np.einsum("abc,ai,bj,ck->ijk", legendre, _LEGENDRE, _LEGENDRE, _LEGENDRE)
-        _adjust(t, tracks, GivenRows("bias", [[monomials[powers] for powers in _CUBIC_TERMS]]))
+        _adjust(t, entries, PresetIntensity("bias", [[monomials[powers] for powers in _CUBIC_TERMS]]))
 
 
 def _check_dropout(t: Any) -> None:
@@ -218,14 +218,14 @@ def _check_dropout(t: Any) -> None:
 
 
 @rule(mt.RandCoarseDropoutd, check=_check_dropout, fits=_is_float32)
-def _dropout(t: Any, tracks: Tracks) -> None:
+def _dropout(t: Any, entries: Entries) -> None:
     if fires(t):
-        t.dropper.randomize(each(t, tracks)[0].shape)
+        t.dropper.randomize(each(t, entries)[0].shape)
         row = [t.dropper.fill_value]
         for _, *hole in t.dropper.hole_coords:
             box = [slice(0, 1), *hole][-3:]
             row += [part.start for part in box] + [part.stop for part in box]
-        _adjust(t, tracks, GivenRows("erase", [row]))
+        _adjust(t, entries, PresetIntensity("erase", [row]))
 
 
 def _scaling(
@@ -240,7 +240,7 @@ def _scaling(
             return differences
 
         return rule(kind, check=check, pays_from=pays_from)(
-            lambda t, tracks: _adjust(t, tracks, step_for(getattr(t, inner)))
+            lambda t, entries: _adjust(t, entries, step_for(getattr(t, inner)))
         )
 
     return register
@@ -270,7 +270,7 @@ def _window(inner: Any) -> Transform:
 @_scaling(mt.ScaleIntensityd, "scaler", math.inf, "a constant image becomes minv, where MONAI multiplies it by minv")
 def _rescale(inner: Any) -> Transform:
     if inner.minv is None and inner.maxv is None:
-        return GivenRows("linear", [[1 + (inner.factor or 0), 0]])
+        return PresetIntensity("linear", [[1 + (inner.factor or 0), 0]])
     return Rescale(to=_rising(inner.minv, inner.maxv), per=_per(inner))
 
 

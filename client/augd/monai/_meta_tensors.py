@@ -15,7 +15,7 @@ from monai.utils.misc import ImageMetaKey
 from augd_protocol.errors import InvalidInput
 
 from .. import Draw, Image, Label
-from .._seam import SPATIAL, ArrayEntry, CoordinateEntry, Floats, Sample, facts_of, warn
+from .._for_adapters import SPATIAL, ArrayEntry, CoordinateEntry, Floats, Sample, facts_of, warn
 
 MARK = "augd_mark"  # the key, in a step of a history, of the Augmentd that made it
 
@@ -140,7 +140,6 @@ def _warn_of_tilt(steps: Floats, draw: Draw) -> None:
     if not only_flips and np.abs(rotation.T @ cosines @ rotation - cosines).max() >= _LARGEST_SKEW:
         degrees = np.degrees(np.arcsin(min(skew, 1)))
         warn(
-            "tilted grid",
             f"A rotation on a tilted grid also shears: this affine's axes are {degrees:.0f}° "
             "from a right angle. Resample the scan onto orthogonal axes first, as MONAI's Spacingd does.",
         )

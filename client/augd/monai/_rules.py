@@ -1,7 +1,7 @@
 """The table of MONAI's classes that can be converted.
 
 A rule makes the same calls to `randomize` as the transform's own `__call__` does, in the same order, and adds what was
-drawn to the tracks. So MONAI itself decides every range, sign and distribution.
+drawn to the entries. So MONAI itself decides every range, sign and distribution.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._tracks import Track, Tracks
+from ._entries import Entries, PendingEntry
 
 
 class NoMatch(Exception):
@@ -50,12 +50,12 @@ def _no_differences(_: Any) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class Rule:
-    draw: Callable[[Any, Tracks], None] | None = None
-    # For a transform that makes patches: from the sample and its tracks, each patch's slices and metadata.
-    patches: Callable[[Any, dict[Hashable, Any], Tracks], list[tuple[Any, dict[str, Any]]]] | None = None
+    draw: Callable[[Any, Entries], None] | None = None
+    # For a transform that makes patches: from the sample and its entries, each patch's slices and metadata.
+    patches: Callable[[Any, dict[Hashable, Any], Entries], list[tuple[Any, dict[str, Any]]]] | None = None
     check: Callable[[Any], Iterable[str] | None] = _no_differences  # raises NoMatch, or gives the differences
     pays_from: Callable[[Any], float] = _never  # the size of image from which it saves more than a round trip costs
-    fits: Callable[[Any, Track], bool] = _always  # if an intensity step does not, MONAI runs it on that sample
+    fits: Callable[[Any, PendingEntry], bool] = _always  # if an intensity step does not, MONAI runs it on that sample
 
 
 RULES: dict[type, Rule] = {}
@@ -64,8 +64,8 @@ RULES: dict[type, Rule] = {}
 SMALL, MEDIUM, LARGE = 2**13, 2**17, 2**18
 
 
-def rule(*kinds: type, pays_from: float = math.inf, **parts: Any) -> Callable[[Callable[[Any, Tracks], None]], Any]:
-    def register(draw: Callable[[Any, Tracks], None]) -> Any:
+def rule(*kinds: type, pays_from: float = math.inf, **parts: Any) -> Callable[[Callable[[Any, Entries], None]], Any]:
+    def register(draw: Callable[[Any, Entries], None]) -> Any:
         RULES.update(dict.fromkeys(kinds, Rule(draw, pays_from=lambda _: pays_from, **parts)))
         return draw
 
@@ -77,5 +77,5 @@ def fires(transform: Any) -> bool:
     return bool(transform._do_transform)
 
 
-def each(transform: Any, tracks: Tracks) -> list[Track]:
-    return [tracks[key] for key in transform.key_iterator(tracks)]
+def each(transform: Any, entries: Entries) -> list[PendingEntry]:
+    return [entries[key] for key in transform.key_iterator(entries)]

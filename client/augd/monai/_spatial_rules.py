@@ -14,10 +14,10 @@ from monai.transforms.transform import RandomizableTransform
 from monai.transforms.utils import create_rotate, map_spatial_axes
 from monai.utils.misc import fall_back_tuple
 
-from .._seam import Floats
+from .._for_adapters import Floats
 from ._crop_rules import padding, resize_by_crop_and_pad
+from ._entries import Entries, PendingEntry, Shape, translation
 from ._rules import LARGE, SMALL, dtype_name, each, fires, look_up, require, rule
-from ._tracks import Shape, Track, Tracks, translation
 
 _GRID_MODES = {"nearest": "nearest", "bilinear": "linear", "trilinear": "linear", "linear": "linear"}
 _GRID_BORDERS = {"zeros": "constant", "border": "nearest", "reflection": "reflect"}
@@ -29,53 +29,53 @@ _TRUE_AFFINE = (
 )
 
 
-def _axes(track: Track, spatial_axes: Any) -> list[int]:
-    return [axis - 1 for axis in map_spatial_axes(len(track.shape) + 1, spatial_axes)]
+def _axes(entry: PendingEntry, spatial_axes: Any) -> list[int]:
+    return [axis - 1 for axis in map_spatial_axes(len(entry.shape) + 1, spatial_axes)]
 
 
-def _flip(track: Track, axes: Iterable[int]) -> None:
-    matrix = np.eye(len(track.shape) + 1)
+def _flip(entry: PendingEntry, axes: Iterable[int]) -> None:
+    matrix = np.eye(len(entry.shape) + 1)
     for axis in axes:
-        matrix[axis, axis], matrix[axis, -1] = -1, track.shape[axis] - 1
-    track.move(matrix, track.shape)
+        matrix[axis, axis], matrix[axis, -1] = -1, entry.shape[axis] - 1
+    entry.move(matrix, entry.shape)
 
 
-def _turn(track: Track, turns: int, spatial_axes: Any) -> None:
+def _turn(entry: PendingEntry, turns: int, spatial_axes: Any) -> None:
     """As `torch.rot90`."""
-    first, second = _axes(track, spatial_axes)
-    _flip(track, [[], [second], [first, second], [first]][turns % 4])
+    first, second = _axes(entry, spatial_axes)
+    _flip(entry, [[], [second], [first, second], [first]][turns % 4])
     if turns % 2:
-        order = list(range(len(track.shape) + 1))
+        order = list(range(len(entry.shape) + 1))
         order[first], order[second] = second, first
-        track.move(np.eye(len(order))[order], [track.shape[axis] for axis in order[:-1]])
+        entry.move(np.eye(len(order))[order], [entry.shape[axis] for axis in order[:-1]])
 
 
 @rule(mt.Flipd, mt.RandFlipd)
-def _flips(t: Any, tracks: Tracks) -> None:
+def _flips(t: Any, entries: Entries) -> None:
     if isinstance(t, mt.Flipd) or fires(t):
-        for track in each(t, tracks):
-            _flip(track, _axes(track, t.flipper.spatial_axis))
+        for entry in each(t, entries):
+            _flip(entry, _axes(entry, t.flipper.spatial_axis))
 
 
 @rule(mt.RandAxisFlipd)
-def _axis_flip(t: Any, tracks: Tracks) -> None:
+def _axis_flip(t: Any, entries: Entries) -> None:
     fired = fires(t)
     RandomizableTransform.randomize(t.flipper, None)
-    axis = t.flipper.R.randint(len(each(t, tracks)[0].shape))
-    for track in each(t, tracks) if fired else ():
-        _flip(track, [axis])
+    axis = t.flipper.R.randint(len(each(t, entries)[0].shape))
+    for entry in each(t, entries) if fired else ():
+        _flip(entry, [axis])
 
 
 @rule(mt.Rotate90d)
-def _fixed_turn(t: Any, tracks: Tracks) -> None:
-    for track in each(t, tracks):
-        _turn(track, t.rotator.k, t.rotator.spatial_axes)
+def _fixed_turn(t: Any, entries: Entries) -> None:
+    for entry in each(t, entries):
+        _turn(entry, t.rotator.k, t.rotator.spatial_axes)
 
 
 @rule(mt.RandRotate90d)
-def _random_turn(t: Any, tracks: Tracks) -> None:
-    for track in each(t, tracks) if fires(t) else ():
-        _turn(track, t._rand_k, t.spatial_axes)
+def _random_turn(t: Any, entries: Entries) -> None:
+    for entry in each(t, entries) if fires(t) else ():
+        _turn(entry, t._rand_k, t.spatial_axes)
 
 
 def _sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
@@ -110,17 +110,17 @@ def _check_rotate(t: Any) -> list[str]:
 
 
 @rule(mt.RandRotated, check=_check_rotate, pays_from=SMALL)
-def _rotate(t: Any, tracks: Tracks) -> None:
+def _rotate(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_rotate
     drawn.randomize()
-    for key, mode, padding_mode in t.key_iterator(tracks, t.mode, t.padding_mode):
-        track = tracks[key]
-        track.make_float()
+    for key, mode, padding_mode in t.key_iterator(entries, t.mode, t.padding_mode):
+        entry = entries[key]
+        entry.make_float()
         if fired:
-            ndim = len(track.shape)
+            ndim = len(entry.shape)
             matrix = np.asarray(create_rotate(ndim, (drawn.x,) if ndim == 2 else (drawn.x, drawn.y, drawn.z)), float)
-            shape = track.shape if drawn.keep_size else (np.abs(matrix[:-1, :-1]) @ track.shape + 0.5).astype(int)
-            track.move(_about_centres(matrix, track.shape, shape), shape, **_sampling(mode, padding_mode))
+            shape = entry.shape if drawn.keep_size else (np.abs(matrix[:-1, :-1]) @ entry.shape + 0.5).astype(int)
+            entry.move(_about_centres(matrix, entry.shape, shape), shape, **_sampling(mode, padding_mode))
 
 
 def _check_zoom(t: Any) -> None:
@@ -133,24 +133,24 @@ def _check_zoom(t: Any) -> None:
 
 
 @rule(mt.RandZoomd, check=_check_zoom, pays_from=LARGE)
-def _zoom(t: Any, tracks: Tracks) -> None:
+def _zoom(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_zoom
-    drawn.randomize(np.empty((0, *each(t, tracks)[0].shape)))
-    for key, mode, padding_mode, align_corners in t.key_iterator(tracks, t.mode, t.padding_mode, t.align_corners):
-        track = tracks[key]
-        track.make_float()
+    drawn.randomize(np.empty((0, *each(t, entries)[0].shape)))
+    for key, mode, padding_mode, align_corners in t.key_iterator(entries, t.mode, t.padding_mode, t.align_corners):
+        entry = entries[key]
+        entry.make_float()
         if not fired:
             continue
-        before = track.shape
+        before = entry.shape
         shape = [math.floor(n * zoom) for n, zoom in zip(before, drawn._zoom, strict=True)]
         steps = [(n - 1) / max(m - 1, 1) if align_corners else n / m for n, m in zip(before, shape)]
         scale = np.diag([*steps, 1])
         stated = scale if align_corners else _about_centres(scale, before, shape)
         # torch's "nearest" rounds down from each voxel's corner, which shifts the result by half a voxel.
         backward = translation([-0.5] * len(shape)) @ scale if mode == "nearest" else stated
-        track.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
+        entry.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
         if drawn.keep_size:
-            resize_by_crop_and_pad(track, ResizeWithPadOrCrop(before), padding_mode, drawn.kwargs)
+            resize_by_crop_and_pad(entry, ResizeWithPadOrCrop(before), padding_mode, drawn.kwargs)
 
 
 def _drawn_matrix(grid: Any, shape: Shape) -> Floats:
@@ -158,14 +158,14 @@ def _drawn_matrix(grid: Any, shape: Shape) -> Floats:
     return np.asarray(grid.affine, float)
 
 
-def _resample(t: Any, tracks: Tracks, shape: Shape, matrix: Floats | None, field: Any = None) -> None:
+def _resample(t: Any, entries: Entries, shape: Shape, matrix: Floats | None, field: Any = None) -> None:
     """As MONAI's `Resample`, on a grid that is counted from the centre."""
-    for key, mode, padding_mode in t.key_iterator(tracks, t.mode, t.padding_mode):
-        track = tracks[key]
-        track.make_float()
-        scale = np.diag([*(min(n, 2) / 2 for n in track.shape), 1])  # it counts an axis of one voxel as two
-        backward = _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, track.shape, shape)
-        track.warp(backward, shape, _sampling(mode, padding_mode), backward, field)
+    for key, mode, padding_mode in t.key_iterator(entries, t.mode, t.padding_mode):
+        entry = entries[key]
+        entry.make_float()
+        scale = np.diag([*(min(n, 2) / 2 for n in entry.shape), 1])  # it counts an axis of one voxel as two
+        backward = _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, entry.shape, shape)
+        entry.warp(backward, shape, _sampling(mode, padding_mode), backward, field)
 
 
 def _check_grid(t: Any, inner: Any) -> list[str]:
@@ -178,12 +178,12 @@ def _check_grid(t: Any, inner: Any) -> list[str]:
 
 
 @rule(mt.RandAffined, check=lambda t: _check_grid(t, t.rand_affine), pays_from=SMALL)
-def _affine(t: Any, tracks: Tracks) -> None:
-    fired, drawn, before = fires(t), t.rand_affine, each(t, tracks)[0].shape
+def _affine(t: Any, entries: Entries) -> None:
+    fired, drawn, before = fires(t), t.rand_affine, each(t, entries)[0].shape
     drawn.randomize()
     shape = fall_back_tuple(drawn.spatial_size, before)
-    _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape) if fired else None)
-    for _ in each(t, tracks) if fired or shape != before else ():
+    _resample(t, entries, shape, _drawn_matrix(drawn.rand_affine_grid, shape) if fired else None)
+    for _ in each(t, entries) if fired or shape != before else ():
         drawn.randomize()  # MONAI draws again for each key, and ignores the result
 
 
@@ -193,12 +193,12 @@ def _check_elastic(t: Any) -> Iterator[str]:
 
 
 @rule(mt.Rand2DElasticd, check=_check_elastic, pays_from=LARGE)
-def _elastic_2d(t: Any, tracks: Tracks) -> None:
+def _elastic_2d(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_2d_elastic
-    shape = fall_back_tuple(drawn.spatial_size, each(t, tracks)[0].shape)
+    shape = fall_back_tuple(drawn.spatial_size, each(t, entries)[0].shape)
     drawn.randomize(shape)
     if not fired:
-        return _resample(t, tracks, shape, None)
+        return _resample(t, entries, shape, None)
     knots = torch.as_tensor(drawn.deform_grid(shape))[None, :2].float()
     spacing = list(drawn.deform_grid.spacing)
     fine = torch.nn.functional.interpolate(knots, None, spacing, "bicubic", False, recompute_scale_factor=True)[0]
@@ -207,7 +207,7 @@ def _elastic_2d(t: Any, tracks: Tracks) -> None:
         [along - (index - (n - 1) / 2) for along, index, n in zip(positions, np.indices(shape, sparse=True), shape)],
         dtype=np.float32,
     )
-    return _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)
+    return _resample(t, entries, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)
 
 
 def _smoothed(noise: torch.Tensor, sigma: float) -> torch.Tensor:
@@ -222,11 +222,11 @@ def _smoothed(noise: torch.Tensor, sigma: float) -> torch.Tensor:
 
 
 @rule(mt.Rand3DElasticd, check=_check_elastic, pays_from=SMALL)
-def _elastic_3d(t: Any, tracks: Tracks) -> None:
+def _elastic_3d(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_3d_elastic
-    shape = fall_back_tuple(drawn.spatial_size, each(t, tracks)[0].shape)
+    shape = fall_back_tuple(drawn.spatial_size, each(t, entries)[0].shape)
     drawn.randomize(shape)
     if not fired:
-        return _resample(t, tracks, shape, None)
+        return _resample(t, entries, shape, None)
     field = (_smoothed(torch.from_numpy(drawn.rand_offset), drawn.sigma) * drawn.magnitude).contiguous().numpy()
-    return _resample(t, tracks, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)
+    return _resample(t, entries, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)

@@ -20,21 +20,20 @@ from monai.utils.enums import TraceKeys
 from augd_protocol.errors import InvalidInput
 
 from .. import Draw, Image, Keep, Pipeline
-from .._seam import (
+from .._for_adapters import (
     TARGETS_BY_KEY,
     ArrayEntry,
     CoordinateEntry,
     Sample,
-    SourceLine,
-    augment_views,
-    blaming,
     digest,
+    draw_of,
     facts_of,
     number_of_axes,
     process_place,
     rank_name,
     read_sample,
-    users_line,
+    run,
+    task,
 )
 from . import _meta_tensors
 
@@ -80,8 +79,6 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         ((1, 4, 4, 6), [2.0, 2.0, 2.0])
     """
 
-    _built_at: SourceLine | None = None  # for pickles that are older than this attribute
-
     def __init__(
         self,
         pipeline: Pipeline,
@@ -103,7 +100,6 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         MapTransform.__init__(self, keys, allow_missing_keys or self._sees_all)
         self.pipeline = pipeline
         self.num_samples = None if num_samples is None else operator.index(num_samples)
-        self._built_at = users_line()
         self._seeded_in: int | None = None
         # MONAI knows a transform by its id(), which does not survive the way to a spawned worker.
         self._mark = uuid.uuid4().hex
@@ -139,8 +135,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         Args:
             data: The sample. It is not changed.
         """
-        with blaming(self._built_at):
-            return self._augment(_settled(data))
+        return self._augment(_settled(data))
 
     def _augment(self, data: dict[Hashable, Any]) -> Any:
         chosen = self._chosen(data)
@@ -152,7 +147,9 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         spacing = self._spacing(sample)
         keys = [self._next_key() for _ in range(self.num_samples or 1)]
         outputs: list[dict[Hashable, Any]] = []
-        for draw, result in augment_views(self.pipeline, sample, keys, spacing, _meta_tensors.directions(sample)):
+        sample.directions = _meta_tensors.directions(sample)
+        tasks = [task(self.pipeline, sample, key, spacing=spacing) for key in keys]
+        for draw, result in zip(map(draw_of, tasks), run(tasks)):
             moved = {
                 key: self._tracked(result[key], data[key], entry, draw)
                 for entry in entries
@@ -196,8 +193,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         restored = _settled(data)
         for key in self.key_iterator(restored):
             if number_of_axes(restored[key]) >= 2 and not self._keeps(key):
-                with blaming(self._built_at):
-                    restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
+                restored[key] = _meta_tensors.undo(restored[key], f"sample[{key!r}]", self._mark)
         return restored
 
     def _keeps(self, key: Hashable) -> bool:

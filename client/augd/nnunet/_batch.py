@@ -10,7 +10,7 @@ import torch
 
 import augd
 
-from .._seam import AnyArray, Path, Results
+from .._for_adapters import Allocator, AnyArray, Path
 
 
 class Batch:
@@ -39,7 +39,7 @@ class Batch:
         return {"data": data, "target": targets if self._has_levels else targets[0]}
 
 
-class Rows(Results):
+class Rows(Allocator):
     """Has a sample's results written into the batch. `tensors` numbers the entries that go there as they are."""
 
     def __init__(self, batch: Batch, index: int, tensors: dict[str, int], patch_size: tuple[int, ...]) -> None:

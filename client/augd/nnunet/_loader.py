@@ -7,10 +7,10 @@ from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 
 import augd
 
-from .._seam import augment_placed
+from .._for_adapters import read_sample, run, task
 from ._batch import Batch, Rows
+from ._lazy_box import LazyBox
 from ._targets import Finishing
-from ._window import Window
 
 
 class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
@@ -29,15 +29,19 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
         batch, finishing = Batch(len(cases)), self._finishing
         tensors = ({} if finishing.other_steps else {"image": 0}) | ({"label": 1} if finishing.keeps_label else {})
         size = tuple(map(int, self.final_patch_size[self.patch_size_was_2d :]))
-        items = [(*placed[index], key, Rows(batch, index, tensors, size)) for index, key in enumerate(keys)]
-        for index, patch in enumerate(augment_placed(self.transforms, items)):
+        pipeline, rows = self.transforms, [Rows(batch, index, tensors, size) for index in range(len(cases))]
+        tasks = [
+            task(pipeline, read_sample(pipeline, arrays), key, first=crop, allocator=row)
+            for (crop, arrays), key, row in zip(placed, keys, rows)
+        ]
+        for index, patch in enumerate(run(tasks)):
             label = patch["label"]
             if "previous" in patch:
                 label = np.concatenate([label, patch["previous"][None]])
             batch.put(index, *finishing(patch["image"], label))
         return batch.entries() | {"keys": cases}
 
-    def _place(self, case: str, on_foreground: bool) -> tuple["augd.Crop", dict[str, Window]]:
+    def _place(self, case: str, on_foreground: bool) -> tuple["augd.Crop", dict[str, LazyBox]]:
         """The region that nnU-Net would read and pad: its part inside the case, and the crop that pads that."""
         image, label, previous, properties = self._dataset.load_case(case)
         shape = image.shape[1:]
@@ -47,8 +51,8 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
         box: list[range | int] = [range(max(start, 0), min(stop, n)) for start, stop, n in zip(starts, stops, shape)]
         if self.patch_size_was_2d:
             box[0] = starts.pop(0)
-        sample = {"image": Window(image, box, np.float32), "label": Window(label, box, np.int16)}
+        sample = {"image": LazyBox(image, box, np.float32), "label": LazyBox(label, box, np.int16)}
         if previous is not None:
-            sample["previous"] = Window(previous, box, np.int16)
+            sample["previous"] = LazyBox(previous, box, np.int16)
         size = tuple(map(int, self.patch_size[self.patch_size_was_2d :]))
         return augd.Crop(tuple(min(start, 0) for start in starts), size), sample

@@ -11,7 +11,7 @@ from batchgeneratorsv2.transforms.utils.seg_to_regions import ConvertSegmentatio
 
 import augd
 
-from .._seam import AnyArray
+from .._for_adapters import AnyArray
 
 
 class Finishing:

@@ -1,6 +1,6 @@
 """PyTorch: dataset wrappers that send several samples at a time, and key draws by epoch.
 
-Like every adapter, it imports only augd's public names and `_seam`.
+Like every adapter, it imports only augd's public names and `_for_adapters`.
 """
 
 from ._dataset import AugmentedDataset

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
-from .._seam import AnyArray, system
+from .._for_adapters import AnyArray, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
 _MOST_IDLE = 4

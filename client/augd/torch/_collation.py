@@ -1,7 +1,7 @@
 """Writes a batch's results straight into the tensors that the DataLoader will hand over.
 
 The stock collate function copies every sample into fresh memory. Here each sample is already a row of such a tensor,
-and collate is given the `Batch` in place of its samples. Code that held a row could tell that it is shared with the
+and collate is given the `Collator` in place of its samples. Code that held a row could tell that it is shared with the
 batch, so this is only for loaders in which nothing but the stock collate function sees the samples.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from .._seam import AnyArray, InPlace, Path, Results, dtypes
+from .._for_adapters import Allocator, AnyArray, InPlace, Path, dtypes
 from ._batch_memory import Block, SharedBatchMemory, private_bytes
 
 
@@ -26,21 +26,21 @@ class _Stack(NamedTuple):
     block: Block | None  # if the server can write there
 
 
-class Batch:
+class Collator:
     def __init__(self, size: int, for_another_process: bool) -> None:
         self.samples: list[Any] = []
         self._size = size
         self._shared = SharedBatchMemory() if for_another_process else None
         self._stacks: dict[Path, _Stack] = {}
-        self.spoilt: set[Path] = set()
+        self.abandoned: set[Path] = set()
 
-    def row(self, number: int, view: int | None = None) -> Results:
-        return _Row(self, number, view, can_reserve=self._shared is not None)
+    def row(self, number: int, view: int | None = None) -> Allocator:
+        return _Row(self, number, view, is_shared=self._shared is not None)
 
     def collate(self, stock: Any) -> Any:
         for path, stack in self._stacks.items():
             if stack.block is not None:
-                stack.block.may_be_written = path in self.spoilt
+                stack.block.may_be_written = path in self.abandoned
         collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_rows, stock=stock))
         collated = collate(self.samples, collate_fn_map=stock | collators)
         return collated if self._shared is None else self._shared.wrap(collated)
@@ -67,37 +67,34 @@ class Batch:
         return collate(values, collate_fn_map=stock)
 
 
-class _Row(Results):
-    """A result that was reserved and then came another way is kept out of the batch's memory.
+class _Row(Allocator):
+    """A result that is allocated again is kept out of the batch's memory.
 
     The stock collate function then copies that entry's rows, so the memory is never delivered.
     """
 
-    def __init__(self, batch: Batch, number: int, view: int | None, can_reserve: bool) -> None:
-        self.can_reserve = can_reserve
+    def __init__(self, batch: Collator, number: int, view: int | None, is_shared: bool) -> None:
+        self.is_shared = is_shared
         self._batch = batch
         self._number = number
         self._view = () if view is None else (view,)
-        self._reserved: set[Path] = set()
+        self._stacks: dict[Path, _Stack] = {}
 
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
-        path = (*self._view, *path)
-        if path in self._reserved:
-            self._batch.spoilt.add(path)
-        elif stack := self._batch.stack_for(path, shape, dtype):
+        if self._stacks.pop(path, None):
+            self._batch.abandoned.add((*self._view, *path))
+        elif stack := self._batch.stack_for((*self._view, *path), shape, dtype):
+            self._stacks[path] = stack
             row: AnyArray = stack.rows[self._number]
             return row
         return super().allocate(path, shape, dtype)
 
-    def reserve(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace] | None:
-        path = (*self._view, *path)
-        stack = self._batch.stack_for(path, shape, dtype)
+    def place_of(self, path: Path) -> InPlace | None:
+        stack = self._stacks.get(path)
         if stack is None or stack.block is None:
             return None
-        self._reserved.add(path)
         stack.block.may_be_written = True
-        row = stack.rows[self._number]
-        return row, InPlace(stack.block, self._number * row.nbytes)
+        return InPlace(stack.block, self._number * stack.rows[0].nbytes)
 
 
 def _are_rows(values: Any, stack: _Stack) -> bool:
@@ -116,9 +113,9 @@ def _are_rows(values: Any, stack: _Stack) -> bool:
     return True
 
 
-def _collate_batch(batches: list[Batch], *, collate_fn_map: Any) -> Any:
+def _collate_batch(batches: list[Collator], *, collate_fn_map: Any) -> Any:
     (batch,) = batches
     return batch.collate(collate_fn_map)
 
 
-default_collate_fn_map[Batch] = _collate_batch
+default_collate_fn_map[Collator] = _collate_batch

@@ -10,8 +10,8 @@ from torch.utils.data import Dataset
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._seam import blaming
-from ._collation import Batch
+from .._for_adapters import warn
+from ._collation import Collator
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
 from ._indices import Key, key_of, position_of, watch_for_repeats
@@ -99,7 +99,7 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         # `after` could keep a row of the batch, or give it a second name.
         if fetch is None or not samples or self._after is not None:
             return self._augment(samples, keys)
-        batch = Batch(len(samples), sends_to_consumer(fetch))
+        batch = Collator(len(samples), sends_to_consumer(fetch))
         batch.samples = self._augment(samples, keys, batch)
         return [batch]
 
@@ -108,18 +108,16 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         epoch = self._current_epoch()
         if not self._keyed:
             return list(indices), [None] * len(indices)
-        with blaming(self._built_at):
-            positions = list(map(position_of, indices))
-            if epoch == NO_EPOCH:
-                return positions, [None] * len(indices)
-            keys = [key_of(epoch, index, self) for index in indices]
-            watch_for_repeats(self, keys)
+        positions = list(map(position_of, indices))
+        if epoch == NO_EPOCH:
+            return positions, [None] * len(indices)
+        keys = [key_of(epoch, index, self) for index in indices]
+        watch_for_repeats(self, keys)
         return positions, keys
 
     def _keys_for_regrouped(self, keys: Sequence[Key | None], count: int) -> list[None]:
         if any(keys):
-            self._warn(
-                "regrouped batch",
+            warn(
                 "The dataset's __getitems__ does not give one sample for each index, so its draws cannot be keyed "
                 "and will not repeat. Return None for a missing sample, or pass keyed=False to AugmentedDataset.",
             )
@@ -129,8 +127,7 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         inner = self.dataset
         while isinstance(inner, AugmentedDataset):
             if inner._keyed and (inner.pipeline.seed or 0) == (self.pipeline.seed or 0):
-                self._warn(
-                    "nested datasets",
+                warn(
                     "One AugmentedDataset wraps another with the same seed, so after set_epoch both draw the same "
                     "random numbers. Give their pipelines different seeds, or join them into one.",
                 )

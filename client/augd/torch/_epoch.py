@@ -7,7 +7,7 @@ import weakref
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-from .._seam import system
+from .._for_adapters import system
 from ._fetching import in_worker_process
 
 NO_EPOCH = -1

@@ -10,7 +10,7 @@ import torch
 
 from augd_protocol.errors import InvalidInput
 
-from .._seam import warn
+from .._for_adapters import warn
 from ._fetching import current_pass
 
 Key = tuple[Any, ...]
@@ -23,8 +23,7 @@ def position_of(index: Any) -> Any:
         return index
     if len(index) > 2 or not all(map(_is_count, index)):
         warn(
-            "tuple index",
-            f"AugmentedDataset reads a tuple as (index, repeat), so of {index!r} only {index[0]!r} reaches the "
+            "AugmentedDataset reads a tuple as (index, repeat), so only its first item reaches the "
             "dataset. If the dataset needs the whole tuple, pass keyed=False.",
         )
     return index[0]
@@ -70,7 +69,6 @@ def watch_for_repeats(dataset: object, keys: Sequence[Key]) -> None:
         seen.excused -= 1
         return
     warn(
-        "repeated index",
         "The sampler repeats an index within an epoch. After set_epoch, which accelerate calls for you, the repeats "
         "are augmented identically. Pass keyed=False to AugmentedDataset, or yield (index, repeat).",
     )

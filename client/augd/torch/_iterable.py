@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 from augd_protocol.errors import InvalidInput
 
 from .. import Locations, Pipeline
-from .._seam import is_picture
+from .._for_adapters import is_picture
 from ._wrapper import Wrapper
 
 _MOST_SAMPLES = 32

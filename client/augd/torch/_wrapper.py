@@ -10,8 +10,8 @@ import torch
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._seam import PLAIN_RESULTS, ByValue, SourceLine, augment_into, blaming, users_line, warn
-from ._collation import Batch
+from .._for_adapters import NEW_ARRAYS, ByValue, read_sample, run, task, warn
+from ._collation import Collator
 from ._epoch import NO_EPOCH, Epoch
 from ._fetching import in_worker_process
 from ._indices import Key
@@ -24,7 +24,6 @@ class Wrapper:
     _keyed = True
     _views: int | None = None
     _after: Callable[[Any], Any] | None = None
-    _built_at: SourceLine | None = None
 
     def __init__(
         self, dataset: Any, pipeline: Pipeline, views: int | None, after: Callable[[Any], Any] | None, keyed: bool
@@ -45,7 +44,6 @@ class Wrapper:
         self._keyed = bool(keyed)
         self._views = None if views is None else operator.index(views)
         self._after = after
-        self._built_at = users_line()
         self._epoch = Epoch(NO_EPOCH)
 
     def set_epoch(self, epoch: int) -> None:
@@ -80,15 +78,15 @@ class Wrapper:
         if isinstance(state["_epoch"], torch.Tensor):  # as release 0.1.0 stored it
             self._epoch = Epoch(int(state["_epoch"]))
 
-    def _augment(self, samples: Sequence[Any], keys: Sequence[Key | None], batch: Batch | None = None) -> list[Any]:
+    def _augment(self, samples: Sequence[Any], keys: Sequence[Key | None], batch: Collator | None = None) -> list[Any]:
         rows, views = [row for row, sample in enumerate(samples) if not _is_missing(sample)], self._views
-        wanted = [
-            (samples[row], _key_of_view(keys[row], view), PLAIN_RESULTS if batch is None else batch.row(row, view))
-            for row in rows
-            for view in ([None] if views is None else range(views))
-        ]
-        with blaming(self._built_at):
-            results = augment_into(self.pipeline, wanted)
+        tasks = []
+        for row in rows:
+            sample = read_sample(self.pipeline, samples[row])
+            for view in [None] if views is None else range(views):
+                allocator = NEW_ARRAYS if batch is None else batch.row(row, view)
+                tasks.append(task(self.pipeline, sample, _key_of_view(keys[row], view), allocator=allocator))
+        results = run(tasks)
         if self._after is not None:
             results = list(map(self._after, results))
             if any(result is None for result in results):
@@ -105,16 +103,11 @@ class Wrapper:
                 self._epoch.number = parents
                 _pass_on(parents, self.dataset)
             elif self._keyed:
-                self._warn(
-                    "epoch of another process",
+                warn(
                     "set_epoch was called in another process, and only a DataLoader's workers follow that. "
                     "Call set_epoch in this process too, with the epoch that it should use.",
                 )
         return self._epoch.number
-
-    def _warn(self, cause: str, message: str) -> None:
-        with blaming(self._built_at):
-            warn(cause, message)
 
 
 def _key_of_view(key: Key | None, view: int | None) -> Key | None:

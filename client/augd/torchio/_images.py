@@ -9,7 +9,7 @@ import torchio
 from augd_protocol.errors import InvalidInput
 
 from .. import Image, Label, Target
-from .._seam import Floats
+from .._for_adapters import Floats
 
 _CLOSE = 1e-2  # of a voxel, at any corner
 

@@ -13,7 +13,7 @@ from torchio.transforms.augmentation import RandomTransform
 from augd_protocol.errors import InvalidInput
 
 from .. import Draw, Image, Keep, Label, Pipeline
-from .._seam import SPATIAL, augment_views, blaming, digest, facts_of, rank_name, read_sample, users_line
+from .._for_adapters import SPATIAL, digest, draw_of, facts_of, rank_name, read_sample, run, task
 from ._images import grid_affine, replace_data, target_for
 
 # TorchIO makes NumPy raise at any overflow or NaN, and augd counts on its defaults.
@@ -63,7 +63,6 @@ class Augment(RandomTransform):
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         self.pipeline = pipeline
         self.args_names = ["pipeline"]
-        self._built_at = users_line()
         self._by_images: dict[Any, Pipeline] = {}
 
     def apply_transform(self, subject: Any) -> Any:
@@ -72,7 +71,7 @@ class Augment(RandomTransform):
         Args:
             subject: A `torchio.Subject`.
         """
-        with blaming(self._built_at), np.errstate(**_NUMPYS_DEFAULTS):
+        with np.errstate(**_NUMPYS_DEFAULTS):
             images = _moving(subject, self, self.pipeline.targets)
             pipeline = self._pipeline_for(images)
             sample = read_sample(pipeline, _entries(subject, images, pipeline.axes))
@@ -81,7 +80,9 @@ class Augment(RandomTransform):
             spacing = np.linalg.norm(steps, axis=0).tolist() if pipeline.spacing is None else None
             # TorchIO draws from torch, which seeds each worker, but not each rank.
             key = digest("torchio", int(torch.randint(2**62, ())), rank_name())
-            [(draw, result)] = augment_views(pipeline, sample, [key], spacing, steps)
+            sample.directions = steps
+            drawn = task(pipeline, sample, key, spacing=spacing)
+            draw, [result] = draw_of(drawn), run([drawn])
             _write(subject, images, result, (grid, draw.shape), np.linalg.inv(draw.matrix))
         replay = AugdDraw(draw, pipeline.axes, pipeline.targets, include=self.include, exclude=self.exclude)
         subject.add_transform(replay, {name: getattr(replay, name) for name in _RECORDED})

@@ -15,8 +15,7 @@ from ..device.backend import Backend
 from ..device.interface import Arguments, Buffer, Bytes, Event, OutOfMemory
 from ..device.pool import Arena
 from ..device.transfer import Channel, Piece
-from ..lowering.launches import Launch, lower_gather, slabs
-from ..lowering.reuse import lower_or_reuse
+from ..lowering.launches import Launch, lower, lower_gather, slabs
 from .mapping import Mapping
 from .placement import Copied, Placement
 from .request import Request
@@ -43,7 +42,7 @@ class Attempt:
         self._layout = layout
         self._payload = request.payload
         self._placement = placement = Placement(jobs, layout, request.payload, request.shared, backend)
-        self._lowered = lower_or_reuse(jobs, placement.arrays, placement.scratch_bytes, backend.profile)
+        self._lowered = lower(jobs, placement.arrays, placement.scratch_bytes, backend.profile)
         self._gathers: dict[int, Launch] = {}
         for copied in placement.copied_in:
             if copied.may_be_kept and copied.steps:

@@ -29,7 +29,7 @@ _Result = TypeVar("_Result")
 _LOOK_EVERY, _LOOKS_AT_A_HANG, _LOOKS_AT_A_SLOW_START = 0.5, 20, 240
 
 
-class Offer(NamedTuple):
+class CardOffer(NamedTuple):
     """`open` raises DeviceError, or gives None if the CPU is the better device. Its argument asks for a new trial."""
 
     open: Callable[[bool], Backend | None]
@@ -40,7 +40,7 @@ class Card:
     """All of it runs on the event loop. `on_lost` must find other devices for its `attempts`."""
 
     def __init__(
-        self, offer: Offer, on_finished: Notify, on_lost: Callable[[], None], warn: Callable[[str], None]
+        self, offer: CardOffer, on_finished: Notify, on_lost: Callable[[], None], warn: Callable[[str], None]
     ) -> None:
         self.engine: Engine | None = None  # while it serves
         self.attempts: dict[Attempt, None] = {}  # that it has not finished, in order

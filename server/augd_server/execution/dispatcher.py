@@ -12,7 +12,7 @@ from augd_protocol.limits import Limits, format_size
 
 from ..device.backend import Backend
 from .attempt import Attempt
-from .card import Card, Offer
+from .card import Card, CardOffer
 from .engine import Engine
 from .request import Request
 
@@ -25,7 +25,7 @@ class Devices(NamedTuple):
     """With `--device auto` and a GPU, `sure` is the CPU. Otherwise it is the only device."""
 
     sure: Backend
-    card: Offer | None
+    card: CardOffer | None
     warnings: list[str]  # about those that were passed over, to which a card that is being opened may add
     has_gpu: bool
 

@@ -95,7 +95,7 @@ class StageWriter:
             case _:
                 kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
                 cost += _chain_cost(warp.links)
-        record = warp_record(warp, matrix, spline, chain)
+        record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
 
     def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
@@ -255,11 +255,6 @@ class StageWriter:
         cost = min(fan_in, parts.shape[2]) * parts.shape[0] / groups.count / team
         self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2] * team, cost))
         self._scratch.release(parts)
-
-
-def warp_record(warp: plan.Warp, matrix: list[float], spline: bytes, chain: bytes = ABSENT) -> bytes:
-    """The records of its layers follow this."""
-    return _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
 
 
 def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]], int]:

@@ -1,20 +1,17 @@
 """The event loop's work: admit, queue and answer. It waits for the device only on the smallest requests."""
 
 import asyncio
-import contextlib
-import functools
 import logging
 import os
 import time
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import Any
 
 import msgspec
 import numpy as np
 import zmq
 
-from augd_protocol import codec, messages, plan
+from augd_protocol import RELEASE, codec, messages
 from augd_protocol.errors import AugdError
 from augd_protocol.layout import lay_out
 from augd_protocol.limits import Limits
@@ -34,16 +31,7 @@ from .sharing import SharedMemory
 
 log = logging.getLogger(__name__)
 
-_FEATURES = frozenset(
-    [
-        *plan.STAGE_KINDS,
-        *operations.SIGNATURES,
-        *([messages.PLACES] if MOST_MAPPINGS else []),
-        messages.FILLS,
-        messages.KEEP_LENGTH,
-        messages.STOPPING,
-    ]
-)
+_FEATURES = frozenset([messages.PLACES] if MOST_MAPPINGS else [])
 _MESSAGES_AT_A_TIME = 16
 # As plain numbers: arithmetic on pyzmq's enums takes longer than the calls.
 _EVENTS, _POLLIN, _SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
@@ -94,7 +82,7 @@ class Service:
         info, pool = backend.info, backend.pool
         return {
             "pid": os.getpid(),
-            "version": _version(),
+            "version": RELEASE,
             "protocol": messages.VERSION,
             "addresses": self.addresses,
             "private": self._owners is not None,
@@ -153,7 +141,7 @@ class Service:
             features = _FEATURES | {messages.IDENTIFYING} if self._peers.greet(identity, header) else _FEATURES
             if self._owners is not None and message.owner is not None:
                 self._owners.add(message.owner)
-            self._send(identity, messages.Welcome(message.id, message.version, self._limits, features))
+            self._send(identity, messages.Welcome(message.id, message.version, self._limits, features, RELEASE))
         else:
             self._send(identity, messages.Report(message.id, self.status()))
 
@@ -253,10 +241,3 @@ class Service:
         parts = [zmq.Frame(frame.data, track=True, copy=False) for frame in frames]
         self._router.send_multipart([codec.encode(reply), *parts], copy=False)
         return zmq.MessageTracker(*parts)
-
-
-@functools.cache
-def _version() -> str:
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        return metadata.version("augd")
-    return "not installed"

@@ -14,7 +14,7 @@ from ..device.backend import Backend
 from ..device.interface import Device, DeviceFault, DeviceInfo, OutOfMemory
 from ..device.native import device as native
 from ..device.opencl import environment
-from ..execution.card import Offer
+from ..execution.card import CardOffer
 from ..execution.dispatcher import Devices
 from ..kernels import profiles
 from . import advice, known_answers, trial
@@ -91,7 +91,7 @@ def choose(found: Found, wishes: Wishes, addresses: list[str]) -> Devices:
     environment.prepare(wishes.cpu_threads)
     server = hashlib.sha256(repr((socket.gethostname(), addresses)).encode()).hexdigest()[:16]
     open_card = functools.partial(_open_card, cards, wishes, _is_native(sure.info), warnings)
-    return Devices(sure, Offer(open_card, environment.cache_folder() / f"{server}.in-use"), warnings, has_gpu)
+    return Devices(sure, CardOffer(open_card, environment.cache_folder() / f"{server}.in-use"), warnings, has_gpu)
 
 
 def failure_of(info: DeviceInfo, cpu_threads: int) -> str | None:

@@ -1,7 +1,7 @@
 """Opens an image file or folder, with whatever it says of its axes and voxel size.
 
-Each format has a module whose `read` takes a `Request` and gives a `Stored`. A module, and so its library, is imported
-only when a file needs it. A file's first bytes decide its format, and its suffix does where they say nothing.
+Each format has a module whose `read` takes a `FileToOpen` and gives a `Stored`. A module, and so its library, is
+imported only when a file needs it. A file's first bytes decide its format, and its suffix does where they say nothing.
 """
 
 import importlib
@@ -11,7 +11,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .stored import Array, Request, Stored, reading
+from .stored import Array, FileToOpen, Stored, reading
 
 _KNOWN = "TIFF, OME-Zarr, NIfTI and nibabel's other formats, DICOM, MRC, PNG, JPEG, BMP and .npy"
 # DICOM comes first, since its preamble may be a TIFF header.
@@ -38,7 +38,7 @@ _LEAST_TILT = 0.5  # degrees
 _TEXT_BYTES = bytes([9, 10, 13, *range(32, 256)])
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     if request.path.name in _ZARR_METADATA or request.path.name.upper() == "DICOMDIR":
         request.path = request.path.parent
     with reading(request.name):
@@ -69,7 +69,7 @@ def _tilt(affine: Array) -> float:
         return float(np.degrees(np.arcsin(np.abs(np.triu(directions.T @ directions, 1)).max())))
 
 
-def _format_of(request: Request) -> str:
+def _format_of(request: FileToOpen) -> str:
     path = request.path
     if path.is_dir():
         return "ome_zarr" if any((path / name).exists() for name in _ZARR_METADATA) else "dicom"

@@ -15,14 +15,14 @@ from pydicom.pixels.utils import pixel_array
 from augd_protocol.errors import InvalidInput
 
 from .dicom_series import Frame, find_series, is_image, opened, read_header
-from .stored import Array, Request, Stored, reading
+from .stored import Array, FileToOpen, Stored, reading
 
 _SAME_PLACE = 1e-3  # mm
 _UNEVEN = 0.1  # of the step between slices, which leaves room for positions that were rounded
 _LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pydicom warns of every value that bends the standard
         notes: list[str] = []
@@ -47,7 +47,7 @@ def read(request: Request) -> Stored:
     return Stored(array, axes + "C" * is_colour, spacing, "mm", is_colour, is_inverted, "Z", affine=affine, notes=notes)
 
 
-def _series(request: Request, notes: list[str]) -> list[Frame]:
+def _series(request: FileToOpen, notes: list[str]) -> list[Frame]:
     path = request.path
     if path.is_dir():
         # A disc or an export keeps its images some folders down.
@@ -117,7 +117,7 @@ def _affine(frames: list[Frame], in_plane: Any) -> Array | None:
     return affine
 
 
-def _values(frames: list[Frame], request: Request) -> Array:
+def _values(frames: list[Frame], request: FileToOpen) -> Array:
     """In the modality's units, such as Hounsfield's. Each frame may have a slope and an intercept of its own."""
     header = frames[0].header
     is_palette = header.get("PhotometricInterpretation") == "PALETTE COLOR" and request.label_of is None

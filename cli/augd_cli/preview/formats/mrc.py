@@ -5,12 +5,12 @@ import warnings
 import mrcfile  # type: ignore[import-untyped]
 import numpy as np
 
-from .stored import Request, Stored
+from .stored import FileToOpen, Stored
 
 _STACKS = {".mrcs", ".st", ".ali"}
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     # Many programs write headers with small faults, so they are let through as long as the voxels can be read.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

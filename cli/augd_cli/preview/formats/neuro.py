@@ -10,7 +10,7 @@ from nibabel.arrayproxy import ArrayProxy
 from nibabel.spatialimages import SpatialImage
 from numpy.lib import recfunctions
 
-from .stored import Array, Request, Stored
+from .stored import Array, FileToOpen, Stored
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Scaled:
         return np.asarray(self.proxy[window])
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         scan: Any = nibabel.load(request.path, mmap=False)
@@ -38,7 +38,7 @@ def read(request: Request) -> Stored:
     return stored
 
 
-def _stored(scan: Any, request: Request) -> Stored:
+def _stored(scan: Any, request: FileToOpen) -> Stored:
     proxy, shape, dtype = scan.dataobj, tuple(map(int, scan.shape)), scan.get_data_dtype()
     is_colour = dtype.names is not None
     axes, affine = ("XYZTUVW" if is_colour else "XYZTCVW")[: len(shape)], scan.affine

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .stored import UNKNOWN, Request, Stored
+from .stored import UNKNOWN, FileToOpen, Stored
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     try:  # Mapping reads only the header, and refuses pickled objects.
         array = np.lib.format.open_memmap(request.path, mode="r")  # type: ignore[no-untyped-call,unused-ignore]
     except ValueError as error:

@@ -8,13 +8,13 @@ from zarr.storage import LocalStore, ZipStore
 
 from augd_protocol.errors import InvalidInput
 
-from .stored import SPATIAL, UNKNOWN, Request, Stored, in_one_unit
+from .stored import SPATIAL, UNKNOWN, FileToOpen, Stored, in_one_unit
 
 _LETTERS = {"time": "T", "channel": "C"}
 _RGB = ["FF0000", "00FF00", "0000FF"]
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     path = request.path
     store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
     root = zarr.open(store, mode="r")
@@ -24,7 +24,7 @@ def read(request: Request) -> Stored:
     return stored
 
 
-def _plain(array: Any, request: Request) -> Stored:
+def _plain(array: Any, request: FileToOpen) -> Stored:
     request.pick_series(["an array"], [])
     request.pick_level([array.shape], "", [])
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
@@ -53,7 +53,7 @@ def _images(group: Any) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))
 
 
-def _multiscale(root: Any, request: Request) -> Stored:
+def _multiscale(root: Any, request: FileToOpen) -> Stored:
     if not (paths := _images(root)):
         arrays = sorted(root.array_keys())
         advice = f". Name one of its arrays, such as {request.path / arrays[0]}" if arrays else ""

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from .stored import Request, Stored
+from .stored import FileToOpen, Stored
 
 _EXIF_ORIENTATION = 0x0112
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     Image.MAX_IMAGE_PIXELS = None  # --max-image takes its place
     as_label = request.label_of is not None
     with Image.open(request.path, formats=["PNG", "JPEG", "BMP"]) as picture:

@@ -47,7 +47,7 @@ class Stored:
 
 
 @dataclass
-class Request:
+class FileToOpen:
     path: Path
     limit: int
     open_files: contextlib.ExitStack

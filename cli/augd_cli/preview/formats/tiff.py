@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import tifffile
 
-from .stored import UNKNOWN, Request, Stored, in_one_unit, in_words
+from .stored import UNKNOWN, FileToOpen, Stored, in_one_unit, in_words
 
 Lengths = dict[str, tuple[float, str]]
 
@@ -26,7 +26,7 @@ class _Complaints(logging.Handler):
         self.messages.append(re.sub(r"^<.*?> ", "", record.getMessage()))
 
 
-def read(request: Request) -> Stored:
+def read(request: FileToOpen) -> Stored:
     complaints, logger = _Complaints(), logging.getLogger("tifffile")
     logger.addHandler(complaints)
     request.open_files.callback(logger.removeHandler, complaints)
@@ -61,7 +61,7 @@ def read(request: Request) -> Stored:
     )
 
 
-def _pixels(series: Any, request: Request) -> Any:
+def _pixels(series: Any, request: FileToOpen) -> Any:
     if math.prod(series.shape) * series.dtype.itemsize <= request.limit:
         return series.asarray()
     request.admit(series.keyframe.chunks, series.dtype.itemsize)

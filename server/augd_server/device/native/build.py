@@ -18,7 +18,7 @@ _FLAGS = ("-O3", "-w", "-fno-strict-aliasing", "-fwrapv", "-fno-stack-protector"
 _LIBC = "memcpy", "memmove", "memset"  # the little that the compiler may call
 
 
-def build(target: library.Target, destination: Path) -> None:
+def build(target: library.Platform, destination: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tools, units = _Tools(target, Path(scratch)), _units(target)
         with ThreadPoolExecutor(os.cpu_count()) as threads:
@@ -37,7 +37,7 @@ def build(target: library.Target, destination: Path) -> None:
 
 
 class _Tools(NamedTuple):
-    target: library.Target
+    target: library.Platform
     folder: Path
 
     def zig(self, *arguments: str | Path, source: str = "") -> None:
@@ -81,7 +81,7 @@ def _link_dylib(tools: _Tools, objects: list[Path], linked: Path) -> None:
     tools.zig("cc", "-target", tools.target.triple, "-shared", *objects, "-o", linked)
 
 
-def _units(target: library.Target) -> list[tuple[list[str], str]]:
+def _units(target: library.Platform) -> list[tuple[list[str], str]]:
     """The flags and source of each object."""
     launcher = ["-x", "c", "-ffreestanding", "-nostdinc", f"-march={target.levels[0]}"]
     atomics = ["-mno-outline-atomics"] if "aarch64" in target.triple else []

@@ -16,7 +16,7 @@ _SUFFIXES = {"linux": "so", "windows": "dll", "macos": "dylib"}
 _X86_64 = "x86-64", "x86-64-v2", "x86-64-v3"
 
 
-class Target(NamedTuple):
+class Platform(NamedTuple):
     name: str
     triple: str
     wheel_tag: str
@@ -45,9 +45,9 @@ class Target(NamedTuple):
         ]
 
 
-def _linux(machine: str, *levels: str) -> Target:
+def _linux(machine: str, *levels: str) -> Platform:
     tag = f"manylinux_2_17_{machine}.musllinux_1_1_{machine}"
-    return Target(f"linux-{machine}", f"{machine}-linux-gnu", tag, levels)
+    return Platform(f"linux-{machine}", f"{machine}-linux-gnu", tag, levels)
 
 
 TARGETS = {
@@ -55,9 +55,9 @@ TARGETS = {
     for target in (
         _linux("x86_64", *_X86_64),
         _linux("aarch64", "armv8-a"),
-        Target("windows-x86_64", "x86_64-windows-msvc", "win_amd64", _X86_64),
-        Target("macos-arm64", "aarch64-macos.11.0", "macosx_11_0_arm64", ("armv8-a",)),
-        Target("macos-x86_64", "x86_64-macos.11.0", "macosx_11_0_x86_64", _X86_64),
+        Platform("windows-x86_64", "x86_64-windows-msvc", "win_amd64", _X86_64),
+        Platform("macos-arm64", "aarch64-macos.11.0", "macosx_11_0_arm64", ("armv8-a",)),
+        Platform("macos-x86_64", "x86_64-macos.11.0", "macosx_11_0_x86_64", _X86_64),
     )
 }
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import Draw, Image, Pipeline, Transform
-from .._seam import Floats, GivenMove, apply_each
+from .. import Compose, Draw, Image, Pipeline, Transform
+from .._for_adapters import Floats, PresetMove, draw_of, read_sample, task
+from .._for_adapters import run as run_tasks
 
 Shape = tuple[int, ...]
 
 
 @dataclass
-class _Leg:
+class _Job:
     """Steps that can share a job. augd has one interpolation and one border for an array, where MONAI has many."""
 
     steps: list[Transform] = field(default_factory=list)
@@ -24,7 +25,7 @@ class _Leg:
     moves: bool = False
 
 
-class Track:
+class PendingEntry:
     """`shape` and `dtype` are those after the steps so far. `value` catches up in `run`."""
 
     def __init__(self, value: torch.Tensor) -> None:
@@ -35,7 +36,7 @@ class Track:
         self.draws: list[Draw] = []  # those that moved it
         self.interpolation = "nearest"  # for undoing them
         self.is_deformed = False
-        self.legs: list[_Leg] = []
+        self.jobs: list[_Job] = []
 
     def make_float(self) -> None:
         self.dtype = torch.float32
@@ -55,7 +56,7 @@ class Track:
         shape = tuple(map(int, shape))
         if field is None and shape == self.shape and np.array_equal(backward, np.eye(len(backward))):
             return
-        self._add(GivenMove(backward, shape, bool(settings), field), settings).moves = True
+        self._add(PresetMove(backward, shape, bool(settings), field), settings).moves = True
         self.shape, self.backward = shape, self.backward @ stated
         self.is_deformed |= field is not None
         if settings.get("interpolation") == "linear":
@@ -69,30 +70,33 @@ class Track:
         shape = [n + before + after for n, (before, after) in zip(self.shape, widths)]
         self.move(translation([-before for before, _ in widths]), shape, border=border, fill=fill)
 
-    def _add(self, step: Transform, settings: dict[str, Any]) -> _Leg:
-        if not self.legs or any(self.legs[-1].settings.get(name, value) != value for name, value in settings.items()):
-            self.legs.append(_Leg())
-        leg = self.legs[-1]
-        leg.steps.append(step)
-        leg.settings |= settings
-        leg.to_float = self.dtype == torch.float32
-        return leg
+    def _add(self, step: Transform, settings: dict[str, Any]) -> _Job:
+        if not self.jobs or any(self.jobs[-1].settings.get(name, value) != value for name, value in settings.items()):
+            self.jobs.append(_Job())
+        job = self.jobs[-1]
+        job.steps.append(step)
+        job.settings |= settings
+        job.to_float = self.dtype == torch.float32
+        return job
 
 
-Tracks = dict[Hashable, Track]
+Entries = dict[Hashable, PendingEntry]
 
 
-def run(tracks: Iterable[Track]) -> None:
-    """All tracks' first legs share a request, then all second ones, and so on."""
-    tracks = list(tracks)
-    while waiting := [(track, track.legs.pop(0)) for track in tracks if track.legs]:
-        items = [(_pipeline(len(t.shape), leg.to_float, **leg.settings), leg.steps, t.value) for t, leg in waiting]
-        for (track, leg), (draw, result) in zip(waiting, apply_each(items)):
-            track.value = result
-            if leg.moves:
-                track.draws.append(draw)
-    for track in tracks:
-        track.value = track.value.to(track.dtype)
+def run(entries: Iterable[PendingEntry]) -> None:
+    """All entries' first jobs share a request, then all second ones, and so on."""
+    entries = list(entries)
+    while waiting := [(entry, entry.jobs.pop(0)) for entry in entries if entry.jobs]:
+        tasks = []
+        for entry, job in waiting:
+            pipeline = _pipeline(len(entry.shape), job.to_float, **job.settings)
+            tasks.append(task(pipeline, read_sample(pipeline, entry.value), first=Compose(job.steps)))
+        for (entry, job), done, result in zip(waiting, tasks, run_tasks(tasks)):
+            entry.value = result
+            if job.moves:
+                entry.draws.append(draw_of(done))
+    for entry in entries:
+        entry.value = entry.value.to(entry.dtype)
 
 
 def translation(offsets: Sequence[float] | Floats) -> Floats:

@@ -67,7 +67,7 @@ class _Window:
         return bool(min(low) > -0.5 - _ROUNDING and np.subtract(high, self.shape).max() < -0.5 + _ROUNDING)
 
 
-class Placing:
+class PatchRoom:
     """Places a patch of `size`, at multiples of `unit`.
 
     `forward` leads from the input to the grid, with a `Within` for each window.

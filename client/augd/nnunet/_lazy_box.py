@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._seam import AnyArray
+from .._for_adapters import AnyArray
 
 
-class Window:
+class LazyBox:
     """A lazy box of `source`, so that a pipeline decompresses only what its draw needs.
 
     `box` has a range for each axis that is kept, and an index for each that is dropped.

@@ -9,7 +9,7 @@ import pytest
 from tests.support.servers import AUGD, Server, short_folder
 from tests.support.systems import WINDOWS
 
-collect_ignore = ["macos"] if WINDOWS else ["windows"]
+collect_ignore = ["tests/macos"] if WINDOWS else ["tests/windows"]
 
 _OURS = ("AUGD_", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "POCL_MAX_PTHREAD_COUNT")
 

@@ -6,9 +6,9 @@ import pytest
 import zmq
 
 from augd import _system
-from augd._transport.connection import Lost, ServerConnection
-from augd._transport.deadline import Deadline
+from augd._transport.connection import ServerConnection
 from augd._transport.endpoint import Endpoint
+from augd._transport.request import Deadline, Lost
 from augd_protocol import codec, messages
 
 

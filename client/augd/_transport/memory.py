@@ -1,18 +1,45 @@
-"""The handles under which one server knows this process's shared memory."""
+"""Shared memory in which a server reads or writes arrays in place."""
 
 import contextlib
 import os
 import socket
 import weakref
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
 
 from augd_protocol import messages
 
 from .. import _system
-from .jobs import SharedFile
+
+Bytes = npt.NDArray[np.uint8]
+
+# A smaller array is copied in less time than its place takes to work out, send and check.
+WORTH_A_PLACE = 2**17
+
+
+class SharedFile(Protocol):
+    """Sealed memory that the server can map."""
+
+    descriptor: _system.Descriptor
+
+    @property
+    def name(self) -> bytes | None:
+        """What stands for its contents, if those never change. Memory with no name is for results."""
+
+
+class InPlace(NamedTuple):
+    """Where an array lies, as in `plan.Place`."""
+
+    file: SharedFile
+    offset: int
+    strides: tuple[int, int, int, int] | None = None
+    whole: tuple[int, int] | None = None
 
 
 class Handles:
-    """A handle is given up when its memory is, or the server would keep that memory alive."""
+    """Those under which one server knows our memory. Each goes with its memory, which the server would keep alive."""
 
     def __init__(self, side: socket.socket) -> None:
         self._side = side

@@ -1,10 +1,14 @@
-"""This process's place in a job of several ranks, from the variables that launchers set."""
+"""What the environment's variables say: which server to use, and this process's place in a job of several ranks."""
 
 import os
 
 from augd_protocol.errors import InvalidInput
 
 from . import _system
+
+
+def chosen_server(server: str | None) -> str | None:
+    return server or os.environ.get("AUGD_SERVER") or (None if local_rank() is None else "private")
 
 
 def local_rank() -> int | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._geometry.box import Floats
-from .._warnings import warn
+from .._warning import warn
 from .axes import SPATIAL
 from .entries import ArrayEntry
 from .targets import Image
@@ -25,7 +25,6 @@ def warn_of_disagreement(entries: Sequence[ArrayEntry]) -> None:
             first, theirs = carried[0]
             if complaint := compare(theirs, own, first):
                 warn(
-                    ("disagreeing geometry", first.name, entry.name),
                     f"Entries disagree about their geometry: {entry.name} {complaint}, but augd lines them up voxel "
                     "by voxel. Resample them onto one grid first, or correct the metadata.",
                 )

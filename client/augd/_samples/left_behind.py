@@ -2,18 +2,19 @@
 
 import collections
 import contextlib
+import difflib
 import enum
 import functools
 import itertools
 import numbers
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._warnings import warn
+from .._warning import warn
 from . import arrays, containers
 from .entries import Path, describe
 
@@ -27,65 +28,68 @@ _MOST_LOOKED_AT = 100  # an object may lead to the whole program
 _AS_COORDINATES = "Declare it in `targets` as augd.Points() or Boxes()"
 
 
-class Stray(NamedTuple):
+class LeftBehind(NamedTuple):
     path: Path
     what: str
     advice: str
 
-    def warn(self) -> None:
-        # A list of a thousand such entries is one cause.
-        place = tuple(key if isinstance(key, str) else None for key in self.path)
+
+def warn_of(entries: Sequence[LeftBehind]) -> None:
+    """Of a list of a thousand such entries, only the first is named."""
+    places = {tuple(key if isinstance(key, str) else None for key in each.path): each for each in reversed(entries)}
+    for path, what, advice in reversed(places.values()):
         warn(
-            ("left behind", place),
-            f"Left behind: {describe(self.path)} {self.what}, and does not move with the image. {self.advice}, "
-            "or declare it as augd.Keep() if it is meant to stay.",
+            f"Left behind: {describe(path)} {what}, and does not move with the image. {advice}, "
+            "or declare it as augd.Keep() if it is meant to stay."
         )
 
 
-def undeclared_array(path: Path) -> Stray:
-    return Stray(path, "is an array that `targets` does not declare", "Declare it as augd.Image(), Label() or Points()")
+def undeclared_array(path: Path) -> LeftBehind:
+    return LeftBehind(
+        path, "is an array that `targets` does not declare", "Declare it as augd.Image(), Label() or Points()"
+    )
 
 
-def in_numbers(value: Any, path: Path) -> Stray | None:
+def in_numbers(value: Any, path: Path) -> LeftBehind | None:
     """For a list or a 1-D array, which may hold coordinates."""
     if not len(value):
         return None
     if _is_row(value[0]) and all(map(_is_row, value)) and not _is_homogeneous_matrix(value):
-        return Stray(path, "holds rows of numbers", _AS_COORDINATES)
+        return LeftBehind(path, "holds rows of numbers", _AS_COORDINATES)
     if _is_named_like_coordinates(path) and _is_row(value):
-        return Stray(path, "is named like coordinates", f"{_AS_COORDINATES}, with a row for each")
+        return LeftBehind(path, "is named like coordinates", f"{_AS_COORDINATES}, with a row for each")
     return None
 
 
-def in_object(value: Any, path: Path, is_under_known_key: bool) -> Stray | None:
+def in_object(value: Any, path: Path, is_under_known_key: bool) -> LeftBehind | None:
     """For what is no container, and no array of two or more axes."""
     kind = type(value).__name__
     if isinstance(value, np.ndarray) or arrays.is_tensor(value):
         if not value.ndim:
             return None
         if {"x", "y"} <= {name.lower() for name in getattr(value.dtype, "names", None) or ()}:
-            return Stray(path, "is a table with the columns x and y", f"{_AS_COORDINATES}, as an (N, 2) array")
+            return LeftBehind(path, "is a table with the columns x and y", f"{_AS_COORDINATES}, as an (N, 2) array")
         if value.dtype != object:
             return in_numbers(value, path) if _is_named_like_coordinates(path) else None
     elif _is_inert(value):
         return None
-    if (containers.is_listlike(value) or isinstance(value, np.ndarray)) and (stray := in_numbers(value, path)):
-        return stray
+    if (containers.is_listlike(value) or isinstance(value, np.ndarray)) and (unmoved := in_numbers(value, path)):
+        return unmoved
     if _is_image(value):
-        return Stray(path, f"is a {kind}, which augd cannot read", f"Pass {arrays.readable_form(value)}")
+        return LeftBehind(path, f"is a {kind}, which augd cannot read", f"Pass {arrays.readable_form(value)}")
     if holds_array(value):
-        return Stray(path, f"is a {kind} that holds arrays", "Put those in a dict, list or dataclass")
+        return LeftBehind(path, f"is a {kind} that holds arrays", "Put those in a dict, list or dataclass")
     is_collection = containers.is_listlike(value) or hasattr(value, "shape")
     if is_under_known_key and not is_collection:
-        return Stray(path, f"is a {kind}, which augd cannot read", "Pass a NumPy array")
+        return LeftBehind(path, f"is a {kind}, which augd cannot read", "Pass a NumPy array")
     return None
 
 
-def beside_fields(value: Any, fields: Mapping[Hashable, Any], path: Path) -> Iterator[Stray]:
+def beside_fields(value: Any, fields: Mapping[Hashable, Any], path: Path) -> Iterator[LeftBehind]:
     """A dataclass can have attributes that are no fields, from `__post_init__` or a cached property."""
     for name, item in getattr(value, "__dict__", {}).items():
         if name not in fields and holds_array([item]):
-            yield Stray((*path, name), "holds an array but is not a field of its dataclass", "Make it a field")
+            yield LeftBehind((*path, name), "holds an array but is not a field of its dataclass", "Make it a field")
 
 
 def holds_array(value: Any) -> bool:
@@ -155,7 +159,6 @@ def warn_of_misspelt(targets: Mapping[Any, Any], entries: Mapping[Any, Any], pat
         for key in undeclared:
             if declared not in entries and _is_near_miss(declared, key):
                 warn(
-                    ("misspelt target", declared, key),
                     f"A target matches no entry: `targets` has {declared!r}, but the sample has "
                     f"{describe((*path, key))}. Correct the key, or declare that entry too.",
                 )
@@ -163,8 +166,6 @@ def warn_of_misspelt(targets: Mapping[Any, Any], entries: Mapping[Any, Any], pat
 
 @functools.lru_cache(maxsize=1024)
 def _is_near_miss(first: Hashable, second: Hashable) -> bool:
-    import difflib
-
     one, other = (str(key).lower() for key in (first, second))
     if one == other or (one.isalpha() and sorted(one) == sorted(other)):
         return True

@@ -1,0 +1,106 @@
+"""All that adapters may use of augd besides its public names. They touch no private field of its objects.
+
+So whatever lies below this module can change, as long as these names keep their meaning.
+"""
+
+from typing import Any, NamedTuple
+
+from . import _hydra as hydra
+from . import _system as system
+from ._draw import Draw
+from ._drawing.builder import Grid
+from ._drawing.randomness import digest, process_place, rank_name, under_ray
+from ._drawing.steps import LambdaStep
+from ._environment import chosen_server
+from ._forking import cached_property
+from ._geometry.box import Floats
+from ._pipeline import Pipeline
+from ._planning.filters import radius as blur_radius
+from ._planning.outputs import NEW_ARRAYS, Allocator
+from ._run import Task, run
+from ._samples import dtypes
+from ._samples.arrays import is_picture
+from ._samples.arrays import rank as number_of_axes
+from ._samples.axes import SPATIAL
+from ._samples.dtypes import AnyArray
+from ._samples.entries import ArrayEntry, CoordinateEntry, Path
+from ._samples.sample import BY_KEY as TARGETS_BY_KEY
+from ._samples.sample import Sample
+from ._stored import ByValue
+from ._transforms.base import Transform
+from ._transforms.fields import PresetSpline
+from ._transforms.preset import PresetIntensity, PresetMove
+from ._transport.memory import InPlace
+from ._warning import warn
+
+__all__ = [
+    "NEW_ARRAYS",
+    "SPATIAL",
+    "TARGETS_BY_KEY",
+    "Allocator",
+    "AnyArray",
+    "ArrayEntry",
+    "ByValue",
+    "CoordinateEntry",
+    "Floats",
+    "InPlace",
+    "Path",
+    "PresetIntensity",
+    "PresetMove",
+    "PresetSpline",
+    "Sample",
+    "blur_radius",
+    "cached_property",
+    "chosen_server",
+    "digest",
+    "draw_of",
+    "dtypes",
+    "facts_of",
+    "hydra",
+    "is_picture",
+    "number_of_axes",
+    "process_place",
+    "rank_name",
+    "read_sample",
+    "run",
+    "system",
+    "task",
+    "under_ray",
+    "warn",
+]
+
+
+class DrawFacts(NamedTuple):
+    source: Grid
+    mirrors: bool
+    ran_lambda: bool
+
+
+def facts_of(draw: Draw) -> DrawFacts:
+    data = draw._data
+    return DrawFacts(data.source, data.mirrors, any(isinstance(step, LambdaStep) for step in data.steps))
+
+
+def read_sample(pipeline: Pipeline, value: Any) -> Sample:
+    """The entries that the pipeline would move."""
+    return pipeline._read(value)
+
+
+def task(
+    pipeline: Pipeline,
+    sample: Sample,
+    key: Any = None,
+    *,
+    spacing: Any = None,
+    first: Transform | None = None,
+    allocator: Allocator = NEW_ARRAYS,
+) -> Task:
+    """A draw for the sample, to be given to `run`. `first` goes before the pipeline's own steps.
+
+    A pipeline takes longer to build than a small sample takes to warp, so a step that differs each time goes there.
+    """
+    return Task(pipeline._draw(sample, key, spacing, first), sample, allocator)
+
+
+def draw_of(task: Task) -> Draw:
+    return Draw(task.draw)

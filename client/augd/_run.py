@@ -1,0 +1,276 @@
+"""The one driver, which takes a batch of draws and their samples to results.
+
+    plan > allocate > run > rebuild
+
+It goes a request at a time. The device is busy with one while the next is planned and copied, and the server's limits
+are checked before any voxel of a request is read. Most batches take one round. A Lambda, which runs here, adds another,
+and so does a cut along T.
+"""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from augd_protocol import plan
+from augd_protocol.errors import InvalidInput
+from augd_protocol.limits import Limits
+
+from ._drawing.data import DrawData
+from ._drawing.steps import FramesStep, LambdaStep, PlannedStep
+from ._geometry import coordinates, links
+from ._geometry.run import Run
+from ._planning.job_builder import HeaderTooSmall
+from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
+from ._planning.planner import Circumstances, plan_jobs
+from ._samples import left_behind
+from ._samples.arrays import hand_back
+from ._samples.dtypes import AnyArray
+from ._samples.entries import CoordinateEntry, Path
+from ._samples.frames import cut_frames
+from ._samples.sample import Sample
+from ._samples.spacing import find_spacing, spacing_like
+from ._samples.targets import Boxes
+from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
+from ._transport.request import Lost, Request, TimedOut
+from ._transport.session import Session, seconds
+
+# Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
+_REQUEST_BYTES, _REQUEST_JOBS = 8 * 2**20, 256
+_USUAL_HEADER = Limits().max_header
+_ENDINGS = (LambdaStep, FramesStep)
+
+
+def run(tasks: Sequence["Task"]) -> list[Any]:
+    """Gives each task's result. All use the server that the first one's draw names."""
+    unfinished = tasks
+    while unfinished:
+        session: Session[Task] = Session(tasks[0].draw.server, tasks[0].draw.timeout)
+        with session:
+            for request in _requests(unfinished, session):
+                session.unsent.append(request)
+                while session.unsent:
+                    _advance(session)
+            while session.unsent or session.in_flight:
+                _advance(session)
+        for task in unfinished:
+            task.rebuild()
+        unfinished = [task for task in unfinished if not task.is_finished]
+    return [task.result for task in tasks]
+
+
+def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[Request["Task"]]:
+    jobs: list[plan.Job] = []
+    owners, size = [], 0
+    for task in tasks:
+        planned = task.plan(session)
+        if planned is None or planned.job is None:
+            continue
+        jobs.append(planned.job)
+        owners.append(task)
+        size += planned.size
+        if size >= _REQUEST_BYTES or len(jobs) == _REQUEST_JOBS:
+            yield Request(jobs, owners)
+            jobs, owners, size = [], [], 0
+    if jobs:
+        yield Request(jobs, owners)
+
+
+def _advance(session: Session["Task"]) -> None:
+    """Sends one request if a slot is free, or else takes one reply."""
+    try:
+        if request := session.admit():
+            _send(session, request)
+        elif answered := session.receive():
+            began, (request, outputs) = time.perf_counter(), answered
+            for task, buffers in zip(request.owners, outputs):
+                task.collect(buffers, request.was_lost)
+            seconds["copy out"] += time.perf_counter() - began
+    except (Lost, TimedOut) as mishap:
+        session.recover(mishap)
+
+
+def _send(session: Session["Task"], request: Request["Task"]) -> None:
+    may_place = request.layout.total_bytes >= WORTH_A_PLACE and session.takes_places(request)
+    inputs = session.stage(request, [task.places(request.was_lost) for task in request.owners] if may_place else [])
+    if inputs is not None:
+        began = time.perf_counter()
+        for task, buffers in zip(request.owners, inputs):
+            task.write_inputs(buffers)
+        seconds["copy in"] += time.perf_counter() - began
+        session.send(request)
+
+
+class Task:
+    """A sample on its way through a draw."""
+
+    def __init__(self, draw: DrawData, sample: Sample, allocator: Allocator = NEW_ARRAYS) -> None:
+        self.draw = draw
+        self.result: Any = None
+        self.is_finished = False
+        self._sample = sample
+        self._last_allocator = allocator
+        self._spacing = draw.source.spacing
+        self._next_step = 0
+        # Of the steps up to the next Lambda or cut along T, which is their `_ending`:
+        self._ending: LambdaStep | FramesStep | None = None
+        self._is_first = True
+        self._jobs: list[PlannedJob] = []  # those that are still to be collected
+        self._results: dict[Path, Any] = {}
+        # Of the present job, by its arrays:
+        self._loaded: dict[int, AnyArray] = {}
+        self._allocated: dict[int, AnyArray] = {}
+
+    def plan(self, session: Session["Task"]) -> PlannedJob | None:
+        """The next job for the server, or None if the host can finish this round alone."""
+        if not self._jobs:
+            self._plan_round(session)
+        while self._jobs and self._jobs[0].job is None:
+            self.collect([], False)
+        return self._jobs[0] if self._jobs else None
+
+    def places(self, was_lost: bool) -> dict[int, InPlace]:
+        """Where the server can read the job's inputs as they are, and write its outputs as results."""
+        planned, allocator, places = self._jobs[0], self._allocator, {}
+        assert planned.job is not None
+        arrays = planned.job.arrays
+        for each in planned.inputs:
+            if (
+                each.host.from_shared
+                and each.sent_as == each.host.dtype
+                and arrays[each.number].nbytes >= WORTH_A_PLACE
+            ):
+                self._loaded[each.number] = each.host.load()
+                places[each.number] = each.place_of(self._loaded[each.number])
+        if allocator.is_shared and planned.part is None and not was_lost:
+            for number, output in planned.outputs.items():
+                if arrays[number].nbytes >= WORTH_A_PLACE and output.is_result:
+                    if number not in self._allocated:
+                        self._allocated[number] = output.allocate(allocator)
+                    places[number] = allocator.place_of(output.entry.path)
+        return {number: place for number, place in places.items() if place}
+
+    def write_inputs(self, buffers: Sequence[Bytes | None]) -> None:
+        for each, buffer in zip(self._jobs[0].inputs, buffers):
+            values = self._loaded.pop(each.number, None)
+            if buffer is not None:
+                each.write(each.host.load() if values is None else values, buffer)
+
+    def collect(self, buffers: Sequence[Bytes | None], was_lost: bool) -> None:
+        """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
+        planned, allocator = self._jobs.pop(0), self._allocator
+        # A lost server may yet write to what was allocated for it.
+        allocated, self._allocated = {} if was_lost else self._allocated, {}
+        left = [
+            (output, None if buffer is None else output.values_in(buffer), allocated.get(number))
+            for (number, output), buffer in zip(planned.outputs.items(), buffers)
+        ]
+        for output, values, result in itertools.chain(
+            left, ((each, host.load(), None) for each, host in planned.on_host)
+        ):
+            if planned.part is not None:
+                assert values is not None
+                planned.part.keep(output, values)
+                continue
+            result = output.allocate(allocator) if result is None else result
+            if values is not None:
+                output.write(values, result)
+            self._results[output.entry.path] = hand_back(result, output.result_dtype, output.entry.is_tensor)
+
+    @property
+    def _allocator(self) -> Allocator:
+        return self._last_allocator if self._ending is None else NEW_ARRAYS
+
+    def rebuild(self) -> None:
+        """Once a round's jobs are collected, puts its results in the sample's containers, and runs its Lambda."""
+        if self._jobs:
+            return
+        ending = self._ending
+        if not isinstance(ending, FramesStep):
+            spacing = self.draw.output.spacing if ending is None else ending.spacing
+            if spacing != self._spacing:
+                self._spacing = spacing
+                self._results |= self._spacing_entry()
+        value = self._sample.rebuild(self._results)
+        if ending is None:
+            self.result, self.is_finished = value, True
+        elif isinstance(ending, LambdaStep):
+            self._sample = _run_lambda(ending, value, self.draw)
+        else:
+            self._sample = self._cut(self._sample.like(value), ending)
+
+    def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
+        for entry in sample.arrays:
+            if "T" in entry.axes and entry.size_of("T") != step.total:
+                raise InvalidInput(
+                    f"{entry.name} has {entry.size_of('T')} frames, but this draw is for {step.total}: make a new "
+                    "draw for this sample"
+                )
+        return sample.like(cut_frames(sample, step.start, step.count, self.draw.border, before_swap=before_swap))
+
+    def _plan_round(self, session: Session["Task"]) -> None:
+        draw = self.draw
+        swap_ids = self._is_first and self._sample.has_swaps and draw.mirrors
+        steps: list[PlannedStep] = []
+        self._ending, self._is_first = None, False
+        for step in draw.steps[self._next_step :]:
+            self._next_step += 1
+            if isinstance(step, FramesStep) and not steps:
+                self._sample = self._cut(self._sample, step, before_swap=swap_ids)
+            elif isinstance(step, _ENDINGS):
+                self._ending = step
+                break
+            else:
+                steps.append(step)
+        sample = self._sample
+        if sample.left_behind and any(isinstance(step, Run) for step in steps):
+            left_behind.warn_of(sample.left_behind)
+        self._results = {}
+        for entry in sample.coordinates:
+            self._results[entry.path] = _moved(entry, steps)
+        max_header = _USUAL_HEADER
+        while sample.arrays and not self._jobs:
+            given = Circumstances(draw.border, draw.intensity_only, self._ending is not None, swap_ids, max_header)
+            try:
+                self._jobs = plan_jobs(sample.arrays, steps, given)
+            except HeaderTooSmall as error:  # this server may allow more than is usual
+                session.limits().check(
+                    "max_header", error.needed, "the part of the request's header for Blur's weights"
+                )
+                max_header = session.limits().max_header
+
+    def _spacing_entry(self) -> dict[Path, Any]:
+        key = self.draw.spacing_key
+        found = None if key is None else find_spacing(self._sample.value, key)
+        return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self.draw.output.axes)}
+
+
+def _run_lambda(step: LambdaStep, value: Any, draw: DrawData) -> Sample:
+    grid = _grid(Sample(value, draw.targets, draw.axes))
+    changed = step.function(value, np.random.default_rng(step.seed))
+    if changed is None:
+        raise InvalidInput("a Lambda returned None: its function must return the sample")
+    sample = Sample(changed, draw.targets, draw.axes)
+    if _grid(sample) != grid:
+        raise InvalidInput(
+            f"a Lambda must keep shapes, but this one changed the spatial shape from {grid} to {_grid(sample)}: use a "
+            "crop, Pad or Resize for that"
+        )
+    return sample
+
+
+def _grid(sample: Sample) -> tuple[int, ...] | None:
+    return sample.arrays[0].grid if sample.arrays else None
+
+
+def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep]) -> Any:
+    runs = [step for step in steps if isinstance(step, Run)]
+    chain = list(itertools.chain.from_iterable(links.invert(run.backward) for run in runs))
+    grid = runs[-1].shape if runs else None
+    if isinstance(entry.target, Boxes):
+        return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial), grid)
+    moved = entry.table.copy()
+    moved[:, entry.columns] = coordinates.move_points(entry.positions, chain, len(entry.spatial))
+    return entry.hand_back(moved, grid)
