@@ -2,7 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(CURDIR)/client:$(CURDIR)/protocol:$(CURDIR)/server:$(CURDIR)/cli
 NATIVE := server/augd_server/device/native
-RELEASE := 925eb22
 POCL := .venv-opencl/etc/OpenCL/vendors
 # The GPU machine's Python.
 GPU_PYTHON ?= 3.12
@@ -10,13 +9,20 @@ TYPE_CHECKS := mypy-linux mypy-win32 mypy-darwin
 # The tests start hundreds of Pythons, and each would compile augd again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-platforms test-windows lint $(TYPE_CHECKS) docs wheels kernels bench gpu-wheels gpu-check soak fuzz clean
+.PHONY: demo check test test-vision test-platforms test-windows lint $(TYPE_CHECKS) docs wheels kernels bench gpu-wheels gpu-check soak fuzz pins clean
 
 demo: .venv/.demo kernels
 	$(BIN)/python examples/demo.py
 
-test: lint docs kernels .venv/.nnunet .venv-opencl/.pocl .release/.unpacked .venv-vision/.cellpose
-	$(BIN)/pytest -q -n 2 --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
+check: lint kernels
+	$(BIN)/pytest -q -n 2 --profile=cpu tests/kernels tests/protocol tests/client tests/files
+
+test: lint docs kernels .venv/.nnunet .venv-opencl/.pocl
+	$(BIN)/pytest -q -n 2 tests --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
+	$(BIN)/pytest -q --doctest-modules client
+
+# torchvision needs another torch, of several gigabytes.
+test-vision: kernels .venv-vision/.cellpose
 	.venv-vision/bin/pytest -q tests/vision
 
 # Built wheels, other processors, other Pythons and another OpenCL runtime. It needs qemu-user.
@@ -34,6 +40,7 @@ wheels: .venv/.build
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(MAKE) --no-print-directory -j3 $(TYPE_CHECKS)
 
 $(TYPE_CHECKS): mypy-%: .venv/.test
@@ -47,7 +54,7 @@ docs: .venv/.docs
 kernels: .venv/.build
 	$(BIN)/python hatch_build.py
 
-bench: .venv/.bench .venv/.nnunet kernels .venv-opencl/.pocl .release/.unpacked
+bench: .venv/.bench .venv/.nnunet kernels .venv-opencl/.pocl
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # What gpu-check needs besides NumPy, SciPy and torch, for a machine with no network, and the CPU kernels, which are its
@@ -78,20 +85,29 @@ soak: .venv/.test kernels
 fuzz: .venv/.fuzz
 	$(BIN)/python -m tools.fuzz $(ARGS)
 
+# Pins the newest releases that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet "pip>=25.1"
+	.venv-pins/bin/python -m pip install --quiet --group build --group bench --editable .
+	.venv-pins/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	rm -rf .venv-pins
+
 clean:
-	rm -rf .venv .venv-* .release build wheels out dist site .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-* build wheels out dist site .hypothesis .mypy_cache .pytest_cache .ruff_cache
 	rm -f $(NATIVE)/kernels-*
 
 # Each stamp stands for one of pyproject.toml's dependency groups.
 define install
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
-	$(@D)/bin/python -m pip install --quiet --group build --group $(subst .,,$(@F))
-	$(@D)/bin/python -m pip install --quiet --no-build-isolation --editable .
+	$(@D)/bin/python -m pip install --quiet $(PINS) --group build --group $(subst .,,$(@F))
+	$(@D)/bin/python -m pip install --quiet $(PINS) --no-build-isolation --editable .
 	touch $@ $(@D)/.build
 endef
 
-.venv/.%: pyproject.toml
+.venv/.%: PINS = --constraint constraints.txt
+.venv/.%: pyproject.toml constraints.txt
 	$(install)
 
 .venv-vision/.%: pyproject.toml
@@ -107,10 +123,4 @@ endef
 # A real OpenCL runtime, on which the GPU profile is tested.
 .venv-opencl/.pocl: | .venv/.test
 	$(BIN)/python tools/conda.py $(@D) "pocl-cpu>=7.1"
-	touch $@
-
-.release/.unpacked:
-	mkdir -p $(@D)
-	git archive --output=$(@D)/release.tar $(RELEASE) client protocol server cli
-	tar -xf $(@D)/release.tar -C $(@D)
 	touch $@
