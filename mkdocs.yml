@@ -40,7 +40,7 @@ plugins:
             docstring_options: {returns_multiple_items: false, warn_missing_types: false}
             docstring_section_style: list
             filters: ["!^_", "^__call__$"]
-            heading_level: 2
+            heading_level: 3
             line_length: 80
             members_order: source
             merge_init_into_class: true
