@@ -10,7 +10,7 @@ from .box import Floats
 
 Evaluate = Callable[[Floats], tuple[Floats, Floats]]
 
-CHUNK = 1024  # points at a time, which keeps a spline's intermediate products in cache
+CHUNK = 240  # points at a time. With more, the products of a spline of the default grid wake OpenBLAS's threads
 _RESIDUAL = 5e-4  # one more step follows, which squares the error
 _MOST_ITERATIONS = 200
 
