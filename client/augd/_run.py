@@ -237,7 +237,7 @@ class Task:
                 self._jobs = plan_jobs(sample.arrays, steps, given)
             except HeaderTooSmall as error:  # this server may allow more than is usual
                 session.limits().check(
-                    "max_header", error.needed, "the part of the request's header for Blur's weights"
+                    "max_header", error.needed, f"the part of the request's header for {error.cause}'s weights"
                 )
                 max_header = session.limits().max_header
 

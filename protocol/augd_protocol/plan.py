@@ -187,10 +187,19 @@ class Pointwise(Unary, frozen=True):
 
 
 class Filter(Unary, frozen=True):
-    """Correlates one axis with each group's odd-length weights, reflecting at the ends."""
+    """Correlates one axis with each group's odd-length weights. Beyond the ends it reflects, or reads `zeros`."""
 
     axis: Annotated[int, Meta(ge=0, le=2)]
     weights: list[Row]
+    groups: Groups = Groups()
+    zeros: bool = False
+
+
+class Move(Unary, frozen=True):
+    """Samples each group linearly through its own matrix. Beyond the edge it reads the minimum in `fill_statistics`."""
+
+    matrices: list[Affine]
+    fill_statistics: Index
     groups: Groups = Groups()
 
 
@@ -254,7 +263,9 @@ class Percentiles(Unary, frozen=True):
     groups: Groups = Groups()
 
 
-Stage = Warp | Pointwise | Filter | Coarsen | Statistics | Turn | Relabel | Median | Circular | Recolor | Percentiles
+Stage = (
+    Warp | Pointwise | Filter | Move | Coarsen | Statistics | Turn | Relabel | Median | Circular | Recolor | Percentiles
+)
 STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 
 
@@ -276,6 +287,8 @@ def reads(stage: Stage) -> list[int]:
         found += [index for operation in stage.operations for index in operation.arrays]
     elif isinstance(stage, Circular) and stage.addend is not None:
         found.append(stage.addend)
+    elif isinstance(stage, Move):
+        found.append(stage.fill_statistics)
     return found
 
 

@@ -76,6 +76,11 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
         case plan.Filter():
             _require_groups(stage.groups, source, len(stage.weights))
             _require(all(len(row) % 2 for row in stage.weights), "a filter has an even number of weights")
+        case plan.Move():
+            _require_groups(stage.groups, source, len(stage.matrices))
+            is_even = stage.groups.stride in (1, source.shape[0] // stage.groups.count)
+            _require(is_even, "the channels of a moved group are not evenly spaced")
+            _require_statistics(arrays[stage.fill_statistics], 1)
         case plan.Coarsen():
             _require_groups(stage.groups, source, len(stage.sizes))
         case plan.Median():

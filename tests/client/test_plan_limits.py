@@ -33,6 +33,29 @@ def test_a_batch_with_too_many_weights_for_one_request_is_divided(rng):
     assert_allclose(results, ndimage.gaussian_filter(images, (0, 0, 100, 100)), atol=1e-5)
 
 
+def test_a_server_with_a_larger_header_takes_more_weights(rng):
+    image = rng.random((240, 1, 3), np.float32)
+    with pytest.raises(augd.LimitExceeded, match="--max-header"):
+        augd.Pipeline([augd.Blur(1000, per="C")], axes="CYX")(image)
+    with Server(f"--max-header={20 * 2**20}") as large:
+        aug = augd.Pipeline([augd.Blur(1000, per="C")], axes="CYX", server=large.address)
+        assert_allclose(aug(image), ndimage.gaussian_filter1d(image, 1000), atol=1e-4)
+        with pytest.raises(augd.LimitExceeded, match="limit of 20 MiB"):
+            aug(np.tile(image, (2, 1, 1)))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [augd.Motion(5, 1, 1, "X", per="T"), augd.Gibbs(0.5, per="T"), augd.Ghosting(2, 1, per="T"),
+     augd.Sharpen(1, 1000, per="T")],
+    ids=lambda step: type(step).__name__,
+)  # fmt: skip
+def test_too_many_weights_are_blamed_on_the_transform_that_has_them(step):
+    series = np.broadcast_to(np.float32(1), (240, 1, 8192))
+    with pytest.raises(augd.LimitExceeded, match=f"{type(step).__name__}'s weights.*--max-header"):
+        augd.Pipeline([augd.Blur(1), step], axes="TYX")(series)
+
+
 def test_a_sample_of_1100_arrays(rng):
     masks = list(rng.integers(0, 9, (1100, 6, 7), np.uint8))
     draw = augd.Pipeline([augd.Rotate(20)], axes="CYX", targets=augd.Label()).draw(masks)

@@ -53,7 +53,8 @@ def correlated(array, stages):
     result = array.astype(float)
     for stage in stages:
         rows = zip(result, itertools.cycle(stage.weights))
-        result = np.stack([ndimage.correlate1d(channel, row, stage.axis, mode="reflect") for channel, row in rows])
+        mode = "constant" if stage.zeros else "reflect"
+        result = np.stack([ndimage.correlate1d(channel, row, stage.axis, mode=mode) for channel, row in rows])
     return result
 
 
@@ -74,6 +75,17 @@ def test_short_filters_along_increasing_axes_are_one_pass(run, rng, shape, dtype
     job = job_of(array, stages, dict.fromkeys((1, 2, 3), "float32"))
     assert len(kernels_of(job)) == passes
     assert_allclose(run(job, array), correlated(array, stages), atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(("length", "zeros"), [(9, "ZYX"), (31, "ZYX"), (33, "ZYX"), (5, "Y")])
+def test_a_filter_may_read_zeros_beyond_the_ends(run, rng, shape, length, zeros):
+    array = rng.normal(0, 100, shape).astype(np.float32)
+    stages = [
+        plan.Filter(axis, axis + 1, axis, [rng.dirichlet(np.ones(length)).tolist()], zeros=name in zeros)
+        for axis, name in enumerate("ZYX")
+    ]
+    assert_allclose(run(job_of(array, stages), array), correlated(array, stages), atol=1e-3)
 
 
 def test_filters_stay_apart_where_the_first_rounds_or_groups_differently(run, rng):

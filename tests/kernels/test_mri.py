@@ -1,9 +1,11 @@
 """The MRI artefacts against `np.fft`."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import ndimage
 
 import augd
@@ -95,6 +97,46 @@ def test_each_band_has_a_movement_of_its_own(rng):
     start, stop = (int(40 * time) for time in values["times"])
     k = np.concatenate([first[:start], spectrum(image)[start:stop], second[stop:]])
     assert_close(apply(step, image), image_of(k), 2e-3)
+
+
+@pytest.mark.parametrize(("per", "axes"), [("T", "TCYX"), ("C", "TCYX"), ("TC", "TCYX"), ("T", "CTYX")])
+def test_each_frame_or_channel_has_its_own_axis_and_movements(rng, per, axes):
+    image = rng.normal(size=(4, 4, 21, 16)).astype(np.float32)
+    image[..., 0, 0] = -9  # so that all planes have the whole image's minimum
+    step = augd.Motion(0, (-3, 3), (2, 4), per=per, p_channel=0.8)
+    result, groups = apply(step, image, axes), drawn_for_groups(step, image, axes)
+    for index in np.ndindex(4, 4):
+        own = groups[np.ravel_multi_index([index[axes.index(name)] for name in per], (4,) * len(per))]
+        wanted = image[index] if own is None else with_motion(image[index], **own)
+        assert_close(result[index], wanted, 2e-3)
+
+
+def drawn_for_groups(step, image, axes):
+    text = repr(augd.Pipeline([step], axes=axes).draw(image, key=0))
+    groups = re.findall(r"None|\(axis=.*?\)\)\)", text)
+    return [None if each == "None" else eval(f"dict{each}") for each in groups]
+
+
+def with_motion(plane, axis, times, degrees, shifts):
+    along = np.indices(plane.shape)["YX".index(axis)]
+    length = along.max() + 1
+    band = np.searchsorted((np.array(times) * length).astype(int), along, "right")
+    copies = [plane, *(moved(plane, 0, np.array(shift), (1, 1)) for shift in shifts)]
+    centre = band[along == length // 2][0]
+    copies[0], copies[centre] = copies[centre], copies[0]
+    return image_of(np.choose(band, list(map(spectrum, copies))))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [augd.Motion((-9, 9), (-3, 3), per="T"), augd.Gibbs((0.4, 0.8), per="T"), augd.Ghosting((2, 5), 0.5, per="T")],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_long_series_gets_an_artefact_in_every_frame(rng, step):
+    series = rng.normal(size=(1000, 12, 12)).astype(np.float32)
+    result = apply(step, series, "TYX")
+    assert (np.abs(result - series).max((1, 2)) > 0.01).all()
+    assert_allclose(result.mean((1, 2)), series.mean((1, 2)), atol=1e-5)
 
 
 def test_motion_keeps_a_single_plane_in_itself(rng):

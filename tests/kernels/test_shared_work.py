@@ -43,6 +43,14 @@ def test_percentiles_count_more_equal_voxels_than_16_bits_hold(rng, flat):
     assert_allclose(apply(augd.Rescale((0.3, 99.6), clip=False), image), (image - low) / (high - low), atol=1e-5)
 
 
+@pytest.mark.parametrize(("per", "axes"), [("T", (1, 2, 3)), ("C", (0, 2, 3)), ("TC", (2, 3))])
+def test_percentiles_of_groups_that_take_turns(rng, per, axes):
+    image = (rng.normal(size=(19, 21, 3, 5)) * rng.uniform(1, 9, (19, 21, 1, 1))).astype(np.float32)
+    low, high = np.percentile(image, (5, 90), axes, keepdims=True)
+    result = apply(augd.Rescale((5, 90), clip=False, per=per), image, "TCYX")
+    assert_allclose(result, (image - low) / (high - low), atol=1e-5)
+
+
 @pytest.mark.parametrize("sigma", [1.7, 2.2, 30])
 def test_a_blur_spreads_an_infinite_voxel_no_further_than_its_weights(rng, sigma):
     image = rng.random((3, 67, 300), np.float32)

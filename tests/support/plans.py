@@ -250,7 +250,14 @@ class HostileJob:
         source, target = self._unary()
         groups = self._groups(source)
         weights = [self._numbers(self._choose([1, 3, 11])) for _ in range(groups.count)]
-        return plan.Filter(source, target, self._between(0, 2), weights, groups)
+        return plan.Filter(source, target, self._between(0, 2), weights, groups, self._flag())
+
+    def _move(self):
+        source, target = self._unary()
+        channels, count = self._arrays[source].shape[0], self._groups(source).count
+        groups = plan.Groups(self._choose([1, channels // count]), count)
+        matrices = [self._affine() for _ in range(groups.count)]
+        return plan.Move(source, target, matrices, self._given_statistics(1), groups)
 
     def _coarsen(self):
         source, target = self._unary()

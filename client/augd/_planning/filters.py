@@ -23,14 +23,16 @@ def radius(sigma: float) -> int:
     return int(_TRUNCATE * sigma + 0.5)
 
 
-def add_blur(array: PlannedArray, sigmas: Sequence[Sequence[float]], groups: plan.Groups) -> None:
-    """One pass for each axis that needs it. `sigmas` has three for each group."""
+def add_blur(
+    array: PlannedArray, sigmas: Sequence[Sequence[float]], groups: plan.Groups, name: str = "antialiasing"
+) -> None:
+    """One pass for each axis that needs it. `sigmas` has three for each group, and `name` says what it is for."""
     for axis in range(3):
         along = [row[axis] for row in sigmas]
         reach = sum(map(radius, along))
         if array.shape[axis] > 1 and reach:
             source, target = array.advance("float32")
-            array.job.make_room_for_weights(2 * reach + len(along))
+            array.job.make_room_for_weights(2 * reach + len(along), name)
             array.job.stages.append(plan.Filter(source, target, axis, list(map(_weights, along)), groups))
 
 

@@ -57,8 +57,9 @@ class Input(NamedTuple):
 class HeaderTooSmall(Exception):
     """A job's weights, which have not been made, would take more of a header than the planner was allowed."""
 
-    def __init__(self, needed: int) -> None:
+    def __init__(self, needed: int, cause: str) -> None:
         self.needed = needed
+        self.cause = cause  # the transform that needs the most
 
 
 def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:
@@ -77,6 +78,7 @@ class JobBuilder:
         self.inputs: list[Input] = []
         self.weight_bytes = 0
         self._max_header = max_header
+        self._weights_of: dict[str, int] = {}
 
     def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
         self.inputs.append(Input(len(self.arrays), host, dtype))
@@ -94,11 +96,12 @@ class JobBuilder:
     def arrays_read(self) -> set[int]:
         return set().union(*map(plan.reads, self.stages))
 
-    def make_room_for_weights(self, count: int) -> None:
+    def make_room_for_weights(self, count: int, transform: str) -> None:
         """Call before making them."""
+        self._weights_of[transform] = self._weights_of.get(transform, 0) + count
         self.weight_bytes += _FLOAT_BYTES * count
         if self.weight_bytes > self._max_header:
-            raise HeaderTooSmall(self.weight_bytes)
+            raise HeaderTooSmall(self.weight_bytes, max(self._weights_of, key=self._weights_of.__getitem__))
 
     def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
         if len(self.arrays) == plan.MAX_ARRAYS:

@@ -32,20 +32,20 @@ class KSpaceMask(Effect[V]):
         for axis in range(3):
             masks = [self.mask(each, axis) if each else None for each in self.by_group(step, image)]
             if image.shape[axis] > 1 and any(masks):
-                add_convolution(image, axis, masks, groups_of(image.entry, step.per))
+                add_convolution(image, axis, masks, groups_of(image.entry, step.per), self.transform_name)
 
 
 def add_convolution(
-    image: PlannedArray, axis: int, masks: Sequence[Mask | None], groups: plan.Groups, of: int | None = None
+    image: PlannedArray, axis: int, masks: Sequence[Mask | None], groups: plan.Groups, name: str, of: int | None = None
 ) -> None:
-    """Convolves the image, or adds to it the convolution `of` another array."""
+    """Convolves the image, or adds to it the convolution `of` another array. `name` is the transform's."""
     length = image.shape[axis]
     if length > plan.MAX_ROW:
         raise LimitExceeded(
-            f"{image.entry.name} has an axis of {length} voxels, and the limit for an MRI artefact is {plan.MAX_ROW}: "
+            f"{image.entry.name} has an axis of {length} voxels, and the limit for {name} is {plan.MAX_ROW}: "
             "put a crop before that transform"
         )
-    image.job.make_room_for_weights(length * len(masks))
+    image.job.make_room_for_weights(length * sum(mask is not None for mask in masks), name)
     weights = [_weights(length, mask) for mask in masks]
     present, target = image.advance("float32")
     source, addend = (present, None) if of is None else (of, present)

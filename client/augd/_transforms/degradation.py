@@ -39,7 +39,7 @@ class _Blurring(Effect[_Gaussian]):
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         sigmas = [each.sigmas if each else (0, 0, 0) for each in self.by_group(step, image)]
-        add_blur(image, sigmas, groups_of(image.entry, step.per))
+        add_blur(image, sigmas, groups_of(image.entry, step.per), self.transform_name)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

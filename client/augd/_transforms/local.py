@@ -42,7 +42,7 @@ class _Sharpening(Effect[_UnsharpMask]):
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         masks, groups, sharp = self.by_group(step, image), groups_of(image.entry, step.per), image.on_device()
-        add_blur(image, [each.sigmas if each else (0, 0, 0) for each in masks], groups)
+        add_blur(image, [each.sigmas if each else (0, 0, 0) for each in masks], groups, self.transform_name)
         amounts = [[each.amount] if each else None for each in masks]
         image.add_operation(plan.Operation("sharpen", amounts, groups, [sharp], origin=image.box.start))
 

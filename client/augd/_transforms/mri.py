@@ -1,6 +1,5 @@
 """MRI artefacts. Each is defined on `k = np.fft.fftshift(np.fft.fftn(x))`, and keeps the real part of the result."""
 
-import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from augd_protocol import plan
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Floats, Triple, lift
-from .._planning.effects import Effect, Measured, ZoomedGrid, groups_of
+from .._planning.effects import Effect, Measured, ZoomedGrid, groups_of, rows_for
 from .._planning.kspace import KSpaceMask, Mask, add_convolution
 from .._planning.planned_array import PlannedArray
 from .base import HasLengths
@@ -110,6 +109,8 @@ class _Waves(Measured[_Spikes]):
     is_zoomable = False
 
     def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
+        numbers = sum(len(row) for row in rows_for(step, image.entry) if row)
+        image.job.make_room_for_weights(numbers, self.transform_name)
         return [image.statistics_after(plan.Operation("magnitude", [[]]), groups_of(image.entry, step.per))]
 
 
@@ -216,6 +217,17 @@ class Gibbs(Intensity):
         return Drawn(_KeptFrequencies(lift(shares, 1.0)), dict(zip(builder.grid.axes, shares)))
 
 
+class _Band(NamedTuple):
+    """Planes of k-space, and the matrix of the moved copy that they come from."""
+
+    axis: int
+    planes: range
+    matrix: Floats
+
+    def mask(self, planes: Floats) -> Floats:
+        return np.where((planes >= self.planes.start) & (planes < self.planes.stop), 1.0, 0.0)
+
+
 class _Movements(NamedTuple):
     axis: int
     numbers: list[float]
@@ -229,6 +241,16 @@ class _Movements(NamedTuple):
         """Each one's time, and the matrix from the moved copy to the image."""
         rows = np.reshape(self.numbers, (-1, 13)).tolist()
         return [(time, np.reshape([*matrix, 0, 0, 0, 1], (4, 4))) for time, *matrix in rows]
+
+    def bands(self, shape: Triple) -> list[_Band]:
+        """Those that have any planes. The first is from the image as it is."""
+        axis, (times, matrices) = int(self.axis), zip(*self.moves)
+        edges = [0, *(int(time * shape[axis]) for time in times), shape[axis]]
+        cuts = [range(start, stop) for start, stop in itertools.pairwise(edges)]
+        # The image stays where it is in the band that holds the centre, which trades places with the first.
+        centre = next(number for number, planes in enumerate(cuts) if shape[axis] // 2 in planes)
+        cuts[0], cuts[centre] = cuts[centre], cuts[0]
+        return [_Band(axis, planes, matrix) for planes, matrix in zip(cuts, (np.eye(4), *matrices)) if planes]
 
     def at_zoom(self, grid: ZoomedGrid) -> "_Movements":
         """The bands are cut at the same frequencies."""
@@ -246,34 +268,19 @@ class _Moving(Effect[_Movements]):
         return Box.of(grid)
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        drawn, least = self.by_group(step, image), image.statistics(plan.Groups())
-        for number, own in enumerate(drawn):
-            if own is not None and own not in drawn[:number]:
-                self._move(image, own, [each == own for each in drawn], groups_of(image.entry, step.per), least)
-
-    def _move(
-        self, image: PlannedArray, own: _Movements, is_moved: list[bool], groups: plan.Groups, least: int
-    ) -> None:
-        axis, moves, still = int(own.axis), own.moves, image.on_device()
-        length, shape = image.shape[axis], (image.entry.channels, *image.shape)
-        edges = [0, *(int(time * length) for time, _ in moves), length]
-        bands = [range(start, stop) for start, stop in itertools.pairwise(edges)]
-        # The image stays where it is in the band that holds the centre, which trades places with the first.
-        centre = next(number for number, band in enumerate(bands) if length // 2 in band)
-        bands[0], bands[centre] = bands[centre], bands[0]
-        for number, band in enumerate(bands):
-            masks = [functools.partial(_band, band) if moved else None for moved in is_moved]
-            if number == 0:
-                add_convolution(image, axis, masks, groups)
-            elif band:
-                copy, matrix = image.job.add_array("float32", shape), moves[number - 1][1]
-                layer = plan.Layer(still, copy, "linear", fill_statistics=least)
-                image.job.stages.append(plan.Warp([plan.Affine(matrix[:3].ravel().tolist())], "constant", [layer]))
-                add_convolution(image, axis, masks, groups, copy)
-
-
-def _band(band: range, planes: Floats) -> Floats:
-    return np.where((planes >= band.start) & (planes < band.stop), 1.0, 0.0)
+        groups, least, still = groups_of(image.entry, step.per), image.statistics(plan.Groups()), image.on_device()
+        by_group = [own.bands(image.shape) if own else [] for own in self.by_group(step, image)]
+        # All groups' first bands go together, then all second ones, and so on.
+        for number, bands in enumerate(itertools.zip_longest(*by_group)):
+            copy = None
+            if number:
+                copy = image.job.add_array("float32", (image.entry.channels, *image.shape))
+                image.job.make_room_for_weights(12 * len(bands), self.transform_name)
+                matrices = [plan.Affine((band.matrix if band else np.eye(4))[:3].ravel().tolist()) for band in bands]
+                image.job.stages.append(plan.Move(still, copy, matrices, least, groups))
+            for axis in sorted({band.axis for band in bands if band}):
+                masks = [band.mask if band and band.axis == axis else None for band in bands]
+                add_convolution(image, axis, masks, groups, self.transform_name, copy)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -288,8 +295,7 @@ class Motion(Intensity, HasLengths):
     The bands are about equally wide. With `n` planes, cut `i`, counted from 1, lies before the plane
     `floor(n * (i + u) / (count + 1))`, where `u` is uniform from -0.3 to 0.3.
 
-    `Motion((-10, 10), (-10, 10))` is typical for a head in millimetres. The axis may have up to 8,192 voxels. With
-    `per`, the whole image is moved again for each channel or time point, which is slow if there are many.
+    `Motion((-10, 10), (-10, 10))` is typical for a head in millimetres. The axis may have up to 8,192 voxels.
 
     Args:
         degrees: The angle in degrees: a number, or a range from which each plane of each copy draws its own.

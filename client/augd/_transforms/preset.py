@@ -58,7 +58,7 @@ class _Filtering(Effect[_Separable]):
             weights, rest = rest[:length], rest[length:]
             if weights != [1]:
                 source, target = image.advance("float32")
-                image.job.stages.append(plan.Filter(source, target, axis, [weights]))
+                image.job.stages.append(plan.Filter(source, target, axis, [weights], zeros=True))
         if rest:
             image.add_operation(plan.Operation("sharpen", [rest], plan.Groups(), [sharp], origin=image.box.start))
 
@@ -100,7 +100,7 @@ class PresetIntensity(Transform):
 
     @classmethod
     def of_filter(cls, weights: Sequence[Sequence[float]], sharpen: float | None = None) -> "PresetIntensity":
-        """Odd-length weights for each spatial axis. The image is reflected at its ends."""
+        """Odd-length weights for each spatial axis. Beyond its ends the image is 0."""
         by_axis = [[1.0]] * (3 - len(weights)) + list(weights)
         numbers = [*itertools.chain(*by_axis), *([] if sharpen is None else [sharpen])]
         return cls(_FILTER.kind, [as_row(_Separable(list(map(len, by_axis)), numbers))])

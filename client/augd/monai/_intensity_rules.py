@@ -133,14 +133,13 @@ def _rician_noise(t: Any, entries: Entries) -> None:
 
 
 def _filter(t: Any, entries: Entries, sigmas: Any, approx: str, sharpen: float | None = None) -> None:
-    """MONAI pads with zeros, and the server's filter reflects. A margin of zeros keeps it from seeing the ends."""
     for entry in each(t, entries):
-        along = ensure_tuple_rep(sigmas, len(entry.shape))
-        weights = [gaussian_1d(torch.as_tensor(sigma), 4.0, approx).tolist() for sigma in along]
-        margins = [len(each_axis) // 2 for each_axis in weights]
-        entry.pad([(margin, margin) for margin in margins], "constant")
+        weights = []
+        for sigma, length in zip(ensure_tuple_rep(sigmas, len(entry.shape)), entry.shape):
+            bell = gaussian_1d(torch.as_tensor(sigma), 4.0, approx)
+            unused = max(len(bell) // 2 - (length - 1), 0)  # those that could meet only the zeros around the image
+            weights.append(bell[unused : len(bell) - unused].tolist())
         entry.adjust(PresetIntensity.of_filter(weights, sharpen))
-        entry.crop([slice(margin, -margin) for margin in margins])
 
 
 @rule(mt.GaussianSmoothd, pays_from=MEDIUM)

@@ -57,8 +57,9 @@ KERNEL(filter) {
     Plane target = plane_of(memory, stage->target, tile.channel, tile.z);
 
     int planes[FUSED_WEIGHTS], slots = 1, reach_y = along_y.count / 2, reach_x = along_x.count / 2;
-    for (int k = 0; k < along_z.count; k++)
-        planes[k] = reflected(tile.z + k - along_z.count / 2, array.z) * array.plane_step;
+    int zeros = stage->zeros, first_z = tile.z - along_z.count / 2;
+    if (zeros) along_z = weights_over(along_z, &first_z, array.z);
+    for (int k = 0; k < along_z.count; k++) planes[k] = reflected(first_z + k, array.z) * array.plane_step;
     while (slots < along_y.count) slots *= 2;
     // The columns that the tile reads. No reflection leads outside them, nor outside the rows in the ring.
     int left = tile.x - lesser(tile.x, reach_x), right = lesser(tile.x_stop + reach_x, array.x), shift = MARGIN - tile.x;
@@ -76,11 +77,14 @@ KERNEL(filter) {
             sum_planes(source, array, along_z, planes, index_of(array, 0, unread, left), right - left,
                        ring[unread & (slots - 1)].at + left + shift);
         const float *rows[FUSED_WEIGHTS];
-        for (int k = 0; k < along_y.count; k++) rows[k] = ring[reflected(y + k - reach_y, array.y) & (slots - 1)].at;
+        int first_y = y - reach_y;
+        Weights of_rows = zeros ? weights_over(along_y, &first_y, array.y) : along_y;
+        for (int k = 0; k < of_rows.count; k++) rows[k] = ring[reflected(first_y + k, array.y) & (slots - 1)].at;
         for (int at = left + shift; at < right + shift; at += CHUNK)
-            SUM_CHUNK(row.at + at, along_y, RUN(rows[k] + at + c * LANES))
-        for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = row.at[reflected(x, array.x) + shift];
-        for (int x = array.x; x < tile.x_stop + reach_x; x++) row.at[x + shift] = row.at[reflected(x, array.x) + shift];
+            SUM_CHUNK(row.at + at, of_rows, RUN(rows[k] + at + c * LANES))
+        for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
+        for (int x = array.x; x < tile.x_stop + reach_x; x++)
+            row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
 
         floatN values[VECTORS];
         for (int at = 0; at < count; at += CHUNK)
@@ -90,13 +94,16 @@ KERNEL(filter) {
 }
 
 // The voxels `shift` places along `axis` from (z, y, x).
-INLINE floatN shifted(__global const uchar *base, Array array, int axis, int shift, int z, int y, int x) {
+INLINE floatN shifted(__global const uchar *base, Array array, int axis, bool zeros, int shift, int z, int y, int x) {
+    if (zeros && axis < 2 && is_beyond((axis ? y : z) + shift, axis ? array.y : array.z)) return 0.0f;
     if (axis == 0) z = reflected(z + shift, array.z);
     else if (axis == 1) y = reflected(y + shift, array.y);
     else if (x + shift >= 0 && x + shift + LANES <= array.x) x += shift;
     else {
-        intN index = tap_at(LANE_INDEX + (x + shift), array.x, REFLECT).index;
-        return gather_values(base, array, index_of(array, z, y, 0) + index);
+        intN at = LANE_INDEX + (x + shift);
+        floatN values = gather_values(base, array, index_of(array, z, y, 0) + tap_at(at, array.x, REFLECT).index);
+        if (zeros) values = ((at < 0) | (at >= array.x)) ? 0.0f : values;
+        return values;
     }
     return load_values(base, array, index_of(array, z, y, x), array.x - x);
 }
@@ -112,7 +119,7 @@ INLINE void filter_tile(Memory memory, Filter stage, Tile tile, Weights weights)
         for (int k = 0; k < weights.count; k++)
             EACH_VECTOR {
                 int shift = k - weights.count / 2, x = tile.x + v * LANES;
-                sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, shift, tile.z, y, x);
+                sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, stage.zeros, shift, tile.z, y, x);
             }
         store_row(target, y, tile.x, count, sums);
     }

@@ -13,13 +13,18 @@
     }
 
 // Filters a tile and its margin along Z, into local memory.
-INLINE void sum_planes(__global const uchar *source, Array array, Weights weights, Corner first, int rows, int columns,
-                       SHARED float *tile) {
+INLINE void sum_planes(__global const uchar *source, Array array, Weights weights, bool zeros, Corner first, int rows,
+                       int columns, SHARED float *tile) {
+    int first_z = first.z;
+    if (zeros) weights = weights_over(weights, &first_z, array.z);
     SHARED_OUT(n, (rows + TILE_Y - 1) / TILE_Y * columns) {
         int row = n / columns * TILE_Y, column = n % columns, x = reflected(first.x + column, array.x), within[TILE_Y];
         EACH_SUM within[r] = index_of(array, 0, reflected(first.y + row + r, array.y), x);
-        WEIGHTED_SUMS(weights, gather_values(source, array, reflected(first.z + k, array.z) * array.plane_step + within[r]))
-        EACH_SUM tile[(row + r) * WIDTH + column] = sums[r];
+        WEIGHTED_SUMS(weights, gather_values(source, array, reflected(first_z + k, array.z) * array.plane_step + within[r]))
+        EACH_SUM {
+            bool is_zero = zeros && (is_beyond(first.y + row + r, array.y) || is_beyond(first.x + column, array.x));
+            tile[(row + r) * WIDTH + column] = is_zero ? 0.0f : sums[r];
+        }
     }
 }
 
@@ -39,8 +44,8 @@ KERNEL(filter) {
     int strips = (height + TILE_Y - 1) / TILE_Y, rows = strips * TILE_Y + along_y.count - 1, columns = width + along_x.count - 1;
 
     Corner first = {corner.channel, corner.z - along_z.count / 2, corner.y - along_y.count / 2, corner.x - along_x.count / 2};
-    if (array.dtype == FLOAT32) sum_planes(source, known_as(array, FLOAT32, 4), along_z, first, rows, columns, by_z);
-    else sum_planes(source, array, along_z, first, rows, columns, by_z);
+    if (array.dtype == FLOAT32) sum_planes(source, known_as(array, FLOAT32, 4), along_z, stage->zeros, first, rows, columns, by_z);
+    else sum_planes(source, array, along_z, stage->zeros, first, rows, columns, by_z);
     BARRIER;
 
     SHARED_OUT(n, strips * columns) {
@@ -59,18 +64,22 @@ KERNEL(filter) {
     BARRIER;
 }
 
+INLINE float in_line(__global const uchar *source, Array array, bool zeros, int line, int step, int length, int index) {
+    return zeros && is_beyond(index, length) ? 0.0f : gather_values(source, array, line + reflected(index, length) * step);
+}
+
 // The sums are neighbours along the axis, so each further weight needs only one further voxel.
-INLINE void slide(__global const uchar *source, Array array, int axis, Weights weights, Corner corner, float *sums) {
+INLINE void slide(__global const uchar *source, Array array, int axis, bool zeros, Weights weights, Corner corner, float *sums) {
     int length = ALONG(axis, array), start = ALONG(axis, corner), next = start - weights.count / 2;
     int step = axis == 0 ? array.plane_step : axis == 1 ? array.row_step : 1;
     int line = index_of(array, corner.z, corner.y, corner.x) - start * step;
     float window[TILE_Y];
     EACH_SUM {
         sums[r] = 0.0f;
-        if (r) window[r] = gather_values(source, array, line + reflected(next++, length) * step);
+        if (r) window[r] = in_line(source, array, zeros, line, step, length, next++);
     }
     for (int k = 0; k < weights.count; k++) {
-        float weight = weights.at[k], newest = gather_values(source, array, line + reflected(next++, length) * step);
+        float weight = weights.at[k], newest = in_line(source, array, zeros, line, step, length, next++);
         EACH_SUM {
             window[r] = r + 1 < TILE_Y ? window[r + 1] : newest;
             sums[r] += weight * window[r];
@@ -89,8 +98,8 @@ KERNEL(long_filter) {
     __global const uchar *source = channel_start(memory, array, corner.channel);
     Weights weights = weights_of(memory, stage, axis, corner.channel);
     float sums[TILE_Y];
-    if (array.dtype == FLOAT32) slide(source, known_as(array, FLOAT32, 4), axis, weights, corner, sums);
-    else slide(source, array, axis, weights, corner, sums);
+    if (array.dtype == FLOAT32) slide(source, known_as(array, FLOAT32, 4), axis, stage->zeros, weights, corner, sums);
+    else slide(source, array, axis, stage->zeros, weights, corner, sums);
     EACH_SUM {
         Corner at = moved_along(axis, corner, r);
         if (ALONG(axis, at) < ALONG(axis, array)) store_row(plane_of(memory, target, at.channel, at.z), at.y, at.x, 1, sums + r);

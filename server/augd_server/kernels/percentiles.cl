@@ -33,10 +33,13 @@ KERNEL(tally) {
     SHARED uint own[OWN_WORDS + LANES];
     Memory memory = MEMORY;
     Tally stage = *RECORD(Tally);
-    uint channel = TEAM_NUMBER / stage.parts, part = TEAM_NUMBER % stage.parts;
+    uint number = TEAM_NUMBER / stage.parts, part = TEAM_NUMBER % stage.parts;
+    // `number` counts only the channels of the groups that are searched.
+    uint stride = stage.groups.stride, searched = stage.searches.channels * stride;
+    uint channel = (number / searched * stage.groups.count + stage.first) * stride + number % searched;
     if (!IS_IN_TEAM || channel >= (uint)stage.source.channels) return;
 
-    __global Search *search = search_of(memory, stage.searches, group_of(stage.groups, channel));
+    __global Search *search = search_of(memory, stage.searches, number % searched / stride);
     __global const uchar *base = channel_start(memory, stage.source, channel);
     uint voxels = stage.source.z * stage.source.y * stage.source.x, stop = min((part + 1) * stage.length, voxels);
     uint shift = digit_start(stage.round), known = known_bits(stage.round), prefix[RANKS], last = 0, run = 0;
@@ -142,7 +145,8 @@ KERNEL(narrow) {
         if (round == 0) choose_ranks(search, sums, stage->shares);
         if (round >= 0) find_digits(search, sums, round);
         else for (int rank = 0; rank < RANKS; rank++) search->prefix[rank] = 0;
-        if (round == 2) *(__global Statistics *)channel_start(memory, stage->target, TEAM_NUMBER) = found_percentiles(search);
+        if (round == 2)
+            *(__global Statistics *)channel_start(memory, stage->target, stage->first + TEAM_NUMBER) = found_percentiles(search);
     }
     BARRIER;
 

@@ -6,7 +6,7 @@ enum Border { CONSTANT, NEAREST_BORDER, REFLECT, MIRROR, WRAP, FRAMED };
 enum Method { COPY, NEAREST, LINEAR, CUBIC, VOTE };
 enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
 
-// An array that is absent has no channels. The steps are in elements. Only a warp's sources and `gather` may have gaps
+// An array that is absent has no channels. The steps are in elements. Only a warp's layers and `gather` may have gaps
 // between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
 typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored; } Array;
 typedef struct { int stride, count; } Groups;
@@ -43,7 +43,7 @@ typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bi
 typedef struct { Array source, target; uint table; int pairs; } Relabel;
 
 // `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
-typedef struct { Array source, target; Groups groups; int axis; uint rows[3]; } Filter;
+typedef struct { Array source, target; Groups groups; int axis, zeros; uint rows[3]; } Filter;
 
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
@@ -64,6 +64,6 @@ typedef struct { Array source, target; Groups groups; uint sizes; int span; } Me
 typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;
 typedef struct { Array source, target; Groups groups; int of_stains; uint rows; } Recolor;
 
-// `searches` has a channel for each group. Each of a source channel's `parts` counts up to `length` voxels.
-typedef struct { Array source, searches; Groups groups; int round; uint parts, length; } Tally;
-typedef struct { Array searches, target; ulong shares[2]; int round; } Narrow;
+// `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.
+typedef struct { Array source, searches; Groups groups; int round; uint first, parts, length; } Tally;
+typedef struct { Array searches, target; ulong shares[2]; int round; uint first; } Narrow;

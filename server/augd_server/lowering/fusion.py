@@ -77,7 +77,8 @@ def writes(step: Step) -> list[int]:
 def _follows(stage: plan.Filter, filters: Filters, job: plan.Job) -> bool:
     last = filters.stages[-1]
     unrounded = job.arrays[last.target].dtype == "float32"
-    return stage.source == last.target and stage.axis > last.axis and stage.groups == last.groups and unrounded
+    alike = (stage.groups, stage.zeros) == (last.groups, last.zeros)
+    return stage.source == last.target and stage.axis > last.axis and alike and unrounded
 
 
 def _as_flip(warp: plan.Warp, layer: plan.Layer, job: plan.Job) -> Mirror | None:

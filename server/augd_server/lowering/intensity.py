@@ -1,5 +1,6 @@
 """The stages that rank voxels, convolve whole axes or mix colours, as kernel calls."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -19,6 +20,7 @@ _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
 _DIGITS = 3
+_FEW_SEARCHES, _MOST_TURNS = 8, 64
 _MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
@@ -92,24 +94,28 @@ def percentiles(
     channels, voxels, groups = source.shape[0], math.prod(source.shape[1:]), stage.groups
     team, length = profile.group, profile.tallied
     parts, bins_cost = -(-voxels // length), _SEARCH_WORDS / 8
-    searches = scratch.take("uint32", (groups.count, 1, 1, _SEARCH_WORDS))
+    # A search takes more room than a small group's voxels do, so such groups take turns.
+    at_once = min(max(channels * voxels // _SEARCH_WORDS, -(-groups.count // _MOST_TURNS), _FEW_SEARCHES), groups.count)
+    room = scratch.take("uint32", (at_once, 1, 1, _SEARCH_WORDS))
     shares = [round(Fraction(percentile) * 2**62 / 100) for percentile in stage.percentiles]
-    for digit in range(-1, _DIGITS):
+    for first, digit in itertools.product(range(0, groups.count, at_once), range(-1, _DIGITS)):
+        count = min(at_once, groups.count - first)
+        searches = room._replace(shape=(count, *room.shape[1:])).packed
         if digit >= 0:
             record = _Tally(
                 source=source.packed,
-                searches=searches.packed,
+                searches=searches,
                 groups=_packed(groups),
                 round=digit,
+                first=first,
                 parts=parts,
                 length=length,
             )
-            yield KernelCall(
-                "tally", table.add(record), channels * parts * team, (min(length, voxels) + bins_cost) / team
-            )
-        record = _Narrow(searches=searches.packed, target=target.packed, shares=shares, round=digit)
-        yield KernelCall("narrow", table.add(record), groups.count * team, bins_cost / team)
-    scratch.release(searches)
+            teams = channels // groups.count * count * parts
+            yield KernelCall("tally", table.add(record), teams * team, (min(length, voxels) + bins_cost) / team)
+        record = _Narrow(searches=searches, target=target.packed, shares=shares, round=digit, first=first)
+        yield KernelCall("narrow", table.add(record), count * team, bins_cost / team)
+    scratch.release(room)
 
 
 def _packed(groups: plan.Groups) -> bytes:

@@ -57,6 +57,8 @@ class StageWriter:
                 self._filter(stage.axis, [stage], source, target)
             case Filters():
                 self._filter(-1, stage.stages, source, target)
+            case plan.Move():
+                self._move(stage, source, target)
             case plan.Coarsen():
                 self._coarsen(stage, source, target)
             case plan.Statistics():
@@ -97,6 +99,16 @@ class StageWriter:
                 cost += _chain_cost(warp.links)
         record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
+
+    def _move(self, stage: plan.Move, source: Placed, target: Placed) -> None:
+        """A warp for each group, of its channels alone."""
+        layer = plan.Layer(0, 1, "linear", fill_statistics=2)
+        for group, matrix in enumerate(stage.matrices):
+            parts = [array.group(stage.groups, group) for array in (source, target)]
+            arrays = dict(enumerate([*parts, self._arrays[stage.fill_statistics]]))
+            writer = StageWriter(self._profile, self._table, self._scratch, arrays)
+            writer.write(plan.Warp([matrix], "constant", [layer]))
+            self.calls += writer.calls
 
     def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
         source, target = self._arrays[layer.source], self._arrays[layer.target]
@@ -204,7 +216,14 @@ class StageWriter:
     def _filter(self, axis: int, stages: list[plan.Filter], source: Placed, target: Placed) -> None:
         groups, weights = stages[0].groups, {stage.axis: stage.weights for stage in stages}
         rows = [self._table.add_rows(weights.get(each) or [[1.0]] * groups.count * (axis < 0)) for each in range(3)]
-        record = _Filter(source=source.packed, target=target.packed, groups=_packed(groups), axis=axis, rows=rows)
+        record = _Filter(
+            source=source.packed,
+            target=target.packed,
+            groups=_packed(groups),
+            axis=axis,
+            zeros=stages[0].zeros,
+            rows=rows,
+        )
         cost = 0.5 + _NUMBER_COST * sum(max(map(len, stage.weights)) for stage in stages)
         if self._profile is not GPU:
             self._call_on_tiles("filter" if axis < 0 else "long_filter", record, target.shape, cost)

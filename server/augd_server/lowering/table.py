@@ -46,6 +46,16 @@ class Placed(NamedTuple):
             mirrored=self.mirrored,
         )
 
+    def group(self, groups: plan.Groups, number: int) -> "Placed":
+        """The channels of one group, which must be evenly spaced."""
+        channels, z, y, x = self.shape
+        step, plane, row = self.steps or (z * y * x, y * x, x)
+        return self._replace(
+            place=self.place + number * groups.stride * step * plan.ITEMSIZE[self.dtype],
+            shape=(channels // groups.count, z, y, x),
+            steps=(step * (groups.count if groups.stride == 1 else 1), plane, row),
+        )
+
     def words(self, bits: bytes) -> tuple[int, ...]:
         """One element's bits, as the kernels hold them."""
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
