@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+from augd._nnunet_release import too_old_for
+
 _FILE = "nnUNetTrainerAugd.py"
 
 
@@ -29,18 +31,24 @@ def install() -> None:
             f"nnunetv2 is not installed for {sys.executable}: run `pip install nnunetv2`, "
             "or install augd in nnU-Net's environment"
         )
+    if complaint := too_old_for("nnUNetTrainerAugd"):
+        raise click.ClickException(complaint)
     copy = Path(found.origin).parent / "training" / "nnUNetTrainer" / _FILE
     try:
         shutil.copyfile(_trainers() / _FILE, copy)
     except OSError as error:
-        raise click.ClickException(
-            f"cannot write {copy} ({error.strerror}): set the environment variable nnUNet_extTrainer "
-            f"to {_trainers()} instead"
-        ) from None
+        advice = f"set the environment variable nnUNet_extTrainer to {_trainers()} instead"
+        if complaint := too_old_for("nnUNet_extTrainer"):
+            advice += f". But {complaint}"
+        raise click.ClickException(f"cannot write {copy} ({error.strerror}): {advice}") from None
     click.echo(f"Wrote {copy}\nTrain with: nnUNetv2_train DATASET CONFIGURATION FOLD -tr nnUNetTrainerAugd")
+    if complaint := too_old_for("nnUNetTrainerAugdDA5"):
+        click.echo(complaint)
 
 
 @nnunet.command()
 def path() -> None:
     """Print the folder of augd's trainers, for the environment variable nnUNet_extTrainer."""
+    if complaint := too_old_for("nnUNet_extTrainer"):
+        raise click.ClickException(f"{complaint}, or use `augd nnunet install`")
     click.echo(_trainers())

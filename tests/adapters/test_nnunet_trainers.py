@@ -349,3 +349,12 @@ def test_what_augd_cannot_follow_is_refused(datasets, kind, message):
 def test_the_mixin_must_come_first():
     with pytest.raises(augd.InvalidInput, match="put AugdMixin first"):
         type("Backwards", (nnUNetTrainerDA5, AugdMixin), {})
+
+
+def test_da5_alone_refuses_the_release_before_its_transforms_were_rewritten(datasets, tmp_path, monkeypatch):
+    (record := tmp_path / "nnunetv2-2.6.4.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: nnunetv2\nVersion: 2.6.4\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    datasets["2d"].feeds(nnUNetTrainerAugd)
+    with pytest.raises(augd.InvalidInput, match="DA5 needs nnunetv2 2.7 or later, and 2.6.4 is installed"):
+        datasets["2d"].feeds(nnUNetTrainerAugdDA5)

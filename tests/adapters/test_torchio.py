@@ -1,6 +1,8 @@
 """Against the real TorchIO. An image whose values are world coordinates shows whether an affine is true."""
 
+import importlib
 import pickle
+import sys
 
 import monai.data
 import numpy as np
@@ -196,3 +198,10 @@ def test_one_image_under_several_names_moves_once_for_each_that_is_included():
         np.testing.assert_allclose(each.data, world(each.affine, SHAPE), atol=1e-4)
     assert torch.equal(result.kept.data, image.data)
     assert torch.equal(result.source.data, image.data.flip(1))
+
+
+def test_torchio_2_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(tio, "__version__", "2.0.0a2")
+    monkeypatch.delitem(sys.modules, "augd.torchio")
+    with pytest.raises(ImportError, match="2.0.0a2 is installed.*torchio<2"):
+        importlib.import_module("augd.torchio")

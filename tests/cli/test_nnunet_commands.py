@@ -43,6 +43,38 @@ def test_install_names_the_other_way_where_it_cannot_write(trainers):
     assert f"nnUNet_extTrainer to {augd_nnunet('path').output.strip()} " in result.output
 
 
+def state_release(folder, release):
+    (record := folder / f"nnunetv2-{release}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: nnunetv2\nVersion: {release}\n")
+
+
+@pytest.mark.parametrize(
+    ("release", "installs", "has_da5", "has_path"),
+    [("2.5.2", False, False, False), ("2.6.0", True, False, False), ("2.7.0", True, True, False),
+     ("2.10", True, True, True)],
+)  # fmt: skip
+def test_each_command_refuses_a_release_that_it_cannot_serve(trainers, tmp_path, release, installs, has_da5, has_path):
+    state_release(tmp_path, release)
+    install, path = augd_nnunet("install"), augd_nnunet("path")
+    assert (install.exit_code == 0, any(trainers.iterdir())) == (installs, installs)
+    assert ("nnunetv2>=2.6" in install.output) == (not installs)
+    assert ("DA5 needs nnunetv2 2.7" in install.output) == (installs and not has_da5)
+    assert (path.exit_code == 0, "nnunetv2>=2.8" not in path.output) == (has_path, has_path)
+
+
+def test_the_other_way_is_offered_with_the_release_that_it_needs(trainers, tmp_path):
+    state_release(tmp_path, "2.7.0")
+    trainers.rmdir()
+    assert "nnUNet_extTrainer needs nnunetv2 2.8" in augd_nnunet("install").output
+
+
+def test_the_trainers_refuse_an_old_release_by_name(trainers, tmp_path, monkeypatch):
+    state_release(tmp_path, "2.5.2")
+    monkeypatch.delitem(sys.modules, "augd.nnunet", raising=False)
+    with pytest.raises(ImportError, match="needs nnunetv2 2.6 or later, and 2.5.2 is installed"):
+        importlib.import_module("augd.nnunet")
+
+
 def test_install_without_nnunet(monkeypatch):
     monkeypatch.setitem(sys.modules, "nnunetv2", None)
     result = augd_nnunet("install")

@@ -16,6 +16,7 @@ from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
 import augd
 
+from .._nnunet_release import too_old_for
 from ._loader import AugdDataLoader
 from ._targets import Finishing
 
@@ -78,6 +79,8 @@ class AugdMixin:
 
     def get_dataloaders(self: Any) -> tuple[Any, Any]:
         """Starts the workers, and returns the sources of training and validation batches. nnU-Net calls this."""
+        if isinstance(self, nnUNetTrainerDA5) and (complaint := too_old_for("nnUNetTrainerAugdDA5")):
+            raise augd.InvalidInput(complaint)
         order = type(self).__mro__
         owner = _definer("get_dataloaders", order[order.index(AugdMixin) + 1 :])
         if owner is not nnUNetTrainer:
@@ -138,7 +141,7 @@ class nnUNetTrainerAugdNoMirroring(AugdMixin, nnUNetTrainerNoMirroring):  # type
 class nnUNetTrainerAugdDA5(AugdMixin, nnUNetTrainerDA5):  # type: ignore[misc]
     """nnU-Net's `nnUNetTrainerDA5`, with the heavier augmentation of `augd.recipes.nnunet_da5`.
 
-    Train with `nnUNetv2_train DATASET CONFIGURATION FOLD -tr nnUNetTrainerAugdDA5`.
+    Train with `nnUNetv2_train DATASET CONFIGURATION FOLD -tr nnUNetTrainerAugdDA5`, on nnU-Net 2.7 or later.
 
     Examples:
         Derive from it to change a setting, as you would from `nnUNetTrainerDA5`:
