@@ -3,18 +3,22 @@
 import copy
 import logging
 import pickle
+import threading
+import tracemalloc
 
 import monai.transforms as mt
 import numpy as np
 import pytest
 import torch
-from monai.data import MetaTensor, set_track_meta
+from monai.data import CacheNTransDataset, Dataset, MetaTensor, list_data_collate, set_track_meta
+from monai.data.test_time_augmentation import TestTimeAugmentation
 from scipy import ndimage, stats
 
 import augd
 from augd.monai import Augmentd, convert
 from augd.monai._group import ConvertedAugmentd
-from tests.support.monai_volumes import AFFINE, assert_affine_is_true, volume
+from tests.support.monai_volumes import AFFINE, assert_affine_is_true, augmentd, volume
+from tests.support.other_device import OtherDevice
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -317,6 +321,86 @@ def test_affines_are_true_and_invertd_undoes_the_group():
     assert_affine_is_true(restored, margin=0.35)
 
 
+def inverted(compose, sample, prediction, key=IMAGE, nearest=False):
+    invert = mt.Invertd("pred", compose, key, nearest_interp=nearest)
+    return invert(sample | {"pred": MetaTensor(prediction.clone())})["pred"]
+
+
+INVERTIBLE = {
+    "rotate": [mt.RandRotated(BOTH, 0.5, 0.3, 0.2, 1, mode=MODES)],
+    "rotate and grow": [mt.RandRotated(BOTH, 0.5, 0.3, 0.2, 1, False, padding_mode=("reflection", "zeros"))],
+    "affine": [mt.RandAffined(BOTH, prob=1, mode=MODES, padding_mode=("reflection", "border"), **RANGES)],
+    "affine to a size": [mt.RandAffined(BOTH, (11, 8, 14), prob=1, padding_mode=("zeros", "border"), **RANGES)],
+    "one plane": [mt.RandSpatialCropd(BOTH, (9, 9, 1)), mt.RandAffined(BOTH, prob=1, **RANGES)],
+    "zoom out": [mt.RandZoomd(BOTH, 1, 0.6, 0.9, ("trilinear", "nearest"), align_corners=(True, None))],
+    "zoom in": [mt.RandZoomd(BOTH, 1, 1.1, 1.4, ("trilinear", "nearest-exact"))],
+    "zoom and grow": [mt.RandZoomd(BOTH, 1, 1.1, 1.4, ("trilinear", "nearest"), keep_size=False)],
+    "whole voxels": [mt.RandRotate90d(BOTH, 1), mt.ResizeWithPadOrCropd(BOTH, 14, "edge"), mt.RandAxisFlipd(BOTH, 1)],
+    "normalize": [mt.RandSpatialCropd(BOTH, 9), mt.Flipd(BOTH, 1), mt.NormalizeIntensityd(BOTH, nonzero=True)],
+    "normalize channels": [mt.RandRotated(BOTH, 0.5, prob=1), mt.NormalizeIntensityd(IMAGE, channel_wise=True)],
+    "normalize as told": [mt.NormalizeIntensityd(BOTH, 1, 3, nonzero=True)],
+    "chain": [
+        mt.RandRotated(BOTH, 0.4, prob=1, mode=MODES),
+        mt.RandSpatialCropd(BOTH, 11),
+        mt.RandAffined(BOTH, prob=1, mode=MODES, padding_mode="zeros", **RANGES),
+        mt.SpatialPadd(BOTH, 13, mode="reflect"),
+        mt.RandRotated(BOTH, 0.4, prob=1, mode=MODES, padding_mode="reflection"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", INVERTIBLE)
+def test_invertd_gives_what_it_gives_with_monais_transforms(name):
+    theirs, ours = pair(*INVERTIBLE[name])
+    their_sample, our_sample = theirs(scan()), pickle.loads(pickle.dumps(ours(scan())))
+    for key, nearest in [(IMAGE, False), (IMAGE, True), ("label", False)]:
+        prediction = their_sample[key].as_tensor() * 2.0
+        expected = inverted(theirs, their_sample, prediction, key, nearest)
+        found = inverted(ours, our_sample, prediction, key, nearest)
+        assert (found.shape, found.dtype, found.applied_operations) == (expected.shape, expected.dtype, [])
+        assert np.mean(np.abs(found.numpy() - expected.numpy()) > 1e-3) < (0.005 if nearest or key != IMAGE else 1e-9)
+        np.testing.assert_allclose(found.affine, AFFINE)
+
+
+def test_test_time_augmentation_of_ones_gives_ones():
+    ours = convert(mt.Compose([mt.RandRotated(IMAGE, 0.5, prob=1), mt.RandAffined(IMAGE, prob=1, **RANGES)]))
+    tta = TestTimeAugmentation(ours, 2, inferrer_fn=torch.ones_like, orig_key=IMAGE, progress=False)
+    _, mean, deviation, _ = tta({IMAGE: scan(2)[IMAGE]}, 4)
+    np.testing.assert_allclose([mean.min(), deviation.max()], [1, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda: pair(*INVERTIBLE["chain"])[1], lambda: augmentd(augd.Rotate(20))])
+def test_a_prediction_on_another_device_comes_back_on_it(make):
+    transform = make()
+    sample = transform({key: scan()[key] for key in BOTH})
+    expected = inverted(transform, sample, sample[IMAGE].as_tensor())
+    with OtherDevice() as device:
+        found = inverted(transform, sample, sample[IMAGE].as_tensor().to(device))
+        assert found.device == device
+        assert torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize(("shape", "complaint"), [((2, 9, 9, 9), "ends on the grid"), ((3, 18, 15, 12), "3 channels")])
+def test_a_prediction_that_does_not_fit_the_history_is_refused(shape, complaint):
+    ours = pair(mt.NormalizeIntensityd(IMAGE, channel_wise=True))[1]
+    prediction = MetaTensor(torch.ones(shape), applied_operations=ours(scan())[IMAGE].applied_operations)
+    with pytest.raises(augd.InvalidInput, match=complaint):
+        ours.transforms[-1].inverse({IMAGE: prediction})
+
+
+def test_a_mask_that_normalizing_turns_to_zeros_comes_back():
+    ours, mask = pair(mt.NormalizeIntensityd(IMAGE, nonzero=True))[1], torch.eye(5)[None] * 3
+    normalized = ours({IMAGE: mask})
+    assert not normalized[IMAGE].any()
+    assert torch.equal(ours.inverse(normalized)[IMAGE], mask)
+
+
+def test_a_converted_compose_inverts_inside_another():
+    outer = mt.Compose([convert(mt.Compose([mt.Flipd(BOTH, 1), mt.RandFlipd(BOTH, 1), mt.RandRotated(BOTH, prob=0)]))])
+    sample = outer(scan())
+    assert torch.equal(inverted(outer, sample, sample[IMAGE].as_tensor()), scan()[IMAGE])
+
+
 def test_an_elastic_field_stays_out_of_the_history_and_is_not_passed_over():
     ours = pair(mt.Rand3DElasticd(BOTH, (2, 3), (20, 60), prob=1))[1]
     patch = ours(scan())
@@ -358,7 +442,7 @@ def test_what_has_no_match_is_left_with_its_reason(transform, reason, caplog):
     before, left, after = convert(mt.Compose([mt.RandAffined(BOTH), transform, mt.RandAffined(BOTH)])).transforms
     assert isinstance(before, Augmentd)
     assert isinstance(after, Augmentd)
-    assert left is transform or left.transforms == transform.transforms
+    assert type(left) is type(transform)
     [message] = caplog.messages
     assert name_of(transform) in message
     assert reason in message
@@ -367,7 +451,7 @@ def test_what_has_no_match_is_left_with_its_reason(transform, reason, caplog):
 @pytest.mark.parametrize("setting", [{"lazy": True}, {"map_items": False}, {"unpack_items": True}])
 def test_settings_that_change_meaning_leave_everything(setting, caplog):
     theirs = mt.Compose([mt.RandAffined(BOTH)], **setting)
-    assert convert(theirs).transforms == theirs.transforms
+    assert list(map(name_of, convert(theirs).transforms)) == ["RandAffined"]
     assert next(iter(setting)) in caplog.text
 
 
@@ -379,9 +463,9 @@ def test_the_log_names_the_prefix_the_groups_the_differences_and_what_would_not_
     ours = convert(theirs)
     assert theirs.transforms == steps
     assert len(nested.transforms) == 2
-    assert ours.transforms[:2] == steps[:2]
+    assert list(map(name_of, ours.transforms[:2])) == ["GaussianSmoothd", "RandFlipd"]
     assert repr(ours.transforms[2].transforms) == "(Augmentd(NormalizeIntensityd, RandGaussianNoised),)"
-    expected = ["CacheDataset", "round trip", "Replaced NormalizeIntensityd, Rand", "Invertd", "augd's generator"]
+    expected = ["CacheDataset", "round trip", "Replaced NormalizeIntensityd, Rand", "augd's generator"]
     assert all(part in message for part, message in zip(expected, caplog.messages, strict=True))
     with pytest.raises(augd.InvalidInput, match="Compose"):
         convert(list(steps))
@@ -390,7 +474,7 @@ def test_the_log_names_the_prefix_the_groups_the_differences_and_what_would_not_
 def test_one_object_listed_twice_draws_twice():
     affine = mt.RandAffined(BOTH, prob=1, **RANGES)
     theirs = mt.Compose([affine, mt.Identityd(BOTH), mt.Compose([affine])]).set_random_state(1)
-    assert_alike(theirs, convert(copy.deepcopy(theirs)), scan)
+    assert_alike(theirs, convert(theirs), scan)
 
 
 def test_negative_patches_of_a_uint8_label_are_those_of_any_other_dtype():
@@ -399,3 +483,109 @@ def test_negative_patches_of_a_uint8_label_are_those_of_any_other_dtype():
     expected, found = theirs(sample | {"label": sample["label"].long()}), ours(sample)
     assert [patch["image"].tolist() for patch in found] == [patch["image"].tolist() for patch in expected]
     assert not any(patch["label"].any() for patch in found)
+
+
+def partly_convertible():
+    steps = [
+        mt.Flipd(BOTH, 0),
+        mt.RandGibbsNoised(IMAGE, 1),
+        mt.RandRotated(BOTH, 0.5, prob=1),
+        mt.OneOf([mt.RandShiftIntensityd(IMAGE, 1, prob=1)]),
+        mt.Compose([mt.RandFlipd(BOTH, 0.5)]),
+        mt.Compose([mt.RandScaleIntensityd(IMAGE, 0.5, prob=1)], lazy=True),
+    ]
+    return mt.Compose(steps).set_random_state(0)
+
+
+def test_neither_compose_notices_what_is_done_to_the_other():
+    theirs = partly_convertible()
+    convert(theirs).set_random_state(5)(scan(2))
+    assert_alike(partly_convertible(), theirs, lambda: scan(2), calls=1)
+    ours = convert(theirs := partly_convertible())
+    theirs.set_random_state(5)(scan(2))
+    theirs.transforms[0].flipper.spatial_axis = 1
+    assert_alike(partly_convertible(), ours, lambda: scan(2), calls=1)
+
+
+class Locked(mt.RandShiftIntensityd):
+    def __init__(self):
+        super().__init__(IMAGE, 1, prob=1)
+        self.lock = threading.Lock()
+
+
+class Program:
+    calls = 0
+
+    def count(self, value):
+        self.calls += 1
+        return value
+
+
+def test_only_a_programs_methods_and_what_cannot_be_copied_are_shared():
+    program = Program()
+    theirs = mt.Compose([Locked(), mt.Lambdad(IMAGE, program.count), mt.RandRotated(BOTH, 0.5, prob=1)])
+    assert_alike(theirs, convert(theirs), lambda: scan(2), calls=2)
+    assert program.calls == 4
+
+
+@pytest.mark.parametrize("cached", range(7))
+def test_a_dataset_caches_the_same_transforms_as_it_would_of_the_original(cached, tmp_path):
+    steps = [
+        mt.Flipd(BOTH, 0),
+        lambda sample: sample,
+        mt.GaussianSmoothd(IMAGE, 1),
+        mt.BorderPadd(BOTH, 2),
+        mt.RandRotated(BOTH, 0.5, prob=1),
+        mt.RandSpatialCropd(BOTH, 9),
+    ]
+    theirs = mt.Compose(steps).set_random_state(0)
+    composes, reads = (theirs, convert(theirs)), []
+    for number, compose in enumerate(composes):
+        dataset = CacheNTransDataset([scan(2)], compose, cached, tmp_path / str(number), hash_func=lambda _: b"case")
+        dataset.track_meta, dataset.weights_only = True, False
+        samples = [dataset[0] for _ in range(2)]
+        restored = inverted(compose, samples[1], samples[1][IMAGE].as_tensor())
+        reads.append([*(sample[IMAGE] for sample in samples), restored])
+    for expected, found in zip(*reads):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert len(composes[1]) == len(theirs)
+
+
+def test_a_collated_batch_is_left_to_monai(caplog):
+    def batch():
+        return list_data_collate([{key: scan(2)[key] for key in BOTH}] * 3)
+
+    theirs, ours = pair(mt.RandShiftIntensityd(IMAGE, 1, prob=1), mt.RandGaussianNoised(IMAGE, 1))
+    expected, found = theirs(batch())[IMAGE], ours(batch())[IMAGE]
+    assert torch.equal(found, expected)
+    assert found.is_batch
+    assert "collated batch" in caplog.text
+
+
+def test_a_lazy_call_is_left_to_monai():
+    theirs, ours = pair(*INVERTIBLE["chain"][:3])
+    assert torch.equal(theirs(scan(), lazy=True)[IMAGE], ours(scan(), lazy=True)[IMAGE])
+
+
+def test_a_gaussian_needs_no_more_memory_than_the_image():
+    theirs, ours = pair(mt.GaussianSmoothd(IMAGE, (1, 5, 40)), mt.RandGaussianSharpend(IMAGE, prob=1))
+    assert_alike(theirs, ours, scan, calls=1)
+    sample = scan()
+    tracemalloc.start()
+    try:
+        ours(sample)
+        assert tracemalloc.get_traced_memory()[1] < 2**19
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_workers_and_epochs_of_torchs_loader_draw_differently():
+    ours = convert(mt.Compose([mt.RandShiftIntensityd(IMAGE, 1, prob=1)]).set_random_state(0))
+
+    def run():
+        dataset, seeded = Dataset([{IMAGE: torch.zeros(1, 1, 1)}] * 4, ours), torch.Generator().manual_seed(0)
+        loader = torch.utils.data.DataLoader(dataset, num_workers=2, multiprocessing_context="fork", generator=seeded)
+        return [float(batch[IMAGE]) for _ in range(2) for batch in loader]
+
+    assert len(set(offsets := run())) == 8
+    assert run() == offsets

@@ -1,6 +1,7 @@
 """Divides a Compose into groups that augd can do, and says what it decided."""
 
 import copy
+import inspect
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from monai.transforms.transform import Transform
 
 from augd_protocol.errors import InvalidInput
 
-from . import _crop_rules, _intensity_rules, _spatial_rules  # noqa: F401  they fill RULES
+from . import _crop_rules, _intensity_rules, _normalizing, _spatial_rules  # noqa: F401  they fill RULES
+from ._compose import ConvertedCompose
 from ._group import ConvertedAugmentd, log
 from ._rules import RULES, NoMatch, require
 from ._transform import Augmentd
@@ -26,9 +28,10 @@ def convert(compose: Compose) -> Compose:
     Each group of neighbouring supported transforms becomes one `Augmentd`. Copies of MONAI's own transforms still draw
     the parameters, so every argument keeps MONAI's meaning and units, and each transform still resamples on its own.
     A crop with `num_samples` starts a new group, because what precedes it is done once for all of its patches. The copy
-    starts from the random state of the original.
+    starts from the random state of the original, and shares none with it. Positions, such as the `cache_n_trans` of a
+    `CacheNTransDataset`, still count the original's transforms.
 
-    The other transforms stay as they are. So does everything before the first random transform, because `CacheDataset`
+    The other transforms are only copied. So is everything before the first random transform, because `CacheDataset`
     caches that. The logger `augd.monai` warns of each transform that was not converted and of each difference in the
     results. At the level `INFO` it also says what was replaced.
 
@@ -53,30 +56,40 @@ def convert(compose: Compose) -> Compose:
         raise InvalidInput(
             f"convert takes a monai.transforms.Compose, not a {type(compose).__name__}: put your transforms in one"
         )
-    cached = len(list(itertools.takewhile(_is_cached, compose.transforms)))
-    return _converted(compose, cached, list(_leaves(compose)))
+    result = copy.deepcopy(compose, {id(each): each for each in _not_to_copy(compose, set())})
+    cached = len(list(itertools.takewhile(_is_cached, result.transforms)))
+    return ConvertedCompose.like(result) if _regroup(result, cached) else result
 
 
-def _leaves(transform: Any) -> Iterator[Any]:
-    if isinstance(transform, Compose):
-        for each in transform.transforms:
-            yield from _leaves(each)
+def _not_to_copy(value: Any, seen: set[int]) -> Iterator[Any]:
+    """The program's own methods, whose objects may be its whole dataset, and what cannot be copied, such as a file."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, Transform | RandomizableTrait | list | tuple):
+        for part in value if isinstance(value, list | tuple) else vars(value).values():
+            yield from _not_to_copy(part, seen)
+    elif inspect.ismethod(value):
+        if not isinstance(value.__self__, Transform):
+            yield value
     else:
-        yield transform
+        try:
+            copy.deepcopy(value)
+        except Exception:  # pickling raises errors of many kinds
+            yield value
 
 
 def _is_cached(transform: Any) -> bool:
     return isinstance(transform, Transform) and not isinstance(transform, RandomizableTrait)
 
 
-def _converted(compose: Compose, cached: int, leaves: list[Any]) -> Compose:
-    result = copy.copy(compose)  # building a Compose would seed its transforms again
-    result.R = copy.deepcopy(compose.R)
+def _regroup(compose: Compose, cached: int) -> bool:
+    """Changes the Compose, unless its settings rule that out."""
     try:
         _check_settings(compose)
     except NoMatch as reason:
         log.warning("Left all of %s in MONAI: %s.", type(compose).__name__, reason)
-        return result
+        return False
     transforms: list[Any] = list(compose.transforms[:cached])
     if transforms:
         log.info(
@@ -85,17 +98,17 @@ def _converted(compose: Compose, cached: int, leaves: list[Any]) -> Compose:
     waiting: list[tuple[Any, list[str]]] = []
     for transform in compose.transforms[cached:]:
         try:
-            differences = _differences(transform, leaves)
+            differences = _differences(transform)
         except (NoMatch, InvalidInput) as reason:
-            transforms += [*_replaced(waiting), _left(transform, str(reason), leaves)]
+            transforms += [*_replaced(waiting), _left(transform, str(reason))]
             waiting = []
             continue
         # A crop looks at its input's values, and what comes before it is done once for all its patches.
         if RULES[type(transform)].patches:
             transforms, waiting = transforms + _replaced(waiting), []
         waiting.append((transform, differences))
-    result.transforms = (*transforms, *_replaced(waiting))
-    return result
+    compose.transforms = (*transforms, *_replaced(waiting))
+    return True
 
 
 def _check_settings(compose: Compose) -> None:
@@ -104,25 +117,22 @@ def _check_settings(compose: Compose) -> None:
     require(compose.map_items and not compose.unpack_items, "augd needs map_items=True and unpack_items=False")
 
 
-def _differences(transform: Any, leaves: list[Any]) -> list[str]:
+def _differences(transform: Any) -> list[str]:
     kind = type(transform)
     if kind not in RULES:
         parent = next((each.__name__ for each in kind.__mro__ if each in RULES), None)
         raise NoMatch(f"a subclass of {parent} may behave differently" if parent else "augd has no equivalent of it")
     require(not getattr(transform, "lazy", False), _LAZY)
     require(len(set(transform.keys)) == len(transform.keys), "its keys name the same entry twice")
-    is_repeated = isinstance(transform, RandomizableTrait) and sum(each is transform for each in leaves) > 1
-    require(
-        not is_repeated,
-        "the same object is listed twice, and its copies would draw the same values; create two objects",
-    )
     return list(RULES[kind].check(transform) or ())
 
 
-def _left(transform: Any, reason: str, leaves: list[Any]) -> Any:
+def _left(transform: Any, reason: str) -> Any:
+    if isinstance(transform, Augmentd | ConvertedCompose):
+        return transform
     if isinstance(transform, Compose):
-        return _converted(transform, 0, leaves)
-    if not isinstance(transform, Augmentd):
+        _regroup(transform, 0)
+    else:
         log.warning("Left %s in MONAI: %s.", _names([transform]), reason)
     return transform
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import Compose, Draw, Image, Pipeline, Transform
-from .._for_adapters import Floats, PresetMove, draw_of, read_sample, task
+from .. import Compose, Image, Pipeline, Transform
+from .._for_adapters import Floats, PresetMove, read_sample, task
 from .._for_adapters import run as run_tasks
 
 Shape = tuple[int, ...]
@@ -22,7 +22,6 @@ class _Job:
     steps: list[Transform] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     to_float: bool = False
-    moves: bool = False
 
 
 class PendingEntry:
@@ -33,9 +32,7 @@ class PendingEntry:
         self.channels, self.shape, self.dtype = len(value), tuple(value.shape[1:]), value.dtype
         self.backward: Floats = np.eye(value.ndim)  # from present indices to those of the group's input
         self.meta: dict[str, Any] = {}
-        self.draws: list[Draw] = []  # those that moved it
-        self.interpolation = "nearest"  # for undoing them
-        self.is_deformed = False
+        self.history: list[dict[str, Any]] = []  # what `_inverse.py` needs to undo each step
         self.jobs: list[_Job] = []
 
     def make_float(self) -> None:
@@ -46,21 +43,23 @@ class PendingEntry:
         self._add(step, {})
 
     def move(self, backward: Floats, shape: Sequence[int], **settings: Any) -> None:
-        """Without `settings` it must read only whole voxels inside the grid."""
+        """Moves whole voxels. Without `settings` it must read only inside the grid."""
+        self.record("moved", backward=np.linalg.inv(backward).round().tolist())
         self.warp(backward, shape, settings, backward)
 
     def warp(
         self, backward: Floats, shape: Sequence[int], settings: dict[str, Any], stated: Floats, field: Any = None
     ) -> None:
-        """`stated` is what the affine is told."""
+        """`stated` is what the affine is told. The caller records the step."""
         shape = tuple(map(int, shape))
         if field is None and shape == self.shape and np.array_equal(backward, np.eye(len(backward))):
             return
-        self._add(PresetMove(backward, shape, bool(settings), field), settings).moves = True
+        self._add(PresetMove(backward, shape, bool(settings), field), settings)
         self.shape, self.backward = shape, self.backward @ stated
-        self.is_deformed |= field is not None
-        if settings.get("interpolation") == "linear":
-            self.interpolation = "linear"
+
+    def record(self, kind: str, **values: Any) -> None:
+        """Call before the step."""
+        self.history.append({"kind": kind, "shape": self.shape, **values})
 
     def crop(self, slices: Sequence[slice]) -> None:
         ranges = [range(n)[part] for n, part in zip(self.shape, [*slices, *[slice(None)] * len(self.shape)])]
@@ -70,14 +69,23 @@ class PendingEntry:
         shape = [n + before + after for n, (before, after) in zip(self.shape, widths)]
         self.move(translation([-before for before, _ in widths]), shape, border=border, fill=fill)
 
-    def _add(self, step: Transform, settings: dict[str, Any]) -> _Job:
+    def voxels(self) -> torch.Tensor:
+        """The present values of each channel, in any order. After only crops and flips they are a view."""
+        corners = np.array([*((0, n - 1) for n in self.shape), (1, 1)], float)
+        for step in reversed([step for job in self.jobs for step in job.steps]):
+            if not isinstance(step, PresetMove) or step.clips:
+                run([self])
+                return self.value
+            corners = step.backward @ corners
+        return self.value[:, *(slice(int(min(ends)), int(max(ends)) + 1) for ends in corners[:-1])]
+
+    def _add(self, step: Transform, settings: dict[str, Any]) -> None:
         if not self.jobs or any(self.jobs[-1].settings.get(name, value) != value for name, value in settings.items()):
             self.jobs.append(_Job())
         job = self.jobs[-1]
         job.steps.append(step)
         job.settings |= settings
         job.to_float = self.dtype == torch.float32
-        return job
 
 
 Entries = dict[Hashable, PendingEntry]
@@ -91,10 +99,8 @@ def run(entries: Iterable[PendingEntry]) -> None:
         for entry, job in waiting:
             pipeline = _pipeline(len(entry.shape), job.to_float, **job.settings)
             tasks.append(task(pipeline, read_sample(pipeline, entry.value), first=Compose(job.steps)))
-        for (entry, job), done, result in zip(waiting, tasks, run_tasks(tasks)):
+        for (entry, _), result in zip(waiting, run_tasks(tasks)):
             entry.value = result
-            if job.moves:
-                entry.draws.append(draw_of(done))
     for entry in entries:
         entry.value = entry.value.to(entry.dtype)
 

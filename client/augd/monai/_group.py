@@ -18,15 +18,16 @@ from monai.utils.enums import TraceKeys
 from monai.utils.misc import MAX_SEED, ImageMetaKey
 from monai.utils.type_conversion import convert_to_tensor
 
-from augd_protocol.errors import InvalidInput
-
 from .. import Pipeline
 from . import _meta_tensors
 from ._entries import Entries, PendingEntry, run
+from ._inverse import undo_steps
 from ._rules import RULES, each
 from ._transform import Augmentd
 
 log = logging.getLogger("augd.monai")
+
+_COVERS = "augd_covers"  # the key, in a step of a history, of the kinds of transform that it stands for
 
 
 class ConvertedAugmentd(Augmentd):
@@ -35,16 +36,23 @@ class ConvertedAugmentd(Augmentd):
     round_trips_to_save = 1.0  # on average, or MONAI runs the sample
 
     def __init__(self, transforms: Sequence[Any]) -> None:
-        keys = list(dict.fromkeys(key for transform in transforms for key in transform.keys))
+        keys = _keys_of(transforms)
         super().__init__(Pipeline([], axes="CXYZ"), keys, allow_missing_keys=True)  # each transform checks its own
-        self.transforms = copy.deepcopy(tuple(transforms))
+        self.transforms = tuple(transforms)
         self._logged: set[str] = set()
 
     def __repr__(self) -> str:
         return f"Augmentd({self._names()})"
 
     def _names(self) -> str:
-        return ", ".join(type(transform).__name__ for transform in self.transforms)
+        return ", ".join(_kinds(self.transforms))
+
+    def part(self, start: int, end: int) -> "ConvertedAugmentd":
+        """The group of some of the same transforms. This one can invert what that one does."""
+        part = copy.copy(self)
+        part.transforms = self.transforms[start:end]
+        part.keys = _keys_of(part.transforms)
+        return part
 
     def set_random_state(
         self, seed: int | None = None, state: np.random.RandomState | None = None
@@ -55,11 +63,19 @@ class ConvertedAugmentd(Augmentd):
                 transform.set_random_state(int(self.R.randint(MAX_SEED, dtype="uint32")))
         return self
 
+    def __call__(self, data: Mapping[Hashable, Any]) -> Any:
+        if isinstance(data, Mapping) and any(getattr(value, "is_batch", False) is True for value in data.values()):
+            return self._leave_to_monai(data, "an entry is a collated batch")
+        return super().__call__(data)
+
+    def _leave_to_monai(self, data: Mapping[Hashable, Any], reason: str) -> Any:
+        self._log_once(f"MONAI runs {self._names()} itself on samples where {reason}.")
+        return execute_compose(data, self.transforms)
+
     def _augment(self, data: dict[Hashable, Any]) -> Any:
         present = {key: data[key] for key in self.keys if key in data}
         if reason := self._misfit(present):
-            self._log_once(f"MONAI runs {self._names()} itself on samples where {reason}.")
-            return execute_compose(data, self.transforms)
+            return self._leave_to_monai(data, reason)
         values = {key: convert_to_tensor(value, track_meta=False) for key, value in present.items()}
         first, rest = self.transforms[0], self.transforms[1:]
         make_patches = RULES[type(first)].patches
@@ -135,27 +151,35 @@ class ConvertedAugmentd(Augmentd):
             result, extra_info = _meta_tensors.follow_matrix(entry.value, data[key], entry.backward)
             result.meta.update(entry.meta)
             if self.tracing:
-                # A dense field is as large as the patch, and the history is pickled with every batch.
-                extra_info |= {"draws": None if entry.is_deformed else entry.draws, "mode": entry.interpolation}
+                extra_info |= {"shape": entry.shape, "steps": entry.history}
                 step = {
                     TraceKeys.ORIG_SIZE: data[key].shape[1:],
                     TraceKeys.LAZY: False,
                     TraceKeys.EXTRA_INFO: extra_info,
+                    _COVERS: _kinds(self._acting_on(key)),
                 }
-                result.push_applied_operation(self.get_transform_info() | step | {_meta_tensors.MARK: self._mark})
+                result.push_applied_operation(self.get_transform_info() | step)
             results[key] = result
         return results
 
+    def _acting_on(self, key: Hashable) -> list[Any]:
+        return [transform for transform in self.transforms if key in transform.keys]
+
     def inverse(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         restored = dict(data)
-        keys = list(self.key_iterator(restored))
-        if any(_meta_tensors.ends_with(restored[key], self._mark) for key in keys):
-            return restored | {key: _undo(restored[key], key, self._mark) for key in keys}
-        # MONAI ran the group, and its transforms know their own records.
-        for transform in reversed(self.transforms):
-            if isinstance(transform, InvertibleTransform):
-                with allow_missing_keys_mode(cast(Any, transform)):
-                    restored = transform.inverse(restored)
+        for key in self.key_iterator(restored):
+            # A dataset's cache may have cut the group in two, and MONAI may have run either part.
+            value, remaining = restored[key], self._acting_on(key)
+            while remaining:
+                record = _last_record(value)
+                if (covered := record.get(_COVERS)) and covered == _kinds(remaining[-len(covered) :]):
+                    del remaining[-len(covered) :]
+                    shape, steps = (record[TraceKeys.EXTRA_INFO][name] for name in ("shape", "steps"))
+                    value = _meta_tensors.undone(undo_steps(value.as_tensor(), f"sample[{key!r}]", shape, steps), value)
+                elif isinstance(transform := remaining.pop(), InvertibleTransform):
+                    with allow_missing_keys_mode(cast(Any, transform)):
+                        value = transform.inverse({key: value})[key]
+            restored[key] = value
         return restored
 
     def _log_once(self, message: str) -> None:
@@ -168,16 +192,14 @@ def _entries_of(values: dict[Hashable, torch.Tensor]) -> Entries:
     return {key: PendingEntry(value) for key, value in values.items()}
 
 
-def _undo(value: MetaTensor, key: Hashable, mark: str) -> MetaTensor:
-    if not _meta_tensors.ends_with(value, mark):
-        raise InvalidInput(
-            f"sample[{key!r}] cannot be inverted, because its history does not end with this Augmentd: "
-            "keep it a MetaTensor, and invert any later transform first"
-        )
-    draws = value.applied_operations[-1][TraceKeys.EXTRA_INFO]["draws"]
-    if draws is None:
-        raise InvalidInput(
-            f"sample[{key!r}] cannot be inverted, because MONAI's elastic transforms do not record their deformation: "
-            "use augd.Elastic in an Augmentd, which can be inverted"
-        )
-    return _meta_tensors.undo_draws(value, draws)
+def _keys_of(transforms: Sequence[Any]) -> tuple[Hashable, ...]:
+    return tuple(dict.fromkeys(key for transform in transforms for key in transform.keys))
+
+
+def _kinds(transforms: Sequence[Any]) -> list[str]:
+    return [type(transform).__name__ for transform in transforms]
+
+
+def _last_record(value: Any) -> dict[str, Any]:
+    history = value.applied_operations if isinstance(value, MetaTensor) and not value.is_batch else []
+    return history[-1] if history else {}

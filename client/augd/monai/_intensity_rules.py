@@ -13,10 +13,10 @@ from monai.transforms.intensity import dictionary as mt
 from monai.transforms.transform import RandomizableTransform
 from monai.utils.misc import ensure_tuple_rep
 
-from .. import Gamma, Normalize, Rescale, Transform, Window
+from .. import Gamma, Rescale, Transform, Window
 from .._for_adapters import PresetIntensity
 from ._entries import Entries, PendingEntry
-from ._rules import LARGE, MEDIUM, dtype_name, each, fires, require, rule
+from ._rules import LARGE, MEDIUM, each, fires, require, require_float32, rule
 
 _OTHER_NOISE = "the noise has the same distribution, but comes from augd's generator"
 _MOST_ITEMS = 1024  # holes, or points of a curve
@@ -28,11 +28,6 @@ _LEGENDRE = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1.5, 0], [0, -1.5, 0
 def _is_float32(_: Any, entry: PendingEntry) -> bool:
     """Many steps keep an image's dtype, and cut off an integer's fraction. Only MONAI does that."""
     return entry.dtype == torch.float32
-
-
-def _require_float32(inner: Any) -> None:
-    is_float32 = dtype_name(inner.dtype) == "float32"
-    require(is_float32, f"augd computes in float32, and does not support dtype={inner.dtype}")
 
 
 def _per(inner: Any) -> Any:
@@ -63,7 +58,7 @@ def _shift(t: Any, entries: Entries) -> None:
         _adjust(t, entries, PresetIntensity("linear", [[1, offset] for offset in offsets]))
 
 
-@rule(mt.RandScaleIntensityd, check=lambda t: _require_float32(t.scaler))
+@rule(mt.RandScaleIntensityd, check=lambda t: require_float32(t.scaler))
 def _scale(t: Any, entries: Entries) -> None:
     if fires(t):
         factors = _drawn_for_channels(t, entries, t.scaler, "factor")
@@ -71,7 +66,7 @@ def _scale(t: Any, entries: Entries) -> None:
 
 
 def _check_contrast(t: Any) -> None:
-    _require_float32(t.scaler)
+    require_float32(t.scaler)
     require(t.scaler.fixed_mean, "augd supports it only with fixed_mean=True")
 
 
@@ -83,7 +78,7 @@ def _contrast(t: Any, entries: Entries) -> None:
 
 
 def _check_std_shift(t: Any) -> None:
-    _require_float32(t.shifter)
+    require_float32(t.shifter)
     require(not t.shifter.nonzero, "augd does not support nonzero=True in this transform")
 
 
@@ -103,7 +98,7 @@ def _noise(kind: str, inner: Any, most: Sequence[float]) -> PresetIntensity:
 
 def _check_gaussian_noise(t: Any) -> Iterator[str]:
     inner = t.rand_gaussian_noise
-    _require_float32(inner)
+    require_float32(inner)
     require(isinstance(inner.mean, Real) and isinstance(inner.std, Real), "its mean and std are not plain numbers")
     yield _OTHER_NOISE
 
@@ -119,7 +114,7 @@ def _gaussian_noise(t: Any, entries: Entries) -> None:
 
 def _check_rician_noise(t: Any) -> Iterator[str]:
     inner = t.rand_rician_noise
-    _require_float32(inner)
+    require_float32(inner)
     require(not np.any(inner.mean) and not inner.relative, "augd supports it only with mean=0 and relative=False")
     require(inner.channel_wise or isinstance(inner.std, Real), "its std is not a plain number")
     yield _OTHER_NOISE
@@ -191,7 +186,7 @@ def _histogram(t: Any, entries: Entries) -> None:
 
 
 def _check_bias(t: Any) -> Iterator[str]:
-    _require_float32(t.rand_bias_field)
+    require_float32(t.rand_bias_field)
     require(t.rand_bias_field.degree <= 3, "augd's bias fields are of degree 3 at most")
     yield "augd runs it only on 3D images, and MONAI still runs it on 2D ones"
 
@@ -234,7 +229,7 @@ def _scaling(
 
     def register(step_for: Callable[[Any], Transform]) -> Any:
         def check(t: Any) -> Sequence[str]:
-            _require_float32(getattr(t, inner))
+            require_float32(getattr(t, inner))
             step_for(getattr(t, inner))
             return differences
 
@@ -251,14 +246,6 @@ def _rising(low: Any, high: Any) -> tuple[float, float]:
         f"its output range, {low} to {high}, is not a pair of increasing numbers",
     )
     return low, high
-
-
-@_scaling(mt.NormalizeIntensityd, "normalizer", LARGE, "Invertd does not undo it")
-def _normalize(inner: Any) -> Transform:
-    for given in (inner.subtrahend, inner.divisor):
-        is_plain = given is None or (np.ndim(given) == bool(inner.channel_wise) and not torch.is_tensor(given))
-        require(is_plain, "augd takes one subtrahend and divisor, or with channel_wise one for each channel")
-    return Normalize(nonzero=bool(inner.nonzero), mean=inner.subtrahend, std=inner.divisor, per=_per(inner))
 
 
 @_scaling(mt.ScaleIntensityRanged, "scaler", math.inf)

@@ -77,17 +77,10 @@ def follow_matrix(result: torch.Tensor, source: Any, backward: Floats) -> tuple[
     return _like(result, source, moved), {"affine": affine.tolist()}
 
 
-def ends_with(value: Any, mark: str) -> bool:
-    history = value.applied_operations if isinstance(value, MetaTensor) else []
-    return bool(history) and history[-1].get(MARK) == mark
-
-
-def undo_draws(value: MetaTensor, draws: list[Draw]) -> MetaTensor:
-    """Undoes the last step of a history, which came from `follow_matrix`."""
-    extra_info, result = value.applied_operations[-1][TraceKeys.EXTRA_INFO], value.as_tensor()
-    for draw in reversed(draws):
-        result = draw.invert(result, Image(_INTERPOLATIONS[extra_info["mode"]]))
-    restored = _like(result, value, np.array(extra_info["affine"]))
+def undone(result: torch.Tensor, value: MetaTensor) -> MetaTensor:
+    """The result of undoing the last step of the value's history, with the metadata from before that step."""
+    affine = value.applied_operations[-1][TraceKeys.EXTRA_INFO].get("affine")
+    restored = _like(result, value, None if affine is None else np.array(affine))
     restored.pop_applied_operation()
     return restored
 
@@ -118,10 +111,8 @@ def undo(value: Any, name: str, mark: str) -> MetaTensor:
         raise InvalidInput(
             f"{name} cannot be inverted, because the pipeline ran a Lambda: move its function into MONAI's Lambdad"
         )
-    result = draw.invert(value, _inverse_target(value, name, extra_info))
-    restored = _like(result, value, np.array(extra_info["affine"]) if "affine" in extra_info else None)
-    restored.pop_applied_operation()
-    return restored
+    result = draw.invert(value.as_tensor().cpu(), _inverse_target(value, name, extra_info))
+    return undone(result.to(value.device), value)
 
 
 def _warn_of_tilt(steps: Floats, draw: Draw) -> None:

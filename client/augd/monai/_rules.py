@@ -36,6 +36,11 @@ def dtype_name(dtype: Any) -> str:
     return np.dtype(dtype).name if is_numpys else str(dtype).removeprefix("torch.")
 
 
+def require_float32(inner: Any) -> None:
+    is_float32 = dtype_name(inner.dtype) == "float32"
+    require(is_float32, f"augd computes in float32, and does not support dtype={inner.dtype}")
+
+
 def _always(*_: Any) -> bool:
     return True
 

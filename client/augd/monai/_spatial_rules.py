@@ -78,7 +78,7 @@ def _random_turn(t: Any, entries: Entries) -> None:
         _turn(entry, t._rand_k, t.spatial_axes)
 
 
-def _sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
+def sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
     interpolation = look_up("the interpolation modes", mode, _GRID_MODES)
     return {
         "interpolation": interpolation,
@@ -89,7 +89,7 @@ def _sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
 
 def _check_sampling(t: Any) -> list[str]:
     require(not USE_COMPILED, "augd reproduces torch's resampler, and MONAI is set to use its compiled one")
-    chosen = [_sampling(*modes)["interpolation"] for modes in zip(t.mode, t.padding_mode)]
+    chosen = [sampling(*modes)["interpolation"] for modes in zip(t.mode, t.padding_mode)]
     return [_TIES] if "nearest" in chosen else []
 
 
@@ -120,7 +120,9 @@ def _rotate(t: Any, entries: Entries) -> None:
             ndim = len(entry.shape)
             matrix = np.asarray(create_rotate(ndim, (drawn.x,) if ndim == 2 else (drawn.x, drawn.y, drawn.z)), float)
             shape = entry.shape if drawn.keep_size else (np.abs(matrix[:-1, :-1]) @ entry.shape + 0.5).astype(int)
-            entry.move(_about_centres(matrix, entry.shape, shape), shape, **_sampling(mode, padding_mode))
+            backward = _about_centres(matrix, entry.shape, shape)
+            entry.record("resampled", backward=np.linalg.inv(backward).tolist(), mode=mode, padding_mode=padding_mode)
+            entry.warp(backward, shape, sampling(mode, padding_mode), backward)
 
 
 def _check_zoom(t: Any) -> None:
@@ -130,6 +132,16 @@ def _check_zoom(t: Any) -> None:
         require(is_linear or align_corners is None, f"torch does not accept align_corners with the mode {mode}")
         if t.rand_zoom.keep_size:
             padding(padding_mode, t.rand_zoom.kwargs)
+
+
+def resize(entry: PendingEntry, shape: Sequence[int], mode: str, align_corners: bool) -> None:
+    """As `torch.nn.functional.interpolate`."""
+    steps = [(n - 1) / max(m - 1, 1) if align_corners else n / m for n, m in zip(entry.shape, shape)]
+    scale = np.diag([*steps, 1])
+    stated = scale if align_corners else _about_centres(scale, entry.shape, shape)
+    # torch's "nearest" rounds down from each voxel's corner, which shifts the result by half a voxel.
+    backward = translation([-0.5] * len(shape)) @ scale if mode == "nearest" else stated
+    entry.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
 
 
 @rule(mt.RandZoomd, check=_check_zoom, pays_from=LARGE)
@@ -143,12 +155,8 @@ def _zoom(t: Any, entries: Entries) -> None:
             continue
         before = entry.shape
         shape = [math.floor(n * zoom) for n, zoom in zip(before, drawn._zoom, strict=True)]
-        steps = [(n - 1) / max(m - 1, 1) if align_corners else n / m for n, m in zip(before, shape)]
-        scale = np.diag([*steps, 1])
-        stated = scale if align_corners else _about_centres(scale, before, shape)
-        # torch's "nearest" rounds down from each voxel's corner, which shifts the result by half a voxel.
-        backward = translation([-0.5] * len(shape)) @ scale if mode == "nearest" else stated
-        entry.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
+        entry.record("zoomed", mode=mode, align_corners=bool(align_corners))
+        resize(entry, shape, mode, align_corners)
         if drawn.keep_size:
             resize_by_crop_and_pad(entry, ResizeWithPadOrCrop(before), padding_mode, drawn.kwargs)
 
@@ -163,9 +171,18 @@ def _resample(t: Any, entries: Entries, shape: Shape, matrix: Floats | None, fie
     for key, mode, padding_mode in t.key_iterator(entries, t.mode, t.padding_mode):
         entry = entries[key]
         entry.make_float()
-        scale = np.diag([*(min(n, 2) / 2 for n in entry.shape), 1])  # it counts an axis of one voxel as two
-        backward = _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, entry.shape, shape)
-        entry.warp(backward, shape, _sampling(mode, padding_mode), backward, field)
+        if field is not None:
+            entry.record("deformed")  # a dense field is as large as the patch, and the history goes with every batch
+        elif matrix is not None or shape != entry.shape:
+            back = _on_grid(None if matrix is None else np.linalg.inv(matrix).astype(float), shape, entry.shape)
+            entry.record("resampled", backward=back.tolist(), mode=mode, padding_mode=padding_mode)
+        backward = _on_grid(matrix, entry.shape, shape)
+        entry.warp(backward, shape, sampling(mode, padding_mode), backward, field)
+
+
+def _on_grid(matrix: Floats | None, source: Shape, shape: Shape) -> Floats:
+    scale = np.diag([*(min(n, 2) / 2 for n in source), 1])  # MONAI counts an axis of one voxel as two
+    return _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, source, shape)
 
 
 def _check_grid(t: Any, inner: Any) -> list[str]:

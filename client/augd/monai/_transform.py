@@ -168,7 +168,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         """Undoes the spatial transforms, `Elastic` included, and returns the entries on their original grid.
 
         `Invertd`, `Compose.inverse` and `TestTimeAugmentation` call this, and it works on samples from DataLoader
-        workers too. Intensity transforms are not undone.
+        workers too. Intensity transforms are not undone. An entry may be on any device, and comes back on the same.
 
         `Invertd` treats a prediction like the entry that its `orig_keys` names. For an `Image`, it uses that image's
         interpolation, or nearest under MONAI's default of `nearest_interp=True`, and fills with 0 outside the patch.
