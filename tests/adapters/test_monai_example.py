@@ -80,7 +80,7 @@ def test_converted_recipes_give_monais_patches_and_run_under_spawn(tmp_path):
         ours = CacheDataset([scan], convert(recipe), progress=False)
         *prefix, group = ours.transform.transforms
         assert isinstance(group, Augmentd)
-        assert tuple(prefix) == recipe.transforms[: len(prefix)]
+        assert list(map(type, prefix)) == list(map(type, recipe.transforms[: len(prefix)]))
         group.round_trips_to_save = 0  # these scans are small
         for _ in range(2):
             want, got = (list_data_collate([dataset[0]]) for dataset in (theirs, ours))

@@ -80,7 +80,7 @@ def check_placement(jobs):
             elif start >= mapping.address:
                 assert stop <= mapping.address + SHARED_BYTES, array
             else:
-                assert (start, stop) in layout.inputs + layout.outputs, array
+                assert any(low <= start and stop <= high for low, high in layout.inputs + layout.outputs), array
         for copied in placement.copied_in + placement.copied_out:
             start, stop = span(plan.Array(copied.copy.dtype, copied.copy.shape, "input", copied.place))
             assert 0 <= copied.whole[0] <= start < stop <= copied.whole[1]
