@@ -24,7 +24,7 @@ def predict_averaged(model: Model, image: np.ndarray, pipeline: augd.Pipeline, v
         draw = pipeline.draw(image, key=key)
         prediction = np.asarray(model(draw(image)), np.float32)
         # NaN marks the pixels that this view did not see. A fill of 0 would drag the mean down there.
-        restored = draw.invert(prediction, augd.Image(fill=float("nan")))
+        restored = draw.invert(prediction, augd.Scores(fill=float("nan")))
         seen = ~np.isnan(restored)
         total += np.where(seen, restored, 0)
         count += seen

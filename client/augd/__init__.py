@@ -14,7 +14,7 @@ from . import _stored
 from ._draw import Draw
 from ._pipeline import Pipeline
 from ._samples.locations import Locations, locations
-from ._samples.targets import Boxes, Image, Keep, Label, Points, Target, Vectors
+from ._samples.targets import Boxes, Image, Keep, Label, Points, Scores, Target, Vectors
 from ._share import share
 from ._transforms.base import Transform
 from ._transforms.colour import Color, Stain
@@ -94,6 +94,7 @@ __all__ = [
     "Rot90",
     "Rotate",
     "Scale",
+    "Scores",
     "ServerUnavailable",
     "Sharpen",
     "Shear",

@@ -11,9 +11,11 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from . import _hydra
+from ._axis_names import by_axis
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
 _PLAIN = frozenset({int, float, bool, str, type(None)})
+_UNNAMED = frozenset({tuple, list, dict})
 
 
 class PickledByCopyreg:
@@ -37,6 +39,8 @@ def freeze(value: Any) -> Any:
     """A copy that the caller can no longer change."""
     if type(value) in _PLAIN:
         return value
+    if type(value) not in _UNNAMED and not isinstance(value, Configuration):
+        value = by_axis(value) or value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

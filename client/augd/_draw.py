@@ -9,12 +9,13 @@ import numpy.typing as npt
 from augd_protocol.errors import InvalidInput
 
 from ._configuration import PickledByCopyreg
+from ._drawing import swaps
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep
 from ._run import Task, run
-from ._samples import arrays
-from ._samples.sample import Sample, declared, parse_targets
-from ._samples.targets import Image, Label, Target, Vectors
+from ._samples import arrays, dtypes
+from ._samples.sample import Sample, declared, holds_ids, parse_targets
+from ._samples.targets import Image, Label, Scores, Target, Vectors
 
 
 class Draw(PickledByCopyreg):
@@ -73,13 +74,13 @@ class Draw(PickledByCopyreg):
         """
         return self._data.output.spacing
 
-    def __call__(self, sample: Any) -> Any:
+    def __call__(self, sample: Any, targets: Any = None) -> Any:
         """Applies the draw. You may apply it any number of times, and to other samples than the one it was made for.
 
         Args:
-            sample: A sample with the same spatial shape as the draw's input, or some of such a sample's entries. A
-                single array with no key is taken as a plain `Image()`, unless the pipeline's `targets` is a single
-                target.
+            sample: A sample with the same spatial shape as the draw's input, or some of such a sample's entries.
+            targets: What the sample's entries are, as for `invert`. By default they are the pipeline's `targets`, and a
+                single array is what it would be to the pipeline.
 
         Raises:
             InvalidInput: The spatial shape differs, or a single array was given to a draw that treats images by their
@@ -91,12 +92,16 @@ class Draw(PickledByCopyreg):
             >>> np.allclose(draw(2 * image), 2 * draw(image))
             True
         """
-        data = self._data
-        is_lone = arrays.rank(sample) and not isinstance(data.targets, Target)
-        if is_lone:
-            _require_one_kind_of_image(data)
-            data = dataclasses.replace(data, targets=None)
-        return _apply_on_grid(data, Sample(sample, data.targets, data.axes), "is for")
+        data, given = self._data, parse_targets(targets)
+        targets = data.targets if given is None else given
+        if given is None and arrays.rank(sample) and not isinstance(targets, Target):
+            targets = Label() if holds_ids(sample) and (targets or not data.intensity_only) else None
+            if targets is None:
+                _require_one_kind_of_image(data)
+        read = Sample(sample, targets, data.axes, extra_channels=given is not None)
+        if data.exchanges_ids:
+            swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets)
+        return _apply_on_grid(dataclasses.replace(data, targets=targets), read, "is for")
 
     def invert(self, sample: Any, targets: Any = None) -> Any:
         """Takes a sample on the output grid, such as a model's prediction, back to the exact shape of the input.
@@ -111,12 +116,15 @@ class Draw(PickledByCopyreg):
         Args:
             sample: Arrays with the draw's output `shape`, or points or boxes on that grid. An array may have any number
                 of channels. If the pipeline's `axes` has no C, one extra leading axis is taken as channels.
-            targets: What the sample's entries are. The default is the pipeline's `targets`. A single array is a plain
-                `Image()`, so pass `Label()` for ids. If the pipeline's `targets` is one `Label` or `Vectors`, a single
-                array uses that; if it is one `Image`, the array takes only `"nearest"`, `axes` and `zoom` from it.
+            targets: What the sample's entries are: `Label()` for ids, and `Scores()` for class scores. Both follow the
+                `swap` of the pipeline's label. The default is the pipeline's `targets`. A single array is then a label
+                if its integers cannot be one of the pipeline's images, and otherwise a plain `Image()`. If the
+                pipeline's `targets` is one `Label`, `Scores` or `Vectors`, a single array uses that; if it is one
+                `Image`, the array takes only `"nearest"`, `axes` and `zoom` from it.
 
         Raises:
-            InvalidInput: The draw ran a `Lambda`, or has a `Deform` field that folds. `Elastic` never folds.
+            InvalidInput: The draw ran a `Lambda`, or has a `Deform` field that folds. `Elastic` never folds. Or the
+                draw exchanged a label's `swap`, and an `Image` that is not the pipeline's own may be a prediction.
 
         Examples:
             >>> draw = augd.Pipeline([augd.Crop((0, 1), 2)], axes="YX").draw(np.zeros((2, 4)))
@@ -125,11 +133,15 @@ class Draw(PickledByCopyreg):
             array([[nan,  1.,  2., nan],
                    [nan,  3.,  4., nan]])
         """
-        targets = parse_targets(targets)
-        if targets is None:
-            targets = _lone_target(self._data, sample) if arrays.rank(sample) else self._data.targets
-        data = self._data.inverse(targets)
-        return _apply_on_grid(data, Sample(sample, data.targets, data.axes, extra_channels=True), "inverts from")
+        data, given, is_lone = self._data, parse_targets(targets), arrays.rank(sample)
+        targets = given if given is not None else _lone_target(data, sample) if is_lone else data.targets
+        inverse = data.inverse(targets)
+        read = Sample(sample, inverse.targets, data.axes, extra_channels=True)
+        if data.exchanges_ids:
+            may_be_ids = targets is None and not dtypes.is_float(str(getattr(sample, "dtype", "float")))
+            swaps.refuse_unknown_images(read, data.targets, may_be_ids=may_be_ids)
+            swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets, after=data.steps)
+        return _apply_on_grid(inverse, read, "inverts from")
 
     def __repr__(self) -> str:
         data = self._data
@@ -145,7 +157,7 @@ def _lone_target(data: DrawData, array: Any) -> Target | None:
     """The array may be a model's scores, so an image's dtype and fill do not carry over, nor axes that do not fit."""
     target, ndim = data.targets, len(data.source.axes)
     if not isinstance(target, Image | Label | Vectors):
-        return None
+        return Label() if _can_only_be_ids(data, array) else None
     shape, axes = getattr(array, "shape", ()), target.axes or data.axes
     sizes = dict(zip(axes, shape)) if len(shape) == len(axes) else {}
     zoom = target._zoom_on(data.source.axes)
@@ -154,18 +166,26 @@ def _lone_target(data: DrawData, array: Any) -> Target | None:
     own_axes = target.axes if fits else None
     if isinstance(target, Vectors):
         return target if fits and sizes.get("C") == ndim else None
-    if isinstance(target, Label):
+    if isinstance(target, Label | Scores):
         return dataclasses.replace(target, axes=own_axes)
-    if target.interpolation == "nearest":
+    if target.interpolation == "nearest" or _can_only_be_ids(data, array):
         return Image("nearest", axes=own_axes, zoom=target.zoom)
     return Image(axes=own_axes, zoom=target.zoom) if own_axes or zoom else None
+
+
+def _can_only_be_ids(data: DrawData, array: Any) -> bool:
+    """Intensity transforms make floats of the pipeline's images, unless those name a dtype."""
+    has_floats = None in data.intensity_only and not any(
+        getattr(each, "dtype", 0) for _, each in declared(data.targets)
+    )
+    return holds_ids(array) or (has_floats and "int" in str(getattr(array, "dtype", "")))
 
 
 def _require_one_kind_of_image(data: DrawData) -> None:
     """A lone array has no key, so it can only be treated as a plain image would be."""
     adjustments = [step for step in data.steps if isinstance(step, IntensityStep)]
     by_name = any(step.only is not None or step.reference is not None for step in adjustments)
-    if by_name or any(isinstance(target, Image) and target != Image() for _, target in declared(data.targets)):
+    if by_name or any(type(target) is Image and target != Image() for _, target in declared(data.targets)):
         raise InvalidInput(
             "this draw treats entries by their keys, and a single array has none: pass a dict, such as {'image': array}"
         )

@@ -17,11 +17,10 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 from augd_protocol.limits import MIB, format_size
 
 from ._configuration import PUBLIC, Configuration
+from ._formats import FORMAT, migrated
 from ._samples.targets import Target
 from ._transforms.base import Transform
 from ._transforms.parameters import LogUniform, Split
-
-FORMAT = 1
 
 _LARGEST_FILE = 256 * MIB  # room for a Deform field of 128³
 _BYTES_PER_NUMBER = 24
@@ -129,11 +128,11 @@ def _pipeline(document: Any) -> Any:
     if not isinstance(document, dict):
         raise InvalidInput('the file must hold one object, with "format", "axes" and "transforms"')
     version = document.pop(_find(document, "format", "the top level", f'add "format": {FORMAT}'))
-    if type(version) is not int or version < FORMAT:
+    if type(version) is not int or version < 1:
         raise InvalidInput(f'{json.dumps(version)} is not a format number: write "format": {FORMAT}')
-    if version != FORMAT:
+    if version > FORMAT:
         raise InvalidInput(f"the file's format is {version}, and this release reads {FORMAT}: upgrade augd")
-    return _build(PUBLIC["Pipeline"], document, "")
+    return _build(PUBLIC["Pipeline"], document, "", version)
 
 
 def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
@@ -148,13 +147,13 @@ def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
     return keys[0]
 
 
-def _value(value: Any, place: str, holds: str) -> Any:
+def _value(value: Any, place: str, holds: str, version: int) -> Any:
     if isinstance(value, list):
-        return [_value(item, f"{place}[{index}]", holds) for index, item in enumerate(value)]
+        return [_value(item, f"{place}[{index}]", holds, version) for index, item in enumerate(value)]
     if isinstance(value, dict) and _is_typed(value, holds):
-        return _typed(value, place, holds)
+        return _typed(value, place, holds, version)
     if isinstance(value, dict):
-        return {key: _value(item, f"{place}.{key}", holds) for key, item in value.items()}
+        return {key: _value(item, f"{place}.{key}", holds, version) for key, item in value.items()}
     if holds == "transform" or (holds == "target" and value is not None):
         raise InvalidInput(f"{place}: {json.dumps(value)} is not a {holds}: write an object, {_example(holds)}")
     return value
@@ -168,11 +167,11 @@ def _is_typed(fields: dict[str, Any], holds: str) -> bool:
     return holds == "transform" or any(key.lower() in ("type", "low", "high") for key in fields)
 
 
-def _typed(fields: dict[str, Any], place: str, holds: str) -> Any:
+def _typed(fields: dict[str, Any], place: str, holds: str, version: int) -> Any:
     name = str(fields.pop(_find(fields, "type", place, f"add one, {_example(holds)}")))
     if name.lower() == "lambda":
         raise InvalidInput(f"{place}: a Lambda is code, which a pipeline file cannot hold: add it in Python")
-    return _build(_kinds(holds)[_nearest(name, _kinds(holds), holds, place)], fields, place)
+    return _build(_kinds(holds)[_nearest(name, _kinds(holds), holds, place)], fields, place, version)
 
 
 def _example(holds: str) -> str:
@@ -180,7 +179,7 @@ def _example(holds: str) -> str:
     return f'such as {{"type": "{name}"}}'
 
 
-def _build(kind: Any, given: dict[str, Any], place: str) -> Any:
+def _build(kind: Any, given: dict[str, Any], place: str, version: int) -> Any:
     fields = {field.name: field for field in dataclasses.fields(kind)}
     where = place or "the top level"
     arguments: dict[str, Any] = {}
@@ -189,27 +188,27 @@ def _build(kind: Any, given: dict[str, Any], place: str) -> Any:
         if name in arguments:
             raise InvalidInput(f"{where}: {name!r} is given twice: keep one")
         is_data = fields[name].metadata.get("array")
-        arguments[name] = value if is_data else _argument(name, value, f"{place}.{name}".lstrip("."))
+        arguments[name] = value if is_data else _argument(name, value, f"{place}.{name}".lstrip("."), version)
     for name, field in fields.items():
         if field.default is dataclasses.MISSING and name not in arguments:
             raise InvalidInput(f"{where}: {kind.__name__} needs {name!r}")
     try:
-        return kind(**arguments)
+        return kind(**migrated(version, kind.__name__, arguments))
     except InvalidInput as error:
         raise InvalidInput(f"{place}: {error}" if place else str(error)) from None
     except (TypeError, OverflowError) as error:
         raise InvalidInput(f"{where}: {kind.__name__} has a value of the wrong kind ({error})") from None
 
 
-def _argument(name: str, value: Any, place: str) -> Any:
+def _argument(name: str, value: Any, place: str, version: int) -> Any:
     if name in _CASELESS_VALUES and isinstance(value, str):
         word = value.strip().lower()
         return math.nan if word == "nan" else word
     if name == "fill" and isinstance(value, list):
-        return [_argument(name, each, place) for each in value]
+        return [_argument(name, each, place, version) for each in value]
     if name == "ids" and isinstance(value, dict):  # JSON's keys are always text
         return [(int(old) if re.fullmatch(r"-?\d{1,20}", old) else old, new) for old, new in value.items()]
-    return _value(value, place, _HOLDS.get(name, "range"))
+    return _value(value, place, _HOLDS.get(name, "range"), version)
 
 
 def _nearest(name: str, valid: Collection[str], what: str, place: str) -> str:

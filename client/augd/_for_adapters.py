@@ -3,6 +3,7 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import _hydra as hydra
@@ -22,6 +23,7 @@ from ._samples import dtypes
 from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL
+from ._samples.carried_geometry import moved_affine, with_affine
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
@@ -58,6 +60,7 @@ __all__ = [
     "facts_of",
     "hydra",
     "is_picture",
+    "moved_affine",
     "number_of_axes",
     "process_place",
     "rank_name",
@@ -67,23 +70,24 @@ __all__ = [
     "task",
     "under_ray",
     "warn",
+    "with_affine",
 ]
 
 
 class DrawFacts(NamedTuple):
     source: Grid
-    mirrors: bool
+    exchanges_ids: bool
     ran_lambda: bool
 
 
 def facts_of(draw: Draw) -> DrawFacts:
     data = draw._data
-    return DrawFacts(data.source, data.mirrors, any(isinstance(step, LambdaStep) for step in data.steps))
+    return DrawFacts(data.source, data.exchanges_ids, any(isinstance(step, LambdaStep) for step in data.steps))
 
 
-def read_sample(pipeline: Pipeline, value: Any) -> Sample:
+def read_sample(pipeline: Pipeline, value: Any, affines: Mapping[Path, Floats] | None = None) -> Sample:
     """The entries that the pipeline would move."""
-    return pipeline._read(value)
+    return pipeline._read(value, affines)
 
 
 def task(

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
@@ -17,24 +19,34 @@ from ._drawing.builder import DrawBuilder, Grid
 from ._drawing.data import DrawData
 from ._drawing.randomness import generator
 from ._drawing.steps import Names
+from ._drawing.swaps import follow_labels
 from ._forking import cached_property
+from ._geometry.box import Floats
 from ._geometry.zoom import Zoom
 from ._run import Task, run
+from ._samples import left_behind
 from ._samples.axes import parse_axes, spatial_axes
-from ._samples.entries import describe, is_named
-from ._samples.sample import Sample, declared, parse_targets
+from ._samples.carried_geometry import Geometry
+from ._samples.entries import Path, describe
+from ._samples.sample import Sample, declared, holds_ids, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
-from ._samples.targets import BORDERS, Image
+from ._samples.targets import BORDERS, Label
 from ._transforms.base import Transform
 from ._transforms.control import check_transforms
+from ._transforms.crops import CenterCrop, Crop
 from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
-from ._transforms.scaling import Normalize, Rescale, Window
+from ._transforms.random_crop import RandomCrop
+from ._transforms.reorder import Rot90, Transpose
+from ._transforms.resizing import Resize
 from ._transforms.zoom_checks import check_zoom
 from ._transport.discovery import check_server
-from ._warning import warn
+from ._warning import loader_worker, warn
 
 _grid = functools.lru_cache(maxsize=64)(Grid)
+_LABEL = Label()
+_SET_THE_SHAPE = (Crop, CenterCrop, RandomCrop, Resize)
+_SQUARE = 1e-3  # the cosine between axes that are at right angles but for a header's rounding
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,10 +65,13 @@ class Pipeline(Configuration):
             these axes or only the spatial ones, so a `ZYX` label goes with a `CZYX` image.
         targets: What each entry of a sample is, such as `{"ct": Image(), "organs": Label()}`. It is nested in the same
             way as the sample. Where it says nothing, a single array and the key `"image"` are images, and the keys
-            `"label"`, `"mask"` and `"seg"` are labels.
+            `"label"`, `"mask"` and `"seg"` are labels. So is a single array of int64, uint64 or uint32, unless the
+            pipeline has an intensity transform.
         spacing: The voxel size, in any unit: one number, or one for each spatial axis. It may also be the key of the
             entry that holds each sample's own voxel size, and that entry then comes back updated. With a spacing,
-            angles are true in physical space, and lengths are in its unit. By default a voxel has size 1.
+            angles are true in physical space, and lengths are in its unit. Axes that it names, as a dict, named
+            tuple or record does, are matched by name. By default lengths are in voxels, and angles follow any affine or
+            coordinates that the image carries.
         border: What lies beyond the edge of an array. `"constant"` is each target's `fill`. `"nearest"`, `"reflect"`,
             `"mirror"` and `"wrap"` extend the array itself, as the grid modes of `scipy.ndimage` do.
         seed: A whole number that makes the draws repeatable. Calls that have a `key` use 0 if this is None.
@@ -109,7 +124,6 @@ class Pipeline(Configuration):
         for path, target in declared(self.targets):
             if target is not None and (zoom := target._zoom_on(spatial)):
                 check_zoom(leaves, spatial, path, target, zoom)
-        _warn_of_rescaled_fill(leaves, self.border, self.targets)
         if not all(leaf._ends_run for leaf in leaves):
             _warn_of_unused_fill(self.border, self.targets)
 
@@ -124,8 +138,8 @@ class Pipeline(Configuration):
             spacing: This sample's voxel size, which replaces the pipeline's `spacing`.
 
         Returns:
-            The augmented sample, in the same containers. A tensor comes back as a tensor, and other arrays as NumPy
-            arrays.
+            The augmented sample, in the same containers. A tensor comes back as a tensor, a MetaTensor with its affine
+            updated, and other arrays as NumPy arrays.
 
         Examples:
             >>> aug = augd.Pipeline([augd.Rotate()], axes="YX")
@@ -221,7 +235,7 @@ class Pipeline(Configuration):
 
         Examples:
             >>> from pathlib import Path
-            >>> text = '{"format": 1, "axes": "YX", "transforms": [{"type": "Flip", "p": 1}]}'
+            >>> text = '{"format": 2, "axes": "YX", "transforms": [{"type": "Flip", "p": 1}]}'
             >>> _ = Path("flip.json").write_text(text, encoding="utf-8")
             >>> augd.Pipeline.load("flip.json")(np.array([[1, 2], [3, 4]]))
             array([[4, 3],
@@ -247,8 +261,29 @@ class Pipeline(Configuration):
         zooms = (target and target._zoom_on(spatial_axes(self.axes)) for _, target in declared(self.targets))
         return list(dict.fromkeys(filter(None, zooms)))
 
-    def _read(self, value: Any) -> Sample:
-        return Sample(value, self.targets, self.axes)
+    @cached_property
+    def _last_turn(self) -> tuple[Rot90 | Transpose, bool] | None:
+        """A step that exchanges axes by chance after any that sets their sizes, and whether one does set them."""
+        leaves = self._leaves()
+        sized = max((n for n, leaf in enumerate(leaves) if isinstance(leaf, _SET_THE_SHAPE)), default=-1)
+        turns = [
+            leaf for leaf in leaves[sized + 1 :] if isinstance(leaf, Rot90 | Transpose) and leaf._swapped_by_chance
+        ]
+        return (turns[-1], sized >= 0) if turns else None
+
+    def _read(self, value: Any, affines: Mapping[Path, Floats] | None = None) -> Sample:
+        targets = self.targets
+        if targets is None and type(value) is not dict and not self._intensity_only and holds_ids(value):
+            targets = _LABEL
+        sample = Sample(value, targets, self.axes, affines=affines)
+        for entry in sample.arrays:
+            if entry.likelier_axes:
+                entry.check_channels()
+        if sample.left_behind and not all(leaf._ends_run for leaf in self._leaves()):
+            left_behind.refuse(sample.left_behind)
+        if sample.has_scores:
+            follow_labels(sample, targets)
+        return sample
 
     def _task(self, value: Any, key: Any, spacing: Any = None) -> Task:
         sample = self._read(value)
@@ -264,13 +299,17 @@ class Pipeline(Configuration):
         spacing = self.spacing if spacing is None else spacing
         source = _grid(first.spatial, first.grid, _voxel_size(spacing, sample, first.spatial))
         builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
+        if sample.geometry is not None:
+            builder.frame = _frame(sample.geometry, None if spacing is None else source.spacing)
         if self._zooms:
             builder.suit_zooms(self._zooms)
         if first_step is not None:
             first_step._add_to(builder)
         for transform in self.transforms:
             transform._add_to(builder)
-        builder.end_run()
+        builder.finish()
+        if (turn := self._last_turn) and (turn[1] or loader_worker() is not None):
+            _warn_of_uneven_shapes(turn[0], builder.grid)
         if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:
             _warn_of_flat_axis(builder.flat_axis_left, source)
         return DrawData(
@@ -302,9 +341,19 @@ def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]
     return parse_spacing(found[1], spatial, f"the entry {spacing!r}")
 
 
+def _frame(geometry: Geometry, spacing: tuple[float, ...] | None) -> Floats | None:
+    """A spacing that is given replaces the sample's own, but not the angles between its axes."""
+    if spacing is not None and not geometry.is_valid:
+        return None
+    directions = geometry.steps / geometry.spacing
+    if np.abs(directions.T @ directions - np.eye(directions.shape[1])).max() > _SQUARE:
+        return directions * (spacing or geometry.spacing)
+    return None if spacing else np.diag(geometry.spacing)
+
+
 def _warn_of_flat_axis(axis: str, source: Grid) -> None:
     others = source.axes.replace(axis, "")
-    fix = f"Give Rotate, Shift and Shear axes={others!r}" if len(others) > 1 else f"Move the data only along {others}"
+    fix = f"Move the data only along {others}"
     warn(
         f"A warp moves the data along an axis of length 1, which is {axis}. The result is "
         f"blended with fill, or is all fill. {fix}, or use border='nearest'.",
@@ -321,18 +370,9 @@ def _warn_of_unused_fill(default: str, targets: Any) -> None:
             )
 
 
-def _warn_of_rescaled_fill(leaves: list[Transform], border: str, targets: Any) -> None:
-    spatial = [number for number, leaf in enumerate(leaves) if not leaf._ends_run]
-    for leaf in leaves[spatial[0] : spatial[-1]] if spatial else ():
-        if not isinstance(leaf, Window | Normalize | Rescale):
-            continue
-        for path, target in declared(targets):
-            listed = leaf.only is None or any(is_named(path, name) for name in leaf.only)
-            is_filled = isinstance(target, Image) and (target.border or border) == "constant"
-            if listed and is_filled and target.intensity and target._fill not in (0, "min"):
-                warn(
-                    f"A fill is used as it is on two scales: fill={target.fill} is used both before and after "
-                    f"{type(leaf).__name__}, which rescales the values. Use fill='min', or put all spatial transforms "
-                    "on one side of it.",
-                )
-                return
+def _warn_of_uneven_shapes(turn: Rot90 | Transpose, output: Grid) -> None:
+    if len({length for axis, length in zip(output.axes, output.shape) if axis in (turn._swapped_by_chance or "")}) > 1:
+        warn(
+            f"Patches will differ in shape, and cannot be batched: {turn!r} exchanges axes of unequal length in some "
+            "draws. Use a square patch, list the crop after it, or use Flip in its place."
+        )

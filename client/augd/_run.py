@@ -3,13 +3,13 @@
     plan > allocate > run > rebuild
 
 It goes a request at a time. The device is busy with one while the next is planned and copied, and the server's limits
-are checked before any voxel of a request is read. Most batches take one round. A Lambda, which runs here, adds another,
+are checked before a request's arrays are copied. Most batches take one round. A Lambda, which runs here, adds another,
 and so does a cut along T.
 """
 
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,20 +19,20 @@ from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import Limits
 
 from ._drawing.data import DrawData
-from ._drawing.steps import FramesStep, LambdaStep, PlannedStep
+from ._drawing.randomness import digest
+from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
 from ._planning.job_builder import HeaderTooSmall
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
 from ._planning.planner import Circumstances, plan_jobs
-from ._samples import left_behind
-from ._samples.arrays import hand_back
+from ._samples import carried_geometry, left_behind, one_hot
 from ._samples.dtypes import AnyArray
-from ._samples.entries import CoordinateEntry, Path
-from ._samples.frames import cut_frames
+from ._samples.entries import ArrayEntry, CoordinateEntry, Path
+from ._samples.frames import check_frames, cut_frames
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
-from ._samples.targets import Boxes
+from ._samples.targets import Boxes, Label
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
 from ._transport.request import Lost, Request, TimedOut
 from ._transport.session import Session, seconds
@@ -110,13 +110,14 @@ class Task:
         self.draw = draw
         self.result: Any = None
         self.is_finished = False
-        self._sample = sample
+        self._sample = self._given = sample
         self._last_allocator = allocator
         self._spacing = draw.source.spacing
-        self._next_step = 0
+        self._next_step = self._lambda_seed = 0
         # Of the steps up to the next Lambda or cut along T, which is their `_ending`:
         self._ending: LambdaStep | FramesStep | None = None
         self._is_first = True
+        self._off_scale: Collection[Path] = ()  # the images that they leave on another scale than their fill's
         self._jobs: list[PlannedJob] = []  # those that are still to be collected
         self._results: dict[Path, Any] = {}
         # Of the present job, by its arrays:
@@ -177,7 +178,7 @@ class Task:
             result = output.allocate(allocator) if result is None else result
             if values is not None:
                 output.write(values, result)
-            self._results[output.entry.path] = hand_back(result, output.result_dtype, output.entry.is_tensor)
+            self._results[output.entry.path] = output.entry.hand_back(result, output.result_dtype)
 
     @property
     def _allocator(self) -> Allocator:
@@ -193,26 +194,24 @@ class Task:
             if spacing != self._spacing:
                 self._spacing = spacing
                 self._results |= self._spacing_entry()
+        if ending is None and self._given.geometry is not None:
+            self._results |= self._with_affines()
         value = self._sample.rebuild(self._results)
         if ending is None:
             self.result, self.is_finished = value, True
         elif isinstance(ending, LambdaStep):
-            self._sample = _run_lambda(ending, value, self.draw)
+            self._lambda_seed = ending.seed
+            self._sample = self._carry_fills(_run_lambda(ending, self._sample.made_of(value)))
         else:
-            self._sample = self._cut(self._sample.like(value), ending)
+            self._sample = self._cut(self._carry_fills(self._sample.like(value)), ending)
 
     def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
-        for entry in sample.arrays:
-            if "T" in entry.axes and entry.size_of("T") != step.total:
-                raise InvalidInput(
-                    f"{entry.name} has {entry.size_of('T')} frames, but this draw is for {step.total}: make a new "
-                    "draw for this sample"
-                )
+        check_frames(sample, step.total, self.draw.spacing_key)
         return sample.like(cut_frames(sample, step.start, step.count, self.draw.border, before_swap=before_swap))
 
     def _plan_round(self, session: Session["Task"]) -> None:
         draw = self.draw
-        swap_ids = self._is_first and self._sample.has_swaps and draw.mirrors
+        swap_ids = self._is_first and bool(self._sample.swaps) and draw.mirrors
         steps: list[PlannedStep] = []
         self._ending, self._is_first = None, False
         for step in draw.steps[self._next_step :]:
@@ -222,24 +221,49 @@ class Task:
             elif isinstance(step, _ENDINGS):
                 self._ending = step
                 break
+            elif isinstance(step, IntensityStep) and step.maker is not None:
+                steps += step.maker[0]._fitted(step, self._sample, digest(self._lambda_seed, self._next_step))
             else:
                 steps.append(step)
         sample = self._sample
         if sample.left_behind and any(isinstance(step, Run) for step in steps):
-            left_behind.warn_of(sample.left_behind)
+            left_behind.refuse(sample.left_behind)
         self._results = {}
         for entry in sample.coordinates:
             self._results[entry.path] = _moved(entry, steps)
-        max_header = _USUAL_HEADER
-        while sample.arrays and not self._jobs:
-            given = Circumstances(draw.border, draw.intensity_only, self._ending is not None, swap_ids, max_header)
+        entries, max_header = sample.arrays, _USUAL_HEADER
+        if sample.may_be_one_hot:
+            entries = [one_hot.for_moving(entry) if _acts_on_ids(entry, sample) else entry for entry in entries]
+        swaps = tuple(sample.swaps.items()) if swap_ids else ()
+        while entries and not self._jobs:
+            given = Circumstances(draw.border, draw.intensity_only, self._ending is not None, swaps, max_header)
             try:
-                self._jobs = plan_jobs(sample.arrays, steps, given)
+                self._jobs = plan_jobs(entries, steps, given)
+                self._off_scale = self._jobs[-1].off_scale
             except HeaderTooSmall as error:  # this server may allow more than is usual
                 session.limits().check(
                     "max_header", error.needed, "the part of the request's header for Blur's weights"
                 )
                 max_header = session.limits().max_header
+
+    def _carry_fills(self, sample: Sample) -> Sample:
+        """Only the job that rescaled an image could rescale its fill. A Lambda may have brought the scale back."""
+        lost = {*self._off_scale, *(entry.path for entry in self._sample.arrays if entry.has_lost_fill)}
+        for entry in sample.arrays:
+            if entry.path in lost:
+                entry.has_lost_fill = np.abs(entry.target._fill).max() > 2 * np.nanmax(np.abs(entry.probe()), initial=0)
+        return sample
+
+    def _with_affines(self) -> dict[Path, Any]:
+        first = 3 - len(self.draw.source.axes)
+        matrix, placed = self.draw.matrix[first:, first:], {}
+        for entry in filter(carried_geometry.is_meta_tensor, self._given.arrays):
+            if entry.affine is not None and entry.path in self._results:
+                affine, source = carried_geometry.moved_affine(entry, entry.affine, matrix), entry.source
+                placed[entry.path] = carried_geometry.with_affine(
+                    self._results[entry.path], type(source), source, affine
+                )
+        return placed
 
     def _spacing_entry(self) -> dict[Path, Any]:
         key = self.draw.spacing_key
@@ -247,12 +271,16 @@ class Task:
         return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self.draw.output.axes)}
 
 
-def _run_lambda(step: LambdaStep, value: Any, draw: DrawData) -> Sample:
-    grid = _grid(Sample(value, draw.targets, draw.axes))
-    changed = step.function(value, np.random.default_rng(step.seed))
+def _acts_on_ids(entry: ArrayEntry, sample: Sample) -> bool:
+    return isinstance(entry.target, Label) and (entry.target.smooth or bool(sample.swaps.get(entry.path)))
+
+
+def _run_lambda(step: LambdaStep, before: Sample) -> Sample:
+    grid = _grid(before)
+    changed = step.function(before.value, np.random.default_rng(step.seed))
     if changed is None:
         raise InvalidInput("a Lambda returned None: its function must return the sample")
-    sample = Sample(changed, draw.targets, draw.axes)
+    sample = before.made_of(changed)
     if _grid(sample) != grid:
         raise InvalidInput(
             f"a Lambda must keep shapes, but this one changed the spatial shape from {grid} to {_grid(sample)}: use a "

@@ -1,8 +1,8 @@
 """The pickled form of pipelines and draws: public names and plain data, under a format number.
 
 Users' pickles name this module and its `restore_` functions, so those never move. A change to what is stored
-raises FORMAT and migrates the older form here. Nothing else in the client imports this module: pickle finds it through
-copyreg.
+raises FORMAT and migrates the older form, here or in `_formats`. Nothing else in the client imports this module: pickle
+finds it through copyreg.
 """
 
 import copyreg
@@ -20,14 +20,13 @@ from ._draw import Draw
 from ._drawing.builder import Grid
 from ._drawing.data import DrawData
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
+from ._formats import FORMAT, migrated
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
-from ._transforms import erasing, noise, random_crop, scaling, values
+from ._transforms import erasing, noise, random_crop, rotation, scaling, values
 from ._transforms import preset as preset  # stored draws may have its effects
 from ._transforms.control import Lambda
 from ._warning import silenced
-
-FORMAT = 1
 
 _PARTS: dict[str, Any] = {
     "frame": Grid,
@@ -48,6 +47,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "augd._transforms.values": {"Normalize": scaling.Normalize, "Window": scaling.Window},
     "augd._transforms.degradation": {"Cutout": erasing.Cutout, "DropPlanes": erasing.DropPlanes}
     | {"Noise": noise.Noise, "ShotNoise": noise.ShotNoise},
+    "augd._transforms.matrices": {"Rotate": rotation.Rotate},
     "augd._transforms.crops": {"RandomCrop": random_crop.RandomCrop},
     "augd._warnings": {"SourceLine": lambda *_: None},  # the line that built a dataset, which nothing reads
 }
@@ -82,7 +82,7 @@ def restore_configuration(version: int, name: str, arguments: dict[str, Any]) ->
     if name not in PUBLIC:
         raise InvalidInput(f"this pickle holds a {name}, which this release does not have: upgrade augd")
     with silenced():  # it warned when it was built, and each spawned worker would do so again
-        return PUBLIC[name](**arguments)
+        return PUBLIC[name](**migrated(version, name, arguments))
 
 
 def restore_mapping(items: dict[Any, Any]) -> FrozenDict:

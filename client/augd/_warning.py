@@ -44,10 +44,16 @@ def silenced() -> Iterator[None]:
         _is_silenced.reset(token)
 
 
+def loader_worker() -> int | None:
+    """This process's number among a DataLoader's workers."""
+    loading = sys.modules.get("torch.utils.data")
+    worker = loading and loading.get_worker_info()
+    return worker.id if worker else None
+
+
 def warn(message: str) -> None:
     """`message` says what is wrong and how to fix it. Python shows each text once, so it must not vary by sample."""
-    loading = sys.modules.get("torch.utils.data")
-    if _is_silenced.get() or (loading is not None and (worker := loading.get_worker_info()) and worker.id):
+    if _is_silenced.get() or loader_worker():
         return
     level, frame = 1, sys._getframe()
     while frame.f_back and (frame.f_code.co_filename.startswith(_AUGD) or _is_generated(frame.f_code)):

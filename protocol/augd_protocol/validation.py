@@ -111,7 +111,7 @@ def _validate_warp(warp: plan.Warp, arrays: list[plan.Array]) -> None:
         if layer.fill_statistics is not None:
             _require(layer.method != "vote", "vote cannot take its fill from statistics")
             _require_arithmetic(source, target)
-            _require_statistics(arrays[layer.fill_statistics], 1)
+            _require_statistics(arrays[layer.fill_statistics], 1, source.shape[0])
 
 
 def _validate_links(links: list[plan.Link], arrays: list[plan.Array]) -> None:

@@ -106,12 +106,16 @@ def test_nearest_interp_keeps_class_numbers(interpolation):
     assert len(invert(transform, sample, classes.clone(), nearest=False).unique()) > 3
 
 
-def test_swapped_ids_are_swapped_back_but_scores_are_refused():
+def test_swapped_ids_and_scores_are_swapped_back_whichever_history_they_borrow():
     transform = augmentd(augd.Flip("X", p=1), targets={"label": augd.Label(swap=[(1, 2)])})
     sample = transform(volume())
     assert torch.equal(invert(transform, sample, source="label"), volume()["label"])
-    with refused("argmax"):
-        invert(transform, sample, MetaTensor(torch.ones(3, *SHAPE)), source="label")
+    ids = sample["label"].as_tensor().float()
+    scores = torch.cat([ids == id_ for id_ in range(3)]).float()
+    for source in ("image", "label"):
+        assert torch.equal(invert(transform, sample, MetaTensor(ids), source=source), volume()["label"])
+        assert torch.equal(invert(transform, sample, MetaTensor(scores), source=source).argmax(0), volume()["label"][0])
+    assert torch.equal(transform.inverse(sample)["image"], volume()["image"])
 
 
 def test_compose_inverse_takes_back_every_entry_in_a_copy_of_the_transform():

@@ -148,7 +148,7 @@ def test_an_anatomical_flip_never_guesses():
 
 def test_what_cannot_be_right_is_refused():
     other = tio.LabelMap(tensor=torch.zeros(1, *SHAPE), affine=AFFINE @ np.diag([-1, 1, 1, 1]))
-    with pytest.raises(augd.InvalidInput, match="'where' and 'other' have different affines"):
+    with pytest.raises(augd.InvalidInput, match=r"'other'\] has an affine that reverses the X"):
         augment(WARP)(make_subject(other=other))
     with pytest.raises(augd.InvalidInput, match="has 12 slices, and the pipeline is 2D"):
         augment(WARP, axes="CXY")(make_subject())

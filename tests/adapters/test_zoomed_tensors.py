@@ -48,11 +48,11 @@ def test_each_entrys_affine_follows_its_own_grid():
         assert_allclose(restored.affine, sample[name].affine)
 
 
-def test_affines_that_disagree_at_their_zooms_warn():
+def test_affines_that_disagree_at_their_zooms_are_refused():
     moved = scan(0.5)
     moved.affine[0, 3] += 4
     aug = augd.Pipeline([augd.Flip()], axes="CXYZ", targets={"fine": TARGETS["image"], "moved": TARGETS["label"]})
-    with pytest.warns(augd.AugdWarning, match="up to 2 voxels"):
+    with pytest.raises(augd.InvalidInput, match="up to 2 voxels"):
         aug({"fine": scan((2, 2, 1)), "moved": moved})
 
 

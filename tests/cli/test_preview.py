@@ -169,8 +169,7 @@ def test_awkward_arrays_get_a_sheet_with_the_default_pipeline(array):
     [
         ((20, 30), [augd.Elastic(50)], {"axes": "YX"}, "Elastic(amount=50) would fold"),
         ((20, 30), [augd.Flip()], {"axes": "YX", "targets": augd.Image(fill=-1, border="wrap")}, "A fill is unused"),
-        ((30, 50, 3), [], {"axes": "CYX"}, "The channels seem to be at the other end"),
-        ((1, 20, 30), [augd.Rotate((-20, 20))], {"axes": "ZYX"}, "A warp moves the data along an axis of length 1"),
+        ((1, 20, 30), [augd.Rotate(20, "ZY")], {"axes": "ZYX"}, "A warp moves the data along an axis of length 1"),
     ],
 )
 def test_each_of_augds_warnings_is_given_once(shape, steps, settings, start):

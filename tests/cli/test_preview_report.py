@@ -161,3 +161,24 @@ def test_the_window_is_carried_to_a_new_scale_and_only_then(step, expected):
 def test_tiny_values_get_a_window_of_their_own_size(rng):
     first, second = windows(rng.normal(0, 1e-24, (50, 50)).astype(np.float32), [augd.Normalize()])
     np.testing.assert_allclose([first * 1e24, second], [(-2.6, 2.6)] * 2, atol=0.3)
+
+
+@pytest.mark.parametrize("channels", [slice(0, 3), slice(1, 3)], ids=["one-hot", "without the background"])
+def test_a_label_with_a_channel_for_each_class_is_shown_as_its_ids(channels):
+    ids = np.zeros((60, 70), np.uint8)
+    ids[5:9, 5:9], ids[40:44, 50:54] = 1, 2
+    label = np.stack([ids == id_ for id_ in range(3)])[channels]
+    for limit in ("1M", "8K"):  # loaded, and read by parts
+        found = findings(
+            np.ones((2, 60, 70), np.uint8),
+            label,
+            augd.Pipeline([augd.RandomCrop(8, "label")], axes="CYX"),
+            axes="CYX",
+            report_draws=9,
+            max_image=limit,
+        )
+        assert np.array_equal(
+            found.subject.part.label,
+            ids[tuple(slice(a, a + n) for a, n in zip(found.subject.part.start, found.subject.part.label.shape))],
+        )
+        assert found.survey.foreground.all()

@@ -45,14 +45,13 @@ def test_the_warning_of_folding_points_at_the_users_line():
 @pytest.mark.parametrize(
     "steps",
     [
-        [augd.Rotate((-20, 20))],
-        [augd.Rotate()],
-        [augd.Shift((-3, 3))],
-        [augd.Shear(0.1)],
+        [augd.Rotate((-20, 20), "ZY")],
+        [augd.Shift({"Z": (-3, 3)})],
+        [augd.Shear(0.1, "ZX")],
         [augd.Affine(np.eye(3, 4) + np.eye(3, 4, 3) / 2)],
         [augd.Deform(np.full((3, 1, 64, 64), 0.3))],
         [augd.Rot90(1, "ZY"), augd.Shift(0.5, "Y")],
-        [augd.Noise(1), augd.Rotate(10), augd.RandomCrop(32)],
+        [augd.Noise(1), augd.Rotate(10, "ZYX"), augd.RandomCrop(32)],
     ],
     ids=lambda steps: "-".join(type(step).__name__ for step in steps),
 )
@@ -76,3 +75,26 @@ def test_warps_that_keep_the_middle_of_a_single_plane_do_not_warn(server, steps,
     with warnings.catch_warnings(action="error"):
         result = augd.Pipeline(steps, axes="ZYX", border=border)(np.ones((depth, 64, 64), np.float32), key=0)
     assert_allclose(result[:, 24:40, 24:40], 1, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [augd.Rotate(), augd.Rotate((-30, 30)), augd.Shift((-3, 3)), augd.Shear((0.1, 0.2)), augd.Resample(0.5)],
+    ids=repr,
+)
+@pytest.mark.parametrize("axes", ["ZYX", "YXZ"])
+def test_a_volume_of_one_plane_moves_as_the_plane_alone_does(server, rng, step, axes):
+    plane = rng.random((20, 24), np.float32)
+    result = augd.Pipeline([step], axes=axes, spacing={"Z": 4})(np.expand_dims(plane, axes.index("Z")), key=0)
+    assert_allclose(
+        result.squeeze(axes.index("Z")), augd.Pipeline([step], axes="YX", spacing=1)(plane, key=0), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("turn", [augd.Rot90(), augd.Rot90(1, p=0.5), augd.Transpose()], ids=repr)
+def test_turning_oblong_patches_by_chance_says_why_they_will_not_batch(turn):
+    image, oblong = np.zeros((40, 50)), augd.RandomCrop((16, 32))
+    with pytest.warns(augd.AugdWarning, match=f"cannot be batched: {type(turn).__name__}"):
+        augd.Pipeline([oblong, turn], axes="YX")(image)
+    for steps in ([turn, oblong], [augd.RandomCrop(16), turn], [oblong, augd.Rot90(1)], [turn]):
+        augd.Pipeline(steps, axes="YX")(image)

@@ -129,15 +129,6 @@ def test_a_batch_needs_one_key_for_each_sample():
         Pipeline([], axes="YX").batch([FLAT, FLAT], keys=[1])
 
 
-def test_a_fill_on_both_sides_of_a_change_of_scale_warns(recwarn):
-    options = {"axes": "YX", "targets": {"image": Image(fill=-1000)}}
-    Pipeline([augd.Rotate(), augd.Scale(2), augd.Window(-100, 200)], **options)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="both before and after Window") as caught:
-        Pipeline([augd.Rotate(), augd.Window(-100, 200), augd.Scale(2)], **options)
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize(
     ("kind", "also"),
     [

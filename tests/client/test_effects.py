@@ -3,6 +3,7 @@
 A transform is found through `augd.__all__`, and runs with the arguments of its golden cases.
 """
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -85,7 +86,7 @@ def test_the_cases_reach_every_effect():
         for key in KEYS
         for step in case.pipeline.draw(case.sample(), key=key)._data.steps
     }
-    assert drawn - {None} | {step.kind for step in ADAPTERS_STEPS} == effects._BY_KIND.keys()
+    assert drawn - {None} | {step.kind for step in ADAPTERS_STEPS} | {"folding_rician"} == effects._BY_KIND.keys()
 
 
 @pytest.mark.parametrize("step", ADAPTERS_STEPS, ids=lambda step: step.kind)
@@ -95,8 +96,11 @@ def test_an_effect_that_only_adapters_use_reads_all_that_it_needs(server, step):
     check_patches(augd.Pipeline([step], axes="CYX"), sample)
 
 
-def test_only_spike_and_the_adapters_filter_are_refused_on_a_zoomed_image():
-    assert {kind for kind, effect in effects._BY_KIND.items() if not effect.is_zoomable} == {"spike", "given_filter"}
+@each_transform
+def test_only_spike_is_refused_on_a_zoomed_image(kind):
+    for case in cases_of(kind) if hasattr(kind, "p_channel") else ():
+        with pytest.raises(augd.InvalidInput, match="has a zoom") if kind is augd.Spike else contextlib.nullcontext():
+            dataclasses.replace(case.pipeline, targets={"image": augd.Image(zoom=2)})
 
 
 def test_a_draw_with_an_effect_of_a_later_release_asks_for_an_upgrade():

@@ -77,8 +77,9 @@ def test_slices_of_the_wrong_shape_are_refused_and_not_broadcast():
             augd.Pipeline([], axes="YX")({"image": array})
 
 
-def test_slices_that_lose_a_mask_warn():
-    with pytest.warns(UserWarning, match=r"sample\['image'\] slices to masked arrays"):
+def test_masked_voxels_are_refused():
+    assert_array_equal(augd.Pipeline([], axes="YX")(Lazy(np.ma.masked_array(RAMP, False))), RAMP)
+    with pytest.raises(augd.InvalidInput, match=r"sample\['image'\] has masked voxels.*filled"):
         augd.Pipeline([], axes="YX")({"image": Lazy(np.ma.masked_equal(RAMP, 5))})
 
 

@@ -1,4 +1,4 @@
-"""What does not move with the image, or does not line up with it, is warned of by name."""
+"""What does not move with the image, is refused by name."""
 
 import collections
 import dataclasses
@@ -14,19 +14,11 @@ import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK
-import tensorstore
 import torch
-import xarray
-import zarr
-from monai.data import MetaTensor
-from monai.transforms import Spacingd
 from numpy.testing import assert_array_equal
 from omegaconf import OmegaConf
 
 import augd
-from augd.monai import Augmentd
-
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 FLIP = [augd.Flip("X", 1)]
 RAMP = np.arange(64, dtype=np.uint8).reshape(8, 8)
@@ -79,17 +71,17 @@ LEFT_BEHIND = {
 
 
 @pytest.mark.parametrize(("key", "value"), LEFT_BEHIND.values(), ids=LEFT_BEHIND)
-def test_what_stays_beside_a_flipped_image_is_named(key, value):
+def test_what_would_stay_beside_a_flipped_image_is_refused(key, value):
     sample = {"image": RAMP, key: value}
-    with pytest.warns(UserWarning, match=rf"Left behind: sample\['{key}'\]") as caught:
-        result = augd.Pipeline(FLIP, axes="YX")(sample)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert result[key] is value
-    augd.Pipeline(FLIP, axes="YX", targets={key: augd.Keep()})(sample)
+    with pytest.raises(augd.InvalidInput, match=rf"sample\['{key}'\].*left behind.*Keep"):
+        augd.Pipeline([augd.Flip(p=0)], axes="YX")(sample)  # at once, and not when the flip first fires
+    with pytest.raises(augd.InvalidInput, match="left behind"):
+        augd.Pipeline(FLIP, axes="YX").draw(RAMP)(sample)
+    assert augd.Pipeline(FLIP, axes="YX", targets={key: augd.Keep()})(sample)[key] is value
     augd.Pipeline([augd.Noise(1, p=0)], axes="YX")(sample)
 
 
-def test_ordinary_metadata_is_not_warned_of():
+def test_ordinary_metadata_is_accepted():
     class Raises:
         @property
         def shape(self):
@@ -118,13 +110,13 @@ def test_an_unreadable_image_with_a_target_is_refused_with_the_way_to_read_it():
 
 
 @pytest.mark.parametrize(("written", "key"), [("lable", "label"), ("masks", "mask"), ("Seg", "seg"), ("sge", "seg")])
-def test_a_misspelt_target_warns(written, key):
+def test_a_misspelt_target_is_refused(written, key):
     aug = augd.Pipeline(FLIP, axes="YX", targets={"pair": {written: augd.Label(swap=[(1, 2)])}})
-    with pytest.warns(UserWarning, match=rf"has '{written}', but the sample has sample\['pair'\]\['{key}'\]"):
+    with pytest.raises(augd.InvalidInput, match=rf"has '{written}', but the sample has sample\['pair'\]\['{key}'\]"):
         aug({"pair": {"image": RAMP, key: RAMP}})
 
 
-def test_a_target_for_an_entry_that_only_some_samples_have_is_not_warned_of():
+def test_a_target_for_an_entry_that_only_some_samples_have_is_accepted():
     targets = dict.fromkeys(["label2", "label_b", "weights", "paths"], augd.Label())
     result = augd.Pipeline(FLIP, axes="YX", targets=targets)({"image": RAMP, "label": RAMP, "path": "a.tif"})
     assert_array_equal(result["label"], RAMP[:, ::-1])
@@ -151,89 +143,52 @@ def test_a_fill_that_the_border_never_uses_warns_when_built(target, border):
         ("ZYXC", (2, 20, 32, 32), "CZYX"),
     ],
 )
-def test_channels_at_the_other_end_warn(axes, shape, likelier):
-    with pytest.warns(UserWarning, match=f"Write axes='{likelier}'"):
+def test_channels_at_the_other_end_are_refused(axes, shape, likelier):
+    with pytest.raises(augd.InvalidInput, match=f"Write axes='{likelier}'"):
         augd.Pipeline(FLIP, axes=axes)(np.zeros(shape, np.uint8))
     augd.Pipeline(FLIP, axes=likelier)(np.zeros(shape, np.uint8))
+    augd.Pipeline(FLIP, axes=axes, targets=augd.Image(axes=axes))(np.zeros(shape, np.uint8))
 
 
 @pytest.mark.parametrize(
     ("axes", "shape"),
     [("CYX", (200, 32, 32)), ("CYX", (200, 3, 3)), ("CXYZ", (1, 64, 64, 3)), ("ZYXC", (3, 64, 64, 40))],
 )
-def test_many_channels_and_thin_stacks_are_not_warned_of(axes, shape):
+def test_many_channels_and_thin_stacks_are_accepted(axes, shape):
     assert augd.Pipeline(FLIP, axes=axes)(np.zeros(shape, np.uint8)).shape == shape
 
 
-def scan(image_affine, label_affine):
-    values = torch.zeros(1, 8, 8, 8)
-    return {
-        key: MetaTensor(values, affine=torch.tensor(affine, dtype=torch.float64))
-        for key, affine in (("label", label_affine), ("image", image_affine))
-    }
+CLIP = [augd.Crop({"T": 3}, {"T": 4})]
+MOVIE = np.zeros((6, 8, 8), np.uint8)
 
 
-def shifted(affine, by):
-    return affine + np.outer([*by, 0], [0, 0, 0, 1])
+@pytest.mark.parametrize("key", ["label", "times"])
+@pytest.mark.parametrize("hold", [np.array, torch.tensor, list, tuple])
+def test_a_value_for_each_frame_is_cropped_with_the_frames_or_refused(key, hold):
+    sample = {"image": MOVIE, key: hold([0, 1, 2, 3, 4, 5]), "classes": [1, 2]}
+    with pytest.raises(augd.InvalidInput, match=rf"sample\['{key}'\] has as many items as there are frames"):
+        augd.Pipeline(CLIP, axes="TYX")(sample)
+    for target, expected in [
+        (augd.Label(fill=9, axes="T"), [3, 4, 5, 9]),
+        (augd.Label(axes="T", border="mirror"), [3, 4, 5, 4]),
+        (augd.Keep(), range(6)),
+    ]:
+        result = augd.Pipeline([augd.Flip(), *CLIP], axes="TYX", targets={key: target})(sample)[key]
+        assert type(result) is type(sample[key])
+        assert list(result) == list(expected)
 
 
-AFFINE = np.diag([0.8, 0.8, 3, 1])
+def test_values_for_each_frame_go_back_with_the_frames_and_must_be_as_many():
+    aug = augd.Pipeline(CLIP, axes="TYX", targets={"phase": augd.Image(axes="TC")})
+    sample = {"image": MOVIE, "phase": np.arange(12.0).reshape(6, 2)}
+    draw = aug.draw(sample)
+    assert_array_equal(draw.invert(draw(sample))["phase"], sample["phase"] * (np.arange(6) >= 3)[:, None])
+    with pytest.raises(augd.InvalidInput, match=r"sample\['phase'\] has 5 frames"):
+        aug(sample | {"phase": np.zeros((5, 2))})
 
 
-@pytest.mark.parametrize("wrap", [Augmentd, lambda aug: aug], ids=["Augmentd", "Pipeline"])
-@pytest.mark.parametrize(
-    ("image", "label", "complaint"),
-    [
-        (AFFINE, shifted(AFFINE * [-1, 1, 1, 1], [5.6, 0, 0]), "reverses the X"),
-        (np.eye(4), np.diag([-1, 1, 1, 1]), "reverses the X"),
-        (np.diag([-1, 1, 1, 1]), np.eye(4), "reverses the X"),
-        (AFFINE, AFFINE[:, [1, 0, 2, 3]], "another order"),
-        (AFFINE, shifted(AFFINE, [0, 0, 6]), "2 voxels from"),
-        (AFFINE, AFFINE * [2, 1, 1, 1], "7 voxels from"),
-    ],
-)
-def test_affines_that_disagree_warn(wrap, image, label, complaint):
-    with pytest.warns(UserWarning, match=rf"sample\['label'\] has an affine.*{complaint}.*sample\['image'\]"):
-        wrap(augd.Pipeline(FLIP, axes="CXYZ"))(scan(image, label))
-
-
-@pytest.mark.parametrize("label", [shifted(AFFINE, [0.01, 0, 0.01]), np.eye(4)], ids=["rounded", "MONAI's default"])
-def test_affines_that_agree_or_say_nothing_are_not_warned_of(label):
-    assert Augmentd(augd.Pipeline(FLIP, axes="CXYZ"))(scan(AFFINE, label))["label"].shape == (1, 8, 8, 8)
-
-
-NAMED = {
-    "xarray": lambda names: xarray.DataArray(RAMP, dims=names),
-    "tensorstore": lambda names: tensorstore.array(RAMP).label[names],
-    "zarr": lambda names: zarr.create_array({}, data=RAMP, dimension_names=names),
-}
-
-
-@pytest.mark.parametrize("named", NAMED.values(), ids=NAMED)
-def test_axes_named_in_another_order_warn(named):
-    sample = {"image": named(("y", "x")), "label": named(("x", "y"))}
-    with pytest.warns(UserWarning, match=r"sample\['label'\] names its axes in another order"):
-        augd.Pipeline(FLIP, axes="YX")(sample)
-    declared = augd.Pipeline(FLIP, axes="YX", targets={"label": augd.Label(axes="XY")})
-    assert_array_equal(declared(sample)["label"], RAMP[::-1])
-
-
-def test_coordinates_that_run_the_other_way_warn():
-    image = xarray.DataArray(RAMP, {"y": np.arange(8), "x": np.arange(8) / 2})
-    aug = augd.Pipeline(FLIP, axes="YX")
-    aug({"image": image, "label": image.copy(), "mask": xarray.DataArray(RAMP)})
-    with pytest.warns(UserWarning, match=r"sample\['label'\] has other coordinates along X"):
-        aug({"image": image, "label": image[:, ::-1]})
-
-
-def test_a_rotation_on_a_tilted_grid_warns_until_the_grid_is_square(server):
-    tilted = AFFINE.copy()
-    tilted[1, 2] = 3 * np.tan(np.radians(25))
-    sample = scan(tilted, tilted)
-    rotate = Augmentd(augd.Pipeline([augd.Rotate(30, "YZ")], axes="CXYZ"))
-    with pytest.warns(UserWarning, match="tilted grid also shears.*25°"):
-        rotate(sample)
-    Augmentd(augd.Pipeline([augd.Flip(p=1), augd.Resample(2), augd.CenterCrop(4)], axes="CXYZ"))(sample)
-    square = Spacingd(["image", "label"], (1, 1, 2))(sample)
-    turn = (rotate(square)["image"].affine @ torch.linalg.inv(square["image"].affine))[:3, :3]
-    assert torch.allclose(turn @ turn.T, torch.eye(3, dtype=turn.dtype), atol=1e-6)
+def test_a_table_for_each_frame_is_refused_by_a_crop_along_t():
+    aug = augd.Pipeline(CLIP, axes="TYX", targets={"spots": augd.Points()})
+    with pytest.raises(augd.InvalidInput, match="Points go in one table"):
+        aug({"image": MOVIE, "spots": [np.zeros((2, 2))] * 6})
+    assert len(aug({"image": MOVIE, "spots": [(1, 1)] * 6})["spots"]) == 6

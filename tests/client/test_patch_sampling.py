@@ -10,6 +10,7 @@ import zarr
 from scipy import stats
 
 import augd
+from tests.files.saving import as_saved_today
 from tests.support.servers import ROOT
 
 SHAPE = (6, 40, 50)
@@ -211,7 +212,7 @@ def test_the_new_options_are_saved_and_pickled(tmp_path):
     ]
     aug = augd.Pipeline(steps, axes="TYX", targets={"tracks": augd.Points(axes="TYX")})
     aug.save(tmp_path / "aug.json")
-    assert (tmp_path / "aug.json").read_text() == (ROOT / "tests/files/patches.json").read_text()
+    assert (tmp_path / "aug.json").read_text() == as_saved_today(ROOT / "tests/files/patches.json")
     assert augd.Pipeline.load(tmp_path / "aug.json") == aug == pickle.loads(pickle.dumps(aug))
 
 

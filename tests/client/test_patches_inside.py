@@ -45,6 +45,7 @@ def test_it_avoids_the_fill_of_an_earlier_run_and_allows_for_dense_fields():
     assert not np.isnan([patch["image"] for patch in patches(steps, (90, 90), 80)]).any()
 
 
+@pytest.mark.filterwarnings("ignore:Patches will differ in shape")
 def test_every_allowed_place_has_the_same_chance_and_flips_still_copy():
     steps = [augd.RandomCrop((4, 5), inside=True), augd.Flip(), augd.Rot90()]
     starts = np.array([patch["image"].min() for patch in patches(steps, (4, 12), 400)])

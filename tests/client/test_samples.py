@@ -48,7 +48,7 @@ def test_a_target_can_have_axes_of_its_own():
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint16", "int64", "float16", "bfloat16", "float64"])
 def test_tensors_come_back_as_tensors_of_their_dtype(server, rng, dtype):
     tensor = torch.from_numpy(rng.integers(0, 2 if dtype == "bool" else 100, (20, 20))).to(getattr(torch, dtype)).T
-    aug = augd.Pipeline(TURN, axes="YX")
+    aug = augd.Pipeline(TURN, axes="YX", targets=augd.Image())
     result = aug(tensor)
     assert (type(result), result.dtype, result.is_contiguous()) == (torch.Tensor, tensor.dtype, True)
     assert_allclose(result.double(), aug(tensor.double().numpy()), atol=0.501)

@@ -117,5 +117,3 @@ def test_the_warnings_about_fills_follow_each_entrys_border(server):
     assert warned([augd.Rotate()], augd.Label(fill=9, border="constant"), "reflect", "ignored there") == []
     assert warned([augd.Rotate()], augd.Image(fill=(0, 0), border="wrap"), "constant", "zeros") == []
     assert warned([augd.Rotate()], augd.Image(fill=(0, 1), border="wrap"), "constant", "own") == ["A fill is unused"]
-    twice = [augd.Rotate(), augd.Normalize(), augd.Rotate()]
-    assert warned(twice, augd.Image(fill=(4, 5), border="constant"), "wrap", "scaled") == ["A fill is used a"]

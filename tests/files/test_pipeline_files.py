@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import augd
 from tests.files import everything
+from tests.files.saving import as_saved_today
 
 # These pipelines set every argument, whether or not it has an effect.
 pytestmark = pytest.mark.filterwarnings("ignore:A fill is unused")
@@ -60,19 +61,19 @@ def test_the_golden_file_opens_equal():
 def test_clip_is_saved_and_pickled(path):
     pipeline = augd.Pipeline([augd.Clip(-1000, (300, 500.5), per="C")], axes="CYX")
     pipeline.save(path)
-    assert path.read_text() == GOLDEN.with_name("clip.json").read_text()
+    assert path.read_text() == as_saved_today(GOLDEN.with_name("clip.json"))
     assert augd.Pipeline.load(path) == pipeline == pickle.loads(pickle.dumps(pipeline))
 
 
 def test_the_scaling_colour_and_mri_steps_are_saved_and_pickled(path):
     everything.INTENSITY.save(path)
-    assert path.read_text() == GOLDEN.with_name("intensity.json").read_text()
+    assert path.read_text() == as_saved_today(GOLDEN.with_name("intensity.json"))
     assert augd.Pipeline.load(path) == everything.INTENSITY == pickle.loads(pickle.dumps(everything.INTENSITY))
 
 
 def test_saving_writes_the_golden_file(path):
     everything.PIPELINE.save(path)
-    assert path.read_text() == GOLDEN.read_text()
+    assert path.read_text() == as_saved_today(GOLDEN)
 
 
 def test_the_golden_files_name_every_transform_and_target():
@@ -90,7 +91,27 @@ def test_the_defaults_that_format_1_leaves_out_keep_their_values():
     assert len(defaults) > 30
     for name, expected in defaults.items():
         actual = {field.name: field.default for field in dataclasses.fields(getattr(augd, name))}
-        assert {key: actual[key] for key in expected} == expected, name
+        changed = {"antialias": None} if name in ("Resize", "Resample") else {}
+        assert {key: actual[key] for key in expected} == expected | changed, name
+
+
+def test_resizing_that_was_stored_in_format_1_is_not_antialiased(load):
+    steps = '[{"type": "resize", "size": 4}, {"type": "OneOf", "transforms": [{"type": "Resample", "spacing": 9}]}]'
+    for version, antialias in ((1, False), (2, None)):
+        meant = augd.Pipeline([augd.Resize(4, antialias), augd.OneOf([augd.Resample(9, antialias)])], axes="YX")
+        assert load(f'{{"format": {version}, "axes": "YX", "transforms": {steps}}}') == meant
+        assert pickle.loads(pickle.dumps(meant)) == meant
+    assert pickle.loads(GOLDEN.with_name("resizing-1.pickle").read_bytes()) == load(
+        f'{{"format": 1, "axes": "YX", "transforms": {steps}}}'
+    )
+
+
+def test_what_format_2_added_is_saved_and_pickled(path):
+    targets = {"scores": augd.Scores(fill=float("nan"), swap=[(1, 2)]), "phase": augd.Label(axes="T")}
+    pipeline = augd.Pipeline([augd.Resize(4), augd.Resample(2, antialias=False)], axes="TYX", targets=targets)
+    pipeline.save(path)
+    assert path.read_text() == GOLDEN.with_name("format-2.json").read_text()
+    assert augd.Pipeline.load(path) == pipeline == pickle.loads(pickle.dumps(pipeline))
 
 
 def test_a_loaded_pipeline_gives_the_same_bytes(server, rng):
@@ -128,7 +149,7 @@ def test_a_loaded_pipeline_gives_the_same_bytes(server, rng):
 def test_round_trip(pipeline, path):
     pipeline.save(str(path))
     assert augd.Pipeline.load(str(path)) == pipeline
-    assert json.loads(path.read_text(), parse_constant=pytest.fail)["format"] == 1
+    assert json.loads(path.read_text(), parse_constant=pytest.fail)["format"] == 2
 
 
 def in_capitals(text):
@@ -156,7 +177,7 @@ def test_files_as_people_save_them(content, load):
 
 
 def test_whole_numbers_may_have_a_point(load):
-    loaded = load('{"format": 1, "axes": "YX", "seed": 3.0, "transforms": [{"type": "Resize", "size": [96.0, 1e2]}]}')
+    loaded = load('{"format": 2, "axes": "YX", "seed": 3.0, "transforms": [{"type": "Resize", "size": [96.0, 1e2]}]}')
     assert loaded == augd.Pipeline([augd.Resize((96, 100))], axes="YX", seed=3)
 
 
@@ -185,10 +206,10 @@ def test_relabel_takes_an_object(load):
         ('"reflect"', '"reflct"', "border must be one of constant, nearest, reflect, mirror, wrap, not 'reflct'"),
         ('"axes": "X"', '"axes": "X", "axes": "Y"', "'axes' is given twice"),
         ('"axes": "X"', '"axes": "X", "AXES": "Y"', "transforms[0]: 'axes' is given twice"),
-        ('"format": 1', '"format": 2', "format is 2, and this release reads 1: upgrade augd"),
-        ('"format": 1', '"format": "1"', '"1" is not a format number: write "format": 1'),
+        ('"format": 1', '"format": 3', "format is 3, and this release reads 2: upgrade augd"),
+        ('"format": 1', '"format": "1"', '"1" is not a format number: write "format": 2'),
         ('"format": 1', '"fromat": 1', "there is no 'format': is 'fromat' a misspelling of it?"),
-        ('"format": 1,', "", 'add "format": 1'),
+        ('"format": 1,', "", 'add "format": 2'),
         ('"YX",', '"YX", // the plane', "line 3, column 17"),
         ('"YX"', "\u201cYX\u201d", "line 3, column 11"),
         ("2.5", "2,5", "line 11"),

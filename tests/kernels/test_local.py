@@ -72,10 +72,10 @@ def test_a_gaussian_of_any_width_reaches_its_amount(sigma):
     assert result.max() == pytest.approx(2)
 
 
-@pytest.mark.parametrize("level", [0, 1, -3, 40])
+@pytest.mark.parametrize("level", [0, 1, 40])
 def test_rician_noise_has_rices_distribution(level):
     result = apply(augd.RicianNoise(2), np.full((2, 150, 150), level, np.float32), "CYX")
-    assert stats.kstest(result.ravel(), stats.rice(abs(level) / 2, scale=2).cdf).pvalue > 0.001
+    assert stats.kstest(result.ravel(), stats.rice(level / 2, scale=2).cdf).pvalue > 0.001
     assert abs(np.corrcoef(result.reshape(2, -1))[0, 1]) < 0.03
 
 

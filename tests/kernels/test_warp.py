@@ -11,7 +11,7 @@ from tests.support import oracle
 pytestmark = [
     pytest.mark.filterwarnings("ignore:A fill is unused"),
     pytest.mark.usefixtures("each_profile"),
-    pytest.mark.filterwarnings("ignore:.*(would fold|axis of length 1)"),
+    pytest.mark.filterwarnings("ignore:.*(would fold|axis of length 1|cannot be batched)"),
 ]
 
 BORDERS = list(oracle.SCIPY_MODE)
@@ -102,12 +102,12 @@ def test_smooth_labels_take_the_id_with_most_weight(rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS])
-def test_a_smooth_label_breaks_ties_towards_the_lowest_id(dtype):
+def test_a_smooth_label_breaks_ties_towards_the_nearest_voxel(dtype):
     top = 1000 if dtype in FLOATS else np.iinfo(dtype).max
     ids = [top, 3, top - 1, top] + ([] if dtype[0] == "u" else [-2, -7, 5, -100])
     label = np.array([ids], dtype)
     aug = augd.Pipeline([augd.Shift(-0.5, "X")], axes="YX", border="nearest", targets=augd.Label(smooth=True))
-    assert_array_equal(aug(label)[0, :-1], np.minimum(label[0, :-1], label[0, 1:]))
+    assert_array_equal(aug(label)[0, :-1], label[0, 1:])
 
 
 @pytest.mark.parametrize("axes", ["CZYX", "ZYXC", "TZCYX", "XYZ"])
@@ -207,7 +207,7 @@ def test_the_exact_ties_of_a_resize_fall_one_way(old, new):
         steps = [augd.Resize({"X": new}), augd.Crop({"X": start}, {"X": new - start})]
         nearest, smooth = (augd.Pipeline(steps, axes="YX", targets=augd.Label(smooth=s))(label) for s in (False, True))
         assert_array_equal(nearest[0], centres[start:])
-        assert_array_equal(smooth[0], (centres - (remainder == 0))[start:])
+        assert_array_equal(smooth[0], centres[start:])
 
 
 @pytest.mark.parametrize(("interpolation", "reached"), [("linear", 2), ("cubic", 4)])
@@ -239,7 +239,11 @@ def test_smooth_labels_deep_inside_an_array_among_few_ids_and_many(rng, dtype, i
     # These weights are exact, and so are their ties.
     candidates, positions = np.unique(label), oracle.source_positions(draw)
     shares = [ndimage.map_coordinates(1.0 * (label == id_), positions, order=1, mode="nearest") for id_ in candidates]
-    assert_array_equal(draw(label), candidates[np.argmax(np.round(shares, 6), axis=0)])
+    shares = np.array(
+        [share + 1e-6 * (oracle.nearest(label, positions, "nearest") == id_) for share, id_ in zip(shares, candidates)]
+    )
+    won = np.take_along_axis(shares, np.searchsorted(candidates, draw(label))[None], 0)[0]
+    assert_allclose(won, shares.max(axis=0), atol=1e-9)
 
 
 @pytest.mark.parametrize("grid", [4, 30, 120])

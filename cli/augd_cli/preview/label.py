@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from augd._samples import arrays, one_hot
 from augd_protocol.errors import InvalidInput
 
 from .formats.stored import SPATIAL, UNKNOWN, Array, Stored, grid_of, spatial_of
@@ -39,8 +40,6 @@ def ids_of(label: Stored, image: Stored, image_axes: str, spatial: str, roles: R
         )
     if grid_of(axes, label.array.shape) != zoomed:
         notes.append(f"{label.name} is resampled by nearest to the zoom of the pipeline's Label")
-    if (channels := dict(zip(axes, label.array.shape)).get("C", 1)) > 1:
-        notes.append(f"the first of {label.name}'s {channels} channels is outlined")
     if spatial_of(axes) != spatial_of(image_axes):
         notes.append(
             f"{label.name} has the axes {spatial_of(axes)}, and {image.name} has {spatial_of(image_axes)}. "
@@ -51,7 +50,26 @@ def ids_of(label: Stored, image: Stored, image_axes: str, spatial: str, roles: R
             f"{label.name} and {image.name} have different affines: the label {complaint}. "
             "They are laid together voxel by voxel, as augd does"
         )
+    if (channels := dict(zip(axes, label.array.shape)).get("C", 1)) > 1:
+        if (ids := _masks_as_ids(select(label, axes, spatial + "C"))) is not None:
+            notes.append(f"each of {label.name}'s {channels} channels is taken as the mask of one id")
+            return _signed(ids, label.name)
+        notes.append(f"the first of {label.name}'s {channels} channels is outlined")
     return _signed(select(label, axes, spatial), label.name)
+
+
+def _masks_as_ids(masks: Any) -> Any:
+    """From channels that come last. None unless all are binary. A one-hot label's first is the background."""
+    probe = arrays.probe(masks, masks.dtype.name, len(masks.shape) - 1)
+    if len(np.unique(probe[probe != 0])) > 1:
+        return None
+    numbers = np.arange(masks.shape[-1], dtype=np.int32) + (not one_hot.is_one_hot(probe, may_have_gaps=True))
+
+    def ids(part: Array) -> Array:
+        highest: Array = ((part != 0) * numbers).max(axis=-1)
+        return highest
+
+    return masks.merge_last(ids, np.int32) if isinstance(masks, Selection) else ids(masks)
 
 
 def _colours_as_ids(label: Stored) -> Stored:

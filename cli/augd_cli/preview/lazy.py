@@ -46,7 +46,14 @@ class Selection:
         self.allowance: float = stored.limit
 
     def convert(self, function: Callable[[Array], Array], dtype: type) -> None:
-        self._convert, self.dtype = function, np.dtype(dtype)
+        earlier = self._convert
+        self._convert, self.dtype = lambda part: function(earlier(part)), np.dtype(dtype)
+
+    def merge_last(self, function: Callable[[Array], Array], dtype: type) -> "Selection":
+        """The function takes the whole of the last axis, and drops it."""
+        self.convert(function, dtype)
+        self.shape, self.chunks = self.shape[:-1], self.chunks and self.chunks[:-1]
+        return self
 
     def first(self, count: int) -> "Selection":
         """Drops the rest along the first axis."""
@@ -71,6 +78,7 @@ class Selection:
 
     def read(self, window: Slices) -> Array:
         cuts = {axis: slice(at := chosen_index(axis, n), at + 1) for axis, n in self._lengths.items()}
+        cuts |= {axis: slice(None) for axis in self._wanted if axis in cuts}
         cuts |= {a: slice(*cut.indices(n)[:2]) for a, cut, n in zip(self._wanted, window, self.shape) if a in cuts}
         with reading(self.name):
             part = self._stored.array[tuple(cuts.values())]

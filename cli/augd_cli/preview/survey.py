@@ -56,7 +56,7 @@ def _input_ids(trial: Trial) -> set[int]:
     assert label is not None
     ids = list(trial.locations.counts) if trial.locations else np.unique(label[label > 0]).tolist()
     replaced = {old for step in trial.steps if isinstance(step, augd.Relabel) for old in dict(step.ids)}
-    return {int(id_) for id_ in ids if id_ > 0} - replaced
+    return {int(id_) for id_ in ids if id_ > 0} - replaced - {trial.roles.targets[trial.roles.label or ()]._ignored}
 
 
 def fill_name(border: str) -> str:

@@ -115,7 +115,7 @@ class Trial:
         if keys is None:
             return Outcome(fill, None, None)
         label, target = results[keys], self.roles.targets[keys]
-        counted = label > 0
+        counted = (label > 0) & (label != target._ignored)
         if (target.border or self.roles.pipeline.border) == "constant":
             counted &= results.get(_LABEL_PROBE, results[_IMAGE_PROBE]) != 0
             if target.smooth:  # In a corner, fill can win the vote though the nearest voxel is data.

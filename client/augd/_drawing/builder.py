@@ -1,5 +1,7 @@
 """A draw in the making. Transforms add to the builder, which folds neighbouring spatial steps into runs."""
 
+import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +15,7 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._geometry import links
 from .._geometry.box import Floats, Triple, lift, lift_matrix
+from .._geometry.holding import Shows, shift_to_hold
 from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.run import Run
@@ -54,7 +57,24 @@ class _Unsettled(NamedTuple):
     note: dict[str, Any]
 
 
+@dataclass
+class _Held:
+    """A crop that was centred on a point, which the result must show."""
+
+    place: int  # in the history
+    point: Sequence[float]
+    shows: Shows | None
+    note: dict[str, Any]
+    run: Run | None = None  # once that has ended
+    links: slice | None = None  # the run's, in the history
+    until: tuple[int, Within] | None = None  # where a later crop chose a place of its own, and the grid there
+
+
 class DrawBuilder:
+    # A column for each axis of the grid: its step in physical space, where the sample knows more than `spacing` says.
+    frame: Floats | None = None
+    ran_lambda = False  # so that later steps may meet other entries than the sample's
+    _held: _Held | None = None
     zooms: Sequence[Zoom] = ()  # of the other grids that the draw must suit
     unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
 
@@ -83,7 +103,8 @@ class DrawBuilder:
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
         self._fields: list[tuple[PendingField, int]] = []  # each with its place in the history
-        self._sigmas = (0.0, 0.0, 0.0)
+        self._sigmas = self._least_sigmas = (0.0, 0.0, 0.0)
+        self._first_spacing = self.grid.spacing
         self._framed = False
 
     def suit_zooms(self, declared: Sequence[Zoom]) -> None:
@@ -113,6 +134,8 @@ class DrawBuilder:
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
             grid = self.grid
+            if self.frame is not None:
+                self.frame = self.frame @ np.linalg.inv(lifted[-len(grid.axes) - 1 : 3, -len(grid.axes) - 1 : 3])
             self.grid = Grid(grid.axes, changes.get("shape", grid.shape), changes.get("spacing", grid.spacing))
             if max(self.grid.shape) > plan.MAX_AXIS:
                 raise LimitExceeded(
@@ -128,6 +151,22 @@ class DrawBuilder:
         """The crop just added will move to where the run reads no fill: to any such place, or to the nearest."""
         self._unsettled = _Unsettled(len(self._history) - 2, anywhere, self.notes[-1][1])
 
+    def keep_in_crop(self, point: Sequence[float] | None, shows: Shows | None = None) -> None:
+        """The crop just added will move if later steps would lose this point, which is on the grid before it."""
+        self._held = (
+            None if point is None else _Held(len(self._history) - 2, lift(point, 0.0), shows, self.notes[-1][1])
+        )
+
+    def let_go_of_crop(self) -> None:
+        """What comes next may lose the point."""
+        if self._held and self._held.until is None:
+            self._held.until = len(self._history), Within(lift(self.grid.shape, 1))
+
+    def _move_crop(self, place: int, note: dict[str, Any], shift: Floats) -> None:
+        start = lift(note["start"], 0) + shift
+        note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
+        self._history[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+
     def settle_crop(self) -> None:
         """Fixes the place of a crop that was waiting."""
         if self._unsettled is None:
@@ -137,9 +176,7 @@ class DrawBuilder:
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
         shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
         shift = shift_inside(self._history, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
-        start = lift(note["start"], 0) + shift
-        note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
-        self._history[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+        self._move_crop(place, note, shift)
         self._run_matrix = self._forward = _IDENTITY
         self._backward = []
         for link in self._history[self._run_starts[-1] :]:
@@ -166,9 +203,20 @@ class DrawBuilder:
 
     def smooth_first(self, sigmas: Floats) -> None:
         """Blurs images at the run's input, by what `sigmas` on this grid's axes come to there."""
-        back = np.linalg.inv(self._run_matrix[:3, :3])
-        variances = np.square(self._sigmas) + back**2 @ np.square(lift(sigmas.tolist(), 0.0))
-        self._sigmas = lift(np.sqrt(variances).tolist(), 0.0)
+        self._sigmas = lift(np.hypot(self._sigmas, self._at_input(sigmas)).tolist(), 0.0)
+
+    def smooth_what_is_skipped(self) -> None:
+        """Blurs them along the axes that the run's resizing has shrunk by more than 2 in all."""
+        first = [self._first_spacing[axis] for axis in self._axes_since(self._run_starts[-1])]
+        shrunk = np.divide(self.grid.spacing, first)
+        if shrunk.max() > 2 + _ROUNDING:
+            sigmas = self._at_input(np.where(shrunk > 2 + _ROUNDING, (shrunk - 1) / 2 / shrunk, 0))
+            self._least_sigmas = lift(np.maximum(self._least_sigmas, sigmas).tolist(), 0.0)
+
+    def _at_input(self, sigmas: Floats) -> Floats:
+        self._backward_so_far()  # refuses a map that has no inverse
+        variances: Floats = np.linalg.inv(self._run_matrix[:3, :3]) ** 2 @ np.square(lift(sigmas.tolist(), 0.0))
+        return np.sqrt(variances)
 
     def displace(self, dense: Dense) -> None:
         self._backward = [dense, *self._backward_so_far()]
@@ -188,14 +236,15 @@ class DrawBuilder:
     def add(self, step: IntensityStep | RelabelStep | LambdaStep) -> None:
         self.end_run()
         self.steps.append(step)
+        self.ran_lambda |= isinstance(step, LambdaStep)
 
     def directions(self) -> Floats | None:
-        """The sample's `directions`, for the present grid's axes."""
-        if self.sample.directions is None:
+        """The step along each of the present grid's axes, as a column of (left-right, front-back, foot-head)."""
+        if (geometry := self.sample.geometry) is None or not geometry.is_anatomical:
             return None
         self._backward_so_far()  # refuses a map that has no inverse
         spatial = slice(3 - len(self.grid.axes), 3)
-        directions: Floats = self.sample.directions @ np.linalg.inv(self._run_matrix @ self.matrix)[spatial, spatial]
+        directions: Floats = geometry.steps @ np.linalg.inv(self._run_matrix @ self.matrix)[spatial, spatial]
         return directions
 
     def back_to_input(self) -> list[Link]:
@@ -218,11 +267,35 @@ class DrawBuilder:
         self._history += splines
         self.settle_crop()
         backward = links.simplify([*reversed(splines), *self._backward_so_far()])
-        run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, self._sigmas)
-        if not run.is_identity:
+        sigmas = self._sigmas
+        if any(self._least_sigmas):
+            sigmas = lift(list(map(max, sigmas, self._least_sigmas)), 0.0)
+        run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, sigmas)
+        if (held := self._held) and held.run is None:
+            held.run, held.links = run, slice(self._run_starts[-1], len(self._history))
+        if (held and held.run is run) or not run.is_identity:
             self.steps.append(run)
             self.matrix = _after(self.matrix, self._run_matrix)
         self._start_run()
+
+    def finish(self) -> None:
+        self.end_run()
+        if not (held := self._held) or not (run := held.run) or not held.links:
+            return
+        stop, *last = held.until or (None,)
+        chain = [
+            link.inverted() if isinstance(link, Dense | Spline) else link
+            for place, link in enumerate(self._history[held.place : stop], held.place)
+            if not isinstance(link, Within) or place in self._run_starts
+        ] + last
+        if len(chain) > 2 and (shift := shift_to_hold(chain, held.point, self.unit, held.shows)) is not None:
+            self._move_crop(held.place, held.note, shift)
+            moves = [link for link in self._history[held.links][::-1] if not isinstance(link, Within)]
+            backward = links.simplify([link.inverted() if isinstance(link, Linear) else link for link in moves])
+            run = self.steps[self.steps.index(held.run)] = dataclasses.replace(run, backward=backward)
+            self.matrix = functools.reduce(_after, [link.matrix for link in self._history if isinstance(link, Linear)])
+        if run.is_identity:
+            self.steps.remove(run)
 
     def _axes_since(self, place: int) -> list[int]:
         """For each axis of the grid, the axis that it was at a place in the history."""
@@ -233,11 +306,18 @@ class DrawBuilder:
                 sources = [sources[axis] for axis in _axis_order(link.matrix[3 - ndim : 3, 3 - ndim : 3].tolist())]
         return sources
 
+    @property
+    def deep_axes(self) -> str:
+        """Those along which the run has more than one plane to read. A crop's one plane has more."""
+        grid = self.grid
+        if 1 not in grid.shape:
+            return grid.axes
+        reads_flat = self._run_matrix[3 - len(grid.axes) : 3, :3][:, np.equal(self._source_shape, 1)]
+        return "".join(name for name, n, flat in zip(grid.axes, grid.shape, reads_flat) if n > 1 or not flat.any())
+
     def _watch_flat_axes(self, movements: Floats) -> None:
-        """Notes a movement along an axis on which the run has only one plane to read. A crop's one plane has more."""
-        flat = np.equal(self._source_shape, 1)
-        for axis, (name, length) in enumerate(zip(self.grid.axes, self.grid.shape), 3 - len(self.grid.axes)):
-            if length == 1 and movements[axis] > _ROUNDING and self._run_matrix[axis, :3][flat].any():
+        for name, movement in zip(self.grid.axes, movements[-len(self.grid.axes) :]):
+            if movement > _ROUNDING and name not in self.deep_axes:
                 self.flat_axis_left = name
 
     def _backward_so_far(self) -> list[Link]:

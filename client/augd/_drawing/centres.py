@@ -1,5 +1,6 @@
 """Picks the voxel or point that a crop centres on: from a label, points, `Locations` or a map of weights."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ from augd_protocol.errors import InvalidInput
 
 from .._geometry import links
 from .._geometry.box import Box, Floats, lift, lift_points
+from .._geometry.holding import Shows
 from .._geometry.links import Link, Within
 from .._geometry.run import covering
 from .._geometry.zoom import Zoom
-from .._samples import arrays, dtypes
+from .._samples import arrays, dtypes, one_hot
 from .._samples.axes import channel_axes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
 from .._samples.locations import Indices, Locations
-from .._samples.targets import Boxes, Image, Vectors
+from .._samples.targets import Boxes, Image, Label, Vectors
 from .builder import DrawBuilder
 from .steps import FramesStep, RelabelStep
 
@@ -32,6 +34,7 @@ _KEPT = Image()  # which no Relabel applies to
 class Centre(NamedTuple):
     position: list[float]  # on the present grid
     frame: float  # NaN if its source has no T axis
+    shows: Shows | None = None
 
 
 class Listed(NamedTuple):
@@ -43,6 +46,7 @@ class Listed(NamedTuple):
     columns: list[int]  # of Z, Y and X, or of Y and X
     frame_column: int | None
     zoom: Zoom | None
+    ignored: set[float | None]  # ids above 0 that are no foreground
 
     def rows(self, number: int, chosen: Indices | slice) -> Floats:
         voxels = self.voxels[number][chosen]
@@ -59,7 +63,11 @@ def source_named(builder: DrawBuilder, name: Hashable, wanted_for: str) -> Sourc
     if not sample.named(name):
         for path, value in sample.guides.items():
             if is_named(path, name):
-                return _listed(builder, path, value) if isinstance(value, Locations) else _kept(builder, path, value)
+                return (
+                    _listed(builder, path, value, wanted_for)
+                    if isinstance(value, Locations)
+                    else _kept(builder, path, value)
+                )
     entry = sample.one_named(name, f"RandomCrop: {wanted_for}")
     if isinstance(entry.target, Boxes | Vectors) or (isinstance(entry, CoordinateEntry) and wanted_for != "foreground"):
         wanted = "a label or points" if wanted_for == "foreground" else "an image or a label"
@@ -67,7 +75,7 @@ def source_named(builder: DrawBuilder, name: Hashable, wanted_for: str) -> Sourc
             f"RandomCrop: the {wanted_for}, {entry.name}, is {entry.target!r} and not {wanted}: name another entry, "
             "or change its target"
         )
-    return entry
+    return one_hot.for_search(entry) if isinstance(entry, ArrayEntry) and wanted_for != "weights" else entry
 
 
 class Search:
@@ -84,14 +92,14 @@ class Search:
             frames = max(_frame_counts(self._builder), default=np.inf)
             return self._first_inside(rows[~((rows[:, 0] < -0.5) | (rows[:, 0] + 0.5 >= frames))])
         if isinstance(source, Listed):
-            return self._among_listed(source, lambda id_: id_ > 0)
+            return self._among_listed(source, lambda id_: id_ > 0 and id_ not in source.ignored)
         read = self._reader(source)
-        return self._in_array(source, lambda slab: read(slab) > 0, _frame_axis(source))
+        return self._in_array(source, lambda slab: _is_foreground(source, read(slab)), _frame_axis(source))
 
     def per_class(self, source: Source) -> Centre | None:
         source = _with_ids(source, "per_class")
         if isinstance(source, Listed):
-            ids, counts = sorted({id_ for id_ in source.ids if id_ > 0}), {}
+            ids, counts = sorted({id_ for id_ in source.ids if id_ > 0} - source.ignored), {}
         else:
             counts = self._counts_by_id(source)
             ids = sorted(counts)
@@ -145,7 +153,9 @@ class Search:
         mask = within if isinstance(within, ArrayEntry) else None
         if isinstance(source, Listed):
             return self._among_listed(
-                source, lambda id_: id_ == 0, lambda row: not mask or self._at(mask, row).max() > 0
+                source,
+                lambda id_: id_ == 0,
+                lambda row: not mask or bool(_is_foreground(mask, self._at(mask, row)).any()),
             )
         read = self._reader(source)
 
@@ -188,9 +198,15 @@ class Search:
                 indices = np.column_stack(np.unravel_index(chosen, values.shape))
                 frames = indices[:, frame_axis] if frame_axis is not None and values.shape[frame_axis] > 1 else None
                 if found := self._first_inside(_with_frames(indices[:, -3:] + slabs[number].start, frames, entry.zoom)):
-                    return found
+                    return found._replace(shows=functools.partial(self._shows, values, slabs[number], entry.zoom))
             sums[number] = 0
         return None
+
+    def _shows(self, chances: AnyArray, slab: Box, zoom: Zoom | None, positions: Floats) -> bool:
+        at_input = links.move(links.invert(self._forward), positions)
+        voxels = (zoom or Zoom(1, 1, 1)).nearest_voxels(at_input) - slab.start
+        z, y, x = voxels[((voxels >= 0) & (voxels < slab.shape)).all(axis=1)].T
+        return bool(chances[..., z, y, x].any())
 
     def _drawn_from(self, chances: AnyArray) -> Iterator[Indices]:
         if chances.dtype == bool:
@@ -248,7 +264,7 @@ class Search:
     def _mask(self, entry: ArrayEntry, source: ArrayEntry, slab: Box) -> AnyArray:
         """On a slab of the source's grid."""
         under = entry.box_under(source, slab)
-        mask = _by_frame(entry, self._reader(entry)(under) > 0, np.logical_or)
+        mask = _by_frame(entry, _is_foreground(entry, self._reader(entry)(under)), np.logical_or)
         if zoom := entry.zoom_over(source):
             for axis, (start, stop) in enumerate(slab.ranges):
                 nearest = zoom.nearest_voxels(np.arange(start, stop, dtype=np.float64)[:, None])[:, axis]
@@ -265,9 +281,16 @@ class Search:
         slabs, read, counts = self._slabs(entry), self._reader(entry), dict[float, Floats]()
         for number, slab in enumerate(slabs):
             values = read(slab)
-            for id_, count in zip(*np.unique(values[values > 0], return_counts=True)):
+            for id_, count in zip(*np.unique(values[_is_foreground(entry, values)], return_counts=True)):
                 counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
         return counts
+
+
+def _is_foreground(entry: ArrayEntry, values: AnyArray) -> AnyArray:
+    ignored = entry.target._ignored if isinstance(entry.target, Label) else None
+    return (
+        values > 0 if ignored is None or not dtypes.holds(entry.dtype, ignored) else (values > 0) & (values != ignored)
+    )
 
 
 def _kept(builder: DrawBuilder, path: Path, value: object) -> ArrayEntry:
@@ -281,7 +304,7 @@ def _kept(builder: DrawBuilder, path: Path, value: object) -> ArrayEntry:
     return entry
 
 
-def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
+def _listed(builder: DrawBuilder, path: Path, locations: Locations, wanted_for: str) -> Listed:
     first, shape = builder.sample.arrays[0], locations.shape
     axes = locations.axes or {len(builder.sample.axes): builder.sample.axes, len(first.spatial): first.spatial}.get(
         len(shape), ""
@@ -302,8 +325,17 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations) -> Listed:
             replaced = dict[float, float](step.pairs)
             ids = [replaced.get(id_, id_) for id_ in ids]
     columns, frame_column = list(map(axes.index, first.spatial)), axes.index("T") if "T" in axes else None
+    # They do not say which label they were made from.
+    labels = [entry.target for entry in builder.sample.arrays if isinstance(entry.target, Label)]
+    ignored = {label._ignored for label in labels if wanted_for == "foreground"}
     return Listed(
-        ids, list(locations.counts.values()), list(locations.voxels.values()), columns, frame_column, zooms.get(grid)
+        ids,
+        list(locations.counts.values()),
+        list(locations.voxels.values()),
+        columns,
+        frame_column,
+        zooms.get(grid),
+        ignored,
     )
 
 

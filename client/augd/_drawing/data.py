@@ -13,6 +13,7 @@ from .._geometry.run import Run, inverse_runs
 from .._samples.sample import without_borders
 from .builder import Grid, Note
 from .steps import FramesStep, LambdaStep, Names, Step
+from .swaps import labels_swap
 
 
 @dataclass(eq=False)
@@ -33,6 +34,10 @@ class DrawData:
     @property
     def mirrors(self) -> bool:
         return bool(np.linalg.det(self.matrix) < 0)
+
+    @property
+    def exchanges_ids(self) -> bool:
+        return labels_swap(self.targets) and self.mirrors
 
     def inverse(self, targets: Any) -> "DrawData":
         if any(isinstance(step, LambdaStep) for step in self.steps):

@@ -37,6 +37,8 @@ class IntensityStep:
     only: Names
     reference: Hashable | None = None
     number: int = 0  # the key of the noise, or the id that a mask looks for
+    # After a Lambda, which may make other images: the transform and its grid, for the rows that those need.
+    maker: tuple[Any, str, tuple[int, ...], tuple[float, ...]] | None = None
 
     def applies_to(self, entry: ArrayEntry) -> bool:
         return takes_intensity(entry, self.only)

@@ -38,18 +38,32 @@ class ZoomedGrid(NamedTuple):
     shape: Triple
 
 
+AtZoom = Callable[[V, ZoomedGrid], V]
+Scale = Callable[[V], tuple[float, float] | None]
+
+
+def unchanged(values: V, grid: ZoomedGrid) -> V:
+    """The `at_zoom` of values among which there is no length or position."""
+    return values
+
+
 class Effect(abc.ABC, Generic[V]):
-    """`values` names the numbers in a row. If any is a length or a position, `at_zoom` restates them for a grid."""
+    """`values` names the numbers in a row, and `at_zoom` restates them for a grid. Without it, a zoom is refused.
+
+    If the effect may put an image on a new scale, `scale` gives the values between which a fill would lie there.
+    """
 
     measures = False  # whether it takes statistics of a whole array
-    is_zoomable = True
     # The argument that names another entry for it to read, and the target that this entry must have.
     reference_argument: tuple[str, type[Target]] = ("reference", Image)
 
-    def __init__(self, kind: str, values: type[V], *, at_zoom: Callable[[V, ZoomedGrid], V] | None = None) -> None:
+    def __init__(
+        self, kind: str, values: type[V], *, at_zoom: AtZoom[V] | None = None, scale: Scale[V] | None = None
+    ) -> None:
         assert kind not in _BY_KIND, f"two effects are of kind {kind!r}"
         self.kind = self.transform_name = kind
         self.at_zoom = at_zoom
+        self.scale = scale
         self.read = reader_of(values)
         _BY_KIND[kind] = self
 
@@ -103,8 +117,14 @@ class Effect(abc.ABC, Generic[V]):
             image.changed = True
             self.emit(own_step, image, reference, own_inputs)
 
+    def follow_with_fills(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
+        for image in arrays if self.scale else ():
+            if self.scale and image.has_scaled_fill and step.applies_to(image.entry):
+                for limits in filter(None, map(self.scale, self.drawn(step)[:1])):
+                    image.note_rescaling(*limits)
+
     def require_zoomable(self, image: str) -> None:
-        if not self.is_zoomable:
+        if self.at_zoom is None:
             raise InvalidInput(
                 f"{self.transform_name} cannot act on {image}, which has a zoom: leave that image out with only=[...], "
                 "or with intensity=False"
@@ -116,8 +136,7 @@ class Effect(abc.ABC, Generic[V]):
         if zoom is None:
             return step
         self.require_zoomable(image.entry.name)
-        if self.at_zoom is None:
-            return step
+        assert self.at_zoom is not None
         zoomed = ZoomedGrid(zoom, zoom.inverse.of_shape(own_grid), own_grid)
         rows = [[row and as_row(self.at_zoom(self.read(row), zoomed)) for row in frame] for frame in step.rows]
         return dataclasses.replace(step, rows=rows)
@@ -144,9 +163,10 @@ class Pointwise(Effect[V]):
         values: type[V],
         *,
         operation: str | None = None,
-        at_zoom: Callable[[V, ZoomedGrid], V] | None = None,
+        at_zoom: AtZoom[V] | None = None,
+        scale: Scale[V] | None = None,
     ) -> None:
-        super().__init__(kind, values, at_zoom=at_zoom)
+        super().__init__(kind, values, at_zoom=at_zoom, scale=scale)
         self.operation = operation or kind
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:

@@ -1,5 +1,6 @@
 """A planned job, and how what it leaves becomes a sample's results, or a part that a later job reads."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -90,3 +91,4 @@ class PlannedJob(NamedTuple):
     outputs: dict[int, Output]  # by the job's array, in order
     on_host: list[tuple[Output, HostArray]]
     part: Part | None  # None if the arrays are the sample's results
+    off_scale: Sequence[Path] = ()  # the images that it leaves on another scale than their fill's

@@ -19,6 +19,10 @@ _MOST_OPERATIONS = 64
 class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
+    # A fill that is a number follows the operations that rescale the image, unless it already suits their scale.
+    is_fill_off_scale = was_filled = False
+    _rescalings: tuple[plan.Operation, ...] = ()
+
     def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule, border: plan.Border) -> None:
         self.entry = entry
         self.job = job
@@ -37,6 +41,7 @@ class PlannedArray:
         fill = entry.target._fill
         self.fills_with_minimum = fill == "min"
         self._fill: dtypes.Fill = 0 if isinstance(fill, str) else fill
+        self.has_scaled_fill = self._fill != 0 and self.border == "constant" and self._fill == self._fill
         if not dtypes.holds(rule.result, self._fill):
             raise InvalidInput(
                 f"{entry.name} is {rule.result}, which cannot hold fill={fill}: change the fill, or convert the "
@@ -55,9 +60,21 @@ class PlannedArray:
             return dtypes.least_finite(self.host.load(), self.dtype)
         return self._minimum
 
-    def minimum_on_device(self) -> int | None:
-        """The statistics that hold the present minimum, if only the device knows it and can measure it."""
-        if self.changed and self.host is None and is_arithmetic(self.dtype):
+    def note_rescaling(self, low: float, high: float) -> None:
+        """The last operation put the values on a scale on which a fill would lie between these."""
+        self._rescalings += (self._operations[-1],)
+        fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
+        self.is_fill_off_scale = self.was_filled or any(fill < low or fill > high for fill in fills)
+
+    def fill_on_device(self) -> int | None:
+        """Statistics whose minimum is the fill, if only the device can know that."""
+        if self.is_fill_off_scale:
+            shape = self.entry.channels, 1, 1, 1
+            fills = HostArray(lambda: np.resize(np.array(self._fill, np.float32), shape), "float32")
+            source, target = self.job.add_input(fills, "float32", shape), self.job.add_array("float32", shape)
+            self.job.stages.append(plan.Pointwise(source, target, list(self._rescalings), (1, 1, 1)))
+            return self._measure(target, plan.Groups(1, self.entry.channels))
+        if self.fills_with_minimum and self.changed and self.host is None and is_arithmetic(self.dtype):
             return self.statistics(plan.Groups())
         return None
 

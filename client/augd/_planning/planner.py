@@ -14,14 +14,15 @@ from .._geometry.box import Box
 from .._geometry.links import Dense
 from .._geometry.run import Run
 from .._samples.dtypes import AnyArray
-from .._samples.entries import ArrayEntry
-from .._samples.targets import Label, Vectors
+from .._samples.entries import ArrayEntry, Path
+from .._samples.sample import Pairs
+from .._samples.targets import Vectors
 from . import host
 from .dtype_rule import DtypeRule, dtype_rule
 from .effects import effect_of
 from .filters import add_blur
 from .job_builder import HostArray, Input, JobBuilder, chain_on_wire
-from .labels import add_relabel
+from .labels import add_relabel, add_swap
 from .outputs import Output, Part, PlannedJob
 from .planned_array import PlannedArray
 from .runs import add_run, antialias_sigmas, before_antialiasing, by_warp, find_reads
@@ -33,7 +34,7 @@ class Circumstances(NamedTuple):
     border: plan.Border
     intensity_only: tuple[Names, ...]
     before_lambda: bool
-    swap_ids: bool
+    swaps: tuple[tuple[Path, Pairs], ...]  # the ids or channels that trade places
     max_header: int
 
 
@@ -42,7 +43,7 @@ def plan_jobs(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given
 
     The jobs before it then make the parts that it reads. Each must be collected before the next is submitted.
     """
-    outline = None if given.swap_ids else _outline(entries, steps, given)
+    outline = None if given.swaps else _outline(entries, steps, given)
     if (kept := _kept.get(outline)) and isinstance(steps[0], Run):
         return [kept.again(entries, steps[0])]
     rules = {entry: dtype_rule(entry, steps, given.intensity_only, given.before_lambda) for entry in entries}
@@ -88,13 +89,14 @@ class _Planner:
                     add_run(group[0].entry.own_run(step), group, after[group[0]])
             elif isinstance(step, IntensityStep):
                 effect_of(step).add_stages(step, arrays)
+                effect_of(step).follow_with_fills(step, arrays)
             else:
                 for array in arrays:
                     if step.applies_to(array.entry):
                         add_relabel(array, step.pairs)
 
     def _start_from_sample(self, array: PlannedArray, box: Box) -> None:
-        entry, target = array.entry, array.entry.target
+        entry = array.entry
         if box == box.clipped(array.shape):
             read = functools.partial(entry.read, box)
         else:
@@ -104,8 +106,8 @@ class _Planner:
         if array.rule.start != entry.dtype:
             array.convert_on_host(array.rule.start)
         # Swapping first leaves the fill as it is.
-        if self._given.swap_ids and isinstance(target, Label) and target.swap:
-            add_relabel(array, [pair for a, b in target.swap for pair in ((a, b), (b, a))])
+        if self._given.swaps and (pairs := dict(self._given.swaps).get(entry.path)):
+            add_swap(array, pairs)
 
     def _start_from_parts(self, earlier: Sequence[PlannedStep], run: Run, group: list[PlannedArray], box: Box) -> None:
         """Leaves each of a warp's arrays holding `box`, which may wrap around the grid that `run` reads."""
@@ -148,8 +150,9 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
     on_host = [(array.as_output(part is None), array.host) for array in arrays if array.host is not None]
     if not outputs:
         return PlannedJob(None, 0, [], {}, on_host, part)
+    off_scale = [array.entry.path for array in arrays if array.is_fill_off_scale]
     size = job.weight_bytes + sum(array.nbytes for array in job.arrays if array.role != "temporary")
-    return PlannedJob(plan.Job(job.arrays, job.stages), size, job.inputs, on_device, on_host, part)
+    return PlannedJob(plan.Job(job.arrays, job.stages), size, job.inputs, on_device, on_host, part, off_scale)
 
 
 def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> None:
@@ -196,6 +199,8 @@ def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given:
     That needs one run that resamples whole arrays as they are. Whatever else the planner comes to look at goes in here.
     """
     if len(steps) != 1 or not isinstance(run := steps[0], Run) or len(entries) > _MOST_ENTRIES:
+        return None
+    if any(entry.has_lost_fill for entry in entries):
         return None
     if run.whole_voxels or run.live or any(run.antialias) or Dense in map(type, run.backward) or not run.reads_all:
         return None

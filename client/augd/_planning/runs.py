@@ -51,10 +51,14 @@ def by_warp(arrays: list[PlannedArray]) -> list[list[PlannedArray]]:
 def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
     """`arrays` share a warp, and `run` is on their own grid."""
     border = arrays[0].border
-    around = run.reads(output) if any(array.fills_with_minimum for array in arrays) else output
     warped = []
     for array in arrays:
-        sees_fill = sees_minimum(array, run, reads_of(array, run, around))
+        sees_fill = False  # worked out only where it matters
+        if array.fills_with_minimum or array.has_scaled_fill:
+            wanted = reads_of(array, run, run.reads(output))
+            if sees_fill := border == "constant" and wanted != wanted.clipped(run.source_shape):
+                array.entry.require_fill()
+                array.was_filled |= not run.framed
         if not interpolates(array.method, run):
             array.make_room_for_fill()
         if run.whole_voxels is not None and array.host is not None:
@@ -85,19 +89,20 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
     origin = min((array.box for array, _ in warped), key=lambda box: math.prod(box.shape)).start
     layers = []
     for array, sees_fill in warped:
-        minimum = array.minimum_on_device() if sees_fill else None
-        fill = array.fill(sees_fill and minimum is None)
+        measured = array.fill_on_device() if sees_fill else None
+        fill = array.fill(sees_fill and measured is None)
         if any(sigmas := antialias_sigmas(array, run)):
             add_blur(array, [sigmas], plan.Groups())
         offset = minus(array.box.start, origin)
         source, target = array.advance("float32" if interpolates(array.method, run) else None, output)
         method = "nearest" if run.whole_voxels else array.method
-        if isinstance(fill, tuple):
+        if isinstance(fill, tuple) and measured is None:
             fills = tuple((float(each), dtypes.scalar(each, array.dtype).tobytes()) for each in fill)
             layers.append(plan.Layer(source, target, method, offset, fills=fills))
         else:
+            fill = fill[0] if isinstance(fill, tuple) else fill
             bits = dtypes.scalar(fill, array.dtype).tobytes()
-            layers.append(plan.Layer(source, target, method, offset, float(fill), bits, minimum))
+            layers.append(plan.Layer(source, target, method, offset, float(fill), bits, measured))
     links = chain_on_wire(run, job, output, origin)
     for first in range(0, len(layers), plan.MAX_LAYERS):
         job.stages.append(plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS]))

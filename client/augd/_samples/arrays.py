@@ -15,6 +15,7 @@ from .lazy import LazyArray, stated_dtype
 
 PLAIN_KINDS = frozenset({np.ndarray, SharedArray})  # which carry nothing but their values
 _NAMES = frozenset(dtypes.NAMES)
+_PROBED = 2**12
 
 
 class Opened(NamedTuple):
@@ -57,6 +58,17 @@ def open_array(value: Any, name: str) -> Opened:
         value = np.asarray(value)
     dtype = _supported(dtypes.name_of(value.dtype), name)
     return Opened(value.view(np.uint16) if dtype == "bfloat16" else value, dtype, False)
+
+
+def probe(data: AnyArray | LazyArray, dtype: str, axis: int) -> AnyArray:
+    """A few thousand voxels from all over an array, with a row for each index along `axis`."""
+    side = max(2, round(_PROBED ** (1 / (len(data.shape) - 1))))
+    if isinstance(data, np.ndarray):
+        windows = [[slice(None, None, -(-n // side)) for n in data.shape]]
+    else:  # strides would read every chunk
+        windows = [[slice(at := max(n - side, 0) * k // 2, min(at + side, n)) for n in data.shape] for k in range(3)]
+    parts = [data[(*window[:axis], slice(None), *window[axis + 1 :])] for window in windows]
+    return dtypes.numbers(np.hstack([part.swapaxes(0, axis).reshape(data.shape[axis], -1) for part in parts]), dtype)
 
 
 def readable_form(value: object) -> str:

@@ -11,11 +11,10 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .. import _hydra
-from .._geometry.box import Box, Triple, lift
+from .._geometry.box import Box, Floats, Triple, lift
 from .._geometry.run import Run
 from .._geometry.zoom import Zoom
 from .._sharing.pools import locate
-from .._warning import warn
 from . import arrays, dtypes
 from .axes import arrange, spatial_axes
 from .containers import Path as Path
@@ -43,6 +42,8 @@ class ArrayEntry:
     """
 
     zoom: Zoom | None = None
+    affine: Floats | None = None  # from its own indices to physical space, if it carries one
+    has_lost_fill = False  # its fill is on the input's scale, which an earlier job has left
     may_be_frames = False  # it is a stack, and nothing says whether of instances or of frames
 
     def __init__(
@@ -61,8 +62,8 @@ class ArrayEntry:
         self.empty_shape = shape if 0 in shape else None
         if self.empty_shape:
             shape = self._stand_in(shape)
-        self._sizes, self.channel_shape, self.shape, self._order, self.is_in_canonical_order, likelier = arrange(
-            shape, self.axes, self.spatial
+        self._sizes, self.channel_shape, self.shape, self._order, self.is_in_canonical_order, self.likelier_axes = (
+            arrange(shape, self.axes, self.spatial)
         )
         self.channels = math.prod(self.channel_shape)
         self.grid = self.shape
@@ -74,11 +75,6 @@ class ArrayEntry:
         self.form = path, id(target), shape, self.axes, self.spatial, self.dtype, self.is_tensor
         if type(value) not in arrays.PLAIN_KINDS or isinstance(target, Vectors):
             self._check(value, shape)
-        if likelier:
-            warn(
-                f"The channels seem to be at the other end: axes={self.axes!r} gives an entry many channels on a "
-                f"narrow grid. Write axes={likelier!r}, or transpose it.",
-            )
         if self.channels > plan.MAX_CHANNELS:
             raise LimitExceeded(
                 f"{self.name} has {self.channels} channels, and the limit is {plan.MAX_CHANNELS}: check the order of "
@@ -151,6 +147,13 @@ class ArrayEntry:
         slabs = self.slabs(Box.of(lift(self.shape, 1)))
         return min(dtypes.least_finite(self.read(slab), self.dtype) for slab in slabs)
 
+    def probe(self) -> AnyArray:
+        """Some of its voxels, with a row for each channel along C, or else along its first axis."""
+        return arrays.probe(self._data, self.dtype, max(self.axes.find("C"), 0))
+
+    def hand_back(self, result: AnyArray, dtype: str) -> Any:
+        return arrays.hand_back(result, dtype, self.is_tensor)
+
     def canonical(self, array: AnyArray) -> AnyArray:
         """A view, as (*channels, Z, Y, X), of an array with this entry's axes."""
         if not self.is_in_canonical_order:
@@ -165,6 +168,22 @@ class ArrayEntry:
         for axis, length in zip(self._order, lengths):
             shape[axis] = length
         return tuple(shape)
+
+    def require_fill(self) -> None:
+        if self.has_lost_fill:
+            raise InvalidInput(
+                f"{self.name} has fill={self.target._fill}, which is on its input's scale, and cannot be rescaled "
+                "across a Lambda or a crop along T: list the spatial transforms first, or write fill='min'"
+            )
+
+    def check_channels(self) -> None:
+        """A target's own `axes` settle any doubt."""
+        if self.likelier_axes and self.target.axes is None:
+            raise InvalidInput(
+                f"{self.name} seems to have its channels at the other end: axes={self.axes!r} gives it "
+                f"{self.size_of('C')} channels on a grid of {self.shape}. Write axes={self.likelier_axes!r}, or if "
+                f"that is its shape, give it the target {type(self.target).__name__}(axes={self.axes!r})"
+            )
 
     def _name_axes(self, shape: tuple[int, ...], axes: str, extra_channels: bool) -> str:
         if sorted(spatial_axes(axes)) != sorted(self.spatial):

@@ -9,9 +9,9 @@ from augd_protocol.errors import InvalidInput
 from .._geometry.box import fold
 from . import arrays, containers, dtypes
 from .dtypes import AnyArray
-from .entries import ArrayEntry, Path
-from .sample import Sample
-from .targets import Label
+from .entries import ArrayEntry, Path, describe
+from .sample import Pairs, Sample
+from .targets import Image, Label
 
 
 def count_frames(sample: Sample, wanted_by: str) -> int:
@@ -37,8 +37,12 @@ def cut_frames(sample: Sample, start: int, count: int, border: str | None, *, be
     still to be swapped, so new frames must hold the id that will then become the fill.
     """
     cut: dict[Path, Any] = {
-        entry.path: _cut(entry, start, count, border, before_swap) for entry in sample.arrays if "T" in entry.axes
+        entry.path: _cut(entry, start, count, border, sample.swaps.get(entry.path, ()) if before_swap else ())
+        for entry in sample.arrays
+        if "T" in entry.axes
     }
+    for path, (target, values) in sample.per_frame.items():
+        cut[path] = _cut_values(path, target, values, np.arange(start, start + count), border)
     for entry in sample.coordinates:
         if entry.frame_column is not None:
             table = entry.table.copy()
@@ -47,7 +51,46 @@ def cut_frames(sample: Sample, start: int, count: int, border: str | None, *, be
     return containers.rebuild(sample.value, cut)
 
 
-def _cut(entry: ArrayEntry, start: int, count: int, border: str | None, before_swap: bool) -> Any:
+def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
+    """That a cut suits the sample, and would leave nothing behind that seems to have a value for each frame."""
+    lengths = {entry.name: entry.size_of("T") for entry in sample.arrays if "T" in entry.axes}
+    for path, (target, values) in sample.per_frame.items():
+        axes, shape = target.axes or "", (len(values),) if isinstance(values, list | tuple) else np.shape(values)
+        if len(shape) != len(axes):
+            raise InvalidInput(f"{describe(path)} has shape {tuple(shape)}, which does not match axes={axes!r}")
+        lengths[describe(path)] = shape[axes.index("T")]
+    for name, length in lengths.items():
+        if length != total:
+            raise InvalidInput(
+                f"{name} has {length} frames, but this draw is for {total}: make a new draw for this sample"
+            )
+    known = {*(entry.path for entry in sample.arrays), *sample.guides, *sample.per_frame}
+    tables = {entry.path for entry in sample.coordinates}
+    for path, value in containers.walk(sample.value):
+        is_listed = isinstance(value, list | tuple) or containers.is_listlike(value) or arrays.rank(value) == 1
+        if not is_listed or len(value) != total or path[-1:] in ((), (spacing_key,)):
+            continue
+        is_inside = any(path[:depth] in known or path[:depth] in tables for depth in range(len(path) + 1))
+        if not is_inside and not any(each[: len(path)] == path for each in known):
+            raise InvalidInput(
+                f"{describe(path)} has as many items as there are frames, and a crop along T would leave it behind: "
+                "declare it as augd.Label(axes='T') to crop it too, or as augd.Keep() if it is meant to stay. Points "
+                "go in one table, as Points(axes='TYX')"
+            )
+
+
+def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArray, border: str | None) -> Any:
+    border, fill = border and (target.border or border), target.fill if isinstance(target.fill, int | float) else 0
+    if isinstance(values, list | tuple):
+        frames = _sources(numbers, len(values), border).tolist()
+        return (list if isinstance(values, list) else tuple)(fill if frame < 0 else values[frame] for frame in frames)
+    data, dtype, is_tensor = arrays.open_array(values, describe(path))
+    axis = (target.axes or "").index("T")
+    cut = _Frames(data, axis, _sources(numbers, data.shape[axis], border), _stored(describe(path), dtype, [fill])[0])
+    return arrays.hand_back(cut.read((slice(None),) * len(cut.shape)).copy(), dtype, is_tensor)
+
+
+def _cut(entry: ArrayEntry, start: int, count: int, border: str | None, swap: Pairs) -> Any:
     axis, source = entry.axes.index("T"), entry.source
     data, dtype, is_tensor = arrays.open_array(source, entry.name)
     is_inside, is_lazy = 0 <= start <= data.shape[axis] - count, not (is_tensor or isinstance(source, np.ndarray))
@@ -58,7 +101,7 @@ def _cut(entry: ArrayEntry, start: int, count: int, border: str | None, before_s
         numbers = np.arange(start, start + count)
         frames = _sources(numbers, data.shape[axis], border)
         is_filled = border == "constant" and not is_inside
-        fill = _fill_of(entry, before_swap) if is_filled else np.zeros((), dtypes.storage(dtype))
+        fill = _fill_of(entry, swap) if is_filled else np.zeros((), dtypes.storage(dtype))
         cut = _Frames(data, axis, frames, fill)
         if is_lazy:
             return cut
@@ -74,19 +117,29 @@ def _sources(numbers: AnyArray, total: int, border: str | None) -> AnyArray:
     return fold(numbers, total, border)
 
 
-def _fill_of(entry: ArrayEntry, before_swap: bool) -> AnyArray:
+def _fill_of(entry: ArrayEntry, swap: Pairs) -> AnyArray:
     """Shaped to broadcast over the entry."""
-    fill = getattr(entry.target, "fill", 0)
-    if before_swap and isinstance(entry.target, Label):
-        fill = next((b if a == fill else a for a, b in entry.target.swap or () if fill in (a, b)), fill)
-    fills = [entry.minimum()] if fill == "min" else list(fill) if isinstance(fill, tuple) else [fill]
-    if not all(dtypes.holds(entry.dtype, each) for each in fills):
-        raise InvalidInput(
-            f"{entry.name} is {entry.dtype}, which cannot hold fill={fill} in the added time frames: convert it to a "
-            "dtype that can"
-        )
-    shape = [len(fills) if axis == "C" else 1 for axis in entry.axes]
-    return np.array([dtypes.scalar(each, entry.dtype) for each in fills]).reshape(shape)
+    entry.require_fill()
+    fill, partners = getattr(entry.target, "fill", 0), {a: b for pair in swap for a, b in (pair, pair[::-1])}
+    if isinstance(fill, tuple):
+        fills = [fill[partners.get(channel, channel) % len(fill)] for channel in range(len(fill))]
+    elif isinstance(entry.target, Label):
+        fills = [partners.get(fill, fill)]
+    else:
+        fills = [entry.minimum() if fill == "min" else fill]
+    return np.reshape(
+        _stored(entry.name, entry.dtype, fills), [len(fills) if axis == "C" else 1 for axis in entry.axes]
+    )
+
+
+def _stored(name: str, dtype: str, fills: list[Any]) -> Any:
+    for fill in fills:
+        if not dtypes.holds(dtype, fill):
+            raise InvalidInput(
+                f"{name} is {dtype}, which cannot hold fill={fill} in the added time frames: convert it to a dtype "
+                "that can"
+            )
+    return np.array([dtypes.scalar(fill, dtype) for fill in fills])
 
 
 class _Frames:

@@ -7,7 +7,6 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._warning import warn
 from . import dtypes
 from .dtypes import AnyArray
 
@@ -79,9 +78,8 @@ class LazyArray:
                 "parts: pass a NumPy array"
             )
         if isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False)):
-            warn(
-                f"Masked values are read as they are stored: {self._name} slices to masked arrays, whose mask is lost. "
-                "Pass `array[...].filled(value)`.",
+            raise InvalidInput(
+                f"{self._name} has masked voxels, whose stored values are not data: pass `array[...].filled(value)`"
             )
         return part
 

@@ -1,4 +1,4 @@
-"""Entries that pass through a pipeline, though they look as if they should have moved with the image."""
+"""Entries that would pass through a pipeline, though they look as if they should move with the image."""
 
 import collections
 import contextlib
@@ -10,13 +10,15 @@ import numbers
 import os
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._warning import warn
+from augd_protocol.errors import InvalidInput
+
 from . import arrays, containers
 from .entries import Path, describe
+from .locations import Locations
 
 PLAIN = (str, bytes, int, float, type(None))
 
@@ -34,14 +36,12 @@ class LeftBehind(NamedTuple):
     advice: str
 
 
-def warn_of(entries: Sequence[LeftBehind]) -> None:
-    """Of a list of a thousand such entries, only the first is named."""
-    places = {tuple(key if isinstance(key, str) else None for key in each.path): each for each in reversed(entries)}
-    for path, what, advice in reversed(places.values()):
-        warn(
-            f"Left behind: {describe(path)} {what}, and does not move with the image. {advice}, "
-            "or declare it as augd.Keep() if it is meant to stay."
-        )
+def refuse(entries: Sequence[LeftBehind]) -> NoReturn:
+    path, what, advice = entries[0]
+    raise InvalidInput(
+        f"{describe(path)} {what}, and would be left behind as the image moves. {advice}, or declare it as "
+        "augd.Keep() if it is meant to stay"
+    )
 
 
 def undeclared_array(path: Path) -> LeftBehind:
@@ -152,15 +152,17 @@ def _is_homogeneous_matrix(rows: Any) -> bool:
     return len(rows) in (3, 4) and list(rows[-1]) == [0] * (len(rows) - 1) + [1]
 
 
-def warn_of_misspelt(targets: Mapping[Any, Any], entries: Mapping[Any, Any], path: Path) -> None:
+def refuse_misspelt(targets: Mapping[Any, Any], entries: Mapping[Any, Any], path: Path) -> None:
     """A target may be for an entry that only some samples have, so only a near miss of another key counts."""
-    undeclared = [key for key, item in entries.items() if key not in targets and not isinstance(item, PLAIN)]
+    undeclared = [
+        key for key, item in entries.items() if key not in targets and not isinstance(item, (*PLAIN, Locations))
+    ]
     for declared in targets:
         for key in undeclared:
             if declared not in entries and _is_near_miss(declared, key):
-                warn(
-                    f"A target matches no entry: `targets` has {declared!r}, but the sample has "
-                    f"{describe((*path, key))}. Correct the key, or declare that entry too.",
+                raise InvalidInput(
+                    f"`targets` has {declared!r}, but the sample has {describe((*path, key))}: correct the key, or "
+                    "declare that entry too"
                 )
 
 

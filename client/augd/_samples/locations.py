@@ -14,12 +14,14 @@ from .._forking import preload
 from . import arrays, dtypes
 from .axes import parse_axes
 from .dtypes import AnyArray
+from .one_hot import is_one_hot
 
 Indices = npt.NDArray[np.integer[Any]]
 
 _MOST_IDS = 2**17
 _SLAB_VOXELS = 2**22
 _FEW_IDS = 16
+_MOST_CLASSES = 256  # of a one-hot label
 
 
 class Locations:
@@ -75,7 +77,7 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
 
     It counts the voxels of each id, including 0, and keeps a uniform sample of their positions. A `RandomCrop` that is
     given the result reads only its own patch from a large file. The same label always gives the same result, which you
-    can pickle and store beside the data.
+    can pickle and store beside the data. In a one-hot label, a voxel's id is the number of its channel.
 
     Args:
         label: An array with up to 131,072 different ids. A lazy array, such as a zarr array, is read in parts.
@@ -99,9 +101,13 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
     preload("numpy.random")
     rng, counts = np.random.default_rng(0), dict[float, int]()
     kept: dict[float, Indices] = {}
+    one_hot_axis = _one_hot_axis(data, dtype, axes)
     for window in _windows(tuple(data.shape), getattr(data, "chunks", None)):
         values = dtypes.numbers(data[window], dtype)
-        for id_, found in _by_id(values.ravel() != 0 if dtype == "bool" else values.ravel()):
+        if one_hot_axis is not None:
+            channels = np.indices(values.shape, sparse=True)[one_hot_axis] + window[one_hot_axis].start
+            values = np.where(values != 0, channels.astype(np.float32), np.float32(np.nan))
+        for id_, found in _by_id(values.ravel() != 0 if values.dtype == bool else values.ravel()):
             before = counts.get(id_, 0)
             counts[id_] = before + len(found)
             size = min(count, counts[id_])
@@ -115,6 +121,17 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
 
 
 _TOO_MANY = f"locations: the label has over {_MOST_IDS} different values. For a mask, pass `label > 0`"
+
+
+def _one_hot_axis(data: Any, dtype: str, axes: str | None) -> int | None:
+    """With no `axes`, the channels may be at either end, and every voxel must have a class."""
+    ndim = len(data.shape)
+    candidates = [0, ndim - 1] if axes is None else [parse_axes(axes).find("C")]
+    for axis in candidates if ndim > 2 and 0 not in data.shape else ():
+        is_possible = 0 <= axis < ndim and data.shape[axis] <= _MOST_CLASSES
+        if is_possible and is_one_hot(arrays.probe(data, dtype, axis), may_have_gaps=axes is not None):
+            return axis
+    return None
 
 
 def _windows(shape: tuple[int, ...], chunks: Any) -> Iterator[tuple[slice, ...]]:

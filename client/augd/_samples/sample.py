@@ -2,22 +2,26 @@
 
 import dataclasses
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
 from .._configuration import FrozenDict, freeze
-from . import arrays, containers, left_behind, vision
-from .carried_geometry import warn_of_disagreement
+from .._geometry.box import Floats
+from . import arrays, containers, dtypes, left_behind, vision
+from .carried_geometry import Geometry, read_geometry
 from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
 from .left_behind import PLAIN, LeftBehind
 from .locations import Locations
-from .targets import Boxes, Image, Keep, Label, Points, Target, Vectors
+from .targets import Boxes, Image, Keep, Label, Points, Scores, Target, Vectors
 
 _ON_GRID = (Image, Label, Vectors)
 _MAPPINGS = (dict, Mapping)  # asking the abstract class takes ten times as long
 _IMAGE, _LABEL = Image(), Label()
+Pairs = Sequence[tuple[int, int]]
 BY_KEY: dict[Hashable, Target] = {"image": _IMAGE, "label": _LABEL, "mask": _LABEL, "seg": _LABEL}
 
 
@@ -27,6 +31,23 @@ def declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from declared(target, (*path, key))
     else:
         yield path, targets
+
+
+def target_at(targets: Any, path: Path) -> Target | None:
+    """What the targets declare for an entry, or else what its keys imply."""
+    for key in path:
+        if isinstance(targets, Mapping):
+            targets = targets.get(key)
+        elif isinstance(targets, tuple):
+            targets = dict(enumerate(targets)).get(key)  # type: ignore[call-overload]
+    return targets if isinstance(targets, Target) else next(filter(None, map(BY_KEY.get, path[::-1])), None)
+
+
+def holds_ids(value: Any) -> bool:
+    """Whether a single array has a dtype that is used for ids, and that no camera or scanner writes."""
+    dtype = getattr(value, "dtype", None)
+    name = dtypes.name_of(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    return name in ("int64", "uint64", "uint32")
 
 
 def parse_targets(targets: Any) -> Any:
@@ -70,15 +91,26 @@ def _as_mappings(targets: Any) -> Any:
 class Sample:
     """A user's sample, with the entries that a pipeline moves picked out."""
 
-    # A step along each spatial axis, as a column of (left-right, front-back, foot-head), if an adapter knows them.
-    directions: Any = None
+    geometry: Geometry | None = None
+    has_scores = False
+    may_be_one_hot = False  # whether a label would have to be moved as its ids
 
-    def __init__(self, value: Any, targets: Any, axes: str, *, extra_channels: bool = False) -> None:
+    def __init__(
+        self,
+        value: Any,
+        targets: Any,
+        axes: str,
+        *,
+        extra_channels: bool = False,
+        affines: Mapping[Path, Floats] | None = None,
+    ) -> None:
+        """`affines` are those of arrays that an adapter has taken out of their holders."""
         self.value = value
         self.arrays: list[ArrayEntry] = []
         self.coordinates: list[CoordinateEntry] = []
         self.left_behind: list[LeftBehind] = []
-        self.has_swaps = False  # whether a label has ids that trade places in a mirror
+        self.swaps: dict[Path, Pairs] = {}  # the ids or channels that trade places in a mirror
+        self.per_frame: dict[Path, tuple[Image | Label, Any]] = {}  # entries with a T axis and no spatial one
         self.guides: dict[Path, Any] = {}  # Locations and kept entries, which a crop may consult
         self.axes = axes
         self._targets = targets
@@ -99,7 +131,7 @@ class Sample:
                 "a mapping with the key 'image', or say in `targets` what its entries are"
             )
         may_carry_geometry = False
-        for entry in self.arrays[1:]:
+        for entry in self.arrays:
             first = self.arrays[0]
             if entry.grid != first.grid:
                 raise InvalidInput(
@@ -107,20 +139,27 @@ class Sample:
                     f"{entry.shape_in_words}, reading their axes as {first.axes!r} and {entry.axes!r}: all entries "
                     "must share one grid. Resample one of them, or give its target a `zoom`"
                 )
+            if affines:
+                entry.affine, may_carry_geometry = affines.get(entry.path), True
             kind = type(entry.source)
             may_carry_geometry |= kind not in arrays.PLAIN_KINDS and kind.__module__ != "torch"
         if may_carry_geometry:
-            warn_of_disagreement(self.arrays)
+            self.geometry = read_geometry(self.arrays)
         if self.coordinates and self.arrays:
             self.require_canvas(self.arrays[0].grid)
 
     def like(self, value: Any) -> "Sample":
         """Another value, read in the same way."""
         other = Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
-        other.guides, other.directions = self.guides, self.directions
+        other.guides, other.geometry, other.swaps = self.guides, self.geometry, self.swaps
+        other.may_be_one_hot = self.may_be_one_hot
         for new, old in zip(other.arrays, self.arrays):
-            new.came_as = old.came_as
+            new.came_as, new.has_lost_fill = old.came_as, old.has_lost_fill
         return other
+
+    def made_of(self, value: Any) -> "Sample":
+        """What a Lambda returns, which may hold other entries."""
+        return Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
 
     def require_canvas(self, grid: tuple[int, ...]) -> None:
         for entry in self.coordinates:
@@ -151,7 +190,9 @@ class Sample:
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
         on_grid = implied if target is None else target
-        if type(value) in arrays.PLAIN_KINDS and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
+        if isinstance(target, Target) and target._is_per_frame and not isinstance(value, _MAPPINGS):
+            self.per_frame[path] = target, value  # type: ignore[assignment]
+        elif type(value) in arrays.PLAIN_KINDS and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
             self._add_entry(ArrayEntry(path, on_grid, value, self.axes, self._extra_channels))
         elif isinstance(target, Keep) or isinstance(value, Locations):
             self.guides[path] = value
@@ -181,7 +222,7 @@ class Sample:
             raise InvalidInput(f"{describe(path)} is a mapping, but its targets are a sequence: write them as a dict")
         is_by_key = target is not None and isinstance(target, _MAPPINGS)
         if is_by_key and not all(map(value.__contains__, target)):
-            left_behind.warn_of_misspelt(target, value, path)
+            left_behind.refuse_misspelt(target, value, path)
         for key, item in value.items():
             self._walk(item, target.get(key) if is_by_key else target, BY_KEY.get(key, implied), (*path, key))
 
@@ -210,7 +251,7 @@ class Sample:
                 raise InvalidInput(
                     f"{describe(path)} is a sequence, but its targets are a mapping: write them as a tuple"
                 )
-            left_behind.warn_of_misspelt(target, dict(zip(value._fields, value)), path)
+            left_behind.refuse_misspelt(target, dict(zip(value._fields, value)), path)
             target = tuple(target.get(name) for name in value._fields)
         if isinstance(target, tuple) and len(target) != len(value):
             raise InvalidInput(
@@ -236,8 +277,13 @@ class Sample:
 
     def _add_entry(self, entry: ArrayEntry) -> None:
         self.arrays.append(entry)
-        if isinstance(entry.target, Label) and entry.target.swap:
-            self.has_swaps = True
+        if isinstance(target := entry.target, Label | Scores):
+            if target.swap:
+                self.swaps[entry.path] = target.swap
+            if isinstance(target, Scores):
+                self.has_scores = True
+            elif (target.smooth or target.swap) and entry.size_of("C") > 1:
+                self.may_be_one_hot = True
         if entry.empty_shape:
             restore = self._restores.get(entry.path, lambda result: result)
             self._restores[entry.path] = lambda result: restore(entry.emptied(result))

@@ -27,8 +27,8 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 class Target(Configuration):
     """The base class of the targets, which say how a pipeline treats each entry of a sample.
 
-    The targets are `Image`, `Label`, `Vectors`, `Points`, `Boxes` and `Keep`. Use this class in type annotations and
-    with `isinstance`. You cannot add a new kind of target by subclassing it.
+    The targets are `Image`, `Label`, `Scores`, `Vectors`, `Points`, `Boxes` and `Keep`. Use this class in type
+    annotations and with `isinstance`. You cannot add a new kind of target by subclassing it.
 
     Examples:
         >>> targets = {"ct": augd.Image(fill=-1000), "organs": augd.Label()}
@@ -36,8 +36,24 @@ class Target(Configuration):
         True
     """
 
-    def _parse_own_axes(self, axes: str | None) -> None:
-        self._set("axes", None if axes is None else parse_axes(axes))
+    _is_per_frame: ClassVar[bool] = False  # it has a T axis and no spatial one
+
+    def _parse_own_axes(self, axes: str | None, *, may_be_per_frame: bool = False) -> None:
+        if may_be_per_frame and isinstance(axes, str) and axes.upper() in ("T", "TC", "CT"):
+            self._set("axes", axes.upper())
+            self._set("_is_per_frame", True)
+        else:
+            self._set("axes", None if axes is None else parse_axes(axes))
+
+    def _check_swap(self, swap: Any) -> None:
+        if swap is None:
+            return
+        pairs = isinstance(swap, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in swap)
+        ids = [id_ for pair in swap for id_ in pair] if pairs else [math.nan]
+        if not all(isinstance(id_, int) for id_ in ids) or len(set(ids)) != len(ids):
+            self._fail(f"swap must list pairs of integer ids, each id once, such as [(2, 3)], not {swap!r}")
+        if swap and self._is_per_frame:
+            self._fail("swap needs an array on the grid, and this has only values for each frame: drop `swap`")
 
     def _require_fill(self, fill: object, choices: str) -> None:
         if not isinstance(fill, int | float) or abs(fill) > _LARGEST_FLOAT32:
@@ -86,10 +102,10 @@ class Image(Target):
     Args:
         interpolation: `"nearest"`, `"linear"` or `"cubic"`. Cubic is Catmull-Rom, which can overshoot at sharp edges.
         fill: The value beyond the edge when the border is `"constant"`. It is a number, NaN, one number for each
-            channel along C such as `(255, 255, 255)`, or `"min"`. A number is used unchanged in every resampling, even
-            after an intensity transform has rescaled the image. `"min"` is the minimum of the whole image as each
-            resampling receives it. The exception is an image sampled by `"nearest"` whose result is float64 or a 32-bit
-            or 64-bit integer, which always uses the input's minimum.
+            channel along C such as `(255, 255, 255)`, or `"min"`. A number is
+            [rescaled with the image](../concepts.md#the-fill) unless it already suits the new scale. `"min"` is the
+            minimum of the whole image as each resampling receives it. The exception is an image sampled by `"nearest"`
+            whose result is float64 or a 32-bit or 64-bit integer, which always uses the input's minimum.
         dtype: The dtype of the result. Integers are rounded and clipped to their range. By default it is the input's
             dtype, except that an integer image becomes float32 if any of the pipeline's intensity transforms could
             apply to it, even in a draw where none does.
@@ -140,7 +156,7 @@ class Image(Target):
         self._check_border(self.border)
         self._check_zoom(self.zoom)
         self._require_flags("intensity")
-        self._parse_own_axes(self.axes)
+        self._parse_own_axes(self.axes, may_be_per_frame=True)
         if self.dtype is not None:
             self._set("dtype", self._dtype_name())
             if (own := self._fill) != "min" and not dtypes.holds(self.dtype, own):
@@ -170,13 +186,19 @@ class Label(Target):
 
     Each output voxel takes the id of the nearest input voxel. Intensity transforms leave labels alone.
 
+    A label may be one-hot along C, with the background first. `RandomCrop`, `smooth` and `swap` then go by the ids that
+    its channels stand for. With either of those two, so does `fill`.
+
     Args:
         fill: The id beyond the edge when the border is `"constant"`. Your loss's ignore index is often a good choice.
+            A fill above 1 is taken for one, so its voxels are no foreground to `RandomCrop` and no mask to `Normalize`.
         smooth: If True, each voxel takes the id that has the largest total weight under linear interpolation, and a tie
-            goes to the lowest id. This gives smoother outlines than the nearest voxel does.
+            goes to the nearest voxel. This gives smoother outlines than the nearest voxel does.
         swap: Pairs of ids that trade places when a draw mirrors the sample, such as `[(2, 3)]` for the left and right
-            kidney. They are the input's ids, before any `Relabel`.
+            kidney. They are the input's ids, before any `Relabel`. A label that you give to a draw or to its `invert`
+            follows the pipeline's pairs, unless it has `swap=[]`.
         axes: This entry's axes, if they differ from the pipeline's. The spatial letters must be the same ones.
+            `"T"` declares one id for each time point, which a crop along T takes with it.
         border: This entry's border, which replaces the pipeline's.
         zoom: As for `Image`. A label with `zoom=0.5` has half as many voxels along each axis.
 
@@ -209,17 +231,52 @@ class Label(Target):
     def _fill(self) -> float:
         return self.fill
 
+    @property
+    def _ignored(self) -> float | None:
+        """An id above 0 that is no foreground. A fill of 1 can only be a class."""
+        return self.fill if self.fill > 1 else None
+
     def _validate(self) -> None:
         self._require_fill(self.fill, "a number")
         self._check_border(self.border)
         self._check_zoom(self.zoom)
         self._require_flags("smooth")
-        self._parse_own_axes(self.axes)
-        if self.swap is not None:
-            pairs = isinstance(self.swap, tuple) and all(isinstance(p, tuple) and len(p) == 2 for p in self.swap)
-            ids = [id_ for pair in self.swap for id_ in pair] if pairs else [math.nan]
-            if not all(isinstance(id_, int) for id_ in ids) or len(set(ids)) != len(ids):
-                self._fail(f"swap must list pairs of integer ids, each id once, such as [(2, 3)], not {self.swap!r}")
+        self._parse_own_axes(self.axes, may_be_per_frame=True)
+        self._check_swap(self.swap)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scores(Image):
+    """Class scores along C, such as a model's output or a soft label. Channel `i` is that of the id `i`.
+
+    They are interpolated as an image is, and intensity transforms leave them alone. When a draw mirrors the sample, the
+    channels of the ids in a label's `swap` trade places, and `Draw.invert` puts them back.
+
+    Args:
+        interpolation: As for `Image`.
+        fill: As for `Image`. NaN marks the places that a prediction did not cover.
+        dtype: As for `Image`.
+        axes: As for `Image`.
+        border: As for `Image`.
+        zoom: As for `Image`.
+        swap: Pairs of channels that trade places. By default they are those of the pipeline's label, so give them only
+            if its labels have different pairs, or if the channels are numbered otherwise.
+
+    Examples:
+        >>> targets = {"label": augd.Label(swap=[(1, 2)])}
+        >>> aug = augd.Pipeline([augd.Flip("X", p=1)], axes="YX", targets=targets)
+        >>> draw = aug.draw({"label": np.array([[1, 0]])})
+        >>> predicted = np.array([[[1.0, 0]], [[0, 0]], [[0, 1]]])  # the mirrored label is [[0, 2]]
+        >>> draw.invert(predicted, augd.Scores()).argmax(axis=0)
+        array([[1, 0]])
+    """
+
+    intensity: ClassVar[bool] = False  # type: ignore[misc]
+    swap: Sequence[tuple[int, int]] | None = field(default=None, kw_only=True)
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._check_swap(self.swap)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -314,7 +371,7 @@ class Keep(Target):
     """An entry that comes back untouched.
 
     Declare an array as `Keep()` if it is not on the image's grid, as an affine matrix is not, or if it only guides a
-    `RandomCrop`. It also silences the `Left behind` warning for that entry.
+    `RandomCrop`. Do the same for anything else that augd refuses to leave behind, though it is meant to stay.
 
     Examples:
         >>> aug = augd.Pipeline([augd.CenterCrop(2)], axes="YX", targets={"affine": augd.Keep()})

@@ -182,7 +182,18 @@ def move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
 def move_lifted_about_centre(builder: DrawBuilder, physical: Floats) -> None:
     """`physical` is 4 x 4. At this size `dot` takes half the time of `@`."""
     to_physical, to_indices = _physical_space(builder.grid.shape, builder.grid.spacing)
+    if builder.frame is not None:
+        upright = _upright(builder.frame / builder.grid.spacing, builder.grid.axes)
+        to_physical, to_indices = upright @ to_physical, to_indices @ np.linalg.inv(upright)
     builder.move(to_indices.dot(physical).dot(to_physical))
+
+
+def _upright(frame: Floats, axes: str) -> Floats:
+    """From distances along the frame's axes to those along square ones. Z gives way, so slices keep their planes."""
+    order = sorted(range(len(axes)), key=lambda axis: axes[axis] == "Z")
+    upright, lifted = np.eye(4), np.add(order, 3 - len(axes))
+    upright[np.ix_(lifted, lifted)] = np.linalg.cholesky(frame[:, order].T @ frame[:, order]).T
+    return upright
 
 
 @functools.lru_cache(maxsize=64)

@@ -12,10 +12,11 @@ from augd_protocol.errors import InvalidInput
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, as_row
 from .._geometry.box import Box, Triple
-from .._planning.effects import Effect, groups_of
+from .._planning.effects import Effect, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
+from .._samples.sample import Sample
 from .base import Transform
 from .intensity import Drawn, Intensity
 from .parameters import CHANCE, NOT_NEGATIVE, POSITIVE, Interval, Value, draw
@@ -25,13 +26,13 @@ _STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 
 
 class _Mixture(NamedTuple):
-    white: float  # 0 stands for that of the entry's dtype
+    white: float  # 0 stands for the entry's own
     numbers: list[float]  # the hue and the saturation, or the matrix [M t] of optical densities
 
 
 class _Recoloring(Effect[_Mixture]):
     def __init__(self, kind: Literal["hue", "stain"]) -> None:
-        super().__init__(kind, _Mixture)
+        super().__init__(kind, _Mixture, at_zoom=unchanged)
         self._stage_kind = kind
 
     def check(self, entry: ArrayEntry) -> None:
@@ -41,16 +42,34 @@ class _Recoloring(Effect[_Mixture]):
                 f"{entry.size_of('C')} channels: check `axes`, or name the colour images with only=[...]"
             )
 
+    def _white_of(self, entry: ArrayEntry) -> float:
+        """Pictures are often held in a wider dtype than they have, so only their values show their scale."""
+        if entry.came_as in ("bool", "int8", "uint8"):
+            return dtypes.integer_range(entry.came_as)[1]
+        values = entry.probe()
+        values = values[np.isfinite(values)]
+        low, high, is_float = values.min(initial=0), values.max(initial=0), dtypes.is_float(entry.came_as)
+        # Noise and cubic interpolation go a little beyond the ends.
+        if is_float and -0.5 <= low <= high <= 2:
+            return 1
+        if (-0.1 * high <= low <= high < 300) if is_float else (0 <= low <= high <= 255):
+            return 255
+        # A slide is bright, so a dark one has fewer bits. A hue needs white only as a limit.
+        if entry.came_as == "uint16" and (high >= 2**14 or self.kind == "hue"):
+            return 2**16 - 1
+        raise InvalidInput(
+            f"{self.transform_name}: {entry.name} is {entry.came_as} with values from {low:.4g} to {high:.4g}, so its "
+            "white is unknown: give it, as in white=4095 for 12 bits"
+        )
+
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         return box
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         entry = image.entry
         self.check(entry)
-        white = 1.0 if dtypes.is_float(entry.came_as) else float(dtypes.integer_range(entry.came_as)[1])
-        rows = [
-            as_row(each._replace(white=each.white or white)) if each else None for each in self.by_group(step, image)
-        ]
+        white = self.drawn(step)[0].white or self._white_of(entry)
+        rows = [as_row(each._replace(white=white)) if each else None for each in self.by_group(step, image)]
         source, target = image.advance("float32")
         image.job.stages.append(plan.Recolor(source, target, self._stage_kind, rows, groups_of(entry, step.per)))
 
@@ -77,10 +96,10 @@ class _ForRGB(Intensity):
                     f"as in white=1, or list {type(self).__name__} first"
                 )
 
-    def _add_to(self, builder: DrawBuilder) -> None:
-        for entry in filter(self._acts_on, builder.sample.arrays):
+    def _check_entries(self, sample: Sample) -> None:
+        super()._check_entries(sample)
+        for entry in filter(self._acts_on, sample.arrays):
             self._effect.check(entry)
-        super()._add_to(builder)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -97,8 +116,8 @@ class Color(_ForRGB):
         hue: The shift, as a fraction of the colour wheel from -0.5 to 0.5: a number or a range. A third takes red to
             green.
         saturation: A number or a range, 0 or more. 0 gives grey, and 1 changes nothing.
-        white: The value of white. By default it is 1 for an image that came as floats, and otherwise the maximum of its
-            dtype. Give it for 12-bit data, for floats that run to 255, and after a transform that rescales values.
+        white: The value of white. By default it is 255 for 8-bit values in any dtype, 1 for floats that run to 1, and
+            65,535 for 16-bit values. Any other image is refused without it.
         only: The keys of the images to change. By default it changes all images.
         per: `"T"` gives each time point its own draw. The channels always share one.
         p_channel: With `per`, the probability that each time point is changed.
@@ -143,8 +162,8 @@ class Stain(_ForRGB):
         sigma: Each stain's factor is uniform from `1 - sigma` to `1 + sigma`. It is a number or a range, from 0 to 1.
         bias: Each stain's offset is uniform from `-bias` to `bias`, in optical density. It is a number or a range, from
             0 to 1.
-        white: The value of white. By default it is 1 for an image that came as floats, and otherwise the maximum of its
-            dtype. Give it for 12-bit data, for floats that run to 255, and after a transform that rescales values.
+        white: The value of white. By default it is 255 for 8-bit values in any dtype, 1 for floats that run to 1, and
+            65,535 for 16-bit values. Any other image is refused without it.
         only: The keys of the images to change. By default it changes all images.
         per: `"T"` gives each time point its own draw. The channels always share one.
         p_channel: With `per`, the probability that each time point is changed.

@@ -41,6 +41,7 @@ class Crop(BaseCrop):
 
     def _draw(self, builder: DrawBuilder) -> None:
         spatial = builder.grid.axes
+        builder.let_go_of_crop()
         self._cut(builder, sizes_per_axis(self.start, spatial, [0] * len(spatial)), self._size(self.size, builder))
         start, count = self._along_time(self.start), self._along_time(self.size)
         if start or count:

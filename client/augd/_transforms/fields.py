@@ -104,7 +104,7 @@ class Elastic(HasLengths):
         reached = list(map(operator.mul, amounts, kept[3 - len(amounts) :]))
         if reached != amounts:
             warn(
-                f"{self!r} would fold this grid, so such draws are reduced. Lower `amount`, "
+                f"{self!r} would fold a grid of this size, so such draws are reduced. Lower `amount`, "
                 "or use fewer knots in `grid`."
             )
         builder.note(self, **dict(zip(grid.axes, reached)))

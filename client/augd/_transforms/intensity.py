@@ -5,10 +5,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from .._drawing.builder import DrawBuilder
+import numpy as np
+
+from .._drawing.builder import DrawBuilder, Grid
+from .._drawing.randomness import digest
 from .._drawing.steps import IntensityStep, Names, Row, as_row, takes_intensity
 from .._planning.effects import Effect
 from .._samples.entries import ArrayEntry
+from .._samples.sample import Sample
 from .base import Transform
 from .parameters import CHANCE
 
@@ -41,15 +45,19 @@ class Selective(Transform):
         raise NotImplementedError
 
     def _add_to(self, builder: DrawBuilder) -> None:
+        if not (builder.ran_lambda and isinstance(self, Intensity)):
+            self._check_entries(builder.sample)
+        builder.end_run()
+        super()._add_to(builder)
+
+    def _check_entries(self, sample: Sample) -> None:
         for name in self.only or ():
-            if not any(isinstance(entry, ArrayEntry) and self._acts_on(entry) for entry in builder.sample.named(name)):
-                held = ", ".join(f"{entry.name} as {entry.target!r}" for entry in builder.sample.arrays)
+            if not any(isinstance(entry, ArrayEntry) and self._acts_on(entry) for entry in sample.named(name)):
+                held = ", ".join(f"{entry.name} as {entry.target!r}" for entry in sample.arrays)
                 self._fail(
                     f"only={name!r} names no entry that this transform can change: check the key and its target. "
                     f"The sample has {held}"
                 )
-        builder.end_run()
-        super()._add_to(builder)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,23 +103,45 @@ class Intensity(Selective):
     def _draw(self, builder: DrawBuilder) -> None:
         per = self.per or ""
         drawn_per = per if self._is_random or self.p_channel != 1 else ""
-        images = list(filter(self._acts_on, builder.sample.arrays))
-        frames, channels = (
-            max((image.size_of(axis) for image in images), default=1) if axis in drawn_per else 1 for axis in "TC"
-        )
+        frames, channels = self._counts(builder.sample, drawn_per)
         shown: list[Any] = []
-
-        def row() -> Row:
-            if self.p_channel != 1 and builder.rng.random() >= self.p_channel:
-                shown.append(None)
-                return None
-            values, note = self._draw_values(builder)
-            shown.append(values._asdict() if note is None else note)
-            return as_row(values)
-
-        rows = [[row() for _ in range(channels)] for _ in range(frames)]
-        if any(numbers is not None for frame in rows for numbers in frame):
-            builder.add(
-                self._finish(IntensityStep(self._chosen_effect.kind, rows, per, drawn_per, self._names), builder)
+        rows = [[self._row(builder, shown) for _ in range(channels)] for _ in range(frames)]
+        if builder.ran_lambda or any(numbers is not None for frame in rows for numbers in frame):
+            self._add_step(
+                self._finish(IntensityStep(self._chosen_effect.kind, rows, per, drawn_per, self._names), builder),
+                builder,
             )
             builder.note(self, **({f"per_{drawn_per}": shown} if drawn_per else shown[0]))
+
+    def _add_step(self, step: IntensityStep, builder: DrawBuilder) -> None:
+        is_unknown = any(not builder.sample.named(name) for name in self.only or ())
+        if builder.ran_lambda and (step.drawn_per or is_unknown):
+            grid = builder.grid
+            step = dataclasses.replace(step, maker=(self, grid.axes, grid.shape, grid.spacing))
+        builder.add(step)
+
+    def _counts(self, sample: Sample, drawn_per: str) -> list[int]:
+        """Of the frames and the channels that need a row."""
+        images = list(filter(self._acts_on, sample.arrays)) if drawn_per else []
+        return [max((image.size_of(axis) for image in images), default=1) if axis in drawn_per else 1 for axis in "TC"]
+
+    def _row(self, builder: DrawBuilder, shown: list[Any]) -> Row:
+        if self.p_channel != 1 and builder.rng.random() >= self.p_channel:
+            shown.append(None)
+            return None
+        values, note = self._draw_values(builder)
+        shown.append(values._asdict() if note is None else note)
+        return as_row(values)
+
+    def _fitted(self, step: IntensityStep, sample: Sample, seed: int) -> list[IntensityStep]:
+        """The step for the images that a Lambda with this seed returned, or none if it leaves them all alone."""
+        assert step.maker is not None
+        self._check_entries(sample)
+        frames, channels = map(max, self._counts(sample, step.drawn_per), (len(step.rows), len(step.rows[0])))
+        rows = [list(frame) for frame in step.rows] + [[] for _ in range(len(step.rows), frames)]
+        for number, frame in enumerate(rows):
+            for channel in range(len(frame), channels):
+                rng = np.random.default_rng(digest(seed, number, channel))
+                frame.append(self._row(DrawBuilder(rng, sample, Grid(*step.maker[1:]), spacing_known=True), []))
+        is_idle = all(row is None for frame in rows for row in frame)
+        return [] if is_idle else [dataclasses.replace(step, rows=rows)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from augd_protocol import plan
 from augd_protocol.plan import MAX_ROW
@@ -9,10 +10,11 @@ from augd_protocol.plan import MAX_ROW
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Nothing, RelabelStep, Row
 from .._geometry.box import Box, Triple
-from .._planning.effects import Pointwise, groups_of, rows_for
+from .._planning.effects import Pointwise, groups_of, rows_for, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
+from .._samples.sample import Sample
 from .._samples.targets import Label
 from .intensity import Intensity, Selective
 from .parameters import is_whole
@@ -110,7 +112,7 @@ class ZeroWhere(Intensity):
     value: int
     channels: Sequence[int] | None = None
 
-    _effect = _Masking("mask", Nothing)
+    _effect = _Masking("mask", Nothing, at_zoom=unchanged)
 
     def _validate(self) -> None:
         if not is_whole(self.value):
@@ -121,13 +123,20 @@ class ZeroWhere(Intensity):
         if self.per is not None:
             self._fail("`per` has no effect, since nothing is drawn or measured: choose channels with `channels`")
 
+    def _check_entries(self, sample: Sample) -> None:
+        super()._check_entries(sample)
+        if self.channels and max(self.channels) >= (count := self._counts(sample, "C")[1]):
+            self._fail(f"channels={self.channels} goes past the image's last channel: use indices below {count}")
+
+    def _row(self, builder: DrawBuilder, shown: list[Any]) -> Row:
+        """For a channel beyond those that `_draw` has listed."""
+        return None
+
     def _draw(self, builder: DrawBuilder) -> None:
         rows: list[Row] = [[]]
         if self.channels is not None:
-            count = max((entry.size_of("C") for entry in filter(self._acts_on, builder.sample.arrays)), default=1)
-            if max(self.channels, default=0) >= count:
-                self._fail(f"channels={self.channels} goes past the image's last channel: use indices below {count}")
+            count = max(self._counts(builder.sample, "C")[1], max(self.channels, default=0) + 1)
             rows = [[] if channel in self.channels else None for channel in range(count)]
         per = "" if self.channels is None else "C"
-        builder.add(IntensityStep(self._effect.kind, [rows], per, per, self._names, self.label, self.value))
+        self._add_step(IntensityStep(self._effect.kind, [rows], per, per, self._names, self.label, self.value), builder)
         builder.note(self, label=self.label, value=self.value)

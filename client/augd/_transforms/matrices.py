@@ -12,7 +12,6 @@ from .._geometry.box import Floats, lift
 from . import parameters
 from .base import IDENTITIES, HasLengths, Transform, move_about_centre, move_lifted_about_centre, translation
 from .parameters import ANY, POSITIVE, PerAxis
-from .rotation import Rotate as Rotate  # pickles of users' subclasses look for it here
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,7 +120,7 @@ class Shift(HasLengths):
 
     Args:
         amount: The distance: a number, a range from which each axis draws its own, or a dict of those by axis.
-        axes: The axes to move along. By default they are all spatial axes.
+        axes: The axes to move along. By default they are all spatial axes that have more than one plane.
         units: `"spacing"` reads `amount` in the units of the pipeline's `spacing`, and `"voxels"` in voxels.
         p: The probability that the transform is applied.
 
@@ -148,7 +147,8 @@ class Shift(HasLengths):
         self._require_value("amount", ANY)
 
     def _draw(self, builder: DrawBuilder) -> None:
-        amounts = parameters.draw_per_axis(self.amount, builder.rng, builder.grid.axes, self.axes, 0, together=False)
+        axes = self.axes or builder.deep_axes
+        amounts = parameters.draw_per_axis(self.amount, builder.rng, builder.grid.axes, axes, 0, together=False)
         builder.move(translation(self._in_voxels(amounts, builder.grid)))
         builder.note(self, **dict(zip(builder.grid.axes, amounts)))
 
@@ -165,8 +165,8 @@ class Shear(Transform):
     Args:
         amount: The tangent of the angle of the slant: a number or a range. In a dict of those by axis, each axis that
             is named is moved in proportion to all the others.
-        axes: Two or three axes, in the order described above. By default they are all spatial axes, so a 2D image is
-            moved along Y in proportion to X.
+        axes: Two or three axes, in the order described above. By default they are all spatial axes that have more
+            than one plane, so a 2D image is moved along Y in proportion to X.
         p: The probability that the transform is applied.
 
     Examples:
@@ -189,7 +189,7 @@ class Shear(Transform):
 
     def _draw(self, builder: DrawBuilder) -> None:
         spatial = builder.grid.axes
-        axes = self.axes or spatial
+        axes = self.axes or builder.deep_axes
         if isinstance(self.amount, Mapping):
             pairs = {(moved, by): value for moved, value in self.amount.items() for by in axes if by != moved}
         else:

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
-from .._planning.effects import Noisy
+from .._planning.effects import Noisy, unchanged
 from .intensity import Drawn, Intensity
 from .parameters import NOT_NEGATIVE, POSITIVE, Value, draw
 
 
 class _Deviation(NamedTuple):
     sigma: float
+
+
+# For adapters: as in other libraries, a negative value comes back positive.
+Noisy("folding_rician", _Deviation, operation="rician")
 
 
 class _Light(NamedTuple):
@@ -48,7 +52,7 @@ class Noise(_Noisy):
 
     sigma: Value
 
-    _effect = Noisy("noise", _Deviation)
+    _effect = Noisy("noise", _Deviation, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
@@ -64,8 +68,8 @@ class RicianNoise(_Noisy):
     The result is `sqrt((x + a) ** 2 + b ** 2)`, where `a` and `b` are Gaussian noise that is independent in every
     voxel. In bright regions it is close to Gaussian noise, and it raises a background of 0 to a mean of `1.25 * sigma`.
 
-    The result is never negative, so list it ahead of `Normalize`. After `Rescale()`, `RicianNoise((0, 0.05))` is
-    typical.
+    A value below 0, as after `Normalize`, is no magnitude, and gets `a` alone. After `Rescale()`,
+    `RicianNoise((0, 0.05))` is typical.
 
     Args:
         sigma: The standard deviation of `a` and of `b`, in the image's own units: a number or a range.
@@ -83,7 +87,7 @@ class RicianNoise(_Noisy):
 
     sigma: Value
 
-    _effect = Noisy("rician", _Deviation)
+    _effect = Noisy("rician", _Deviation, operation="rician_from_zero", at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
@@ -123,7 +127,7 @@ class ShotNoise(_Noisy):
 
     photons: Value
 
-    _effect = Noisy("shot", _Light)
+    _effect = Noisy("shot", _Light, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("photons", POSITIVE)

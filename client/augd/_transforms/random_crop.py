@@ -24,8 +24,9 @@ class RandomCrop(BaseCrop):
     """Cuts out a patch at a random place, which can be steered towards the foreground.
 
     By default every position inside the data is equally likely. With `foreground`, `within` or `weights`, it draws a
-    voxel, centres the patch on it, and then moves the patch inside the data as far as it still holds that voxel. If
-    there is no such voxel, the position is uniform. An axis that is shorter than `size` is padded with fill.
+    voxel, centres the patch on it, and then moves the patch inside the data as far as it still holds that voxel. It
+    moves again if a later spatial transform would take the voxel out of the result. If there is no such voxel, the
+    position is uniform. An axis that is shorter than `size` is padded with fill.
 
     After a rotation or scaling, it follows the data to wherever that has moved it. List it ahead of the intensity
     transforms, so that only the patch is read and processed. When the foreground is small, centring a third of the
@@ -39,8 +40,8 @@ class RandomCrop(BaseCrop):
     Args:
         size: The size in voxels: a number, one for each spatial axis, or a dict by axis. It is never a range. A dict
             may name T, to crop in time, and an axis that it leaves out keeps its length.
-        foreground: The key of a label, of points or of `Locations`. The patch is centred on one of its voxels above 0,
-            or on one of its points.
+        foreground: The key of a label, of points or of `Locations`. The patch is centred on one of its voxels above 0
+            that is not the label's `fill`, or on one of its points.
         p_foreground: The probability that a patch is centred on the foreground.
         per_class: Whether to first pick one of the ids present, with equal probability, so that small classes are seen
             as often as large ones.
@@ -131,6 +132,7 @@ class RandomCrop(BaseCrop):
 
     def _draw(self, builder: DrawBuilder) -> None:
         builder.settle_crop()
+        builder.let_go_of_crop()
         size, grid = self._size(self.size, builder), builder.grid
         room = PatchRoom(builder.from_input(), lift(size, 1), builder.resized, builder.unit) if builder.warped else None
         if room is not None and room.is_just(lift(grid.shape, 1)):
@@ -146,7 +148,10 @@ class RandomCrop(BaseCrop):
             start = room.anywhere(builder.rng)[-len(size) :]
         self._cut(builder, start, size)
         if self.inside:
+            builder.keep_in_crop(None)
             builder.keep_crop_inside(anywhere=centre is None)
+        elif centre is not None:
+            builder.keep_in_crop(centre.position, centre.shows)
         if count := self._along_time(self.size):
             total = self._frames(builder)
             if centre is None or math.isnan(centre.frame):

@@ -32,8 +32,8 @@ class Flip(Transform):
     Args:
         axes: The axes that may be mirrored, such as `"X"` or `"YX"`. By default they are all spatial axes. `"LR"`,
             `"AP"` or `"SI"` picks the axis that runs most nearly left-right, anterior-posterior or superior-inferior in
-            the patient. These three need the image's affine, so they work only through `augd.monai.Augmentd` and
-            `augd.torchio.Augment`.
+            the patient. These three need the image's affine, which a MetaTensor and a TorchIO subject
+            have.
         p: The probability that an axis is mirrored. Unlike in other transforms, it applies to each axis on its own, and
             its default is 0.5.
 
@@ -66,8 +66,8 @@ class Flip(Transform):
         directions = builder.directions()
         if directions is None:
             self._fail(
-                f"{self.axes!r} needs an affine: run the pipeline through augd.monai.Augmentd on MetaTensors, or "
-                "through augd.torchio.Augment. Otherwise name the array's axis, as Z, Y or X"
+                f"{self.axes!r} needs an affine: pass MetaTensors, or run the pipeline through "
+                "augd.torchio.Augment. Otherwise name the array's axis, as Z, Y or X"
             )
         along = np.abs(directions[row]) / np.linalg.norm(directions, axis=0) if row < len(directions) else np.zeros(1)
         if not along.max() >= 0.5:
@@ -120,6 +120,11 @@ class Rot90(Transform):
         if not (k is None or is_whole(k) or is_range):
             self._fail(f"k must be a whole number, a (low, high) pair of them, or None, not {k!r}")
 
+    @property
+    def _swapped_by_chance(self) -> str | None:
+        low, high = (0, 3) if self.k is None else self.k if isinstance(self.k, tuple) else (self.k, self.k)
+        return self.axes if low < high or (low % 2 and self.p < 1) else None
+
     def _draw(self, builder: DrawBuilder) -> None:
         turns = draw_count((0, 3) if self.k is None else self.k, builder.rng) % 4
         first, second = map(builder.grid.axes.index, self.axes)
@@ -153,6 +158,10 @@ class Transpose(Transform):
 
     def _validate(self) -> None:
         self._require_axes(least=2)
+
+    @property
+    def _swapped_by_chance(self) -> str | None:
+        return self.axes or "ZYX"
 
     def _draw(self, builder: DrawBuilder) -> None:
         spatial = builder.grid.axes

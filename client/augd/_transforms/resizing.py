@@ -11,7 +11,7 @@ from .base import Transform
 from .parameters import Sizes, is_number, sizes_per_axis
 
 
-def _resize(builder: DrawBuilder, shape: tuple[int, ...], antialias: bool) -> None:
+def _resize(builder: DrawBuilder, shape: tuple[int, ...], antialias: bool | None) -> None:
     if shape == builder.grid.shape:
         return
     factors = np.array(shape, np.float64) / builder.grid.shape
@@ -22,6 +22,8 @@ def _resize(builder: DrawBuilder, shape: tuple[int, ...], antialias: bool) -> No
     builder.keep_edges()
     spacing = tuple(size * old / new for size, old, new in zip(builder.grid.spacing, builder.grid.shape, shape))
     builder.move(matrix, shape=shape, spacing=spacing)
+    if antialias is None:
+        builder.smooth_what_is_skipped()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,8 +37,8 @@ class Resize(Transform):
     Args:
         size: The new size in voxels: a number, one for each spatial axis, or a dict by axis. It is never a range.
         antialias: Whether to first blur along the axes that shrink, by a Gaussian with a sigma of `(n / size - 1) / 2`
-            input voxels. Use it when you shrink by a factor of two or more. It affects only images with linear or cubic
-            interpolation.
+            input voxels. By default that is done along the axes that shrink by more than 2, where interpolation alone
+            would skip voxels. It affects only images with linear or cubic interpolation.
         p: The probability that the transform is applied.
 
     Examples:
@@ -48,13 +50,14 @@ class Resize(Transform):
     """
 
     size: Sizes
-    antialias: bool = False
+    antialias: bool | None = None
 
     _sizes = ("size",)
 
     def _validate(self) -> None:
         self._require_size("size")
-        self._require_flags("antialias")
+        if self.antialias is not None:
+            self._require_flags("antialias")
 
     def _draw(self, builder: DrawBuilder) -> None:
         _resize(builder, sizes_per_axis(self.size, builder.grid.axes, builder.grid.shape), self.antialias)
@@ -67,10 +70,11 @@ class Resample(Transform):
 
     An axis of `n` voxels is resized, as by `Resize`, to `n * old_spacing / spacing` voxels, rounded to the nearest
     whole number. The physical extent stays the same, so the resulting spacing can differ slightly from the one that you
-    ask for. A draw's `spacing` gives the exact value.
+    ask for. A draw's `spacing` gives the exact value. A single plane stays one, unless a dict names its axis.
 
     Use it to bring scans to one resolution, such as `Resample(1)` for brain MRI in millimetres. It needs the sample's
-    own spacing, so give `spacing` to the pipeline or to the call. When a crop follows, only the patch is resampled.
+    own spacing, so give `spacing` to the pipeline or to the call, unless the image carries one. When a crop follows,
+    only the patch is resampled.
 
     Args:
         spacing: The new voxel size, in the units of the sample's spacing: a number, one for each spatial axis, or a
@@ -86,23 +90,26 @@ class Resample(Transform):
     """
 
     spacing: float | Sequence[float] | Mapping[str, float]
-    antialias: bool = False
+    antialias: bool | None = None
 
     _sizes = ("spacing",)
 
     def _validate(self) -> None:
         self._require_sizes("spacing", lambda size: is_number(size) and size > 0, "a number above 0")
-        self._require_flags("antialias")
+        if self.antialias is not None:
+            self._require_flags("antialias")
 
     def _add_to(self, builder: DrawBuilder) -> None:
-        if not builder.spacing_known:
+        if not builder.spacing_known and builder.frame is None:
             self._fail("the sample's spacing is unknown: give `spacing` to the Pipeline or to the call")
         super()._add_to(builder)
 
     def _draw(self, builder: DrawBuilder) -> None:
         grid = builder.grid
-        wanted = sizes_per_axis(self.spacing, grid.axes, grid.spacing)
-        lengths = (min(n * old / new, 1e15) for n, old, new in zip(grid.shape, grid.spacing, wanted))
+        present = grid.spacing if builder.frame is None else np.linalg.norm(builder.frame, axis=0).tolist()
+        axes = "".join(self.spacing) if isinstance(self.spacing, Mapping) else builder.deep_axes
+        along = zip(grid.axes, grid.shape, present, sizes_per_axis(self.spacing, grid.axes, present))
+        lengths = (min(n * old / new, 1e15) if axis in axes else n for axis, n, old, new in along)
         shape = tuple(max(1, math.floor(length / unit + 0.5)) * unit for length, unit in zip(lengths, builder.units))
         _resize(builder, shape, self.antialias)
         builder.note(self, size=builder.grid.shape, spacing=builder.grid.spacing)

@@ -44,7 +44,8 @@ class Rotate(Transform):
             rotated in that order. A dict sets planes one by one, as in `{"YX": (-180, 180), "ZY": (-10, 10)}`. Its key
             may also be the axis to rotate about: `"Z"` means `"YX"`, `"Y"` means `"ZX"` and `"X"` means `"ZY"`. By
             default the rotation is uniform over all orientations.
-        axes: Two axes to rotate in their plane only, or three. By default they are all spatial axes.
+        axes: Two axes to rotate in their plane only, or three. By default they are all spatial axes, but a
+            volume of one plane is rotated within it.
         p: The probability that the transform is applied.
 
     Examples:
@@ -90,7 +91,7 @@ class Rotate(Transform):
 
     def _draw(self, builder: DrawBuilder) -> None:
         spatial = builder.grid.axes
-        axes = self.axes or spatial
+        axes = self.axes or builder.deep_axes
         if self.degrees is None and len(axes) == 3:
             linear = _uniform_rotation(builder.rng)
             builder.note(self, matrix=linear.tolist())

@@ -14,9 +14,10 @@ from augd_protocol.errors import InvalidInput
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, as_row
 from .._geometry.box import Box, Triple
-from .._planning.effects import Effect, Measured, Pointwise, check_groups, groups_of, rows_for
+from .._planning.effects import Effect, Measured, Pointwise, check_groups, groups_of, rows_for, unchanged
 from .._planning.job_builder import HostArray
 from .._planning.planned_array import PlannedArray
+from .._samples import dtypes
 from .._samples.entries import is_named
 from .._samples.targets import Image, Label
 from .intensity import Drawn, Intensity
@@ -25,8 +26,17 @@ from .parameters import ANY, Value, draw, ends, is_number
 _LEAST_STD = 1e-30
 
 
+def _around(first: float, second: float, is_bounded: bool) -> tuple[float, float]:
+    """Where a fill suits a scale. That includes -1 beside values from 0 to 1, and the tails of unclipped values."""
+    margin = 1 if is_bounded else 10
+    return min(first, second) - margin, max(first, second) + margin
+
+
 class _Moments(NamedTuple):
     means_then_stds: list[float]  # empty where they are to be measured
+
+    def scale(self) -> tuple[float, float]:
+        return _around(0, 0, False)
 
 
 class _Standardizing(Measured[_Moments]):
@@ -38,7 +48,13 @@ class _Standardizing(Measured[_Moments]):
 
     def __init__(self, region: Literal["all", "nonzero", "inside"], given: bool) -> None:
         operation = "standardize" if region == "all" else f"standardize_{region}"
-        super().__init__(f"{operation}_given" if given else operation, _Moments, operation=operation)
+        super().__init__(
+            f"{operation}_given" if given else operation,
+            _Moments,
+            operation=operation,
+            at_zoom=unchanged,
+            scale=None if region == "inside" else _Moments.scale,
+        )
         self.transform_name = "Normalize"
         self.measures = not given
         self._has_mask = region == "inside"
@@ -103,6 +119,11 @@ def _mask_on(image: PlannedArray, mask: PlannedArray | None) -> tuple[list[int],
     if mask is None:
         return [], (0, 0, 0)
     index, origin = mask.on_grid_of(image)
+    target, job = mask.entry.target, mask.job
+    if isinstance(target, Label) and target._ignored and dtypes.holds(mask.dtype, target._ignored):
+        pair = dtypes.scalar(target._ignored, mask.dtype).tobytes(), dtypes.scalar(0, mask.dtype).tobytes()
+        source, index = index, job.add_array(mask.dtype, job.arrays[index].shape)
+        job.stages.append(plan.Relabel(source, index, [pair]))
     return [index], origin
 
 
@@ -189,7 +210,7 @@ class Normalize(Intensity):
     mean: float | Sequence[float] | None = field(default=None, kw_only=True)
     std: float | Sequence[float] | None = field(default=None, kw_only=True)
 
-    _effect = Measured("standardize", _Moments)
+    _effect = Measured("standardize", _Moments, at_zoom=unchanged, scale=_Moments.scale)
     _is_random = False
     _rescales = True
 
@@ -252,6 +273,9 @@ class _Window(NamedTuple):
     to_high: float | None = None
     clip: bool | None = None
 
+    def scale(self) -> tuple[float, float]:
+        return _around(0, 1, True) if self.to_high is None else _around(self.to_low or 0, self.to_high, bool(self.clip))
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Window(Intensity):
@@ -288,8 +312,8 @@ class Window(Intensity):
     to: Sequence[float] = field(default=(0, 1), kw_only=True)
     clip: bool = field(default=True, kw_only=True)
 
-    _effect = Pointwise("window", _Window)
-    _effect_in_general = Pointwise("remap", _Window)
+    _effect = Pointwise("window", _Window, at_zoom=unchanged, scale=_Window.scale)
+    _effect_in_general = Pointwise("remap", _Window, at_zoom=unchanged, scale=_Window.scale)
     _rescales = True
 
     def _validate(self) -> None:
@@ -316,6 +340,9 @@ class _NewRange(NamedTuple):
     clip: bool
     of_percentiles: bool
     percentiles: list[float]
+
+    def scale(self) -> tuple[float, float]:
+        return _around(self.to_low, self.to_high, self.clip or not self.of_percentiles)
 
 
 class _BetweenPercentiles(Measured[_NewRange]):
@@ -368,8 +395,10 @@ class Rescale(Intensity):
     to: Sequence[float] = (0, 1)
     clip: bool = False
 
-    _effect = Measured("rescale", _NewRange)
-    _effect_of_percentiles = _BetweenPercentiles("rescale_percentiles", _NewRange, operation="rescale")
+    _effect = Measured("rescale", _NewRange, at_zoom=unchanged, scale=_NewRange.scale)
+    _effect_of_percentiles = _BetweenPercentiles(
+        "rescale_percentiles", _NewRange, operation="rescale", at_zoom=unchanged, scale=_NewRange.scale
+    )
     _is_random = False
     _rescales = True
 

@@ -1,5 +1,6 @@
 """Intensity steps that map values. None of them assumes a range."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Row, V
-from .._planning.effects import Effect, Measured, Pointwise, groups_of, rows_for
+from .._planning.effects import Effect, Measured, Pointwise, groups_of, rows_for, unchanged
 from .._planning.planned_array import PlannedArray
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
@@ -18,6 +19,12 @@ _MOST_POINTS = 1024
 class _Line(NamedTuple):
     factor: float
     offset: float
+
+    def scale(self) -> tuple[float, float] | None:
+        """A factor of 1 / 255 brings values to about 1. After one of 255, any fill may be meant."""
+        if self.factor >= 10:
+            return -math.inf, math.inf
+        return (self.offset - 10, self.offset + 10) if 0 < self.factor < 0.01 else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +53,7 @@ class Brightness(Intensity):
     factor: Value = 1
     offset: Value = 0
 
-    _effect = Pointwise("linear", _Line)
+    _effect = Pointwise("linear", _Line, at_zoom=unchanged, scale=_Line.scale)
 
     def _validate(self) -> None:
         self._require_value("factor", ANY)
@@ -94,7 +101,7 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _effect = Measured("contrast", _Stretch)
+    _effect = Measured("contrast", _Stretch, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)
@@ -154,8 +161,10 @@ class Gamma(Intensity):
     invert: bool = False
     keep_stats: bool = False
 
-    _effect = Measured("gamma", _Power)
-    _effect_keeping_stats = _MeasuredThenRestored("gamma_keeping_statistics", _Power, operation="gamma")
+    _effect = Measured("gamma", _Power, at_zoom=unchanged)
+    _effect_keeping_stats = _MeasuredThenRestored(
+        "gamma_keeping_statistics", _Power, operation="gamma", at_zoom=unchanged
+    )
 
     def _validate(self) -> None:
         self._require_value("gamma", POSITIVE)
@@ -207,7 +216,7 @@ class HistogramShift(Intensity):
 
     points: int | tuple[int, int]
 
-    _effect = Measured("curve", _Curve)
+    _effect = Measured("curve", _Curve, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_count("points", 3, _MOST_POINTS)
@@ -250,7 +259,7 @@ class Clip(Intensity):
     low: Value
     high: Value
 
-    _effect = Pointwise("clip", _Limits)
+    _effect = Pointwise("clip", _Limits, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("low", ANY)

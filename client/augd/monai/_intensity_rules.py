@@ -129,7 +129,9 @@ def _check_rician_noise(t: Any) -> Iterator[str]:
 def _rician_noise(t: Any, entries: Entries) -> None:
     inner = t.rand_rician_noise
     for entry in each(t, entries) if fires(t) else ():
-        entry.adjust(_noise("rician", inner, ensure_tuple_rep(inner.std, entry.channels if inner.channel_wise else 1)))
+        entry.adjust(
+            _noise("folding_rician", inner, ensure_tuple_rep(inner.std, entry.channels if inner.channel_wise else 1))
+        )
 
 
 def _filter(t: Any, entries: Entries, sigmas: Any, approx: str, sharpen: float | None = None) -> None:

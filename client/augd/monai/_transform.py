@@ -19,12 +19,11 @@ from monai.utils.enums import TraceKeys
 
 from augd_protocol.errors import InvalidInput
 
-from .. import Draw, Image, Keep, Pipeline
+from .. import Draw, Keep, Pipeline
 from .._for_adapters import (
     TARGETS_BY_KEY,
     ArrayEntry,
     CoordinateEntry,
-    Sample,
     digest,
     draw_of,
     facts_of,
@@ -48,8 +47,8 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
     MetaTensors, or as plain tensors under `set_track_meta(False)`. Pending lazy operations are carried out first.
 
     **Spacing.** Unless the pipeline has a `spacing`, it comes from the image's affine. Angles are then physical, and
-    `Shift`, `Elastic` and `Blur` are in millimetres unless you pass `units="voxels"`. If the affine's axes are not at
-    right angles, as with a tilted CT gantry, a rotation also shears, and augd warns you to put `Spacingd` first.
+    `Shift`, `Elastic` and `Blur` are in millimetres unless you pass `units="voxels"`. Entries whose affines disagree
+    are refused.
 
     **Affines.** Each result's affine and `pixdim` are updated, so a saved patch overlays its scan. An affine cannot
     describe `Elastic` or `Deform`, and follows only the other transforms. Points and boxes are indices on the image's
@@ -144,10 +143,9 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         for entry in entries:
             if len(entry.path) != 1:
                 raise InvalidInput(f"{entry.name} is nested: for Augmentd, put each array under a top-level key")
-        spacing = self._spacing(sample)
+        spacing = sample.geometry.spacing if sample.geometry and self.pipeline.spacing is None else None
         keys = [self._next_key() for _ in range(self.num_samples or 1)]
         outputs: list[dict[Hashable, Any]] = []
-        sample.directions = _meta_tensors.directions(sample)
         tasks = [task(self.pipeline, sample, key, spacing=spacing) for key in keys]
         for draw, result in zip(map(draw_of, tasks), run(tasks)):
             moved = {
@@ -172,8 +170,8 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
 
         `Invertd` treats a prediction like the entry that its `orig_keys` names. For an `Image`, it uses that image's
         interpolation, or nearest under MONAI's default of `nearest_interp=True`, and fills with 0 outside the patch.
-        For a `Label`, it uses nearest and the label's `fill`, and swaps the ids in `swap` back. So if you use
-        `Label(swap=...)`, take the argmax first and name the label in `orig_keys`.
+        For a `Label`, it uses nearest and the label's `fill`, and swaps the ids in `swap` back. A prediction follows
+        the `swap` under either, as ids or as a channel of scores for each id.
 
         Args:
             data: One sample, not a batch, whose entries are MetaTensors with the history that this transform, or a
@@ -206,13 +204,6 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         extra = [spacing] if isinstance(spacing, str) and spacing in data else []
         return {key: data[key] for key in [*self.key_iterator(data), *extra]}
 
-    def _spacing(self, sample: Sample) -> tuple[float, ...] | None:
-        if self.pipeline.spacing is None:
-            for entry in sorted(sample.arrays, key=lambda entry: not isinstance(entry.target, Image)):
-                if isinstance(value := sample.value[entry.path[0]], MetaTensor):
-                    return _meta_tensors.spacing(value, entry)
-        return None
-
     def _next_key(self) -> int:
         # Outside a Compose nothing seeds a transform, so NumPy's global state stands in: set_determinism seeds that.
         drawn = np.random.bytes(16) if self._seeded_in is None else self.R.bytes(16)
@@ -222,7 +213,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
     def _tracked(self, result: Any, source: Any, entry: ArrayEntry | CoordinateEntry, draw: Draw) -> torch.Tensor:
         tensor = torch.as_tensor(result)
         if not get_track_meta():
-            return tensor
+            return tensor.as_subclass(torch.Tensor)
         tracked, extra_info = _meta_tensors.follow(tensor, source, entry, draw)
         if self.tracing:
             shape = facts_of(draw).source.shape

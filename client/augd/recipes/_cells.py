@@ -111,7 +111,7 @@ def cellpose(
         raise augd.InvalidInput(f"cellpose: scale_range must be 0 or more and below 2, not {scale_range!r}")
     transforms: list[augd.Transform] = [augd.Rescale((1, 99), per="C")] if normalize else []
     if rescale:
-        transforms.append(augd.Resample(1))
+        transforms.append(augd.Resample(1, antialias=False))
     transforms += [
         augd.Flip("X"),
         augd.Rotate(),

@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 import torchio
 
-from augd_protocol.errors import InvalidInput
-
 from .. import Image, Label, Target
 from .._for_adapters import Floats
-
-_CLOSE = 1e-2  # of a voxel, at any corner
 
 
 def target_for(name: str, image: Any, declared: Any) -> Target:
@@ -24,22 +20,6 @@ def target_for(name: str, image: Any, declared: Any) -> Target:
     if image.type == torchio.INTENSITY:
         return declared if isinstance(declared, Image) else Image()
     return Image(intensity=False)  # a sampling map
-
-
-def grid_affine(images: Mapping[str, Any], grid: tuple[int, ...]) -> Floats:
-    """The affine of the grid that all the images share, though some may have a zoom."""
-    affines = {name: image.affine @ _to_own_indices(image.spatial_shape, grid) for name, image in images.items()}
-    (first, affine), *others = affines.items()
-    voxel, far = np.linalg.norm(affine[:3, :3], axis=0), np.array([*(*grid, 1)[:3], 1])
-    if not (np.isfinite(affine).all() and voxel.all()):
-        raise InvalidInput(f"the affine of {first!r} gives the invalid spacing {voxel.tolist()}: fix the affine")
-    for name, other in others:
-        if not (np.abs(other - affine) @ far).max() <= _CLOSE * voxel.min():
-            raise InvalidInput(
-                f"the images {first!r} and {name!r} have different affines, so their voxels do not correspond: "
-                f"put tio.Resample({first!r}) before Augment, or tio.CopyAffine({first!r}) if only a header is wrong"
-            )
-    return np.array(affine, np.float64)
 
 
 def replace_data(image: Any, data: Any, grids: tuple[tuple[int, ...], tuple[int, ...]], backward: Floats) -> None:

@@ -14,7 +14,7 @@ from augd_protocol.errors import InvalidInput
 
 from .. import Draw, Image, Keep, Label, Pipeline
 from .._for_adapters import SPATIAL, digest, draw_of, facts_of, rank_name, read_sample, run, task
-from ._images import grid_affine, replace_data, target_for
+from ._images import replace_data, target_for
 
 # TorchIO makes NumPy raise at any overflow or NaN, and augd counts on its defaults.
 _NUMPYS_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
@@ -74,13 +74,12 @@ class Augment(RandomTransform):
         with np.errstate(**_NUMPYS_DEFAULTS):
             images = _moving(subject, self, self.pipeline.targets)
             pipeline = self._pipeline_for(images)
-            sample = read_sample(pipeline, _entries(subject, images, pipeline.axes))
+            affines: dict[Any, Any] = {(name,): image.affine for name, image in images.items()}
+            sample = read_sample(pipeline, _entries(subject, images, pipeline.axes), affines)
             grid = sample.arrays[0].grid
-            steps = grid_affine(images, grid)[:3, : len(grid)]
-            spacing = np.linalg.norm(steps, axis=0).tolist() if pipeline.spacing is None else None
+            spacing = sample.geometry.spacing if sample.geometry and pipeline.spacing is None else None
             # TorchIO draws from torch, which seeds each worker, but not each rank.
             key = digest("torchio", int(torch.randint(2**62, ())), rank_name())
-            sample.directions = steps
             drawn = task(pipeline, sample, key, spacing=spacing)
             draw, [result] = draw_of(drawn), run([drawn])
             _write(subject, images, result, (grid, draw.shape), np.linalg.inv(draw.matrix))

@@ -53,15 +53,25 @@ OPERATION(local_gamma, row(exponent, peak[3], lean[3], rate[3], floor), reads(st
 }
 
 // The noise is a complex number, with a radius and an angle. The angle is halved so that nothing cancels.
+INLINE floatN rician(floatN value, float sigma, Uniforms u, bool folds) {
+    floatN radius = sigma * sqrt(-2.0f * M_LN2_F * log2_of_fraction(u.first));
+    floatN along = cos_of_turn(0.5f * u.second), size = fabs(value);
+    floatN magnitude = sqrt((size - radius) * (size - radius) + 4.0f * size * radius * along * along);
+    magnitude = size < 1e18f ? magnitude : size;
+    if (!folds) magnitude = value < 0.0f ? value + radius * (2.0f * along * along - 1.0f) : magnitude;
+    return keep_bad(value, magnitude);
+}
+
 OPERATION(rician, row(sigma), reads()) {
     Uniforms u[VECTORS];
     uniforms_in_row(operation, frame, place, vectors, u);
-    EACH_VECTOR {
-        floatN radius = row[0] * sqrt(-2.0f * M_LN2_F * log2_of_fraction(u[v].first));
-        floatN along = cos_of_turn(0.5f * u[v].second), size = fabs(values[v]);
-        floatN magnitude = sqrt((size - radius) * (size - radius) + 4.0f * size * radius * along * along);
-        values[v] = keep_bad(values[v], size < 1e18f ? magnitude : size);
-    }
+    EACH_VECTOR values[v] = rician(values[v], row[0], u[v], true);
+}
+
+OPERATION(rician_from_zero, row(sigma), reads()) {
+    Uniforms u[VECTORS];
+    uniforms_in_row(operation, frame, place, vectors, u);
+    EACH_VECTOR values[v] = rician(values[v], row[0], u[v], false);
 }
 
 OPERATION(magnitude, row(), reads()) { EACH_VECTOR values[v] = fabs(values[v]); }

@@ -145,9 +145,8 @@ INLINE Bits vote_in_cell(Source source, const Cell *cell, bool deep) {
         two &= same | (ids[k].low == other.low);
         share += same ? corner_weight(k, cell->z, cell->y, cell->x) : 0.0f;
     }
-    if (!every(two)) return elect(ids, source.array, cell->z, cell->y, cell->x);
-    intN lower = sortable(other, source.array).low < sortable(ids[0], source.array).low;
-    other.low = outvotes(1.0f - share, share, lower) ? other.low : ids[0].low;
+    if (!every(two)) return elect(ids, cell->z, cell->y, cell->x);
+    other.low = share < 0.5f + VOTE_TIE ? other.low : ids[0].low;
     return other;
 }
 

@@ -158,54 +158,35 @@ INLINE floatN sample_cubic(Source source, Position p) {
     return framed(source, p, planes == 1 ? along_z[0] : blend_cubic(along_z, z.t));
 }
 
-// Bits that compare, as unsigned numbers, in the order of the ids that they stand for.
-INLINE Bits sortable(Bits id, Array array) {
-    int dtype = array.dtype;
-    bool wide = array.itemsize == 8;
-    bool floating = dtype == FLOAT16 || dtype == BFLOAT16 || dtype == FLOAT32 || dtype == FLOAT64;
-    bool is_signed = floating || dtype == INT8 || dtype == INT16 || dtype == INT32 || dtype == INT64;
-    uint sign = (uint)is_signed << (wide ? 31 : 8 * array.itemsize - 1);
-    uintN rest = 0;
-    if (floating && array.itemsize > 1) rest = ((wide ? id.high : id.low) & sign) != 0u ? (uintN)0xffffffffu : rest;
-    uintN top = sign | (rest & (sign - 1u));
-    id.low ^= wide ? rest : top;
-    if (wide) id.high ^= top;
-    return id;
-}
-
 INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.high); }
 
 #define VOTE_TIE 0x1p-12f  // weights this close differ only by rounding
 
+// The nearest corner has a casting vote. If ties went to some id, as to the background, small objects would shrink.
 INLINE floatN corner_weight(int k, floatN z, floatN y, floatN x) {
-    return (k & 4 ? z : 1.0f - z) * (k & 2 ? y : 1.0f - y) * (k & 1 ? x : 1.0f - x);
+    float middle = 0.5f - VOTE_TIE;  // halves round up
+    intN is_nearest = (k & 4 ? z >= middle : z < middle) & (k & 2 ? y >= middle : y < middle) & (k & 1 ? x >= middle : x < middle);
+    floatN weight = (k & 4 ? z : 1.0f - z) * (k & 2 ? y : 1.0f - y) * (k & 1 ? x : 1.0f - x);
+    return is_nearest ? weight + 2.0f * VOTE_TIE : weight;
 }
 
-INLINE intN outvotes(floatN total, floatN most, intN lower) {
-    return (total > most + VOTE_TIE) | ((total >= most - VOTE_TIE) & lower);
-}
-
-// Of a cell's eight corners, the id with the largest summed linear weight, ties to the lowest. Only those are compared,
-// so the cost does not depend on how many ids there are.
-INLINE Bits elect(const Bits *ids, Array array, floatN z, floatN y, floatN x) {
+// Of a cell's eight corners, the id with the largest summed linear weight. Only those are compared, so the cost does
+// not depend on how many ids there are.
+INLINE Bits elect(const Bits *ids, floatN z, floatN y, floatN x) {
     floatN weights[8], most = -1.0f;
 #pragma unroll
     for (int k = 0; k < 8; k++) weights[k] = corner_weight(k, z, y, x);
-    Bits winner = ids[0], lowest = winner;
+    Bits winner = ids[0];
 #pragma unroll
     for (int k = 0; k < 8; k++) {
         // An id's first corner gets its whole weight.
         floatN total = weights[k];
 #pragma unroll
         for (int j = k + 1; j < 8; j++) total += same_bits(ids[j], ids[k]) ? weights[j] : 0.0f;
-        Bits order = sortable(ids[k], array);
-        intN lower = (order.high < lowest.high) | ((order.high == lowest.high) & (order.low < lowest.low));
-        intN wins = outvotes(total, most, lower);
+        intN wins = total > most + VOTE_TIE;
         most = wins ? total : most;
         winner.low = wins ? ids[k].low : winner.low;
         winner.high = wins ? ids[k].high : winner.high;
-        lowest.low = wins ? order.low : lowest.low;
-        lowest.high = wins ? order.high : lowest.high;
     }
     return winner;
 }
@@ -226,6 +207,6 @@ INLINE Bits sample_vote(Source source, Position p) {
         else ids[k] = with_fill(source, gather_bits(source.base, source.array.itemsize, index), outside);
         mixed |= !same_bits(ids[k], ids[0]);
     }
-    Bits winner = some(mixed) ? elect(ids, source.array, z.t, y.t, x.t) : ids[0];
+    Bits winner = some(mixed) ? elect(ids, z.t, y.t, x.t) : ids[0];
     return source.border == FRAMED ? with_fill(source, winner, beyond(source.array, p, 0.5f)) : winner;
 }

@@ -13,6 +13,7 @@ INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__gl
 INLINE bool has_spline(Warp warp) { return warp.spline.shape[0] != 0; }
 
 INLINE void take_channel_fill(Source *source, Memory memory, Layer layer, int channel) {
+    if (layer.fill_statistics.channels) source->fill = statistics_of(memory, layer.fill_statistics, channel).low;
     if (!layer.fill_count || layer.fill_statistics.channels) return;
     __global const Fill *own = IN_TABLE(Fill, layer.fills) + (uint)channel % layer.fill_count;
     source->fill = own->value;
@@ -23,7 +24,6 @@ INLINE Source source_of(Memory memory, Layer layer, int channel, int border) {
     Source source = {channel_start(memory, layer.source, channel), layer.source, border, layer.fill,
                      (uint2)(layer.fill_bits[0], layer.fill_bits[1])};
     take_channel_fill(&source, memory, layer, channel);
-    if (layer.fill_statistics.channels) source.fill = statistics_of(memory, layer.fill_statistics, 0).low;
     return source;
 }
 

@@ -1,0 +1,17 @@
+"""The format number of pipeline files and pickles, and what each older format left unsaid."""
+
+from typing import Any
+
+FORMAT = 2
+# Stored objects leave out the arguments that have their default. These had another, up to that format.
+_OLD_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
+    1: {"Resize": {"antialias": False}, "Resample": {"antialias": False}},
+}
+
+
+def migrated(version: int, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that mean today what these meant to the class of that name in that format."""
+    for last, defaults in _OLD_DEFAULTS.items():
+        if version <= last:
+            arguments = defaults.get(name, {}) | arguments
+    return arguments

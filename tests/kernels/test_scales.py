@@ -1,0 +1,117 @@
+"""Values stay right on whatever scale they come, or are put."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import augd
+
+pytestmark = pytest.mark.usefixtures("each_profile")
+
+
+def apply(steps, image, axes="YX", **target):
+    return augd.Pipeline(steps, axes=axes, targets=augd.Image(**target))(image, key=1)
+
+
+@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize(
+    "steps", [[augd.Resize(128)], [augd.Resize(256), augd.Resize(128)], [augd.Resample(4)]], ids=str
+)
+def test_thin_lines_keep_their_mean_when_an_image_shrinks(first, steps):
+    lines = np.zeros((512, 512), np.float32)
+    lines[:, first::4] = 1
+    result = augd.Pipeline(steps, axes="YX", spacing=1)({"image": lines, "label": lines})
+    assert result["image"].mean() == pytest.approx(0.25, rel=0.07)
+    assert set(np.unique(result["label"])) <= {0, 1}
+
+
+def test_only_an_axis_that_shrinks_by_more_than_two_is_antialiased(rng):
+    image = rng.random((64, 90), np.float32)
+    assert_array_equal(apply([augd.Resize((32, 50))], image), apply([augd.Resize((32, 50), False)], image))
+    apart = [augd.Resize({"Y": 32}, False), augd.Resize({"X": 20}, True)]
+    assert_allclose(apply([augd.Resize((32, 20))], image), apply(apart, image), atol=1e-6)
+    assert_allclose(apply([augd.Rot90(1), augd.Resize((20, 32))], image), np.rot90(apply(apart, image)), atol=1e-6)
+
+
+RESCALINGS = [
+    [augd.Window(-1000, 400)],
+    [augd.Window((-200, -100), 300, to=(0, 255), per="C")],
+    [augd.Normalize(per="C")],
+    [augd.Normalize(mean=(40, 0), std=300)],
+    [augd.Rescale((0, 99), per="C")],
+    [augd.Brightness(1 / 1000)],
+    [augd.Window(-1000, 400), augd.Normalize()],
+]
+
+
+@pytest.mark.parametrize("steps", RESCALINGS, ids=str)
+@pytest.mark.parametrize("move", [augd.Crop(-4, 30), augd.Shift(3.5)], ids=str)
+def test_a_fill_on_the_inputs_scale_is_rescaled_as_the_same_value_in_the_image_is(rng, steps, move):
+    ct = rng.integers(-900, 900, (2, 24, 24)).astype(np.int16)
+    ct[1] //= 3
+    ct[:, 5, 5] = -1000
+    air = apply(steps, ct, "CYX")[:, 5, 5]
+    assert_allclose(apply([*steps, move], ct, "CYX", fill=-1000)[:, 0, 0], air, atol=1e-5)
+    assert_allclose(apply([*steps, move], ct, "CYX", fill=(-1000, -1000.001))[:, 0, 0], air, atol=1e-3)
+
+
+@pytest.mark.parametrize("fill", [0, 1, -1, np.nan])
+def test_a_fill_that_suits_the_new_scale_is_used_as_it_is(fill):
+    assert_array_equal(apply([augd.Window(-1000, 400), augd.Pad(4)], np.zeros((2, 2)), fill=fill)[0, 0], fill)
+
+
+def test_a_fill_that_was_used_before_a_rescaling_follows_it():
+    result = apply([augd.Pad(4), augd.Window(0, 4), augd.Pad(6)], np.zeros((2, 2)), fill=1)
+    assert result[0, 0] == result[1, 1] == 0.25
+
+
+@pytest.mark.parametrize(
+    "pause", [augd.Lambda(lambda image, rng: image), augd.Crop({"T": 1}, {"T": 2})], ids=["Lambda", "T"]
+)
+def test_a_fill_that_cannot_follow_is_refused_where_it_would_show(pause):
+    ct, steps = np.zeros((3, 4, 4), np.int16), [augd.Window(-1000, 400), pause]
+    assert apply([*steps, augd.CenterCrop(2)], ct, "TYX", fill=-1000).min() > 0
+    for beyond in (augd.Pad(6), augd.Rotate(20), augd.Pad({"T": 5})):
+        with pytest.raises(augd.InvalidInput, match="fill=-1000, which is on its input's scale"):
+            apply([*steps, beyond], ct, "TYX", fill=-1000)
+
+
+@pytest.mark.parametrize("step", [augd.Stain(0.2, 0.1), augd.Color((0.1, 0.2), 1.8)], ids=repr)
+def test_an_8_bit_picture_has_the_same_colours_in_any_dtype(rng, step):
+    picture = rng.integers(256, size=(20, 20, 3), dtype=np.uint8)
+    expected = apply([step], picture, "YXC")
+    for dtype in (np.int64, np.int32, np.int16, np.uint16, np.float32, np.float64):
+        assert_allclose(apply([step], picture.astype(dtype), "YXC"), expected, atol=1e-3)
+    assert_allclose(255 * apply([step], picture / 255, "YXC"), expected, atol=0.01)
+    assert_allclose(apply([step], picture * np.uint16(257), "YXC") / 257, expected, atol=0.01)
+    for unknown in (picture * np.int32(16), picture * 16.0, picture / 50 - 2):
+        with pytest.raises(augd.InvalidInput, match="white is unknown"):
+            apply([step], unknown, "YXC")
+
+
+def test_rician_noise_does_not_fold_a_normalised_image(rng):
+    image = rng.random((150, 150), np.float32)
+    clean = apply([augd.Normalize()], image)
+    noise = apply([augd.Normalize(), augd.RicianNoise(0.01)], image) - clean
+    assert np.abs(noise).max() < 0.06
+    assert stats.kstest(noise[clean < 0], stats.norm(0, 0.01).cdf).pvalue > 0.001
+
+
+def with_more(sample, rng):
+    return {"image": np.repeat(sample["image"], 5, axis=0), "copy": sample["image"].copy(), "label": sample["label"]}
+
+
+def test_steps_after_a_lambda_draw_for_the_images_that_it_made():
+    sample = {"image": np.ones((1, 2, 2), np.float32), "label": np.eye(2, dtype=np.uint8)}
+    steps = [augd.Brightness((1, 2), per="C"), augd.Brightness(-1, only="copy"), augd.ZeroWhere("label", 0, [3])]
+    aug = augd.Pipeline([augd.Lambda(with_more), *steps], axes="CYX", targets={"copy": augd.Image()})
+    result = aug(sample, key=1)
+    assert len(set(result["image"][:, 0, 0].tolist())) == 5
+    assert (result["image"][:, 0, 1] == 0).tolist() == [False, False, False, True, False]
+    assert_array_equal(result["copy"][0], -result["image"][0])
+    assert_array_equal(pickle.loads(pickle.dumps(aug.draw(sample, key=1)))(sample)["image"], result["image"])
+    with pytest.raises(augd.InvalidInput, match="only='cpoy' names no entry"):
+        augd.Pipeline([augd.Lambda(with_more), augd.Noise(1, only="cpoy")], axes="CYX", targets=aug.targets)(sample)
