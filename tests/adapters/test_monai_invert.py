@@ -111,11 +111,13 @@ def test_swapped_ids_and_scores_are_swapped_back_whichever_history_they_borrow()
     sample = transform(volume())
     assert torch.equal(invert(transform, sample, source="label"), volume()["label"])
     ids = sample["label"].as_tensor().float()
-    scores = torch.cat([ids == id_ for id_ in range(3)]).float()
+    scores = torch.cat([ids == id_ for id_ in range(4)]).float()
     for source in ("image", "label"):
         assert torch.equal(invert(transform, sample, MetaTensor(ids), source=source), volume()["label"])
         assert torch.equal(invert(transform, sample, MetaTensor(scores), source=source).argmax(0), volume()["label"][0])
     assert torch.equal(transform.inverse(sample)["image"], volume()["image"])
+    with refused("has the image's channels but not its values"):
+        invert(transform, sample, MetaTensor(scores[:3]))
 
 
 def test_compose_inverse_takes_back_every_entry_in_a_copy_of_the_transform():

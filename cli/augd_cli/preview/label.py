@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def ids_of(label: Stored, image: Stored, image_axes: str, spatial: str, roles: R
 
 def _masks_as_ids(masks: Any) -> Any:
     """From channels that come last. None unless all are binary. A one-hot label's first is the background."""
+    if isinstance(masks, Selection):
+        masks.allowance = math.inf  # until the first draw
     probe = arrays.probe(masks, masks.dtype.name, len(masks.shape) - 1)
     if len(np.unique(probe[probe != 0])) > 1:
         return None
