@@ -208,7 +208,7 @@ def measure(race, server, rounds=3, seconds=0.4):
 
     def ours(*steps):
         pipeline = augd.Pipeline(steps, axes=data.axes, targets=data.targets, server=server.address, seed=0)
-        dataset = augd.torch.AugmentedDataset(Samples(samples), pipeline)
+        dataset = augd.torch.AugmentedDataset(Samples(samples), pipeline, keyed=True)
         dataset.set_epoch(0)  # so that every pass warps alike
         return dataset
 

@@ -136,7 +136,7 @@ def main() -> None:
     length = options.steps * BATCH_SIZE
     scores: dict[str, list[float]] = {"without augd": [], "with augd": []}
     for seed in options.seeds:
-        augmented = AugmentedDataset([training] * length, augmentation(seed))
+        augmented = AugmentedDataset([training] * length, augmentation(seed), keyed=True)
         augmented.set_epoch(0)  # makes the draws reproducible, whatever the number of workers
         for name, dataset in zip(scores, [PlainPatches(training, length, seed), augmented]):
             title = f"seed {seed}, {name}"

@@ -60,7 +60,7 @@ def through_a_loader(pipeline, indices, hold, collate):
     # Runs of batches share a shape, or no memory could be reused.
     shaped_as = {index: batches[number // 20 * 20][0] for number, batch in enumerate(batches) for index in batch}
     samples = {index: {"image": hold(make_image(index, shaped_as[index]))} for index in indices}
-    dataset = AugmentedDataset(samples, pipeline)
+    dataset = AugmentedDataset(samples, pipeline, keyed=True)
     dataset.set_epoch(0)
     held = collections.deque(maxlen=3)
     loader = DataLoader(dataset, batch_sampler=batches, num_workers=2, collate_fn=collate)

@@ -9,7 +9,7 @@ from . import _hydra as hydra
 from . import _system as system
 from ._draw import Draw
 from ._drawing.builder import Grid
-from ._drawing.randomness import digest, process_place, rank_name, under_ray
+from ._drawing.randomness import digest, draws_made, next_entropy, process_place, rank_name, set_draws_made, under_ray
 from ._drawing.steps import LambdaStep
 from ._environment import chosen_server
 from ._forking import cached_property
@@ -18,7 +18,7 @@ from ._pipeline import Pipeline
 from ._planning.filters import radius as blur_radius
 from ._planning.outputs import NEW_ARRAYS, Allocator
 from ._run import Task, run
-from ._samples import dtypes
+from ._samples import containers, dtypes
 from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL
@@ -26,7 +26,7 @@ from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
-from ._stored import ByValue
+from ._stored import ByValue, migrate_dataset
 from ._transforms.base import Transform
 from ._transforms.fields import PresetSpline
 from ._transforms.preset import PresetIntensity, PresetMove
@@ -52,17 +52,22 @@ __all__ = [
     "blur_radius",
     "cached_property",
     "chosen_server",
+    "containers",
     "digest",
     "draw_of",
+    "draws_made",
     "dtypes",
     "facts_of",
     "hydra",
     "is_picture",
+    "migrate_dataset",
+    "next_entropy",
     "number_of_axes",
     "process_place",
     "rank_name",
     "read_sample",
     "run",
+    "set_draws_made",
     "system",
     "task",
     "under_ray",

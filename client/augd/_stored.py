@@ -85,6 +85,11 @@ def restore_configuration(version: int, name: str, arguments: dict[str, Any]) ->
         return PUBLIC[name](**arguments)
 
 
+def migrate_dataset(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Of a dataset's wrapper, which stores every argument. One from before `keyed` existed was keyed."""
+    return {"_keyed": True, "_views": None, "_after": None} | attributes
+
+
 def restore_mapping(items: dict[Any, Any]) -> FrozenDict:
     return FrozenDict(items)
 

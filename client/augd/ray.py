@@ -43,7 +43,7 @@ class Augment:
             and those values, so a block that Ray retries gives the same bytes, and rows with equal keys get equal
             draws. With None, every call makes new draws, which do not repeat from run to run even with a seed.
         epoch: A number that goes first in each key. Map the dataset again for each epoch. `key="id", epoch=n` draws as
-            `AugmentedDataset` does after `set_epoch(n)`.
+            `AugmentedDataset(keyed=True)` does after `set_epoch(n)`.
 
     Examples:
         >>> pipeline = augd.Pipeline([augd.RandomCrop(2)], axes="YX", seed=0)

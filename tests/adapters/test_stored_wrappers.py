@@ -21,7 +21,7 @@ SAMPLES = [{"image": np.arange(36, dtype=np.float32).reshape(1, 6, 6) + 100 * in
 
 
 def dataset():
-    wrapped = AugmentedDataset(SAMPLES, PIPELINE)
+    wrapped = AugmentedDataset(SAMPLES, PIPELINE, keyed=True)
     wrapped.set_epoch(3)
     return wrapped
 
@@ -38,6 +38,12 @@ def test_a_released_dataset_keeps_its_epoch_and_takes_another():
         assert_array_equal(torch.cat([batch["image"] for batch in loader]), expected)
         assert_array_equal(opened[1]["image"], expected[1])
         opened.set_epoch(epoch + 1)
+
+
+def test_a_new_pickle_keeps_the_new_default():
+    opened = pickle.loads(pickle.dumps(AugmentedDataset(SAMPLES, PIPELINE)))
+    opened.set_epoch(3)
+    assert len({opened[0]["image"].tobytes() for _ in range(20)}) > 1
 
 
 def test_a_released_augmend_program_gives_what_a_new_one_does(server):

@@ -60,7 +60,7 @@ def test_a_loader_stacks_each_grid(rng):
     targets = {"image": augd.Image(), "fine": augd.Image(zoom=4)}
     samples = [{"image": rng.random((80, 80), np.float32), "fine": rng.random((320, 320), np.float32)}] * 3
     aug = augd.Pipeline([augd.Rotate(), augd.RandomCrop(64)], axes="YX", targets=targets, seed=1)
-    dataset = AugmentedDataset(samples, aug)
+    dataset = AugmentedDataset(samples, aug, keyed=True)
     dataset.set_epoch(0)
     (batch,) = DataLoader(dataset, batch_size=3)
     for index, sample in enumerate(samples):

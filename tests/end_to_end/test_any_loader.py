@@ -79,7 +79,7 @@ def test_any_loader_gives_what_keyed_calls_give(server, seed, workers):
         collate = default_collate
     options = {"batch_size": choose([1, 2, 5]), "sampler": chooser.sample(range(COUNT), COUNT), "collate_fn": collate}
 
-    dataset = AugmentedDataset(samples, pipeline)
+    dataset = AugmentedDataset(samples, pipeline, keyed=True)
     outermost = choose([dataset, dataset, Subset(dataset, range(COUNT)), ConcatDataset([dataset])])
     loader = make_loader(choose, outermost, workers, **options)
     held, expected = [], []

@@ -79,7 +79,7 @@ def test_workers_share_one_private_server_and_never_load_opencl(
 
 
 def test_every_pickled_copy_of_a_wrapped_dataset_has_all_its_transforms(server):
-    dataset = AugmentedDataset([IMAGE], augd.Pipeline(STEPS, axes="YX"))
+    dataset = AugmentedDataset([IMAGE], augd.Pipeline(STEPS, axes="YX"), keyed=True)
     dataset.set_epoch(1)
     expected = dataset.pipeline(IMAGE, key=(1, 0))
     for each in [*(pickle.loads(pickle.dumps(dataset)) for _ in range(4)), dataset]:
@@ -108,7 +108,7 @@ def test_a_seeded_run_repeats(server):
 
 def test_keyed_draws_depend_on_neither_workers_nor_batches_nor_the_server():
     with Server() as server:
-        dataset = AugmentedDataset([IMAGE] * 16, augd.Pipeline(STEPS, axes="YX", server=server.address))
+        dataset = AugmentedDataset([IMAGE] * 16, augd.Pipeline(STEPS, axes="YX", server=server.address), keyed=True)
         dataset.set_epoch(3)
         first, *others = (
             epoch_bytes(DataLoader(dataset, 1 + workers, num_workers=workers)) for workers in (0, 1, MANY)
@@ -121,7 +121,7 @@ def test_keyed_draws_depend_on_neither_workers_nor_batches_nor_the_server():
 
 @pytest.mark.parametrize("method", [with_method("fork"), "spawn"])
 def test_set_epoch_reaches_persistent_workers_of_a_copy(server, method):
-    dataset = copy.deepcopy(AugmentedDataset([IMAGE] * 4, augd.Pipeline(STEPS, axes="YX")))
+    dataset = copy.deepcopy(AugmentedDataset([IMAGE] * 4, augd.Pipeline(STEPS, axes="YX"), keyed=True))
     loader = DataLoader(dataset, 2, num_workers=1, persistent_workers=True, multiprocessing_context=method)
     for epoch in (0, 1, 0):
         dataset.set_epoch(epoch)
@@ -129,7 +129,7 @@ def test_set_epoch_reaches_persistent_workers_of_a_copy(server, method):
 
 
 def test_a_sampler_can_tell_repeats_apart(server):
-    dataset = AugmentedDataset([IMAGE], augd.Pipeline(STEPS, axes="YX"))
+    dataset = AugmentedDataset([IMAGE], augd.Pipeline(STEPS, axes="YX"), keyed=True)
     dataset.set_epoch(0)
     first, second = (epoch_bytes(DataLoader(dataset, 2, sampler=[(0, n), (0, n + 1)])) for n in (0, 1))
     assert len({*first, *second}) == 3
@@ -155,7 +155,7 @@ def test_whole_batches_collate_as_single_samples_do(server, workers, collate):
         {"image": IMAGE + index, "label": torch.full((40, 40), index), "extra": {"mask": IMAGE > 0.5, "id": index}}
         for index in range(7)
     ]
-    dataset = AugmentedDataset(samples, augd.Pipeline(STEPS, axes="YX"))
+    dataset = AugmentedDataset(samples, augd.Pipeline(STEPS, axes="YX"), keyed=True)
     dataset.set_epoch(0)
     whole, single = (
         list(DataLoader(d, 3, num_workers=workers, collate_fn=collate)) for d in (dataset, ConcatDataset([dataset]))
@@ -167,7 +167,7 @@ def test_whole_batches_collate_as_single_samples_do(server, workers, collate):
 @pytest.mark.parametrize("container", [tuple, list])
 def test_the_stock_collate_does_not_copy_a_batch(server, container, monkeypatch):
     aug = augd.Pipeline(STEPS, axes="YX", targets=(augd.Image(), augd.Keep()))
-    dataset = AugmentedDataset([container([IMAGE, 5])] * 3, aug)
+    dataset = AugmentedDataset([container([IMAGE, 5])] * 3, aug, keyed=True)
     dataset.set_epoch(0)
     monkeypatch.delattr(torch, "stack")
     ((images, classes),) = DataLoader(Subset(dataset, range(3)), 3)

@@ -49,7 +49,7 @@ def test_a_loader_gives_keyed_calls_results_and_its_workers_copy_none(each_profi
     ]
     pipeline = augd.Pipeline([augd.Rotate((-30, 30)), augd.RandomCrop(48), augd.Noise(0.1)], axes="CZYX")
     expected = list(DataLoader(KeyedCalls(samples, pipeline, 0), 2))
-    dataset = AugmentedDataset(samples, pipeline)
+    dataset = AugmentedDataset(samples, pipeline, keyed=True)
     dataset.set_epoch(0)
     loader = DataLoader(dataset, 2, num_workers=1, persistent_workers=True, worker_init_fn=forbid_copies)
     for batches in (loader, list(loader)):
@@ -60,7 +60,7 @@ def test_a_loader_gives_keyed_calls_results_and_its_workers_copy_none(each_profi
 def test_results_that_need_the_hosts_help_still_arrive(server, rng):
     samples = [{"image": rng.random((300, 300, 3)), "label": rng.random((300, 600))[:, ::2] > 0.5} for _ in range(4)]
     pipeline = augd.Pipeline([augd.Rotate((-30, 30)), augd.CenterCrop(400)], axes="YXC")
-    dataset = AugmentedDataset(samples, pipeline)
+    dataset = AugmentedDataset(samples, pipeline, keyed=True)
     dataset.set_epoch(0)
     expected = list(DataLoader(KeyedCalls(samples, pipeline, 0), 2))
     torch.testing.assert_close(list(DataLoader(dataset, 2, num_workers=1)), expected, rtol=0, atol=0)

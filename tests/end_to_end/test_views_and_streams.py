@@ -5,6 +5,8 @@ import copy
 import dataclasses
 import itertools
 import pickle
+import threading
+import types
 
 import h5py
 import numpy as np
@@ -37,7 +39,7 @@ def images(count, size=8):
 @pytest.mark.parametrize(("workers", "size"), [(0, 8), (1, 8), (1, 200)])
 def test_views_are_keyed_calls_on_a_sample_that_is_read_once(workers, size):
     samples = Counted(images(4, size))
-    dataset = AugmentedDataset(samples, WARP, views=3)
+    dataset = AugmentedDataset(samples, WARP, views=3, keyed=True)
     dataset.set_epoch(5)
     [batch] = DataLoader(dataset, 4, num_workers=workers)
     assert samples.reads == (0 if workers else 4)
@@ -49,7 +51,7 @@ def test_views_are_keyed_calls_on_a_sample_that_is_read_once(workers, size):
 
 @pytest.mark.parametrize("epoch", [None, 0])
 def test_no_view_equals_another_or_a_repeat(epoch):
-    viewed, plain = AugmentedDataset(images(1), WARP, views=2), AugmentedDataset(images(1), WARP)
+    viewed, plain = (AugmentedDataset(images(1), WARP, views=views, keyed=True) for views in (2, None))
     for dataset in (viewed, plain) if epoch is not None else ():
         dataset.set_epoch(epoch)
     results = [each for index in (0, (0, 0), (0, 1)) for each in (*viewed[index], plain[index])]
@@ -66,6 +68,35 @@ def test_after_runs_on_each_view_in_a_spawned_worker_and_skips_missing_samples()
     assert missing is None
     found = [[(view["sum"], view["in a worker"]) for view in item] for item in items]
     assert found == [[((2 * sample["image"]).sum(), True)] * 2 for sample in samples[:2]]
+
+
+@pytest.mark.parametrize("wrapper", [AugmentedDataset, AugmentedIterable])
+@pytest.mark.parametrize("hold", [np.asarray, torch.from_numpy, augd.share])
+def test_after_changes_only_its_own_copy_of_what_passes_through(wrapper, hold):
+    def after(sample):
+        sample["weights"] *= 0.9
+        sample["notes"]["scales"][0] *= 0.9
+        sample["notes"]["record"].scale *= 0.9
+        sample["label"] += 1  # which no step touches
+        return sample
+
+    def values(sample):
+        notes = sample["notes"]
+        return float(sample["weights"][0]), notes["scales"][0], notes["record"].scale, int(sample["label"][0, 0])
+
+    notes = {"scales": [1.0], "record": types.SimpleNamespace(scale=1.0), "cannot be copied": threading.Lock()}
+    sample = images(1)[0] | {"weights": hold(np.ones(3)), "notes": notes, "label": np.zeros((8, 8), np.uint8)}
+    views, (single,) = (
+        next(iter(wrapper([sample], DOUBLE, views=2, after=after))),
+        wrapper([sample], DOUBLE, after=after),
+    )
+    assert list(map(values, [*views, single])) == [(0.9, 0.9, 0.9, 1)] * 3
+    assert values(sample) == (1, 1, 1, 0)
+
+
+def test_views_share_no_entry():
+    first, second = AugmentedDataset([images(1)[0] | {"weights": np.ones(3)}], DOUBLE, views=2)[0]
+    assert not np.shares_memory(first["weights"], second["weights"])
 
 
 def test_an_entry_that_after_names_twice_is_two_tensors():
@@ -166,8 +197,14 @@ def test_the_samples_before_a_fault_in_the_stream_are_delivered():
         next(results)
 
 
+def test_a_generator_goes_on_where_a_pass_was_broken_off():
+    loader = DataLoader(AugmentedIterable((np.full((2, 2), n, np.float32) for n in range(9)), DOUBLE), 3)
+    assert [next(iter(loader))[:, 0, 0].tolist() for _ in range(3)] == [[0, 2, 4], [6, 8, 10], [12, 14, 16]]
+
+
 def test_a_stream_without_a_length_is_true():
     assert AugmentedIterable(iter(images(1)), DOUBLE)
+    assert AugmentedIterable(AugmentedIterable(Stream(), DOUBLE), DOUBLE)
     assert not AugmentedIterable([], DOUBLE)
 
 

@@ -7,16 +7,13 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_array_equal
-from torch.utils.data import ConcatDataset, DataLoader, WeightedRandomSampler, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, Subset, WeightedRandomSampler, default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import augd
 from augd.torch import AugmentedDataset
-from tests.support.loading import adding_ten, naming_twice
+from tests.support.loading import TAG, adding_ten, naming_twice
 from tests.support.systems import needs_fork
-
-pytestmark = pytest.mark.filterwarnings("error:.*To silence this")
 
 FLIP = augd.Pipeline([augd.Flip()], axes="YX")
 CROP = augd.Pipeline([augd.RandomCrop(2)], axes="YX")
@@ -36,8 +33,8 @@ def crops(epoch, count=4):
     return [int(CROP(RAMP, key=(epoch, index))[0, 0]) for index in range(count)]
 
 
-def ramps(count=4, **options):
-    return AugmentedDataset([{"image": RAMP}] * count, CROP, **options)
+def ramps(count=4, keyed=True):
+    return AugmentedDataset([{"image": RAMP}] * count, CROP, keyed=keyed)
 
 
 @WORKERS
@@ -113,16 +110,16 @@ def test_no_sample_of_a_dataset_that_reads_batches_is_lost(kind, expected):
 
 
 def test_a_batch_that_does_not_match_its_indices_cannot_be_keyed():
-    dataset = AugmentedDataset(Doubling(numbered()), FLIP)
+    dataset = AugmentedDataset(Doubling(numbered()), FLIP, keyed=True)
     dataset.set_epoch(0)
-    with pytest.warns(UserWarning, match="does not give one sample for each index"):
-        assert numbers(DataLoader(dataset, 4)) == [0, 1, 2, 3] * 2
+    with pytest.raises(augd.InvalidInput, match="does not give one sample for each index"):
+        list(DataLoader(dataset, 4))
 
 
 @WORKERS
 @pytest.mark.parametrize("missing", [None, (None, None), {"image": None}])
 def test_a_missing_sample_reaches_the_collate_function(workers, missing):
-    dataset = AugmentedDataset([missing, {"image": RAMP}, missing, missing], CROP)
+    dataset = AugmentedDataset([missing, {"image": RAMP}, missing, missing], CROP, keyed=True)
     dataset.set_epoch(2)
     (first, second), rest = DataLoader(dataset, 2, num_workers=workers, collate_fn=list)
     assert [first, *rest, dataset[0]] == [missing] * 4
@@ -159,10 +156,18 @@ def test_a_set_epoch_that_needs_other_arguments_is_left_to_its_owner():
     assert dataset.dataset.epoch is None
 
 
-def test_nested_datasets_that_would_draw_alike_are_warned_of():
-    AugmentedDataset(ramps(), augd.Pipeline([augd.Flip()], axes="YX", seed=1)).set_epoch(0)
-    with pytest.warns(UserWarning, match="different seeds"):
-        AugmentedDataset(ramps(), FLIP).set_epoch(0)
+@pytest.mark.parametrize("options", [{}, {"keyed": True}])
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: Subset(x, range(64)), lambda x: ConcatDataset([x])])
+def test_nested_flips_do_not_cancel(between, seed, options):
+    flip = augd.Pipeline([augd.Flip("X")], axes="YX", seed=seed)
+    inner = AugmentedDataset([{"image": RAMP[:2, :2]}] * 64, flip, **options)
+    outer = AugmentedDataset(between(inner), flip, **options)
+    inner.set_epoch(0)
+    outer.set_epoch(0)
+    flipped = numbers(DataLoader(outer, 8))
+    assert set(flipped) == {0, 1}
+    assert (numbers(DataLoader(outer, 3)) == flipped) == bool(options)
 
 
 def in_a_child(function, meanwhile=lambda: None):
@@ -195,17 +200,24 @@ def test_a_rank_that_inherits_the_dataset_leads_its_own_workers_and_nobody_else(
 
 
 @needs_fork
-def test_a_process_that_is_no_worker_keeps_its_epoch_and_is_told():
+def test_a_process_that_is_no_worker_must_set_its_own_epoch():
     dataset = ramps()
     dataset.set_epoch(1)
 
     def evaluate():
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            return numbers(DataLoader(dataset, 2)), [str(each.message) for each in caught]
+        with pytest.raises(augd.InvalidInput, match="call set_epoch in this process too"):
+            dataset[0]
+        dataset.set_epoch(1)
+        return numbers(DataLoader(dataset, 2))
 
-    result, messages = in_a_child(evaluate, lambda: dataset.set_epoch(2))
-    assert result == crops(1)
-    assert ["Call set_epoch in this process too" in message for message in set(messages)] == [True]
+    assert in_a_child(evaluate, lambda: dataset.set_epoch(2)) == crops(1)
+
+
+def test_a_shallow_copy_has_its_own_epoch():
+    dataset = ramps()
+    dataset.set_epoch(1)
+    copy.copy(dataset).set_epoch(2)
+    assert numbers(DataLoader(dataset, 2)) == crops(1)
 
 
 def test_a_subclass_with_its_own_state_can_be_copied():
@@ -213,7 +225,7 @@ def test_a_subclass_with_its_own_state_can_be_copied():
         def __getstate__(self):
             return vars(self) | {"file": None}
 
-    dataset = Reopening([{"image": RAMP}] * 4, CROP)
+    dataset = Reopening([{"image": RAMP}] * 4, CROP, keyed=True)
     dataset.set_epoch(1)
     twin = copy.deepcopy(dataset)
     dataset.set_epoch(2)
@@ -228,30 +240,27 @@ class ByLast(list):
 
 
 @pytest.mark.parametrize("prefix", [(True,), (np.True_,), (1, 2)])
-def test_a_tuple_that_is_no_index_and_repeat_is_warned_of(prefix):
-    dataset = AugmentedDataset(dict.fromkeys([1], numbered()[0]), FLIP)
-    with pytest.warns(UserWarning, match=r"reads a tuple as \(index, repeat\).*keyed=False") as caught:
-        list(DataLoader(dataset, 2, sampler=[(*prefix, index) for index in range(4)]))
-    assert len({str(each.message) for each in caught}) == 1
+def test_a_tuple_that_is_no_index_and_repeat_cannot_be_keyed(prefix):
+    dataset = AugmentedDataset(dict.fromkeys([1], numbered()[0]), FLIP, keyed=True)
+    with pytest.raises(augd.InvalidInput, match=r"\(index, repeat\).*keyed=False"):
+        dataset[*prefix, 0]
 
 
 @pytest.mark.parametrize("batch_size", [2, None])
-@pytest.mark.parametrize("make_index", [lambda n: (True, n), lambda n: (0, n), lambda n: ["large", n]])
-def test_unkeyed_any_index_reaches_the_dataset_whole(make_index, batch_size):
-    dataset = AugmentedDataset(ByLast(numbered()), FLIP, keyed=False)
+@pytest.mark.parametrize("make_index", [lambda n: (True, n), lambda n: (1, n), lambda n: ["large", n]])
+def test_any_index_reaches_the_dataset_whole(make_index, batch_size):
+    dataset = AugmentedDataset(ByLast(numbered()), augd.Pipeline([augd.Flip()], axes="YX", seed=0))
     dataset.set_epoch(0)
     loader = DataLoader(dataset, batch_size, sampler=list(map(make_index, range(4))))
     assert torch.cat([batch["image"][..., 0, 0].reshape(-1) for batch in loader]).tolist() == [0, 1, 2, 3]
 
 
-def test_unkeyed_set_epoch_still_reaches_the_wrapped_dataset():
-    dataset = AugmentedDataset(Curriculum(range(2)), FLIP, keyed=False)
-    dataset.set_epoch(5)
-    assert numbers(DataLoader(dataset, 2)) == [5, 5]
+def test_each_sample_in_a_slice_of_a_list_has_its_own_draw():
+    assert len({sample["image"][0, 0] for sample in AugmentedDataset([{"image": RAMP}] * 4, CROP)[1:]}) == 3
 
 
 def test_bad_indices_and_arguments_name_the_fix():
-    dataset = AugmentedDataset({"a": numbered()[0]}, FLIP)
+    dataset = AugmentedDataset({"a": numbered()[0]}, FLIP, keyed=True)
     dataset.set_epoch(0)
     with pytest.raises(augd.InvalidInput, match="keyed=False"):
         dataset["a"]
@@ -265,40 +274,35 @@ def prepared(loader):
     return prepare_data_loader(loader, num_processes=1, process_index=0)
 
 
-def accelerated(dataset, batch_size):
-    sampler = WeightedRandomSampler([1, 1], 16, generator=torch.Generator().manual_seed(0))
-    return prepared(DataLoader(dataset, batch_size, sampler=sampler))
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("epoch", [None, 0])
+@pytest.mark.parametrize("prepare", [lambda loader: loader, prepared], ids=["plain", "accelerate"])
+def test_reads_with_replacement_all_differ_in_every_epoch(prepare, epoch, seed):
+    dataset = AugmentedDataset([{"image": RAMP[:2, :2]}] * 4, augd.Pipeline([TAG], axes="YX", seed=seed))
+    loader = prepare(DataLoader(dataset, 10, sampler=WeightedRandomSampler([1] * 4, 200)))
+    if epoch is not None:
+        dataset.set_epoch(epoch)
+    assert len({tag for _ in range(3) for batch in loader for tag in batch["draw"].tolist()}) == 600
 
 
-@pytest.mark.parametrize("batch_size", [1, 4])
-def test_repeats_under_accelerate_are_warned_of(batch_size):
-    with pytest.warns(UserWarning, match="repeats an index.*keyed=False") as caught:
-        assert len(set(numbers(accelerated(ramps(2), batch_size)))) == 2
-    assert len({str(each.message) for each in caught}) == 1
+@pytest.mark.parametrize("seed", [None, 0])
+def test_two_runs_under_accelerate_are_alike_only_with_a_seed(seed):
+    def run():
+        dataset = AugmentedDataset([{"image": RAMP}] * 4, augd.Pipeline(CROP.transforms, axes="YX", seed=seed))
+        return numbers(prepared(DataLoader(dataset, 2, num_workers=1, generator=torch.Generator().manual_seed(0))))
 
-
-def test_unkeyed_repeats_under_accelerate_all_differ():
-    dataset = AugmentedDataset([{"image": RAMP}] * 2, augd.Pipeline(CROP.transforms, axes="YX", seed=0), keyed=False)
-    assert len(set(numbers(accelerated(dataset, 4)))) == 16
-
-
-def test_a_dataset_that_is_listed_twice_is_warned_of():
-    dataset = ramps()
-    dataset.set_epoch(0)
-    with pytest.warns(UserWarning, match="repeats an index"):
-        list(DataLoader(ConcatDataset([dataset, dataset]), 2))
+    assert (run() == run()) == (seed is not None)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
-def test_right_programs_get_no_warning(options):
+def test_keyed_draws_depend_on_the_epoch_and_the_index_alone(options):
     dataset, other = ramps(), ramps()
-    assert len(numbers(DataLoader(dataset, 2, sampler=[0, 0, 0, (0, 1)], **options))) == 4
+    assert len(set(numbers(DataLoader(dataset, 2, sampler=[0, 0, 0, (0, 1)], **options)))) == 4
     for each in (dataset, other):
         each.set_epoch(0)
     validation = DataLoader(dataset, 2, **options)
     assert numbers(validation) == numbers(validation) == crops(0)
-    assert_array_equal(dataset[0]["image"], dataset[0]["image"])
-    assert numbers(DataLoader(ConcatDataset([dataset, other]), 2, **options)) == crops(0) * 2
+    assert numbers(DataLoader(ConcatDataset([dataset, other, dataset]), 2, **options)) == crops(0) * 3
     assert len(set(numbers(DataLoader(dataset, 2, sampler=[(0, n) for n in np.arange(4)], **options)))) == 4
     loader = prepared(DataLoader(dataset, 2, **options))
     assert numbers(loader) + numbers(loader) == crops(0) + crops(1)

@@ -52,7 +52,7 @@ def main(folder, die_once):
         first_epoch, weights = torch.load(checkpoint)
         model.load_state_dict(weights)
 
-    dataset = AugmentedDataset(SAMPLES, PIPELINE)
+    dataset = AugmentedDataset(SAMPLES, PIPELINE, keyed=True)
     sampler = DistributedSampler(dataset)
     loader = DataLoader(dataset, batch_size=2, sampler=sampler, num_workers=2, persistent_workers=True)
     for epoch in range(first_epoch, EPOCHS):

@@ -30,7 +30,7 @@ def pick(notes, *names):
 
 
 def without_torchrun(monkeypatch):
-    dataset, found = AugmentedDataset(SAMPLES, PIPELINE), set()
+    dataset, found = AugmentedDataset(SAMPLES, PIPELINE, keyed=True), set()
     with Server() as server:
         monkeypatch.setenv("AUGD_SERVER", server.address)
         for epoch in range(EPOCHS):

@@ -6,6 +6,10 @@ import torch
 from torch.utils._pytree import tree_map
 from torch.utils.data import Dataset, default_collate
 
+import augd
+
+# A step that needs no server, and writes down which draw a sample had.
+TAG = augd.Lambda(lambda sample, rng: sample | {"draw": int(rng.integers(2**62))})
 STRATEGIES = sorted(torch.multiprocessing.get_all_sharing_strategies())
 
 

@@ -48,7 +48,7 @@ def load_the_golden_results_and_kill_the_server_halfway(sample):
 
 
 def load_whole_batches(sample):
-    dataset = AugmentedDataset([sample] * 24, NNUNET.pipeline)
+    dataset = AugmentedDataset([sample] * 24, NNUNET.pipeline, keyed=True)
     loader = DataLoader(dataset, 2, num_workers=2, persistent_workers=True)
     for epoch in range(2):
         dataset.set_epoch(epoch)

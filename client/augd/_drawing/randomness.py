@@ -1,11 +1,11 @@
 """Where each draw's random numbers come from."""
 
-import itertools
 import multiprocessing
 import operator
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from .. import _environment, _hydra, _system
 from .._forking import preload
 
 # Process-wide, because a count kept on a pipeline would start again in every pickled copy.
-_counts: dict[int, "itertools.count[int]"] = {}
+# Each runs over a range, which gives no two threads the same number, and can say how far it has come.
+_counts: dict[int, Iterator[int]] = {}
+_NUMBERS = range(sys.maxsize)
 _unseeded = threading.local()
 # A bare os.fork leaves multiprocessing's identity as it was, so children are told apart by their birth order.
 _forks = 0
@@ -34,9 +36,23 @@ def generator(seed: int | None, key: Any) -> "np.random.Generator":
         stream: np.random.Generator = _unseeded.generator
         return stream
     else:
-        count = next(_counts.setdefault(seed, itertools.count()))
-        entropy = digest("unkeyed", seed, rank_name(), process_place(), count)
+        entropy = next_entropy(seed)
     return np.random.Generator(np.random.PCG64(entropy))
+
+
+def next_entropy(seed: int, *context: object) -> int:
+    """For a seeded draw without a key. It is new at every call, and the same when the program runs again."""
+    count = next(_counts.setdefault(seed, iter(_NUMBERS)))
+    return digest("unkeyed", seed, rank_name(), process_place(), count, *context)
+
+
+def draws_made(seed: int) -> int:
+    """How many of those this process has made."""
+    return len(_NUMBERS) - operator.length_hint(_counts.get(seed, _NUMBERS))
+
+
+def set_draws_made(seed: int, count: int) -> None:
+    _counts[seed] = iter(_NUMBERS[count:])
 
 
 def digest(*parts: object) -> int:

@@ -7,15 +7,26 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ..torch._forwarding import Forwarding, is_stateful
 from ._base import is_branch
 
 
-class WrappedDataset(Dataset[Any]):
+class WrappedDataset(Forwarding, Dataset[Any]):
     """Items are tensors or arrays, or nested lists of them. They come back as tensors of their own."""
+
+    _HELD_AS = "_dataset"
 
     def __init__(self, aug: Callable[[Any], Any], dataset: Any) -> None:
         self.aug = aug
         self._dataset = dataset
+
+    # From Python 3.12, torchdata does not see what `__getattr__` gives.
+    def state_dict(self) -> Any:
+        return self._dataset.state_dict() if is_stateful(self._dataset) else None
+
+    def load_state_dict(self, state: Any) -> None:
+        if state is not None:
+            self._dataset.load_state_dict(state)
 
     def __len__(self) -> int:
         return len(self._dataset)

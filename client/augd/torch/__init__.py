@@ -1,4 +1,4 @@
-"""PyTorch: dataset wrappers that send several samples at a time, and key draws by epoch.
+"""PyTorch: dataset wrappers that send several samples at a time.
 
 Like every adapter, it imports only augd's public names and `_for_adapters`.
 """

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset
 
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import warn
+from .._for_adapters import cached_property, digest
 from ._collation import Collator
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
-from ._indices import Key, key_of, position_of, watch_for_repeats
+from ._indices import Key, key_of, position_of
 from ._wrapper import Wrapper
 
 
@@ -22,21 +22,22 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
     """Wraps a map-style dataset, and augments each of its samples.
 
     Under a `DataLoader`, it sends a whole batch to the server at once, which is faster than calling the pipeline in
-    your own `__getitem__`. Every read makes a new draw until you call `set_epoch`. From then on, the draw for a sample
-    has the key `(epoch, index)`, so training can be repeated or resumed with any number of workers.
+    your own `__getitem__`. Every read makes a new draw. The dataset's own attributes and methods are read and set
+    through the wrapper, so a `worker_init_fn` needs no change.
 
     Args:
         dataset: Anything with `__getitem__` and `__len__` that gives samples, such as a list. A sample that is None, or
             a container of nothing but None, is passed on unchanged.
         pipeline: The pipeline to apply.
         views: If given, each item is a list of this many independent draws of one sample, which is read only once. This
-            is for self-supervised learning, and the limit is 1,024. After `set_epoch`, view `v` has the key
+            is for self-supervised learning, and the limit is 1,024. If the draws are keyed, view `v` has the key
             `(-1 - v, epoch, index)`, which no other draw can have.
         after: A function that takes each augmented sample or view, and returns the sample to pass on. It runs in the
             worker. Use it to make distance maps, flows or masks from the augmented label. It may be a lambda, even
-            with spawned workers.
-        keyed: If False, draws never get a key, even after `set_epoch`, and every index reaches the dataset unchanged.
-            If True, a tuple index is read as `(index, repeat)`, and only its first item reaches the dataset.
+            with spawned workers. It gets its own copy of the entries that pass through.
+        keyed: If True, then once you have called `set_epoch`, a sample's draw has the key `(epoch, index)` and depends
+            on nothing else, so training can be repeated or resumed with any number of workers. A tuple index is then
+            read as `(index, repeat)`, and only its first item reaches the dataset.
 
     Examples:
         >>> from torch.utils.data import DataLoader
@@ -54,20 +55,17 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         *,
         views: int | None = None,
         after: Callable[[Any], Any] | None = None,
-        keyed: bool = True,
+        keyed: bool = False,
     ) -> None:
         if not hasattr(dataset, "__getitem__") or isinstance(dataset, torch.utils.data.IterableDataset):
             raise InvalidInput("AugmentedDataset needs a map-style dataset: use AugmentedIterable for an iterable one")
         super().__init__(dataset, pipeline, views, after, keyed)
 
     def set_epoch(self, epoch: int) -> None:
-        """Keys the draws by `(epoch, index)`. Call it before each pass over the loader.
+        """Starts an epoch, and calls the wrapped dataset's `set_epoch` if it has one.
 
-        Persistent workers follow it too. Each process has its own epoch, so call it in every rank. If the wrapped
-        dataset has a `set_epoch`, that is called as well.
-
-        A sampler that repeats an index within an epoch gets the same draw each time. Have it yield `(index, repeat)`,
-        or build the dataset with `keyed=False`.
+        With `keyed=True`, call it before each pass over the loader. Persistent workers follow it too. Each process has
+        its own epoch, so call it in every rank.
 
         Args:
             epoch: A whole number of 0 or more.
@@ -75,63 +73,92 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         Examples:
             >>> aug = augd.Pipeline([augd.Rotate()], axes="YX", seed=1)
             >>> image = np.eye(16, dtype=np.float32)
-            >>> dataset = augd.torch.AugmentedDataset([image] * 8, aug)
+            >>> dataset = augd.torch.AugmentedDataset([image] * 8, aug, keyed=True)
             >>> dataset.set_epoch(3)
             >>> np.array_equal(dataset[5], aug(image, key=(3, 5)))
             True
         """
         super().set_epoch(epoch)
-        if self._keyed:
-            self._warn_of_shared_draws()
+
+    def state_dict(self) -> Any:
+        """Returns what torchdata's `StatefulDataLoader` saves of a dataset.
+
+        That is the wrapped dataset's own `state_dict`, if it has one, and how far a seeded pipeline has come.
+
+        Examples:
+            >>> aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX", seed=1)
+            >>> dataset = augd.torch.AugmentedDataset([np.arange(100).reshape(10, 10)], aug)
+            >>> state, patch = dataset.state_dict(), dataset[0]
+            >>> dataset.load_state_dict(state)
+            >>> np.array_equal(dataset[0], patch)
+            True
+        """
+        return self._wrapped_state()
+
+    def load_state_dict(self, state: Any) -> None:
+        """Goes on from a saved state.
+
+        Args:
+            state: What `state_dict` returned, or a state of the wrapped dataset's own.
+
+        Examples:
+            >>> dataset = augd.torch.AugmentedDataset([], augd.Pipeline([augd.Flip()], axes="YX", seed=1))
+            >>> dataset.load_state_dict(dataset.state_dict())
+        """
+        self._load_wrapped_state(state)
 
     def __getitem__(self, index: Any) -> Any:
-        (position,), (key,) = self._locate([index])
-        return self._augment([self.dataset[position]], [key])[0]
+        if isinstance(index, slice) and type(self.dataset) in (list, tuple):  # as one sample, all would get one draw
+            return [self[position] for position in range(len(self))[index]]
+        positions, keys = self._locate([index])
+        return self._augment([self.dataset[positions[0]]], keys, positions)[0]
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         if not _reads_batches(type(self)):
             return [self[index] for index in indices]
         positions, keys = self._locate(indices)
         samples = _read(self.dataset, positions)
-        if len(samples) != len(keys):
-            keys = self._keys_for_regrouped(keys, len(samples))
+        if len(samples) != len(positions):
+            if keys:
+                raise InvalidInput(
+                    "the dataset's __getitems__ does not give one sample for each index, so its draws cannot be keyed: "
+                    "return None for a missing sample, or pass keyed=False"
+                )
+            positions = []
         fetch = stock_fetch(sys._getframe().f_back)
         # `after` could keep a row of the batch, or give it a second name.
         if fetch is None or not samples or self._after is not None:
-            return self._augment(samples, keys)
+            return self._augment(samples, keys, positions)
         batch = Collator(len(samples), sends_to_consumer(fetch))
-        batch.samples = self._augment(samples, keys, batch)
+        batch.samples = self._augment(samples, keys, positions, batch)
         return [batch]
 
-    def _locate(self, indices: Sequence[Any]) -> tuple[list[Any], Sequence[Key | None]]:
+    def _locate(self, indices: Sequence[Any]) -> tuple[list[Any], list[Key] | None]:
         """What to ask the wrapped dataset for, and the key of each draw."""
         epoch = self._current_epoch()
         if not self._keyed:
-            return list(indices), [None] * len(indices)
+            return list(indices), None
         positions = list(map(position_of, indices))
         if epoch == NO_EPOCH:
-            return positions, [None] * len(indices)
+            return positions, None
         keys = [key_of(epoch, index, self) for index in indices]
-        watch_for_repeats(self, keys)
+        if self._keyed_depth:
+            keys = [(digest("nested", self._keyed_depth, *map(int, key)),) for key in keys]
         return positions, keys
 
-    def _keys_for_regrouped(self, keys: Sequence[Key | None], count: int) -> list[None]:
-        if any(keys):
-            warn(
-                "The dataset's __getitems__ does not give one sample for each index, so its draws cannot be keyed "
-                "and will not repeat. Return None for a missing sample, or pass keyed=False to AugmentedDataset.",
-            )
-        return [None] * count
+    @cached_property
+    def _keyed_depth(self) -> int:
+        """How many keyed wrappers further in have the same seed. With the same keys too, two flips would cancel."""
+        return _count_keyed(self.dataset, self.pipeline.seed or 0)
 
-    def _warn_of_shared_draws(self) -> None:
-        inner = self.dataset
-        while isinstance(inner, AugmentedDataset):
-            if inner._keyed and (inner.pipeline.seed or 0) == (self.pipeline.seed or 0):
-                warn(
-                    "One AugmentedDataset wraps another with the same seed, so after set_epoch both draw the same "
-                    "random numbers. Give their pipelines different seeds, or join them into one.",
-                )
-            inner = inner.dataset
+
+def _count_keyed(dataset: Any, seed: int) -> int:
+    """Looks through wrappers that name their datasets as torch's do."""
+    if not isinstance(dataset, Dataset):
+        return 0
+    held = [vars(dataset).get("dataset"), *(dataset.datasets if isinstance(dataset, ConcatDataset) else ())]
+    is_keyed = isinstance(dataset, AugmentedDataset) and dataset._keyed and (dataset.pipeline.seed or 0) == seed
+    return is_keyed + max(_count_keyed(each, seed) for each in held)
 
 
 def _reads_batches(kind: type) -> bool:

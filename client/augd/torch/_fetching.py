@@ -1,13 +1,12 @@
 """What a dataset can learn, from the stack, of the DataLoader that calls it.
 
-PyTorch tells a dataset neither which collate function comes next nor where a pass begins. A caller that is not
-recognised gets ordinary samples in memory of their own, so a change in PyTorch can cost speed but not correctness.
+PyTorch tells a dataset neither which collate function comes next nor where a stream's batch ends. Every answer for a
+caller that is not recognised is the cautious one, so a change in PyTorch can cost speed but not correctness.
 """
 
 import multiprocessing
 import threading
 from types import FrameType
-from typing import Any
 
 from torch.utils.data import Subset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
@@ -21,11 +20,11 @@ def in_worker_process() -> bool:
     return get_worker_info() is not None and multiprocessing.current_process().daemon
 
 
-def current_pass(frame: FrameType | None) -> Any:
-    """The loader's fetcher, or None. Each worker makes a new one for each pass over the data."""
-    while frame is not None and not _is_fetch(frame):
-        frame = frame.f_back
-    return None if frame is None else frame.f_locals.get("self")
+def still_to_fetch(caller: FrameType | None) -> int:
+    """How many samples `caller` is sure to take from a stream before anything else runs, counting the present one."""
+    names = caller.f_locals if caller is not None and _is_fetch(caller) else {}
+    wanted, taken = names.get("possibly_batched_index"), names.get("data")
+    return max(1, len(wanted) - len(taken)) if isinstance(wanted, list) and isinstance(taken, list) else 1
 
 
 def stock_fetch(caller: FrameType | None) -> FrameType | None:

@@ -1,38 +1,35 @@
 """The wrapper of iterable datasets."""
 
-import copy
-import dataclasses
-import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sized
+import collections
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from torch.utils.data import IterableDataset
 
 from augd_protocol.errors import InvalidInput
 
-from .. import Locations, Pipeline
-from .._for_adapters import is_picture
-from ._wrapper import Wrapper
+from .. import Pipeline
+from .._for_adapters import cached_property, draws_made, set_draws_made
+from ._fetching import still_to_fetch
+from ._forwarding import is_stateful
+from ._read_ahead import read_group
+from ._stream_kinds import match_class
+from ._wrapper import Wrapper, is_missing
 
 _MOST_SAMPLES = 32
-_MOST_BYTES = 2**23
-_VALUE_BYTES = 256  # what any value counts as, for the time that it takes to look at
-_IMMUTABLE = (str, bytes, int, float, complex, np.number, np.bool_, os.PathLike, type(None), Locations)
 
 
 class AugmentedIterable(Wrapper, IterableDataset[Any]):
     """Wraps an iterable dataset, and augments each of its samples, in order.
 
-    It sends up to 32 samples or 8 MiB to the server at a time. A sample that waits for others is copied, so the stream
-    may reuse its buffers. A sample with a lazy array, or with an object that augd does not know, is sent at once.
-    Because it reads ahead, a position that you save from the stream can be up to 31 samples past the last one
-    delivered.
+    Every sample gets a new draw. The wrapper stands in for the stream: its attributes are read and set through the
+    wrapper, a DataPipe is sharded and shuffled as usual, and torchdata's `StatefulDataLoader` resumes it.
 
-    The wrapped dataset must divide its samples among workers, as it would without augd. Draws never have keys, because
-    a stream has no index.
+    It sends up to 32 samples or 8 MiB to the server at a time. A sample that waits for others is copied, so the stream
+    may reuse its buffers. A stream with a `state_dict` is never read past the batch that the loader is making.
 
     Args:
         dataset: Any iterable of samples. A sample that is None, or a container of nothing but None, is passed on
@@ -40,7 +37,7 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
         pipeline: The pipeline to apply.
         views: If given, each item is a list of this many independent draws of one sample. The limit is 1,024.
         after: A function that takes each augmented sample or view, and returns the sample to pass on. It runs in the
-            worker.
+            worker, and gets its own copy of the entries that pass through.
 
     Examples:
         >>> from torch.utils.data import DataLoader
@@ -65,67 +62,75 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
                 "AugmentedIterable needs a dataset with __iter__: use AugmentedDataset for a map-style one"
             )
         super().__init__(dataset, pipeline, views, after, keyed=False)
+        match_class(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        match_class(self)
 
     def __bool__(self) -> bool:
         """Python would otherwise ask for the length, which many streams lack."""
-        return not isinstance(self.dataset, Sized) or len(self.dataset) > 0
+        return operator.length_hint(self.dataset, 1) > 0
 
     def __iter__(self) -> Iterator[Any]:
         self._current_epoch()
-        for samples in _in_groups(iter(self.dataset)):
-            yield from self._augment(samples, [None] * len(samples))
+        return _Pass(self, self._left_over if inspect.isgenerator(self.dataset) else collections.deque())
+
+    @cached_property
+    def _left_over(self) -> "collections.deque[Any]":
+        """A generator goes on where its last pass was broken off, so what that read ahead comes first."""
+        return collections.deque()
 
 
-def _in_groups(stream: Iterator[Any]) -> Iterator[list[Any]]:
-    """A stream may refill one buffer, or close a file, to make its next sample.
+class _Pass:
+    """One pass over a stream. Its state is that of the last sample delivered, whatever has been read since."""
 
-    So a sample waits for the next only as a copy. One that is too large for that, or holds something unknown, goes now.
-    """
-    most = 2  # and doubling, so that a slow stream's first samples come soon
-    while True:
-        group, copier = [], _Copier()
-        try:
-            for sample in itertools.islice(stream, most):
-                group.append(sample)
-                group[-1] = copier.copy(sample) if len(group) < most else sample
-        except _CannotWait:
-            pass
-        except Exception:
-            yield group  # the samples before a fault are not lost to it
-            raise
-        else:
-            if len(group) < most:
-                yield group
-                return
-        yield group
-        most = min(2 * most, _MOST_SAMPLES)
+    def __init__(self, wrapper: AugmentedIterable, waiting: "collections.deque[Any]") -> None:
+        self._wrapper = wrapper
+        self._stream: Any = iter(wrapper.dataset)
+        self._knows_its_place = is_stateful(wrapper) or is_stateful(self._stream)
+        self._waiting = waiting
+        self._ending: Exception | None = None  # to be raised once the samples before it are delivered
+        self._group_size = 1
+        self._delivered = 0
+        self._draws_after_group = 0
 
+    def __iter__(self) -> "_Pass":
+        return self
 
-class _CannotWait(Exception):
-    pass
+    def __next__(self) -> Any:
+        if not self._waiting and self._ending is None:
+            # Doubling, so that a slow stream's first samples come soon.
+            self._group_size = min(2 * self._group_size, _MOST_SAMPLES)
+            most = still_to_fetch(sys._getframe().f_back) if self._knows_its_place else self._group_size
+            samples, self._ending = read_group(self._stream, most)
+            self._waiting += self._wrapper._augment(samples)
+            self._draws_after_group = self._draws_made()
+        if not self._waiting:
+            try:
+                raise self._ending or StopIteration
+            finally:
+                self._ending = None
+        self._delivered += 1
+        return self._waiting.popleft()
 
+    def state_dict(self) -> dict[str, Any]:
+        draws = self._draws_made()
+        if draws and draws == self._draws_after_group:  # the last ones went to samples that will be read again
+            draws -= sum(not is_missing(item) for item in self._waiting) * (self._wrapper._views or 1)
+        stream = self._stream.state_dict() if is_stateful(self._stream) else None
+        return {"stream": stream, "delivered": self._delivered, "draws": draws}
 
-class _Copier:
-    def __init__(self) -> None:
-        self._bytes_left = _MOST_BYTES
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["stream"] is not None:
+            self._stream.load_state_dict(state["stream"])
+        elif not self._knows_its_place:
+            for _ in range(state["delivered"]):
+                next(self._stream, None)
+        self._delivered = state["delivered"]
+        if (seed := self._wrapper.pipeline.seed) is not None:
+            set_draws_made(seed, state["draws"])
 
-    def copy(self, value: Any, depth: int = 0) -> Any:
-        is_array = (isinstance(value, np.ndarray) and value.dtype != object) or isinstance(value, torch.Tensor)
-        size = value.nbytes if is_array else 4 * value.width * value.height if is_picture(value) else 0
-        self._bytes_left -= _VALUE_BYTES + size
-        if self._bytes_left < 0 or depth > 16:
-            raise _CannotWait
-        if isinstance(value, _IMMUTABLE):
-            return value
-        if is_array or is_picture(value):
-            return value.clone() if isinstance(value, torch.Tensor) else value.copy()
-        if type(value) is dict:
-            return {key: self.copy(item, depth + 1) for key, item in value.items()}
-        if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-            return getattr(value, "_make", type(value))([self.copy(item, depth + 1) for item in value])
-        if dataclasses.is_dataclass(value) and not hasattr(value, "__getitem__") and not isinstance(value, type):
-            duplicate = copy.copy(value)
-            for field in dataclasses.fields(value):
-                object.__setattr__(duplicate, field.name, self.copy(getattr(value, field.name, None), depth + 1))
-            return duplicate
-        raise _CannotWait
+    def _draws_made(self) -> int:
+        seed = self._wrapper.pipeline.seed
+        return 0 if seed is None else draws_made(seed)

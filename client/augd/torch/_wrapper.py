@@ -1,30 +1,40 @@
-"""What the wrappers of map-style and iterable datasets share: views, `after`, and the epoch."""
+"""What the wrappers of map-style and iterable datasets share: views, `after`, the epoch and the saved state."""
 
+import contextlib
+import copy
 import inspect
+import numbers
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import torch
+from typing import Any, Self
 
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import NEW_ARRAYS, ByValue, read_sample, run, task, warn
+from .._for_adapters import (
+    NEW_ARRAYS,
+    ByValue,
+    Path,
+    containers,
+    draws_made,
+    migrate_dataset,
+    next_entropy,
+    read_sample,
+    run,
+    set_draws_made,
+    task,
+)
 from ._collation import Collator
 from ._epoch import NO_EPOCH, Epoch
 from ._fetching import in_worker_process
+from ._forwarding import Forwarding, is_stateful
 from ._indices import Key
 
 _MOST_VIEWS = 1024
+_DRAWS = "augd_draws"  # in a saved state
 
 
-class Wrapper:
-    # For pickles that are older than these attributes.
-    _keyed = True
-    _views: int | None = None
-    _after: Callable[[Any], Any] | None = None
-
+class Wrapper(Forwarding):
     def __init__(
         self, dataset: Any, pipeline: Pipeline, views: int | None, after: Callable[[Any], Any] | None, keyed: bool
     ) -> None:
@@ -72,21 +82,53 @@ class Wrapper:
         return vars(self) if self._after is None else vars(self) | {"_after": ByValue(self._after)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(state.get("_after"), ByValue):  # a shallow copy, which pickles nothing
-            self._after = state["_after"].function
-        if isinstance(state["_epoch"], torch.Tensor):  # as release 0.1.0 stored it
+        vars(self).update(migrate_dataset(state))
+        if not isinstance(state["_epoch"], Epoch):  # only its number was stored
             self._epoch = Epoch(int(state["_epoch"]))
 
-    def _augment(self, samples: Sequence[Any], keys: Sequence[Key | None], batch: Collator | None = None) -> list[Any]:
-        rows, views = [row for row, sample in enumerate(samples) if not _is_missing(sample)], self._views
-        tasks = []
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin._epoch = Epoch(self._epoch.number)
+        return twin
+
+    def _wrapped_state(self, *arguments: Any, **options: Any) -> Any:
+        """The dataset's own state, and how far a seeded pipeline has come, so that it does not start again."""
+        state = self.dataset.state_dict(*arguments, **options) if hasattr(self.dataset, "state_dict") else None
+        return state if self.pipeline.seed is None else {"dataset": state, _DRAWS: draws_made(self.pipeline.seed)}
+
+    def _load_wrapped_state(self, state: Any) -> None:
+        draws = None
+        if isinstance(state, dict) and _DRAWS in state:
+            state, draws = state["dataset"], state[_DRAWS]
+        if state is not None and is_stateful(self.dataset):
+            self.dataset.load_state_dict(state)
+        if draws is not None and self.pipeline.seed is not None:
+            set_draws_made(self.pipeline.seed, draws)
+
+    def _augment(
+        self,
+        samples: Sequence[Any],
+        keys: Sequence[Key] | None = None,
+        indices: Sequence[Any] = (),
+        batch: Collator | None = None,
+    ) -> list[Any]:
+        """Without `keys`, every draw is a new one."""
+        rows, views = [row for row, sample in enumerate(samples) if not is_missing(sample)], self._views
+        tasks, sources = [], []
         for row in rows:
             sample = read_sample(self.pipeline, samples[row])
             for view in [None] if views is None else range(views):
+                key = _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
                 allocator = NEW_ARRAYS if batch is None else batch.row(row, view)
-                tasks.append(task(self.pipeline, sample, _key_of_view(keys[row], view), allocator=allocator))
+                tasks.append(task(self.pipeline, sample, key, allocator=allocator))
+                sources.append(samples[row])
         results = run(tasks)
+        # An entry that passes through is still the dataset's, and every view's. Only stock collation cannot change it.
+        if self._after is not None or (views is not None and batch is None):
+            results = [
+                _unshared(result, {id(value): value for _, value in containers.walk(source)})
+                for result, source in zip(results, sources)
+            ]
         if self._after is not None:
             results = list(map(self._after, results))
             if any(result is None for result in results):
@@ -96,6 +138,13 @@ class Wrapper:
             items[row] = results[number] if views is None else results[number * views : (number + 1) * views]
         return items
 
+    def _new_key(self, index: Any) -> int | None:
+        """A seeded program that resumes starts its draws again. The epoch and the index keep them from repeating."""
+        if self.pipeline.seed is None or self._epoch.number == NO_EPOCH:
+            return None
+        position = int(index) if isinstance(index, numbers.Integral) else None
+        return next_entropy(self.pipeline.seed, self._epoch.number, position)
+
     def _current_epoch(self) -> int:
         parents = self._epoch.parents()
         if parents != self._epoch.number:
@@ -103,19 +152,31 @@ class Wrapper:
                 self._epoch.number = parents
                 _pass_on(parents, self.dataset)
             elif self._keyed:
-                warn(
-                    "set_epoch was called in another process, and only a DataLoader's workers follow that. "
-                    "Call set_epoch in this process too, with the epoch that it should use.",
+                raise InvalidInput(
+                    "set_epoch was called in another process, and only a DataLoader's workers follow that, so keyed "
+                    "draws would repeat here: call set_epoch in this process too, with the epoch that it should use"
                 )
         return self._epoch.number
 
 
-def _key_of_view(key: Key | None, view: int | None) -> Key | None:
+def _key_of_view(key: Key, view: int | None) -> Key:
     """Any other key starts with an epoch, which is never negative."""
-    return key if key is None or view is None else (-1 - view, *key)
+    return key if view is None else (-1 - view, *key)
 
 
-def _is_missing(sample: Any) -> bool:
+def _unshared(value: Any, originals: dict[int, Any]) -> Any:
+    """With copies in place of the originals, which are given by their ids."""
+    if id(value) in originals:
+        with contextlib.suppress(Exception):  # each library has its own error for an open file or a lock
+            return copy.deepcopy(value)
+        if not isinstance(value, dict | list | tuple):
+            return value
+    items = containers.items_of(value) or {}
+    copies: dict[Path, Any] = {(key,): _unshared(item, originals) for key, item in items.items()}
+    return containers.rebuild(value, copies) if copies else value
+
+
+def is_missing(sample: Any) -> bool:
     """None, or a container of nothing else: how datasets mark an unreadable sample for the collate function."""
     if isinstance(sample, dict | tuple | list):
         return all(item is None for item in (sample.values() if isinstance(sample, dict) else sample))
