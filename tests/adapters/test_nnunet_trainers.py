@@ -1,6 +1,7 @@
 """augd's nnU-Net trainers give the batches that nnU-Net's own do."""
 
 import collections
+import os
 import pickle
 import random
 import re
@@ -9,6 +10,7 @@ import types
 import numpy as np
 import pytest
 import torch
+from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMultiThreadedAugmenter
 from batchgeneratorsv2.transforms.spatial.mirroring import MirrorTransform
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
@@ -29,6 +31,7 @@ from augd.nnunet._targets import Finishing
 from tests.support.nnunet import CLASSES, REGIONS, Preprocessed, make_case
 from tests.support.pages import code_of
 from tests.support.servers import ROOT
+from tests.support.systems import needs_memfd
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -289,6 +292,27 @@ def test_workers_hand_over_whole_batches_and_draw_apart(datasets):
     assert all(form(batch) == wanted for batch in batches)
     assert len({batch["data"].numpy().tobytes() for batch in batches}) == 12
     assert all(batch["target"][0][1, 0].any() for batch in batches)
+
+
+@needs_memfd
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("name", ["regions", "3d"])
+def test_a_worker_reuses_the_memory_of_dropped_batches_and_of_no_others(datasets, name):
+    loader = datasets[name].loader(nnUNetTrainerAugd)
+    feed = NonDetMultiThreadedAugmenter(loader, None, 1, 1, seeds=[5], wait_time=0.002)
+    try:
+        kept, copies, files = [], [], set()
+        for number in range(24):
+            batch = tensors(next(feed))
+            kept += batch if number < 2 else []
+            copies += [tensor.clone() for tensor in batch]
+            files |= {os.fstat(tensor.untyped_storage()._get_shared_fd()).st_ino for tensor in batch}
+    finally:
+        feed._finish()
+    seed(5)
+    wanted = [tensor for _ in range(24) for tensor in tensors(next(loader))]
+    assert all(map(torch.equal, copies + kept, wanted + wanted))
+    assert len(files) < len(copies) / 2
 
 
 def test_a_pickled_loader_gives_the_same_batches(datasets):

@@ -1,5 +1,6 @@
 """nnU-Net's loader, with the order reversed: it draws a patch's augmentation first, and then reads."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 import augd
 
 from .._for_adapters import read_sample, run, task
-from ._batch import Batch, Rows
+from ..torch._batch import Batch
+from ._batch import Patch, sends_to_trainer
 from ._lazy_box import LazyBox
 from ._targets import Finishing
 
@@ -20,26 +22,25 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
         super().__init__(dataset, **options)
         self._dataset, self._finishing = dataset, finishing
 
-    def generate_train_batch(self) -> dict[str, Any]:
+    def generate_train_batch(self) -> Any:
         cases = self.get_indices()
         placed = [self._place(case, self.get_do_oversample(index)) for index, case in enumerate(cases)]
         # From NumPy's global generator, so that whatever seeds nnU-Net's loader seeds these draws too.
         keys = np.random.randint(2**63, size=len(cases), dtype=np.int64).tolist()
 
-        batch, finishing = Batch(len(cases)), self._finishing
-        tensors = ({} if finishing.other_steps else {"image": 0}) | ({"label": 1} if finishing.keeps_label else {})
-        size = tuple(map(int, self.final_patch_size[self.patch_size_was_2d :]))
-        pipeline, rows = self.transforms, [Rows(batch, index, tensors, size) for index in range(len(cases))]
+        batch, finishing = Batch(len(cases), sends_to_trainer(sys._getframe().f_back)), self._finishing
+        final = ([] if finishing.other_steps else ["image"]) + (["label"] if finishing.keeps_label else [])
+        pipeline, size = self.transforms, tuple(map(int, self.final_patch_size[self.patch_size_was_2d :]))
         tasks = [
-            task(pipeline, read_sample(pipeline, arrays), key, first=crop, allocator=row)
-            for (crop, arrays), key, row in zip(placed, keys, rows)
+            task(pipeline, read_sample(pipeline, arrays), key, first=crop, allocator=Patch(batch.row(row), final, size))
+            for row, ((crop, arrays), key) in enumerate(zip(placed, keys))
         ]
-        for index, patch in enumerate(run(tasks)):
-            label = patch["label"]
-            if "previous" in patch:
-                label = np.concatenate([label, patch["previous"][None]])
-            batch.put(index, *finishing(patch["image"], label))
-        return batch.entries() | {"keys": cases}
+        patches = run(tasks)
+        batch.settle()
+        images, targets = zip(*(finishing(patch["image"], _label_of(patch)) for patch in patches))
+        data = batch.stack([image.astype(np.float32, copy=False) for image in images])
+        target = list(map(batch.stack, zip(*targets))) if isinstance(targets[0], list) else batch.stack(targets)
+        return batch.wrap({"data": data, "target": target, "keys": cases})
 
     def _place(self, case: str, on_foreground: bool) -> tuple["augd.Crop", dict[str, LazyBox]]:
         """The region that nnU-Net would read and pad: its part inside the case, and the crop that pads that."""
@@ -56,3 +57,8 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
             sample["previous"] = LazyBox(previous, box, np.int16)
         size = tuple(map(int, self.patch_size[self.patch_size_was_2d :]))
         return augd.Crop(tuple(min(start, 0) for start in starts), size), sample
+
+
+def _label_of(patch: dict[str, Any]) -> Any:
+    """In a cascade, the previous stage's prediction is its last channel."""
+    return np.concatenate([patch["label"], patch["previous"][None]]) if "previous" in patch else patch["label"]

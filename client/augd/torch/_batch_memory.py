@@ -18,7 +18,7 @@ from torch.multiprocessing import reductions
 from .._for_adapters import AnyArray, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
-_MOST_IDLE = 4
+_MOST_IDLE = 4  # or as many as a batch has tensors, since they all come back together
 _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
 
@@ -28,6 +28,7 @@ class SharedBatchMemory:
     def __init__(self) -> None:
         self._files: list[tuple[int, int]] = []
         self._loans: dict[Block, Any] = {}
+        _tensor_counts.append(0)
 
     def shared_bytes(self, size: int) -> "BatchBytes":
         """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
@@ -93,15 +94,18 @@ BatchBytes = tuple[torch.Tensor, AnyArray, Block | None]
 
 _blocks: list[Block] = []  # least recently lent first
 _recent_sizes: collections.deque[int] = collections.deque(maxlen=_SIZES_REMEMBERED)
+_tensor_counts = collections.deque([0], maxlen=2)  # of the last batch and the present one
 system.on_fork(after_in_child=_blocks.clear)
 
 
 def _take(size: int) -> Block:
     _recent_sizes.append(size)
+    _tensor_counts[-1] += 1
+    most_idle = max(_MOST_IDLE, *_tensor_counts)
     free = [block for block in _blocks if block.is_free()]
     usable = [block for block in free if not block.may_be_written]
     block = next((block for block in reversed(usable) if block.size == size), None) or Block(size)
-    spare = [other for other in usable if other is not block and other.size in _recent_sizes][-_MOST_IDLE:]
+    spare = [other for other in usable if other is not block and other.size in _recent_sizes][-most_idle:]
     _blocks[:] = [*(other for other in _blocks if other in spare or other not in free), block][-_MOST_WATCHED:]
     return block
 

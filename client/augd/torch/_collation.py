@@ -6,111 +6,26 @@ batch, so this is only for loaders in which nothing but the stock collate functi
 """
 
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from .._for_adapters import Allocator, AnyArray, InPlace, Path, dtypes
-from ._batch_memory import Block, SharedBatchMemory, private_bytes
+from ._batch import Batch
 
 
-class _Stack(NamedTuple):
-    """One entry of every sample. `rows` is the tensor's memory, though perhaps at another address."""
-
-    tensor: torch.Tensor
-    rows: AnyArray
-    dtype: str
-    block: Block | None  # if the server can write there
-
-
-class Collator:
-    def __init__(self, size: int, for_another_process: bool) -> None:
-        self.samples: list[Any] = []
-        self._size = size
-        self._shared = SharedBatchMemory() if for_another_process else None
-        self._stacks: dict[Path, _Stack] = {}
-        self.abandoned: set[Path] = set()
-
-    def row(self, number: int, view: int | None = None) -> Allocator:
-        return _Row(self, number, view, is_shared=self._shared is not None)
+class Collator(Batch):
+    samples: list[Any]
 
     def collate(self, stock: Any) -> Any:
-        for path, stack in self._stacks.items():
-            if stack.block is not None:
-                stack.block.may_be_written = path in self.abandoned
+        self.settle()
         collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_rows, stock=stock))
-        collated = collate(self.samples, collate_fn_map=stock | collators)
-        return collated if self._shared is None else self._shared.wrap(collated)
-
-    def stack_for(self, path: Path, shape: tuple[int, ...], dtype: str) -> _Stack | None:
-        """None if the result cannot be a row, being empty or unlike the first sample's."""
-        if 0 in shape:
-            return None
-        stack = self._stacks.get(path)
-        if stack is None:
-            stack = self._stacks[path] = self._new_stack((self._size, *shape), dtype)
-        return stack if stack.rows.shape[1:] == shape and stack.dtype == dtype else None
-
-    def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
-        size = math.prod(shape) * dtypes.storage(dtype).itemsize
-        tensor, memory, block = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
-        rows = memory.view(dtypes.storage(dtype)).reshape(shape)
-        return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block)
+        return self.wrap(collate(self.samples, collate_fn_map=stock | collators))
 
     def _collate_rows(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
-        for stack in self._stacks.values():
-            if _are_rows(values, stack):
-                return stack.tensor if self._shared is None else self._shared.in_transit(stack.tensor, stack.block)
-        return collate(values, collate_fn_map=stock)
-
-
-class _Row(Allocator):
-    """A result that is allocated again is kept out of the batch's memory.
-
-    The stock collate function then copies that entry's rows, so the memory is never delivered.
-    """
-
-    def __init__(self, batch: Collator, number: int, view: int | None, is_shared: bool) -> None:
-        self.is_shared = is_shared
-        self._batch = batch
-        self._number = number
-        self._view = () if view is None else (view,)
-        self._stacks: dict[Path, _Stack] = {}
-
-    def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
-        if self._stacks.pop(path, None):
-            self._batch.abandoned.add((*self._view, *path))
-        elif stack := self._batch.stack_for((*self._view, *path), shape, dtype):
-            self._stacks[path] = stack
-            row: AnyArray = stack.rows[self._number]
-            return row
-        return super().allocate(path, shape, dtype)
-
-    def place_of(self, path: Path) -> InPlace | None:
-        stack = self._stacks.get(path)
-        if stack is None or stack.block is None:
-            return None
-        stack.block.may_be_written = True
-        return InPlace(stack.block, self._number * stack.rows[0].nbytes)
-
-
-def _are_rows(values: Any, stack: _Stack) -> bool:
-    if len(values) != len(stack.rows):
-        return False
-    start, shape = stack.rows.ctypes.data, stack.rows.shape[1:]
-    for row, value in enumerate(values):
-        if type(value) is np.ndarray and value.dtype == stack.rows.dtype and value.flags.c_contiguous:
-            address = value.__array_interface__["data"][0]
-        elif type(value) is torch.Tensor and value.dtype == stack.tensor.dtype and value.is_contiguous():
-            address = None if value.requires_grad else value.data_ptr()
-        else:
-            return False
-        if address != start + row * value.nbytes or value.shape != shape:
-            return False
-    return True
+        tensor = self.tensor_of(values)
+        return collate(values, collate_fn_map=stock) if tensor is None else tensor
 
 
 def _collate_batch(batches: list[Collator], *, collate_fn_map: Any) -> Any:

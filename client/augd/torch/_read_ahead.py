@@ -23,7 +23,8 @@ def read_group(stream: Iterator[Any], most: int) -> tuple[list[Any], Exception |
     A stream may refill one buffer, or close a file, to make its next sample. So a sample waits for the next only as a
     copy. One that is too large for that, or holds something unknown, ends the group.
     """
-    group, copier = [], _Copier()
+    group: list[Any] = []
+    copier = _Copier()
     try:
         while len(group) < most:
             group.append(next(stream))  # not in a `for`, whose `iter` would rewind a dataset that is its own iterator

@@ -1,0 +1,121 @@
+"""Allocates a batch's tensors, so that results are written straight into their rows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .._for_adapters import Allocator, AnyArray, InPlace, Path, dtypes
+from ._batch_memory import Block, SharedBatchMemory, private_bytes
+
+
+class _Stack(NamedTuple):
+    """One entry of every sample. `rows` is the tensor's memory, though perhaps at another address."""
+
+    tensor: torch.Tensor
+    rows: AnyArray
+    dtype: str
+    block: Block | None  # if the server can write there
+
+
+class Batch:
+    """Give each task a `row`, run the tasks, `settle`, take the tensors, and pass what holds them through `wrap`.
+
+    A batch `for_another_process` lies in recycled memory, and nothing but a queue may see it once it is wrapped.
+    """
+
+    def __init__(self, size: int, for_another_process: bool) -> None:
+        self._size = size
+        self._shared = SharedBatchMemory() if for_another_process else None
+        self._stacks: dict[Path, _Stack] = {}
+        self.abandoned: set[Path] = set()
+
+    def row(self, number: int, view: int | None = None) -> Allocator:
+        return _Row(self, number, view, is_shared=self._shared is not None)
+
+    def settle(self) -> None:
+        """Every request has been answered, so only an abandoned stack may still be written."""
+        for path, stack in self._stacks.items():
+            if stack.block is not None:
+                stack.block.may_be_written = path in self.abandoned
+
+    def tensor_of(self, values: Sequence[Any]) -> Any:
+        """The tensor whose rows these are, or None."""
+        return next((self._deliver(stack) for stack in self._stacks.values() if _are_rows(values, stack)), None)
+
+    def stack(self, values: Sequence[AnyArray]) -> Any:
+        """The same, but arrays that are not yet rows are copied into a new tensor."""
+        if (tensor := self.tensor_of(values)) is not None:
+            return tensor
+        stack = self._new_stack((self._size, *values[0].shape), values[0].dtype.name)
+        np.stack(values, out=stack.rows)
+        return self._deliver(stack)
+
+    def wrap(self, value: Any) -> Any:
+        return value if self._shared is None else self._shared.wrap(value)
+
+    def stack_for(self, path: Path, shape: tuple[int, ...], dtype: str) -> _Stack | None:
+        """None if the result cannot be a row, being empty or unlike the first sample's."""
+        if 0 in shape:
+            return None
+        stack = self._stacks.get(path)
+        if stack is None:
+            stack = self._stacks[path] = self._new_stack((self._size, *shape), dtype)
+        return stack if stack.rows.shape[1:] == shape and stack.dtype == dtype else None
+
+    def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
+        size = math.prod(shape) * dtypes.storage(dtype).itemsize
+        tensor, memory, block = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
+        rows = memory.view(dtypes.storage(dtype)).reshape(shape)
+        return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block)
+
+    def _deliver(self, stack: _Stack) -> Any:
+        return stack.tensor if self._shared is None else self._shared.in_transit(stack.tensor, stack.block)
+
+
+class _Row(Allocator):
+    """A result that is allocated again is kept out of the batch's memory.
+
+    That entry's rows are then copied, so the memory is never delivered.
+    """
+
+    def __init__(self, batch: Batch, number: int, view: int | None, is_shared: bool) -> None:
+        self.is_shared = is_shared
+        self._batch = batch
+        self._number = number
+        self._view = () if view is None else (view,)
+        self._stacks: dict[Path, _Stack] = {}
+
+    def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        if self._stacks.pop(path, None):
+            self._batch.abandoned.add((*self._view, *path))
+        elif stack := self._batch.stack_for((*self._view, *path), shape, dtype):
+            self._stacks[path] = stack
+            row: AnyArray = stack.rows[self._number]
+            return row
+        return super().allocate(path, shape, dtype)
+
+    def place_of(self, path: Path) -> InPlace | None:
+        stack = self._stacks.get(path)
+        if stack is None or stack.block is None:
+            return None
+        stack.block.may_be_written = True
+        return InPlace(stack.block, self._number * stack.rows[0].nbytes)
+
+
+def _are_rows(values: Any, stack: _Stack) -> bool:
+    if len(values) != len(stack.rows):
+        return False
+    start, shape = stack.rows.ctypes.data, stack.rows.shape[1:]
+    for row, value in enumerate(values):
+        if type(value) is np.ndarray and value.dtype == stack.rows.dtype and value.flags.c_contiguous:
+            address = value.__array_interface__["data"][0]
+        elif type(value) is torch.Tensor and value.dtype == stack.tensor.dtype and value.is_contiguous():
+            address = None if value.requires_grad else value.data_ptr()
+        else:
+            return False
+        if address != start + row * value.nbytes or value.shape != shape:
+            return False
+    return True
