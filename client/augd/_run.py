@@ -26,7 +26,7 @@ from ._geometry.run import Run
 from ._planning.job_builder import HeaderTooSmall
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
 from ._planning.planner import Circumstances, plan_jobs
-from ._samples import carried_geometry, left_behind, one_hot
+from ._samples import carried_geometry, containers, left_behind, one_hot
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.frames import check_frames, cut_frames
@@ -201,7 +201,9 @@ class Task:
             self.result, self.is_finished = value, True
         elif isinstance(ending, LambdaStep):
             self._lambda_seed = ending.seed
-            self._sample = self._carry_fills(_run_lambda(ending, self._sample.made_of(value)))
+            self._sample = self._carry_fills(
+                _run_lambda(ending, self._sample.made_of(containers.unshared(value, self._given.value)))
+            )
         else:
             self._sample = self._cut(self._carry_fills(self._sample.like(value)), ending)
 

@@ -589,3 +589,16 @@ def test_the_workers_and_epochs_of_torchs_loader_draw_differently():
 
     assert len(set(offsets := run())) == 8
     assert run() == offsets
+
+
+def test_a_constant_pad_after_a_rescaling_and_many_channels_on_a_thin_grid_match_monais(server):
+    compose = mt.Compose(
+        [
+            mt.RandScaleIntensityd("image", (-0.999, -0.998), 1),
+            mt.SpatialPadd("image", (70, 70, 3), constant_values=-50),
+            mt.RandRotated("image", 0.2, prob=1),
+        ]
+    )
+    sample = {"image": torch.rand(20, 64, 64, 3)}
+    ours, theirs = (each.set_random_state(0)(sample)["image"] for each in (augd.monai.convert(compose), compose))
+    assert ours.min() == pytest.approx(theirs.min()) == -50

@@ -115,3 +115,13 @@ def test_steps_after_a_lambda_draw_for_the_images_that_it_made():
     assert_array_equal(pickle.loads(pickle.dumps(aug.draw(sample, key=1)))(sample)["image"], result["image"])
     with pytest.raises(augd.InvalidInput, match="only='cpoy' names no entry"):
         augd.Pipeline([augd.Lambda(with_more), augd.Noise(1, only="cpoy")], axes="CYX", targets=aug.targets)(sample)
+
+
+def test_a_lambda_that_changes_an_entry_in_place_leaves_the_input_alone():
+    def damp(sample, rng):
+        sample["weights"] *= 0.9
+        return sample
+
+    sample = {"image": np.ones((2, 2)), "weights": np.ones(3)}
+    aug = augd.Pipeline([augd.Lambda(damp)], axes="YX")
+    assert [aug(sample)["weights"][0] for _ in range(2)] == [0.9, 0.9]

@@ -1,10 +1,13 @@
 """The containers that a sample is made of, and how each is built again around new entries."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
+
+import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
@@ -58,6 +61,23 @@ def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:
         return rebuilt
     touched = {path[:depth] for path in replacements for depth in range(len(path))}
     return _rebuild(value, (), replacements, touched)
+
+
+def unshared(result: Any, source: Any) -> Any:
+    """The result, with copies in place of whatever it has in common with its source."""
+    return _unshared(result, {id(value): value for _, value in walk(source)})
+
+
+def _unshared(value: Any, originals: dict[int, Any]) -> Any:
+    if id(value) in originals:
+        if isinstance(value, np.ndarray) and not value.flags.writeable:
+            return value  # perhaps a whole file
+        with contextlib.suppress(Exception):  # each library has its own error for an open file or a lock
+            return copy.deepcopy(value)
+        if not isinstance(value, dict | list | tuple):
+            return value
+    copies: dict[Path, Any] = {(key,): _unshared(item, originals) for key, item in (items_of(value) or {}).items()}
+    return rebuild(value, copies) if copies else value
 
 
 def without(value: Any, path: Path) -> Any:

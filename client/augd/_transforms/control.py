@@ -124,8 +124,7 @@ class Lambda(Transform):
     """Calls a Python function of your own in the middle of a pipeline.
 
     The function runs in the calling process, such as a DataLoader worker, and is never sent to the server. It gets the
-    sample as the earlier transforms left it. Images, labels and other targets are copies, which it may change in place.
-    Entries that only pass through the pipeline are the caller's own objects.
+    sample as the earlier transforms left it. Its entries are copies, which it may change in place.
 
     A `Lambda` between transforms that run on the server costs one more round trip, and the spatial transforms on either
     side of it are not fused. A pipeline that holds one cannot be saved as a pipeline file, and a draw in which one ran

@@ -80,7 +80,12 @@ class PendingEntry:
         return self.value[:, *(slice(int(min(ends)), int(max(ends)) + 1) for ends in corners[:-1])]
 
     def _add(self, step: Transform, settings: dict[str, Any]) -> None:
-        if not self.jobs or any(self.jobs[-1].settings.get(name, value) != value for name, value in settings.items()):
+        # MONAI's fill is on the scale of the moment, and augd's would follow an earlier step to a new one.
+        if (
+            not self.jobs
+            or settings.get("fill")
+            or any(self.jobs[-1].settings.get(name, value) != value for name, value in settings.items())
+        ):
             self.jobs.append(_Job())
         job = self.jobs[-1]
         job.steps.append(step)
@@ -116,5 +121,6 @@ def _pipeline(
     ndim: int, to_float: bool, interpolation: Any = "nearest", border: Any = "constant", fill: float = 0
 ) -> Pipeline:
     # MONAI knows no labels: an entry is whatever its mode makes of it.
-    image = Image(interpolation, fill=fill, dtype="float32" if to_float else None)
-    return Pipeline([], axes="C" + "ZYX"[-ndim:], targets=image, border=border)
+    axes = "C" + "ZYX"[-ndim:]
+    image = Image(interpolation, fill=fill, dtype="float32" if to_float else None, axes=axes)
+    return Pipeline([], axes=axes, targets=image, border=border)
