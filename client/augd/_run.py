@@ -24,8 +24,9 @@ from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, PlannedStep
 from ._geometry import coordinates, links
 from ._geometry.run import Run
 from ._planning.job_builder import HeaderTooSmall
+from ._planning.kept_plans import plan_jobs
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
-from ._planning.planner import Circumstances, plan_jobs
+from ._planning.planner import Circumstances
 from ._samples import carried_geometry, containers, left_behind, one_hot
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
@@ -139,9 +140,10 @@ class Task:
         arrays = planned.job.arrays
         for each in planned.inputs:
             if (
-                each.host.from_shared
+                arrays[each.number].nbytes >= WORTH_A_PLACE
                 and each.sent_as == each.host.dtype
-                and arrays[each.number].nbytes >= WORTH_A_PLACE
+                and each.host.entry is not None
+                and each.host.entry.is_shared
             ):
                 self._loaded[each.number] = each.host.load()
                 places[each.number] = each.place_of(self._loaded[each.number])

@@ -1,5 +1,6 @@
 """A plan that is kept from an earlier sample must be the one that the planner would make."""
 
+import dataclasses
 import gc
 import random
 import weakref
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import augd
-from augd._planning import planner
+from augd._planning import kept_plans
+from tests.golden.cases import CASES
 
 pytestmark = [pytest.mark.usefixtures("server"), pytest.mark.filterwarnings("ignore::augd.AugdWarning")]
 
@@ -24,6 +26,8 @@ STEPS = [
     [augd.Resize(24)],
     [augd.Resize(7)],
     [augd.Rot90(), augd.Shift(0.5, p=0.5)],
+    [augd.RandomCrop(6), augd.Flip(), augd.Window((1, 9), 50), augd.Rot90()],
+    [augd.Crop(8, 6), augd.Rotate(), augd.Relabel({1: 3}), augd.Blur((0, 1), per="C", p_channel=0.9)],
     [augd.Rotate(), augd.Gamma(2, p=0.5)],
     [augd.Rotate(), augd.Lambda(lambda sample, _: sample, p=0.5)],
 ]
@@ -42,30 +46,51 @@ def random_call(seed):
     return aug, sample
 
 
-def test_results_are_those_of_planning_anew(monkeypatch):
-    calls, hits, again = list(map(random_call, range(1500))), [], planner._KeptJob.again
-    monkeypatch.setattr(planner._KeptJob, "again", lambda *arguments: hits.append(1) or again(*arguments))
+@pytest.fixture
+def hits(monkeypatch):
+    counted, again = [], kept_plans._KeptPlan.again
+    monkeypatch.setattr(kept_plans._KeptPlan, "again", lambda *arguments: counted.append(1) or again(*arguments))
+    return counted
+
+
+def check_against_planning_anew(calls, monkeypatch):
     results = [aug(sample, key=key) for key, (aug, sample) in enumerate(calls)]
-    assert len(hits) > 100
-    monkeypatch.setattr(planner, "_outline", lambda *_: None)
+    monkeypatch.setattr(kept_plans, "_outline", lambda *_: None)
     for key, ((aug, sample), result) in enumerate(zip(calls, results)):
         for name, expected in aug(sample, key=key).items():
-            np.testing.assert_array_equal(result[name], expected, strict=True)
+            np.testing.assert_array_equal(result[name], expected, f"{aug} with key {key}", strict=True)
 
 
-def test_a_second_sample_of_one_form_is_not_planned(monkeypatch):
-    aug = augd.Pipeline([augd.Rotate((10, 20))], axes="YX")
-    aug(np.zeros((20, 20), np.float32))
-    monkeypatch.setattr(planner, "_Planner", None)
-    assert aug(np.ones((20, 20), np.float32))[10, 10] == pytest.approx(1)
+def test_results_are_those_of_planning_anew(hits, monkeypatch):
+    check_against_planning_anew(list(map(random_call, range(2500))), monkeypatch)
+    assert len(hits) > 300
+
+
+@pytest.mark.parametrize("around", [False, True], ids=["alone", "between warps"])
+def test_every_transform_gives_a_kept_plan_its_new_values(around, hits, monkeypatch):
+    calls = []
+    for name, case in CASES.items():
+        steps = [augd.Rotate((-9, 9)), *case.pipeline.transforms, augd.Flip()] if around else case.pipeline.transforms
+        if name.endswith("-2d"):
+            calls += [(dataclasses.replace(case.pipeline, transforms=steps), case.sample())] * 6
+    check_against_planning_anew(calls, monkeypatch)
+    assert len(hits) > len(calls) / 3
+
+
+def test_a_crop_with_warps_and_intensities_is_planned_once_for_samples_of_any_size(hits):
+    steps = [augd.RandomCrop(16), augd.Rotate(), augd.Blur((1, 2)), augd.Noise((0, 1)), augd.Gamma((1, 2), per="C")]
+    aug = augd.Pipeline(steps, axes="CYX")
+    for size in range(40, 60):
+        aug({"image": np.ones((2, size, 50), np.float32), "label": np.ones((size, 50), np.uint8)})
+    assert len(hits) >= 18
 
 
 def test_kept_plans_are_few_and_hold_no_sample():
     aug = augd.Pipeline([augd.Rotate((10, 20))], axes="YX")
-    for width in range(2, 200):
+    for width in range(2, 300):
         image = np.zeros((5, width), np.float32)
-        aug(image)
+        aug.batch([image] * 2)
     image = weakref.ref(image)
     gc.collect()
     assert image() is None
-    assert 0 < len(planner._kept) <= 128
+    assert 0 < len(kept_plans._kept) <= 256

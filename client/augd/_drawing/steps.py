@@ -1,6 +1,5 @@
 """What a draw is made of. Every number in these is final."""
 
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, get_origin
@@ -98,19 +97,17 @@ def as_row(values: tuple[Any, ...]) -> list[float]:
 
 
 def reader_of(values: type[V]) -> Callable[[Sequence[float]], V]:
-    kinds = list(values.__annotations__.values())
+    places: list[int | slice] = []
+    start = 0
+    kind: Any
+    for kind in values.__annotations__.values():
+        places.append(
+            slice(start, None) if get_origin(kind) is list else slice(start, start + 3) if kind == Three else start
+        )
+        start += 3 if kind == Three else 1
 
     def read(row: Sequence[float]) -> V:
-        rest = iter(row)
-        fields = [
-            list(rest)
-            if get_origin(kind) is list
-            else list(itertools.islice(rest, 3))
-            if kind == Three
-            else next(rest, None)
-            for kind in kinds
-        ]
-        made: V = values._make(fields)  # type: ignore[attr-defined]
+        made: V = values(*[row[place] if type(place) is slice or place < len(row) else None for place in places])  # type: ignore[arg-type]
         return made
 
     return read

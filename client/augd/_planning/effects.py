@@ -7,7 +7,7 @@ kind, so it never changes. The effects here serve many transforms, and the other
 import abc
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Generic, NamedTuple
 
 from augd_protocol import plan
@@ -21,6 +21,8 @@ from .._samples.entries import ArrayEntry, is_named
 from .._samples.targets import Image, Target
 from .planned_array import PlannedArray
 
+_MOST_ROWS_KEPT = 64
+_ALL_CHANNELS = plan.Groups()
 _BY_KIND: dict[str, "Effect[Any]"] = {}
 
 
@@ -54,6 +56,7 @@ class Effect(abc.ABC, Generic[V]):
     """
 
     measures = False  # whether it takes statistics of a whole array
+    renews_values = False  # whether it passes all that depends on a step's values to `PlannedArray.renewed_by`
     # The argument that names another entry for it to read, and the target that this entry must have.
     reference_argument: tuple[str, type[Target]] = ("reference", Image)
 
@@ -74,8 +77,16 @@ class Effect(abc.ABC, Generic[V]):
         """For every frame and channel that the step changes."""
         return [self.read(row) for frame in step.rows for row in frame if row is not None]
 
-    def by_group(self, step: IntensityStep, image: PlannedArray) -> list[V | None]:
-        return [None if row is None else self.read(row) for row in rows_for(step, image.entry)]
+    def by_group(self, step: IntensityStep, entry: ArrayEntry) -> list[V | None]:
+        return [None if row is None else self.read(row) for row in rows_for(step, entry)]
+
+    def outline(self, step: IntensityStep) -> Hashable:
+        """Equal for steps whose values lead to the same stages, or None if no plan with this step is worth keeping."""
+        if self.renews_values:
+            return ()
+        if len(step.rows) * len(step.rows[0]) > _MOST_ROWS_KEPT:
+            return None
+        return step.number, *[tuple([(row and tuple(row)) or row is None for row in frame]) for frame in step.rows]
 
     @abc.abstractmethod
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
@@ -120,6 +131,7 @@ class Effect(abc.ABC, Generic[V]):
     def follow_with_fills(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
         for image in arrays if self.scale else ():
             if self.scale and image.has_scaled_fill and step.applies_to(image.entry):
+                image.may_be_rescaled = True
                 for limits in filter(None, map(self.scale, self.drawn(step)[:1])):
                     image.note_rescaling(*limits)
 
@@ -157,6 +169,8 @@ class Effect(abc.ABC, Generic[V]):
 class Pointwise(Effect[V]):
     """One of the server's operations, by default that called `kind`, which maps each voxel by the step's values."""
 
+    renews_values = True
+
     def __init__(
         self,
         kind: str,
@@ -173,8 +187,12 @@ class Pointwise(Effect[V]):
         return box
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        rows, groups = rows_for(step, image.entry), groups_of(image.entry, step.per)
-        image.add_operation(plan.Operation(self.operation, rows, groups, inputs, self.key(step, image.entry)))
+        blank = plan.Operation(self.operation, [], groups_of(image.entry, step.per), inputs)
+        image.add_operation(image.renewed_by(self._with_values, self._with_values(blank, step, image.entry)))
+
+    def _with_values(self, operation: plan.Operation, step: IntensityStep, entry: ArrayEntry) -> plan.Operation:
+        rows, key = rows_for(step, entry), self.key(step, entry)
+        return plan.Operation(operation.kind, rows, operation.groups, operation.arrays, key)
 
     def key(self, step: IntensityStep, entry: ArrayEntry) -> tuple[int, int]:
         """The key of the operation's random numbers."""
@@ -203,6 +221,8 @@ class Measured(Pointwise[V]):
 
 
 def groups_of(entry: ArrayEntry, per: str) -> plan.Groups:
+    if not per:
+        return _ALL_CHANNELS
     return plan.Groups(entry.size_of("C") if per == "T" else 1, math.prod(map(entry.size_of, per)))
 
 
@@ -217,6 +237,8 @@ def check_groups(image: ArrayEntry, reference: ArrayEntry, per: str) -> None:
 
 def rows_for(step: IntensityStep, entry: ArrayEntry) -> list[Row]:
     """A row for each of the entry's groups."""
+    if not step.per:
+        return step.rows[0][:1]
     frames, channels = (entry.size_of(axis) if axis in step.per else 1 for axis in "TC")
     if not step.drawn_per:
         return [step.rows[0][0]] * (frames * channels)

@@ -1,13 +1,17 @@
 """What needs no device: moving whole voxels. Mostly these are views."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._geometry.box import Box, Triple, fold
+from .._geometry.box import Box, Triple, fold, lift
+from .._geometry.run import Run
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
+from .._samples.entries import ArrayEntry
 
 Moves = Sequence[tuple[int, int, int]]
 
@@ -31,10 +35,33 @@ def _wrapped_ranges(first: int, count: int, length: int) -> list[tuple[int, int]
     return [(start, start + count)] if start + count <= length else [(start, length), (0, start + count - length)]
 
 
-def move_voxels(
+def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:
+    """Of a box that may wrap around the entry's grid."""
+    shape = lift(entry.shape, 1)
+    if box is box.clipped(shape):
+        return functools.partial(entry.read, box)
+    return functools.partial(read_wrapped, entry.read, box, shape)
+
+
+@dataclass(slots=True)
+class Move:
+    """A run that moves whole voxels. It takes the part `held` of the run's source, and gives the part `wanted`."""
+
+    step_number: int
+    run: Run
+    held: Box
+    wanted: Box
+    border: str
+    fill: AnyArray
+
+    def __call__(self, values: AnyArray) -> AnyArray:
+        shape, moves = self.run.source_shape, self.run.whole_voxels or []
+        return _move_voxels(values, self.held, shape, moves, self.wanted, self.border, self.fill)
+
+
+def _move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
-    """`values` is the part `held` of a grid of `shape`. Returns the part `wanted` of the moved grid."""
     order, channels = sorted(range(3), key=moves.__getitem__), values.ndim - 3
     axes = (*range(channels), channels + order[0], channels + order[1], channels + order[2])
     if window := _window_inside(held, moves, wanted):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from .._geometry.links import Dense, Spline, Within
 from .._geometry.run import Run, reached
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
+from .._samples.entries import ArrayEntry
 from .._sharing.pools import locate
 from .._transport.memory import InPlace
 
@@ -24,12 +25,19 @@ _FLOAT_BYTES = 9  # in msgpack
 class HostArray(NamedTuple):
     """(*channels, Z, Y, X) values that are read only when wanted, so that limits are checked first."""
 
-    load: Callable[[], AnyArray]
+    read: Callable[[], AnyArray]
     dtype: str
-    from_shared: bool = False  # so that loading it may give a view that the server can read in place
+    entry: ArrayEntry | None = None  # of which `read` gives a part
+    changes: tuple[Callable[[AnyArray], AnyArray], ...] = ()
+
+    def load(self) -> AnyArray:
+        values = self.read()
+        for change in self.changes:
+            values = change(values)
+        return values
 
     def then(self, change: Callable[[AnyArray], AnyArray], dtype: str | None = None) -> "HostArray":
-        return HostArray(lambda: change(self.load()), dtype or self.dtype, self.from_shared)
+        return HostArray(self.read, dtype or self.dtype, self.entry, (*self.changes, change))
 
 
 class Input(NamedTuple):
@@ -71,12 +79,20 @@ def _four_strides(values: AnyArray) -> tuple[int, int, int, int] | None:
     return channels[-1][1] if channels else 0, z, y, x
 
 
+# Takes a stage or an operation, and gives it with the numbers of another draw's step, for another sample's entry.
+Renew = Callable[[Any, Any, ArrayEntry], Any]
+
+
 class JobBuilder:
     def __init__(self, max_header: int) -> None:
         self.arrays: list[plan.Array] = []
         self.stages: list[plan.Stage] = []
         self.inputs: list[Input] = []
         self.weight_bytes = 0
+        # What a later sample needs, to use the job again:
+        self.step_number = 0  # of the step that is being added
+        self.renewals: dict[int, tuple[Renew | None, int, ArrayEntry]] = {}  # by the id of a stage or an operation
+        self.may_be_kept = True
         self._max_header = max_header
         self._weights_of: dict[str, int] = {}
 

@@ -30,7 +30,7 @@ class KSpaceMask(Effect[V]):
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         for axis in range(3):
-            masks = [self.mask(each, axis) if each else None for each in self.by_group(step, image)]
+            masks = [self.mask(each, axis) if each else None for each in self.by_group(step, image.entry)]
             if image.shape[axis] > 1 and any(masks):
                 add_convolution(image, axis, masks, groups_of(image.entry, step.per), self.transform_name)
 

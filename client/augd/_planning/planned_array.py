@@ -1,5 +1,8 @@
 """One entry's array on its way through a job."""
 
+import functools
+from typing import TypeVar
+
 import numpy as np
 
 from augd_protocol import plan
@@ -10,17 +13,18 @@ from .._geometry.box import Box, Triple, lift
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
 from .dtype_rule import DtypeRule, is_arithmetic, sampling_method
-from .job_builder import HostArray, JobBuilder, affine_on_wire
+from .job_builder import HostArray, JobBuilder, Renew, affine_on_wire
 from .outputs import Output
 
 _MOST_OPERATIONS = 64
+Made = TypeVar("Made")
 
 
 class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
     # A fill that is a number follows the operations that rescale the image, unless it already suits their scale.
-    is_fill_off_scale = was_filled = False
+    is_fill_off_scale = was_filled = may_be_rescaled = False
     _rescalings: tuple[plan.Operation, ...] = ()
 
     def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule, border: plan.Border) -> None:
@@ -70,7 +74,7 @@ class PlannedArray:
         """Statistics whose minimum is the fill, if only the device can know that."""
         if self.is_fill_off_scale:
             shape = self.entry.channels, 1, 1, 1
-            fills = HostArray(lambda: np.resize(np.array(self._fill, np.float32), shape), "float32")
+            fills = HostArray(functools.partial(np.resize, np.array(self._fill, np.float32), shape), "float32")
             source, target = self.job.add_input(fills, "float32", shape), self.job.add_array("float32", shape)
             self.job.stages.append(plan.Pointwise(source, target, list(self._rescalings), (1, 1, 1)))
             return self._measure(target, plan.Groups(1, self.entry.channels))
@@ -128,6 +132,11 @@ class PlannedArray:
         self.host, self.dtype, self.box = None, dtype or self.dtype, box or self.box
         self._index = self.job.add_array(self.dtype, (self.entry.channels, *self.box.shape))
         return source, self._index
+
+    def renewed_by(self, renew: Renew | None, made: Made) -> Made:
+        """Notes how a stage or an operation of the present step gets another draw's numbers. A warp needs no help."""
+        self.job.renewals[id(made)] = renew, self.job.step_number, self.entry
+        return made
 
     def add_operation(self, operation: plan.Operation) -> None:
         """Neighbouring operations share one pass, which is added when their result is first needed."""

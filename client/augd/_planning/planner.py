@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from augd_protocol import plan
@@ -11,19 +11,17 @@ from augd_protocol.errors import LimitExceeded
 
 from .._drawing.steps import IntensityStep, Names, PlannedStep
 from .._geometry.box import Box
-from .._geometry.links import Dense
 from .._geometry.run import Run
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, Path
 from .._samples.sample import Pairs
-from .._samples.targets import Vectors
 from . import host
 from .dtype_rule import DtypeRule, dtype_rule
 from .effects import effect_of
 from .filters import add_blur
-from .job_builder import HostArray, Input, JobBuilder, chain_on_wire
+from .job_builder import HostArray, JobBuilder
 from .labels import add_relabel, add_swap
-from .outputs import Output, Part, PlannedJob
+from .outputs import Part, PlannedJob
 from .planned_array import PlannedArray
 from .runs import add_run, antialias_sigmas, before_antialiasing, by_warp, find_reads
 
@@ -38,22 +36,15 @@ class Circumstances(NamedTuple):
     max_header: int
 
 
-def plan_jobs(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given: Circumstances) -> list[PlannedJob]:
-    """The last job gives the results, and is the only one unless a run reads across a large grid's wrapping border.
-
-    The jobs before it then make the parts that it reads. Each must be collected before the next is submitted.
-    """
-    outline = None if given.swaps else _outline(entries, steps, given)
-    if (kept := _kept.get(outline)) and isinstance(steps[0], Run):
-        return [kept.again(entries, steps[0])]
+def plan_anew(
+    entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given: Circumstances
+) -> tuple[list[PlannedJob], list[PlannedArray]]:
+    """The jobs, and the arrays of the last."""
     rules = {entry: dtype_rule(entry, steps, given.intensity_only, given.before_lambda) for entry in entries}
     planner = _Planner(rules, given)
     arrays = planner.new_arrays()
     planner.add_steps(steps, arrays)
-    last = _finish(arrays)
-    if outline is not None:
-        _keep(outline, arrays, last)
-    return [*planner.jobs_for_parts, last]
+    return [*planner.jobs_for_parts, _finish(arrays)], arrays
 
 
 class _Planner:
@@ -83,7 +74,7 @@ class _Planner:
         else:
             for array in arrays:
                 self._start_from_sample(array, boxes[0][array])
-        for step, after in zip(steps, boxes[1:]):
+        for arrays[0].job.step_number, (step, after) in enumerate(zip(steps, boxes[1:])):
             if isinstance(step, Run):
                 for group in groups:
                     add_run(group[0].entry.own_run(step), group, after[group[0]])
@@ -97,12 +88,8 @@ class _Planner:
 
     def _start_from_sample(self, array: PlannedArray, box: Box) -> None:
         entry = array.entry
-        if box == box.clipped(array.shape):
-            read = functools.partial(entry.read, box)
-        else:
-            read = functools.partial(host.read_wrapped, entry.read, box, array.shape)
         array.box = box
-        array.hold_on_host(HostArray(read, entry.dtype, entry.is_shared))
+        array.hold_on_host(HostArray(host.reader(entry, box), entry.dtype, entry))
         if array.rule.start != entry.dtype:
             array.convert_on_host(array.rule.start)
         # Swapping first leaves the fill as it is.
@@ -164,65 +151,3 @@ def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> No
                 f"elements, or {plan.MAX_AXIS} along an axis: put a crop first, before any transform that computes "
                 "statistics"
             )
-
-
-_MOST_KEPT = 128
-_MOST_ENTRIES = 16
-
-
-class _KeptJob(NamedTuple):
-    """It holds nothing of a sample's values. It does hold the targets, so no other object can get their ids."""
-
-    arrays: list[plan.Array]
-    warp: plan.Warp
-    size: int
-    inputs: list[tuple[int, str]]
-    outputs: dict[int, Output]
-    box: Box
-
-    def again(self, entries: Sequence[ArrayEntry], run: Run) -> PlannedJob:
-        warp = plan.Warp(chain_on_wire(run, _NO_JOB, self.box, (0, 0, 0)), self.warp.border, self.warp.layers)
-        inputs = [
-            Input(number, HostArray(entry.read_whole, entry.dtype, entry.is_shared), sent_as)
-            for entry, (number, sent_as) in zip(entries, self.inputs)
-        ]
-        return PlannedJob(plan.Job(self.arrays, [warp]), self.size, inputs, self.outputs, [], None)
-
-
-_kept: dict[Hashable, _KeptJob] = {}
-_NO_JOB = JobBuilder(0)  # only a dense field would add to it
-
-
-def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given: Hashable) -> Hashable:
-    """Equal for samples whose jobs differ only in their links, or None if more may differ.
-
-    That needs one run that resamples whole arrays as they are. Whatever else the planner comes to look at goes in here.
-    """
-    if len(steps) != 1 or not isinstance(run := steps[0], Run) or len(entries) > _MOST_ENTRIES:
-        return None
-    if any(entry.has_lost_fill for entry in entries):
-        return None
-    if run.whole_voxels or run.live or any(run.antialias) or Dense in map(type, run.backward) or not run.reads_all:
-        return None
-    return run.shape, run.framed, given, *[entry.form for entry in entries]
-
-
-def _keep(key: Hashable, arrays: Sequence[PlannedArray], planned: PlannedJob) -> None:
-    """Keeps a job that is one warp of the entries' own values, unless a fill depends on those or a grid is zoomed."""
-    job = planned.job
-    if any(array.entry.zoom for array in arrays):
-        return
-    if job is None or len(job.stages) != 1 or not isinstance(warp := job.stages[0], plan.Warp):
-        return
-    for array, source in zip(arrays, planned.inputs, strict=True):
-        if (
-            source.host.dtype != array.entry.dtype
-            or array.fills_with_minimum
-            or isinstance(array.entry.target, Vectors)
-        ):
-            return
-    if len(_kept) >= _MOST_KEPT:
-        _kept.clear()
-    inputs = [(source.number, source.sent_as) for source in planned.inputs]
-    outputs = {index: each._replace(entry=each.entry.without_values()) for index, each in planned.outputs.items()}
-    _kept[key] = _KeptJob(job.arrays, warp, planned.size, inputs, outputs, arrays[0].box)

@@ -28,9 +28,9 @@ def antialias_sigmas(array: PlannedArray, run: Run) -> tuple[float, float, float
     return run.antialias if isinstance(array.entry.target, Image) and interpolates(array.method, run) else _NO_BLUR
 
 
-def reads_of(array: PlannedArray, run: Run, around: Box) -> Box:
+def reads_of(method: plan.Method, run: Run, around: Box) -> Box:
     """What an array's method reads, given the voxels on either side of the positions."""
-    if array.method == "cubic" and run.whole_voxels is None:
+    if method == "cubic" and run.whole_voxels is None:
         return around.grown([int(n > 1) for n in around.shape])
     return around
 
@@ -53,9 +53,10 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
     border = arrays[0].border
     warped = []
     for array in arrays:
+        array.job.may_be_kept &= not (array.fills_with_minimum or array.may_be_rescaled)
         sees_fill = False  # worked out only where it matters
         if array.fills_with_minimum or array.has_scaled_fill:
-            wanted = reads_of(array, run, run.reads(output))
+            wanted = reads_of(array.method, run, run.reads(output))
             if sees_fill := border == "constant" and wanted != wanted.clipped(run.source_shape):
                 array.entry.require_fill()
                 array.was_filled |= not run.framed
@@ -74,19 +75,23 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
 
 
 def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, fill: dtypes.Fill) -> None:
-    moves, held, dtype, border = run.whole_voxels or [], array.box, values.dtype, array.border
+    moves, dtype = run.whole_voxels or [], values.dtype
     stored = dtypes.stored_fill(fill, dtype)
-    values = values.then(lambda data: host.move_voxels(data, held, run.source_shape, moves, output, border, stored))
+    values = values.then(host.Move(array.job.step_number, run, array.box, output, array.border, stored))
     if isinstance(array.entry.target, Vectors):
         values = values.then(lambda data: host.reorient_vectors(data, dtype, moves))
     array.hold_on_host(values)
     array.box = output
 
 
+def origin_of(boxes: list[Box]) -> Triple:
+    """Positions are counted from the smallest box, so that float32 is enough deep inside a huge array."""
+    return min(boxes, key=lambda box: math.prod(box.shape)).start
+
+
 def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border: plan.Border) -> None:
     job = warped[0][0].job
-    # Positions are counted from the smallest box, so that float32 is enough deep inside a huge array.
-    origin = min((array.box for array, _ in warped), key=lambda box: math.prod(box.shape)).start
+    origin = origin_of([array.box for array, _ in warped])
     layers = []
     for array, sees_fill in warped:
         measured = array.fill_on_device() if sees_fill else None
@@ -105,7 +110,8 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
             layers.append(plan.Layer(source, target, method, offset, float(fill), bits, measured))
     links = chain_on_wire(run, job, output, origin)
     for first in range(0, len(layers), plan.MAX_LAYERS):
-        job.stages.append(plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS]))
+        warp = plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS])
+        job.stages.append(warped[0][0].renewed_by(None, warp))
     for array, _ in warped:
         if isinstance(vectors := array.entry.target, Vectors):
             source, target = array.advance("float32")
@@ -191,8 +197,8 @@ def _before_run(
 ) -> dict[PlannedArray, Box]:
     before, shape = {}, run.source_shape
     for array in arrays:
-        wanted, sigmas = reads_of(array, run, around), antialias_sigmas(array, run)
-        box = _resolve(wanted, shape, array.border, may_wrap=not earlier and not any(sigmas))
+        wanted, sigmas = reads_of(array.method, run, around), antialias_sigmas(array, run)
+        box = resolve(wanted, shape, array.border, may_wrap=not earlier and not any(sigmas))
         if any(sigmas):
             box = before_antialiasing(array, run, box)
         if sees_minimum(array, run, wanted) and any(_changes_minimum(step, array) for step in earlier):
@@ -224,8 +230,8 @@ def _boxes_in_parts(
     for group in groups:
         run, border = group[0].entry.own_run(step), group[0].border
         around = run.reads(after[group[0]])
-        wanted = functools.reduce(Box.union, (reads_of(array, run, around) for array in group))
-        box = _resolve(wanted, run.source_shape, border, may_wrap=True)
+        wanted = functools.reduce(Box.union, (reads_of(array.method, run, around) for array in group))
+        box = resolve(wanted, run.source_shape, border, may_wrap=True)
         boxes |= dict.fromkeys(group, box)
         if box != box.clipped(run.source_shape):
             most = max(math.prod(at_once[array].shape) for array in group)
@@ -233,7 +239,7 @@ def _boxes_in_parts(
     return boxes if is_worth_it else None
 
 
-def _resolve(wanted: Box, shape: Triple, border: str, may_wrap: bool) -> Box:
+def resolve(wanted: Box, shape: Triple, border: str, may_wrap: bool) -> Box:
     """The voxels that a border makes of `wanted`.
 
     Each end of the result is either the array's own or is never reached, so the device can apply the border to

@@ -1,6 +1,7 @@
 """One entry of a sample that a pipeline moves: an array on the grid, or a table of coordinates."""
 
 import copy
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -24,6 +25,7 @@ from .targets import Boxes, Image, Label, Points, Vectors
 _SLAB_VOXELS = 2**20
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def describe(path: Path) -> str:
     return f"sample[{']['.join(map(repr, path))}]" if path else "the sample"
 
@@ -71,8 +73,6 @@ class ArrayEntry:
             self._find_grid()
         if isinstance(target, Image) and isinstance(target.fill, tuple):
             self._check_fills(len(target.fill))
-        # All that tells entries apart, but for their values.
-        self.form = path, id(target), shape, self.axes, self.spatial, self.dtype, self.is_tensor
         if type(value) not in arrays.PLAIN_KINDS or isinstance(target, Vectors):
             self._check(value, shape)
         if self.channels > plan.MAX_CHANNELS:
@@ -80,6 +80,12 @@ class ArrayEntry:
                 f"{self.name} has {self.channels} channels, and the limit is {plan.MAX_CHANNELS}: check the order of "
                 "`axes`"
             )
+
+    @property
+    def form(self) -> tuple[Hashable, ...]:
+        """All that tells entries apart, but for their values and their grid."""
+        kind = self.dtype, self.is_tensor, self.has_lost_fill, self.empty_shape
+        return self.path, id(self.target), self.channel_shape, self.axes, self.spatial, kind
 
     def own_shape(self, grid: Triple) -> Triple:
         return grid if self.zoom is None else self.zoom.of_shape(grid)

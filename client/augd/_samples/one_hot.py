@@ -1,5 +1,6 @@
 """A label with a channel for each class, seen as the ids that it stands for."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,10 @@ class _RestoredIds(_Ids):
     def __init__(self, entry: ArrayEntry, value: float) -> None:
         super().__init__(entry)
         self._value = value
-        self.form = (*entry.form, value)  # type: ignore[assignment]
+
+    @property
+    def form(self) -> tuple[Hashable, ...]:
+        return *super().form, self._classes, self._own_dtype, self._value
 
     def _ids_of(self, values: AnyArray) -> AnyArray:
         ids = super()._ids_of(values)

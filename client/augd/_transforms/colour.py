@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, as_row
+from .._drawing.steps import IntensityStep
 from .._geometry.box import Box, Triple
 from .._planning.effects import Effect, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
@@ -31,6 +32,8 @@ class _Mixture(NamedTuple):
 
 
 class _Recoloring(Effect[_Mixture]):
+    renews_values = True
+
     def __init__(self, kind: Literal["hue", "stain"]) -> None:
         super().__init__(kind, _Mixture, at_zoom=unchanged)
         self._stage_kind = kind
@@ -66,12 +69,14 @@ class _Recoloring(Effect[_Mixture]):
         return box
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        entry = image.entry
-        self.check(entry)
-        white = self.drawn(step)[0].white or self._white_of(entry)
-        rows = [as_row(each._replace(white=white)) if each else None for each in self.by_group(step, image)]
-        source, target = image.advance("float32")
-        image.job.stages.append(plan.Recolor(source, target, self._stage_kind, rows, groups_of(entry, step.per)))
+        self.check(image.entry)
+        blank = plan.Recolor(*image.advance("float32"), self._stage_kind, [], groups_of(image.entry, step.per))
+        image.job.stages.append(image.renewed_by(self._with_values, self._with_values(blank, step, image.entry)))
+
+    def _with_values(self, stage: plan.Recolor, step: IntensityStep, entry: ArrayEntry) -> plan.Recolor:
+        mixtures = self.by_group(step, entry)
+        white = next((each.white for each in mixtures if each), 0) or float(self._white_of(entry))
+        return replace(stage, rows=[[white, *each.numbers] if each else None for each in mixtures])
 
 
 @dataclass(frozen=True, repr=False, eq=False)

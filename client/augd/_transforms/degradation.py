@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from augd_protocol import plan
 
@@ -15,8 +16,9 @@ from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Floats, Triple, lift
 from .._planning.effects import Effect, Pointwise, ZoomedGrid, groups_of
-from .._planning.filters import add_blur, grown_by_blur
+from .._planning.filters import Blurring
 from .._planning.planned_array import PlannedArray
+from .._samples.entries import ArrayEntry
 from .._warning import warn
 from .base import HasLengths
 from .intensity import Drawn, Intensity
@@ -31,15 +33,6 @@ class _Gaussian(NamedTuple):
 
     def at_zoom(self, grid: ZoomedGrid) -> "_Gaussian":
         return _Gaussian([sigma * factor for sigma, factor in zip(self.sigmas, grid.zoom)])
-
-
-class _Blurring(Effect[_Gaussian]):
-    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return grown_by_blur(box, [each.sigmas for each in self.drawn(step)], grid)
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        sigmas = [each.sigmas if each else (0, 0, 0) for each in self.by_group(step, image)]
-        add_blur(image, sigmas, groups_of(image.entry, step.per), self.transform_name)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +67,7 @@ class Blur(Intensity, HasLengths):
     axes: str | None = None
     isotropic: bool = True
 
-    _effect = _Blurring("blur", _Gaussian, at_zoom=_Gaussian.at_zoom)
+    _effect = Blurring("blur", _Gaussian, at_zoom=_Gaussian.at_zoom)
     _per_axis = ("sigma",)
 
     def _validate(self) -> None:
@@ -115,16 +108,22 @@ class _CoarseGrid(NamedTuple):
 
 
 class _Coarsening(Effect[_CoarseGrid]):
+    renews_values = True
+
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         coarsest = map(min, zip(*(each.shape for each in self.drawn(step))))
         return box.grown([math.ceil(n / size) + 1 for n, size in zip(grid, coarsest)]).clipped(grid)
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        sizes = [lift(list(map(int, each.shape)), 1) if each else image.shape for each in self.by_group(step, image)]
         image.require_addressable()
-        source, target = image.advance("float32")
-        groups = groups_of(image.entry, step.per)
-        image.job.stages.append(plan.Coarsen(source, target, sizes, image.shape, image.box.start, groups))
+        blank = plan.Coarsen(
+            *image.advance("float32"), [], image.shape, image.box.start, groups_of(image.entry, step.per)
+        )
+        image.job.stages.append(image.renewed_by(self._with_values, self._with_values(blank, step, image.entry)))
+
+    def _with_values(self, stage: plan.Coarsen, step: IntensityStep, entry: ArrayEntry) -> plan.Coarsen:
+        grids = self.by_group(step, entry)
+        return replace(stage, sizes=[lift(list(map(int, each.shape)), 1) if each else stage.frame for each in grids])
 
 
 @dataclass(frozen=True, repr=False, eq=False)

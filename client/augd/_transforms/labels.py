@@ -69,6 +69,7 @@ class _Masking(Pointwise[Nothing]):
     """An operation on the voxels where the step's reference, a label, has the id `step.number`."""
 
     reference_argument = ("label", Label)
+    renews_values = False
 
     def reads_of_reference(self, box: Box, grid: Triple) -> Box:
         return box

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
@@ -14,8 +15,9 @@ from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Triple, lift
 from .._planning.effects import Effect, Measured, Pointwise, ZoomedGrid, groups_of
-from .._planning.filters import add_blur, grown_by_blur
+from .._planning.filters import Blurring
 from .._planning.planned_array import PlannedArray
+from .._samples.entries import ArrayEntry
 from .base import HasLengths
 from .degradation import warn_of_faint_blur
 from .intensity import Drawn, Intensity
@@ -36,15 +38,15 @@ class _UnsharpMask(NamedTuple):
         return self._replace(sigmas=[sigma * factor for sigma, factor in zip(self.sigmas, grid.zoom)])
 
 
-class _Sharpening(Effect[_UnsharpMask]):
-    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return grown_by_blur(box, [each.sigmas for each in self.drawn(step)], grid)
-
+class _Sharpening(Blurring[_UnsharpMask]):
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        masks, groups, sharp = self.by_group(step, image), groups_of(image.entry, step.per), image.on_device()
-        add_blur(image, [each.sigmas if each else (0, 0, 0) for each in masks], groups, self.transform_name)
-        amounts = [[each.amount] if each else None for each in masks]
-        image.add_operation(plan.Operation("sharpen", amounts, groups, [sharp], origin=image.box.start))
+        groups, sharp = groups_of(image.entry, step.per), image.on_device()
+        super().emit(step, image, reference, inputs)
+        blank = plan.Operation("sharpen", [], groups, [sharp], origin=image.box.start)
+        image.add_operation(image.renewed_by(self._with_amounts, self._with_amounts(blank, step, image.entry)))
+
+    def _with_amounts(self, operation: plan.Operation, step: IntensityStep, entry: ArrayEntry) -> plan.Operation:
+        return replace(operation, rows=[[each.amount] if each else None for each in self.by_group(step, entry)])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -115,7 +117,7 @@ class _Ranking(Effect[_Neighbourhood]):
         return box.grown([int(size) // 2 for size in largest]).clipped(grid)
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        sizes = [lift(list(map(int, each.size)), 1) if each else (1, 1, 1) for each in self.by_group(step, image)]
+        sizes = [lift(list(map(int, each.size)), 1) if each else (1, 1, 1) for each in self.by_group(step, image.entry)]
         source, target = image.advance("float32")
         image.job.stages.append(plan.Median(source, target, sizes, groups_of(image.entry, step.per)))
 

@@ -269,7 +269,7 @@ class _Moving(Effect[_Movements]):
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         groups, least, still = groups_of(image.entry, step.per), image.statistics(plan.Groups()), image.on_device()
-        by_group = [own.bands(image.shape) if own else [] for own in self.by_group(step, image)]
+        by_group = [own.bands(image.shape) if own else [] for own in self.by_group(step, image.entry)]
         # All groups' first bands go together, then all second ones, and so on.
         for number, bands in enumerate(itertools.zip_longest(*by_group)):
             copy = None

@@ -71,6 +71,8 @@ class _InDeviations(NamedTuple):
 class _Standardized(Measured[_InDeviations]):
     """The operation acts on the standardised image, which is then put back on its own scale."""
 
+    renews_values = False
+
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         rows, groups = rows_for(step, image.entry), groups_of(image.entry, step.per)
         image.add_operation(plan.Operation("standardize", [[] for _ in rows], groups, inputs))

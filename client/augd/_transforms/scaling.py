@@ -46,6 +46,8 @@ class _Standardizing(Measured[_Moments]):
     and of the mask.
     """
 
+    renews_values = False
+
     def __init__(self, region: Literal["all", "nonzero", "inside"], given: bool) -> None:
         operation = "standardize" if region == "all" else f"standardize_{region}"
         super().__init__(
@@ -346,6 +348,8 @@ class _NewRange(NamedTuple):
 
 
 class _BetweenPercentiles(Measured[_NewRange]):
+    renews_values = False
+
     def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
         groups, (low, high) = groups_of(image.entry, step.per), self.drawn(step)[0].percentiles
         source, target = image.on_device(), image.job.add_statistics(groups)
@@ -353,7 +357,7 @@ class _BetweenPercentiles(Measured[_NewRange]):
         return [target]
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        rows = [as_row(each._replace(percentiles=[])) if each else None for each in self.by_group(step, image)]
+        rows = [as_row(each._replace(percentiles=[])) if each else None for each in self.by_group(step, image.entry)]
         image.add_operation(plan.Operation(self.operation, rows, groups_of(image.entry, step.per), inputs))
 
 

@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, Row, V
+from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Measured, Pointwise, groups_of, rows_for, unchanged
 from .._planning.planned_array import PlannedArray
+from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
 
@@ -123,8 +126,12 @@ class _MeasuredThenRestored(Measured[V]):
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         super().emit(step, image, reference, inputs)
         groups = groups_of(image.entry, step.per)
-        changed: list[Row] = [None if row is None else [] for row in rows_for(step, image.entry)]
-        image.add_operation(plan.Operation("restore", changed, groups, [image.statistics(groups), *inputs]))
+        blank = plan.Operation("restore", [], groups, [image.statistics(groups), *inputs])
+        image.add_operation(image.renewed_by(_where_changed, _where_changed(blank, step, image.entry)))
+
+
+def _where_changed(operation: plan.Operation, step: IntensityStep, entry: ArrayEntry) -> plan.Operation:
+    return replace(operation, rows=[None if row is None else [] for row in rows_for(step, entry)])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
