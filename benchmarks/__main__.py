@@ -28,6 +28,7 @@ from .workloads import WORKLOADS
 
 SECTIONS = [
     *WORKLOADS,
+    "breadth",
     "augmend",
     "monai",
     "nnunet-loader",
@@ -143,12 +144,17 @@ def run_clients(server, seconds, verdicts):
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
-@click.option("--rounds", type=click.IntRange(1), default=5)
-@click.option("--seconds", type=click.FloatRange(0.1), default=2.0, help="The length of one contender's turn.")
+@click.option("--rounds", type=click.IntRange(1), help="By default 5, or 3 in breadth.")
+@click.option("--seconds", type=click.FloatRange(0.01), help="One contender's turn. By default 2, or 0.2 in breadth.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Draws breadth's shapes, dtypes and layouts.")
+@click.option("--only", multiple=True, metavar="TEXT", help="Runs the rows of breadth whose names contain TEXT.")
+@click.option("--calls-only", "mode", flag_value="call", help="Times breadth by single calls alone.")
+@click.option("--loader-only", "mode", flag_value="loader", help="Times breadth from a DataLoader alone.")
 @click.option("--out", type=click.Path(path_type=Path), default="out")
-def main(sections, rounds, seconds, out):
+def main(sections, rounds, seconds, seed, only, mode, out):
     """Runs SECTIONS, or all of them. Exits 1 if a target is missed."""
     sections, verdicts = sections or SECTIONS, Verdicts()
+    short_turns, rounds, seconds = (rounds or 3, seconds or 0.2), rounds or 5, seconds or 2.0
     out.mkdir(parents=True, exist_ok=True)
     with Server("--device", "cpu") as server:
         results = {"machine": report.machine(server)}
@@ -156,6 +162,11 @@ def main(sections, rounds, seconds, out):
         if names := [name for name in sections if name in WORKLOADS]:
             results["workloads"] = run_races(names, server, rounds, seconds, verdicts)
             chart.draw(results["workloads"], results["machine"], out / "speed.png")
+        if "breadth" in sections:
+            from .breadth import race as breadth  # the other sections do not need OpenCV
+
+            modes = [mode] if mode else list(breadth.MODES)
+            results["breadth"] = breadth.run(server, verdicts, seed, only, modes, *short_turns)
         if "augmend" in sections:
             race = results["augmend"] = augmend_program.race(server.address, rounds, seconds)
             report.print_rates({"an augmend program": race}, losses=False)
