@@ -8,7 +8,6 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import _system
 from ._samples import arrays, containers, dtypes
 from ._samples.dtypes import AnyArray
 from ._samples.entries import Path, describe
@@ -36,12 +35,12 @@ def share(data: Any) -> Any:
             array, is read whole.
 
     Returns:
-        The same containers, with a read-only NumPy array in place of each array. torch ignores the read-only flag, so
-        an in-place operation on `torch.from_numpy(shared)` crashes the process. Clone such a tensor first.
+        The same containers, with a read-only NumPy array in place of each array. A write that ignores the flag, as
+        torch's do, changes the array for that process and its later workers, as it would a plain array.
 
     Raises:
-        InvalidInput: There is no array in `data`, or there is a tensor, which cannot be made read-only. PIL images,
-            xarray arrays and nibabel images are refused too, because they would lose their metadata.
+        InvalidInput: There is no array in `data`, or there is a tensor, a PIL image, an xarray array or a nibabel
+            image, which would lose its type and its metadata.
 
     Examples:
         >>> cases = augd.share([{"image": np.ones((64, 64, 64), np.float32)} for _ in range(2)])
@@ -72,7 +71,7 @@ def _arrays_in(data: Any) -> Iterator[tuple[Path, Any]]:
 def _open(value: Any, name: str) -> arrays.Opened:
     if arrays.is_tensor(value):
         raise InvalidInput(
-            f"{name} is a tensor, which cannot be made read-only: share its `.numpy()`, and keep any metadata beside it"
+            f"{name} is a tensor, and a shared array is NumPy's: share its `.numpy()`, and keep any metadata beside it"
         )
     if arrays.is_picture(value) or hasattr(value, "coords") or hasattr(value, "affine"):
         raise InvalidInput(
@@ -84,24 +83,26 @@ def _open(value: Any, name: str) -> arrays.Opened:
 
 def _shared(value: Any, opened: arrays.Opened) -> AnyArray:
     data = opened.data
-    if isinstance(value, SharedArray) and pools.locate(value):
+    found = pools.locate(value) if isinstance(value, SharedArray) else None
+    if found and not found[0].has_changed(found[1]):
         return value
     dtype = (value if isinstance(value, np.ndarray) else data).dtype.newbyteorder("=")
     size = dtype.itemsize * math.prod(data.shape)
     try:
-        part = pools.new_part(size, opened.dtype == "bool") if size else None
+        room = pools.make_room(size, opened.dtype == "bool") if size else None
     except OSError:
-        part = None
-    if part is None:
+        room = None
+    if room is None:
         copy = _dense(data[...], opened.dtype).view(dtype).copy()
         copy.flags.writeable = False
         return copy
-    offset = part.span.start
+    hold, offset = room
+    end = hold.span.start + offset
     for slab in _slabs(data, size):
-        offset += _system.write_at(
-            part.pool.descriptor, _dense(slab, opened.dtype).reshape(-1).view(np.uint8).data, offset
-        )
-    return view_of(part, tuple(data.shape), dtype)
+        values = _dense(slab, opened.dtype).reshape(-1).view(np.uint8)
+        hold.pool.fill(end, values)
+        end += values.size
+    return view_of(hold, tuple(data.shape), dtype, offset)
 
 
 def _slabs(data: AnyArray | LazyArray, size: int) -> Iterator[AnyArray]:

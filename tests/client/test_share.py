@@ -6,8 +6,6 @@ import errno
 import multiprocessing
 import os
 import pickle
-import subprocess
-import sys
 import threading
 
 import cloudpickle
@@ -16,14 +14,14 @@ import numpy as np
 import pytest
 import torch
 import xarray
+from torch.utils.data import DataLoader
 
 import augd
 from augd._forking import no_forks
-from augd._planning.job_builder import Input
 from augd._sharing import pools
 from tests.support import sharing
-from tests.support.servers import Server, environment, run_script, wait_until
-from tests.support.systems import CRASHED, not_on_windows
+from tests.support.servers import Server, run_script, wait_until
+from tests.support.systems import WINDOWS, needs_fork, not_on_windows
 
 WARP = [augd.Rotate((-40, 40)), augd.Elastic(2)]
 MIB = 2**20
@@ -38,9 +36,9 @@ def sample(rng):
 @pytest.fixture
 def copies(monkeypatch):
     """The size of each input that the client copies for the server."""
-    sizes, write = [], Input.write
-    monkeypatch.setattr(Input, "write", lambda *arguments: sizes.append(arguments[-1].size) or write(*arguments))
-    return sizes
+    if WINDOWS and not pools._writes_show():  # as under Wine. Nothing here writes.
+        monkeypatch.setattr(pools, "_writes_show", lambda: True)
+    return sharing.count_copies(monkeypatch)
 
 
 def assert_same(found, expected):
@@ -153,10 +151,11 @@ def test_contents_cannot_change_and_what_is_computed_from_them_is_plain():
     assert (type(shared + 0), type(shared.sum())) == (np.ndarray, np.float64)
 
 
-def test_a_write_through_torch_stops_the_program_and_changes_nothing():
-    code = "import augd, numpy, torch, tests.support.systems as systems; systems.leave_no_core_dump()\n"
-    code += "torch.from_numpy(augd.share(numpy.zeros(9))).add_(1)"
-    assert subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True).returncode == CRASHED
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("shape", [(4, 4), (256, 256)])
+def test_an_unbatched_loader_makes_a_tensor_of_it(shape):
+    [sample] = DataLoader([augd.share({"weights": np.ones(shape, np.float32)})], batch_size=None)
+    assert type(sample["weights"]) is torch.Tensor
 
 
 @pytest.mark.parametrize("dumps", [pickle.dumps, cloudpickle.dumps, multiprocessing.reduction.ForkingPickler.dumps])
@@ -180,14 +179,14 @@ def test_pages_are_freed_with_the_last_view_and_no_neighbour_is_touched():
 
 @frees_single_pages
 def test_dropping_an_array_cannot_deadlock_with_a_fork():
-    kept, held = augd.share(np.ones(9)), [augd.share(np.ones(MIB, np.uint8)) for _ in range(2)]
+    kept, held = augd.share(np.ones(MIB)), [augd.share(np.ones(MIB, np.uint8)) for _ in range(2)]
     pool, dropper = pools.locate(kept)[0], threading.Thread(target=held.clear, daemon=True)
     full = pages_held(pool)
     with no_forks:  # as a fork holds it, while it waits for logging's lock
         dropper.start()
         dropper.join(30)
         assert not dropper.is_alive()
-    augd.share(np.ones(9))
+    augd.share(np.ones(MIB))
     assert full - pages_held(pool) >= 2 * MIB
 
 
@@ -196,7 +195,7 @@ def test_dropping_an_array_cannot_deadlock_with_a_fork():
 @frees_single_pages
 def test_a_child_gets_the_memory_itself_which_lasts_until_both_let_go(method, last):
     context = multiprocessing.get_context(method)
-    kept, held = augd.share(np.ones(9)), [augd.share(np.full(MIB, 7, np.uint8))[::-1]]
+    kept, held = augd.share(np.ones(MIB)), [augd.share(np.full(MIB, 7, np.uint8))[::-1]]
     pool, (ours, theirs) = pools.locate(kept)[0], context.Pipe()
     child = context.Process(target=sharing.hold, args=(held, kept, theirs), daemon=True)
     child.start()
@@ -213,13 +212,53 @@ def test_a_child_gets_the_memory_itself_which_lasts_until_both_let_go(method, la
     else:
         child.kill()
         child.join()
-        child.close()
-        augd.share(np.ones(1))
+        augd.share(np.ones(MIB))
     assert full - pages_held(pool) >= MIB
-    assert kept.sum() == 9
+    assert kept.sum() == MIB
     if last == "child":
         child.kill()
         child.join()
+
+
+@needs_fork
+def test_replacing_arrays_that_a_child_holds_takes_a_few_tries_each(monkeypatch):
+    monkeypatch.setattr(pools, "_pools", pools._Pools())
+    held = [augd.share(np.ones(2**16, np.uint8)) for _ in range(300)]
+    pool, tries = pools.locate(held[0])[0], []
+    give_up, full = pool.claims.give_up, pages_held(pool)
+    monkeypatch.setattr(pool.claims, "give_up", lambda *pages: tries.append(pages) or give_up(*pages))
+    with sharing.child("fork", held):
+        for number in range(len(held)):
+            held[number] = augd.share(np.ones(2**16, np.uint8))
+    assert len(tries) < 20 * len(held)
+    augd.share(np.ones(1))
+    assert pages_held(pool) < 1.01 * full
+
+
+@frees_single_pages
+@pytest.mark.parametrize("size", [3, 400, 4100, 33_000])
+def test_small_arrays_take_about_their_own_size_and_give_it_back(monkeypatch, size):
+    monkeypatch.setattr(pools, "_pools", pools._Pools())
+    kept = augd.share(np.ones(MIB, np.uint8))
+    held = [augd.share(np.full(size, number % 256, np.uint8)) for number in range(500)]
+    pool = pools.locate(kept)[0]
+    assert pages_held(pool) - MIB < 1.2 * 500 * max(size, 16)
+    assert all((array == number % 256).all() for number, array in enumerate(held))
+    held.clear()
+    assert pages_held(pool) == MIB
+
+
+def test_the_server_keeps_no_copy_of_small_arrays_whose_neighbours_are_yet_to_come(each_profile):
+    aug, held = augd.Pipeline([augd.Brightness(2)], axes="YX"), []
+    for value in (1, 2, 3):
+        held.append(augd.share(np.full(512, value, np.float32)))
+        assert (aug(np.broadcast_to(held[-1], (512, 512))) == 2 * value).all()
+
+
+def test_a_small_crop_whose_rows_lie_far_apart_is_copied(server, copies):
+    wide = augd.share(np.ones((256, 2**15), np.float32))
+    assert (augd.Pipeline([augd.CenterCrop(256), augd.Brightness(2)], axes="YX")(wide) == 2).all()
+    assert len(copies) == 1
 
 
 def test_the_server_lets_go_with_the_array_and_a_restarted_one_gets_it_again(sample, copies, monkeypatch):

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 WINDOWS = sys.platform == "win32"
-# The exit statuses of a process that psutil has killed, that has called abort(), and that has touched bad memory.
+# The exit statuses of a process that psutil has killed, and of one that has called abort().
 if WINDOWS:
-    KILLED, ABORTED, CRASHED = signal.SIGTERM, 0xC0000409, 0xC0000005
+    KILLED, ABORTED = signal.SIGTERM, 0xC0000409
 else:
-    KILLED, ABORTED, CRASHED = -signal.SIGKILL, -signal.SIGABRT, -signal.SIGSEGV
+    KILLED, ABORTED = -signal.SIGKILL, -signal.SIGABRT
 
 
 def not_on_windows(reason):

@@ -15,7 +15,7 @@ from .._geometry.links import Dense, Spline, Within
 from .._geometry.run import Run, reached
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-from .._sharing.pools import locate
+from .._sharing.pools import read_in_place
 from .._transport.memory import InPlace
 
 _FLOAT_BYTES = 9  # in msgpack
@@ -41,7 +41,7 @@ class Input(NamedTuple):
 
     def place_of(self, values: AnyArray) -> InPlace | None:
         """Where the server can read its loaded values as they are."""
-        found, strides = locate(values), _four_strides(values)
+        found, strides = read_in_place(values), _four_strides(values)
         if found is None or strides is None or not (values.flags.aligned and values.dtype.isnative):
             return None
         pool, span, offset = found

@@ -1,4 +1,4 @@
-"""The memory behind `augd.share`: arrays that never change, which other processes map in place of copying.
+"""The memory behind `augd.share`: arrays that other processes map in place of copying.
 
 `pools` packs them into a few files, and frees each with its last holder. `arrays` sends them to spawned processes.
 This package imports only `_forking` and `_system`.

@@ -10,17 +10,22 @@ import sys
 import weakref
 from typing import Any
 
+import numpy as np
+
 from augd_protocol.system import memfd
 
 assert sys.platform == "linux"
 
-from .interface import Claims
+from .interface import PAGE_SIZE, Claims
 from .posix import *
 from .posix import Descriptor, ForChild, map_memory
 
 SHARES_MEMORY = True
 MEMORY_IS_SPARSE = True  # a page costs nothing until it is written, and can be freed by itself
 _F_OFD_SETLK, _MADV_REMOVE = 37, 9  # the kernel's numbers, which a Python built on an old glibc lacks
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x40 if os.uname().machine.startswith("ppc") else 0x4000)
+# The top bytes of the entries in /proc/self/pagemap for a page that is the file's, or is neither present nor swapped.
+_UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
 
 
 def usable_cores() -> int | None:
@@ -50,6 +55,29 @@ def send_on_side(side: socket.socket, message: bytes, descriptor: Descriptor | N
     else:
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
         side.sendmsg([message], [rights], socket.MSG_NOSIGNAL)
+
+
+class PrivateView:
+    """A mapping of shared memory, in which a write gives this process its own copy of the page."""
+
+    def __init__(self, descriptor: Descriptor, size: int) -> None:
+        self._pages = mmap.mmap(descriptor, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        self.memory = np.frombuffer(self._pages, np.uint8)
+        self._address: int = self.memory.ctypes.data
+
+    def is_written(self, start: int, stop: int) -> bool:
+        """Whether any page with those bytes is such a copy."""
+        first, last = (self._address + start) // PAGE_SIZE, (self._address + stop - 1) // PAGE_SIZE
+        size = 8 * (last + 1 - first)
+        pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)  # each time, since a child would read its parent's
+        try:
+            entries = os.pread(pagemap, size, 8 * first)
+        finally:
+            os.close(pagemap)
+        return len(entries) < size or bool(entries[7::8].translate(None, _UNWRITTEN))
+
+    def free_copies(self, start: int, stop: int) -> None:
+        self._pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
 def first_claims(new_memory: Descriptor) -> Claims:

@@ -37,6 +37,19 @@ def send_on_side(side: socket.socket, message: bytes, descriptor: Descriptor | N
     side.send(message)
 
 
+class PrivateView:
+    memory: npt.NDArray[np.uint8]
+
+    def __init__(self, descriptor: Descriptor, size: int) -> None:
+        raise OSError(errno.ENOSYS, "macOS has no sealed memory")
+
+    def is_written(self, start: int, stop: int) -> bool:
+        return True
+
+    def free_copies(self, start: int, stop: int) -> None:
+        pass
+
+
 def first_claims(new_memory: Descriptor) -> Claims:
     raise OSError(errno.ENOSYS, "macOS has no sealed memory")
 

@@ -117,6 +117,21 @@ def send_on_side(side: socket.socket, message: bytes, descriptor: Descriptor | N
     side.sendall(message + (b"" if descriptor is None else descriptor.name))
 
 
+class PrivateView:
+    """A mapping of shared memory, in which a write gives this process its own copy of the page."""
+
+    def __init__(self, descriptor: Descriptor, size: int) -> None:
+        self.memory = descriptor.private_view()[:size]
+        self._address: int = self.memory.ctypes.data
+
+    def is_written(self, start: int, stop: int) -> bool:
+        """Whether any page with those bytes is such a copy."""
+        return not win32.awaits_first_write(self._address + start, self._address + stop)
+
+    def free_copies(self, start: int, stop: int) -> None:
+        """They go with the whole view."""
+
+
 def first_claims(new_memory: Descriptor) -> Claims:
     raise OSError(errno.ENOSYS, "Windows frees shared memory only as a whole")
 

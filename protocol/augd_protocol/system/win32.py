@@ -27,6 +27,7 @@ _GENERIC_READ, _GENERIC_WRITE, _APPEND_ONLY = 0x80000000, 0x40000000, 0x00120084
 _SHARE_ALL, _NORMAL_FILE = 7, 0x80
 _CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
 _PAGE_READWRITE, _MAP_WRITE, _MAP_READ, _COMMITTED = 4, 2, 4, 0x1000
+_PAGE_WRITECOPY, _MAP_COPY = 8, 1
 _PAUSES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 
 
@@ -158,6 +159,23 @@ class Section:
         """All of its pages. They stay mapped for as long as the array or any view of it."""
         return np.asarray(_View(_map(self.handle, _MAP_WRITE if writable else _MAP_READ, 0, 0, 0), writable))
 
+    def private_view(self) -> npt.NDArray[np.uint8]:
+        """As `view`, but a write copies its page. Windows commits room for all of them now."""
+        return np.asarray(_View(_map(self.handle, _MAP_COPY, 0, 0, 0), True))
+
+
+def awaits_first_write(start: int, stop: int) -> bool:
+    """Whether all of these addresses in a private view are unwritten. A page's protection changes as it is copied."""
+    pages = _pages_from(start)
+    return bool(pages.protection == _PAGE_WRITECOPY and pages.base + pages.size >= stop)
+
+
+def _pages_from(address: int) -> _MemoryInformation:
+    """The run of pages that are like the one at `address`."""
+    pages = _MemoryInformation()
+    _query(address, byref(pages), ctypes.sizeof(pages))
+    return pages
+
 
 def _path_of(name: bytes) -> str:
     return f"Local\\augd-{name.hex()}"
@@ -167,8 +185,7 @@ class _View:
     def __init__(self, address: int, writable: bool) -> None:
         # Not at exit, when another thread may still be using it.
         weakref.finalize(self, _unmap, address).atexit = False
-        pages = _MemoryInformation()
-        _query(address, byref(pages), ctypes.sizeof(pages))
+        pages = _pages_from(address)
         if pages.state != _COMMITTED:  # touching them would be a crash
             raise OSError("its pages are only reserved")
         data = address, not writable
