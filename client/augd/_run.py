@@ -34,7 +34,7 @@ from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
-from ._transport.request import Lost, Request, TimedOut
+from ._transport.request import Lost, PendingRequest, TimedOut
 from ._transport.session import Session, seconds
 
 # Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
@@ -61,7 +61,7 @@ def run(tasks: Sequence["Task"]) -> list[Any]:
     return [task.result for task in tasks]
 
 
-def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[Request["Task"]]:
+def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[PendingRequest["Task"]]:
     jobs: list[plan.Job] = []
     owners, size = [], 0
     for task in tasks:
@@ -72,10 +72,10 @@ def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[Req
         owners.append(task)
         size += planned.size
         if size >= _REQUEST_BYTES or len(jobs) == _REQUEST_JOBS:
-            yield Request(jobs, owners)
+            yield PendingRequest(jobs, owners)
             jobs, owners, size = [], [], 0
     if jobs:
-        yield Request(jobs, owners)
+        yield PendingRequest(jobs, owners)
 
 
 def _advance(session: Session["Task"]) -> None:
@@ -92,7 +92,7 @@ def _advance(session: Session["Task"]) -> None:
         session.recover(mishap)
 
 
-def _send(session: Session["Task"], request: Request["Task"]) -> None:
+def _send(session: Session["Task"], request: PendingRequest["Task"]) -> None:
     may_place = request.layout.total_bytes >= WORTH_A_PLACE and session.takes_places(request)
     inputs = session.stage(request, [task.places(request.was_lost) for task in request.owners] if may_place else [])
     if inputs is not None:

@@ -2,13 +2,15 @@
 
 import itertools
 
-from augd._transport.request import Request, State
+import pytest
+
+from augd._transport.request import PendingRequest, State
 
 
 def test_a_request_is_given_up_exactly_when_it_has_crashed_the_server_twice_while_running_alone():
     given_up = 0
     for history in itertools.product(("started", "lost"), repeat=8):
-        request, losses, crashes, is_running = Request([], []), 0, 0, False
+        request, losses, crashes, is_running = PendingRequest([], []), 0, 0, False
         for event in history:
             if event == "started":
                 request.on_started()
@@ -22,3 +24,9 @@ def test_a_request_is_given_up_exactly_when_it_has_crashed_the_server_twice_whil
                 given_up += 1
                 break
     assert given_up
+
+
+@pytest.mark.parametrize("state", State)
+def test_the_halves_of_a_lost_request_are_only_suspected(state):
+    expected = State.FIRST_TRY if state is State.FIRST_TRY else State.SUSPECTED
+    assert [half.state for half in PendingRequest([], [], state).halves()] == [expected] * 2

@@ -24,9 +24,10 @@ from .._warning import warn
 from .endpoint import Endpoint, reach
 from .greeting import wants_keys
 from .memory import Bytes, Handles, SharedFile
-from .request import Deadline, Lost, TimedOut, error_in
+from .request import Deadline, Lost, TimedOut, Unreachable, error_in
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_NEVER = 10**9  # milliseconds. -1 would also silence the event that says that connecting failed
 _NOBLOCK = int(zmq.NOBLOCK)
 _SHRINK_AFTER = 32  # requests in a row that used under a third of it
 # Fresh pages cost twenty times what reused ones do, so a region is made with room to grow.
@@ -73,16 +74,16 @@ class ServerConnection:
         self._dealer = context.socket(zmq.DEALER)
         options: dict[int, Any] = {
             zmq.LINGER: 0,
-            zmq.RECONNECT_IVL: 50,
-            # A route with keys of its own ends with its server, and an idle connection would knock there for good.
-            zmq.RECONNECT_IVL_MAX: 60_000 if route.keys else 0,
+            # A caller makes a new connection instead. ZeroMQ would go on trying while this one lies idle, with no
+            # backoff if a forwarder accepts, until the monitor's unread events blocked the thread of all sockets.
+            zmq.RECONNECT_IVL: _NEVER,
             zmq.IPV6: "[" in endpoint.address and not self._is_local,
             zmq.ROUTING_ID: self._routing_id,
         }
         for option, value in (options | dict(zip(_KEY_OPTIONS, keys or ()))).items():
             self._dealer.set(option, value)
         self._monitor = self._dealer.get_monitor_socket(
-            zmq.EVENT_DISCONNECTED | _REFUSALS,
+            zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _REFUSALS,
             f"inproc://monitor-{os.urandom(8).hex()}",  # pyzmq's own choice may still be a closing socket's
         )
         self._poller = zmq.Poller()
@@ -112,8 +113,10 @@ class ServerConnection:
         if not isinstance(reply, messages.Welcome):
             raise ServerUnavailable(f"{self.endpoint.address} did not answer hello as an augd server does")
         self.limits = reply.limits
-        if self._side is None:  # a named server may have come up while we waited
+        if self._side is None:  # a named server may have come up since we looked
             self._side = reach(self.endpoint.address, self.endpoint.advice).side
+            if self._side is not None:
+                self._poller.register(self._side.fileno(), zmq.POLLIN)
         if self._side is not None and messages.IDENTIFYING in reply.features:
             try:
                 _system.send_on_side(self._side, bytes([messages.IDENTIFY]) + self._routing_id)
@@ -127,8 +130,9 @@ class ServerConnection:
         try:
             self.send(codec.encode(request))
             reply, _ = self.receive(deadline)
-        except Lost:
-            if not self._is_local and wants_keys(self.endpoint.address) not in (None, self._has_keys):
+        except Lost as lost:
+            may_be_refused = not (self._is_local or isinstance(lost, Unreachable))
+            if may_be_refused and wants_keys(self.endpoint.address) not in (None, self._has_keys):
                 raise self._refusal() from None
             raise
         if isinstance(reply, messages.Failed):
@@ -157,11 +161,7 @@ class ServerConnection:
                 while last.more:
                     last = self._dealer.recv(copy=False)
                     frames.append(np.frombuffer(last.buffer, np.uint8))
-                reply = codec.decode_reply(header.bytes)
-                # ZeroMQ reconnects by itself, and a new server refuses what was meant for the old one.
-                if isinstance(reply, messages.Failed) and self._monitor.poll(0):
-                    self._raise_for_event()
-                return reply, frames
+                return codec.decode_reply(header.bytes), frames
             if self._monitor in ready:
                 self._raise_for_event()
             if ready:
@@ -281,7 +281,7 @@ class ServerConnection:
         event = int.from_bytes(self._monitor.recv_multipart()[0][:2], "little")
         if event & _REFUSALS and not self._is_local:
             raise self._refusal()
-        raise Lost
+        raise Unreachable if event == zmq.EVENT_CONNECT_RETRIED else Lost
 
     def _refusal(self) -> ServerUnavailable:
         return ServerUnavailable(

@@ -8,8 +8,8 @@ from augd_protocol.errors import InvalidInput, ServerUnavailable
 
 from .._environment import chosen_server
 from . import discovery, pool
-from .endpoint import Endpoint
-from .request import Deadline, Lost, TimedOut
+from .endpoint import Endpoint, reach
+from .request import Deadline, Lost, TimedOut, Unreachable
 
 
 def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
@@ -32,15 +32,24 @@ def status(server: str | None = None, *, timeout: float = 5) -> dict[str, Any]:
         True
     """
     endpoint, deadline = _running(discovery.check_server(server), timeout)
-    with contextlib.closing(pool.connect(endpoint)) as connection, contextlib.suppress(TimedOut):
+    while (reply := _ask_status(endpoint, deadline)) is None and deadline.back_off():
+        endpoint = reach(endpoint.address, endpoint.advice)
+    if not isinstance(reply, messages.Report):
+        raise ServerUnavailable(f"no answer from {endpoint.address} within {timeout:g} s. {endpoint.advice}")
+    pool.require_this_release(endpoint.address, reply.status.get("version"))
+    return reply.status
+
+
+def _ask_status(endpoint: Endpoint, deadline: Deadline) -> messages.AnyReply | None:
+    if endpoint.route is None:
+        return None
+    with contextlib.closing(pool.connect(endpoint)) as connection:
         try:
-            reply = connection.ask(messages.Status(connection.new_id()), deadline)
+            return connection.ask(messages.Status(connection.new_id()), deadline)
+        except (Unreachable, TimedOut):
+            return None
         except Lost:
             raise ServerUnavailable(f"no answer from {endpoint.address}, which hung up. {endpoint.advice}") from None
-        if isinstance(reply, messages.Report):
-            pool.require_this_release(endpoint.address, reply.status.get("version"))
-            return reply.status
-    raise ServerUnavailable(f"no answer from {endpoint.address} within {timeout:g} s. {endpoint.advice}")
 
 
 def stop(server: str | None, timeout: float) -> str:

@@ -12,7 +12,7 @@ from augd_protocol import RELEASE
 from augd_protocol.errors import ServerUnavailable
 
 from .. import _system
-from .._forking import no_forks, preload
+from .._forking import cached_property, no_forks, preload
 from . import discovery
 from .endpoint import Endpoint
 from .request import Deadline, Lost, TimedOut
@@ -36,12 +36,16 @@ class Turns:
     """
 
     def __init__(self) -> None:
-        descriptors = _system.most_descriptors()
-        self._most = min(max(1, descriptors // _DESCRIPTORS_EACH), _MOST_CALLERS) if descriptors else _MOST_CALLERS
         self._lock = threading.Lock()
         self._callers: dict[object, int] = {}  # with their threads
         self._waiting: collections.OrderedDict[object, tuple[int, threading.Event]] = collections.OrderedDict()
         self._ended = 0
+
+    @cached_property
+    def _most(self) -> int:
+        """Read on first use, since a program may change its limit after its imports."""
+        descriptors = _system.most_descriptors()
+        return min(max(1, descriptors // _DESCRIPTORS_EACH), _MOST_CALLERS) if descriptors else _MOST_CALLERS
 
     def take(self, caller: object, patience: float) -> None:
         """Those who have a turn may be waiting for us, as when a lazy array calls a pipeline. So a thread's inner
@@ -135,7 +139,7 @@ def borrow(server: str | None, deadline: Deadline) -> "ServerConnection":
         connection = _greeted(endpoint, deadline) if endpoint.route else None
         if connection is not None:
             return connection
-        if not deadline.pause():
+        if not deadline.back_off():
             raise NoAnswer(endpoint)
 
 
@@ -153,8 +157,9 @@ def _greeted(endpoint: Endpoint, deadline: Deadline) -> "ServerConnection | None
 
 def require_this_release(address: str, release: str | None) -> None:
     if release != RELEASE:
+        theirs = f"augd {release}" if release else "an older augd"
         raise ServerUnavailable(
-            f"the server at {address} is augd {release or 'of another release'}, and this program has augd {RELEASE}: "
+            f"the server at {address} is {theirs}, and this program has augd {RELEASE}: "
             "restart your daemon with `augd stop` and `augd serve`, or install the same release at both ends"
         )
 

@@ -19,10 +19,15 @@ from augd_protocol.layout import lay_out
 from .memory import Bytes
 
 _SLICE = 0.05
+_LONGEST_BACKOFF = 2.0
 
 
 class Lost(Exception):
     """The server went away. Whatever it had not answered can be sent again."""
+
+
+class Unreachable(Lost):
+    """Nothing took the connection."""
 
 
 class TimedOut(Exception):
@@ -42,6 +47,7 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self.left = seconds
         self._last_look = time.monotonic()
+        self._backoff = _SLICE
 
     def next_wait(self) -> float:
         """How long to wait before asking again. 0 means that time is up."""
@@ -55,6 +61,12 @@ class Deadline:
         wait = self.next_wait()
         time.sleep(min(wait, longest))
         return wait > 0
+
+    def back_off(self) -> bool:
+        """As `pause`, but for longer each time. The last tries come closer again, so that no time goes unused."""
+        slices = max(1, int(min(self._backoff, self.left / 2) / _SLICE))
+        self._backoff = min(1.5 * self._backoff, _LONGEST_BACKOFF)
+        return all(self.pause() for _ in range(slices))
 
 
 Owner = TypeVar("Owner")
@@ -81,7 +93,7 @@ _TRANSITIONS = {
 # fmt: on
 
 
-class Request(Generic[Owner]):
+class PendingRequest(Generic[Owner]):
     """`owners` has whatever the caller keeps with each job."""
 
     def __init__(self, jobs: list[plan.Job], owners: list[Owner], state: State = State.FIRST_TRY) -> None:
@@ -103,9 +115,10 @@ class Request(Generic[Owner]):
     def was_lost(self) -> bool:
         return self.state is not State.FIRST_TRY
 
-    def halves(self) -> list["Request[Owner]"]:
-        half = len(self.jobs) // 2
-        return [Request(self.jobs[part], self.owners[part], self.state) for part in (slice(half), slice(half, None))]
+    def halves(self) -> list["PendingRequest[Owner]"]:
+        """Neither answers for a crash under the whole, but their outputs too must lie in new memory."""
+        half, state = len(self.jobs) // 2, State.SUSPECTED if self.was_lost else State.FIRST_TRY
+        return [PendingRequest(self.jobs[part], self.owners[part], state) for part in (slice(half), slice(half, None))]
 
     def on_started(self) -> None:
         self.state, _ = _TRANSITIONS[self.state]

@@ -17,7 +17,7 @@ from .._environment import chosen_server
 from . import pool
 from .endpoint import Endpoint
 from .memory import Bytes, InPlace
-from .request import Deadline, Lost, Owner, Request, State, TimedOut, error_in
+from .request import Deadline, Lost, Owner, PendingRequest, State, TimedOut, error_in
 
 if TYPE_CHECKING:
     from .connection import ServerConnection
@@ -37,8 +37,8 @@ class Session(Generic[Owner]):
     """
 
     def __init__(self, server: str | None, timeout: float) -> None:
-        self.unsent: collections.deque[Request[Owner]] = collections.deque()
-        self.in_flight: dict[int, Request[Owner]] = {}  # by slot, the oldest first
+        self.unsent: collections.deque[PendingRequest[Owner]] = collections.deque()
+        self.in_flight: dict[int, PendingRequest[Owner]] = {}  # by slot, the oldest first
         self._named = server
         self._server: str | None = None
         self._timeout = timeout
@@ -60,7 +60,7 @@ class Session(Generic[Owner]):
         self._take_turn()
         return self._connect(Deadline(self._timeout)).limits
 
-    def admit(self) -> Request[Owner] | None:
+    def admit(self) -> PendingRequest[Owner] | None:
         """The next request, once it has a slot and is known to be within the server's limits."""
         while self.unsent and len(self.in_flight) < messages.REGION_SLOTS:
             self._take_turn()
@@ -79,11 +79,11 @@ class Session(Generic[Owner]):
                 return request
         return None
 
-    def takes_places(self, request: Request[Owner]) -> bool:
+    def takes_places(self, request: PendingRequest[Owner]) -> bool:
         return self._open.takes_places and request.misses < 2
 
     def stage(
-        self, request: Request[Owner], places: Sequence[Mapping[int, InPlace]]
+        self, request: PendingRequest[Owner], places: Sequence[Mapping[int, InPlace]]
     ) -> list[list[Bytes | None]] | None:
         """Gives the buffers for each job's inputs, to be filled before `send`, or None if the request had to be split.
 
@@ -111,10 +111,10 @@ class Session(Generic[Owner]):
         request.region, request.frames = (memory, []) if region else (None, buffers)
         return request.by_job("input", buffers)
 
-    def send(self, request: Request[Owner]) -> None:
+    def send(self, request: PendingRequest[Owner]) -> None:
         self._open.send(request.header, request.frames)
 
-    def receive(self) -> tuple[Request[Owner], list[list[Bytes | None]]] | None:
+    def receive(self) -> tuple[PendingRequest[Owner], list[list[Bytes | None]]] | None:
         """Takes one reply. If that finishes a request, gives it with the buffers of each job's outputs.
 
         They are the session's, and valid only until it is next called.
@@ -196,7 +196,7 @@ class Session(Generic[Owner]):
                 arrays[index] = replace(arrays[index], place=plan.Place(handle, *where))  # type: ignore[arg-type]
         return plan.Job(arrays, job.stages)
 
-    def _split_or_raise(self, request: Request[Owner], error: Exception) -> None:
+    def _split_or_raise(self, request: PendingRequest[Owner], error: Exception) -> None:
         """A batch is never refused for a limit that each of its samples is within."""
         del self.in_flight[request.slot]
         if not isinstance(error, LimitExceeded) or len(request.jobs) == 1:
