@@ -42,14 +42,16 @@ def main() -> None:
 def serve(**options: Any) -> None:
     """Run a server in the foreground until `augd stop`, Ctrl-C or SIGTERM."""
     from augd_server import lifecycle
+    from augd_server.net.tcp import AddressNotUp
 
     streams.fill_closed()
     settings = Settings.from_options(**options)
     try:
         lifecycle.serve(settings)
-    except DeviceError as error:
-        # The unit gives up on status 1. But a GPU may only be late, as at boot or after a fault.
-        if os.environ.get("SYSTEMD_EXEC_PID") != str(os.getpid()) or settings.device.isdecimal():
+    except (DeviceError, AddressNotUp) as error:
+        # The unit gives up on status 1. But a GPU or an address may only be late, as at boot or after a fault.
+        is_unit = os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
+        if isinstance(error, DeviceError) and (not is_unit or settings.device.isdecimal()):
             raise
         click.ClickException(str(error)).show()
         raise SystemExit(_TRY_AGAIN) from None

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
-from augd_protocol.errors import InvalidInput
+from .tcp import cannot_bind
 
 
 class _StatusCollector(Collector):
@@ -54,4 +54,4 @@ def serve_metrics(host: str, port: int, status: Callable[[], dict[str, Any]]) ->
     try:
         start_http_server(port, host, registry)
     except OSError as error:
-        raise InvalidInput(f"cannot serve metrics on {host}:{port} ({error}): change --metrics") from None
+        raise cannot_bind(f"cannot serve metrics on {host}:{port} ({error}): change --metrics", error) from None

@@ -72,6 +72,7 @@ class Service:
 
     def close(self) -> None:
         """Call before the sockets close: the loop aborts on a descriptor that is closed under it."""
+        self._draining = True  # a start that failed has not drained, and its first tick is still to come
         self._loop.remove_reader(int(self._router.get(zmq.FD)))
         self._loop.remove_reader(int(self._peers.monitor.get(zmq.FD)))
         self._router.disable_monitor()
