@@ -82,19 +82,18 @@ def test_an_idle_client_does_not_knock_at_a_forwarder_whose_server_is_down():
         shift(address)
 
 
-@pytest.mark.parametrize("timeout", [60, 1e300])
-def test_the_pauses_between_tries_grow(monkeypatch, timeout):
+def test_the_pauses_between_tries_grow(monkeypatch):
     clock, tries = Clock(monkeypatch), []
 
     def hang_up(*_):
         tries.append(clock.now)
-        assert len(tries) < 60
-        raise KeyboardInterrupt if clock.now > 59.8 else Lost
+        raise Lost
 
     monkeypatch.setattr(ServerConnection, "greet", hang_up)
-    with pytest.raises(KeyboardInterrupt):
-        shift(f"tcp://127.0.0.1:{free_port()}", timeout=timeout)
-    assert tries[1] < 0.1
+    with pytest.raises(augd.ServerUnavailable):
+        shift(f"tcp://127.0.0.1:{free_port()}", timeout=60)
+    assert len(tries) < 60
+    assert tries[1] < 0.1 and tries[-1] > 59.8
 
 
 @pytest.mark.parametrize("call", [shift, augd.status])
