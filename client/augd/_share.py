@@ -83,9 +83,10 @@ def _open(value: Any, name: str) -> arrays.Opened:
 
 def _shared(value: Any, opened: arrays.Opened) -> AnyArray:
     data = opened.data
-    found = pools.locate(value) if isinstance(value, SharedArray) else None
-    if found and not found[0].has_changed(found[1]):
-        return value
+    if isinstance(value, SharedArray) and (found := pools.locate(value)):
+        pool, span, _ = found
+        if not pool.has_changed(span):
+            return value
     dtype = (value if isinstance(value, np.ndarray) else data).dtype.newbyteorder("=")
     size = dtype.itemsize * math.prod(data.shape)
     try:

@@ -93,7 +93,8 @@ def test_the_pauses_between_tries_grow(monkeypatch):
     with pytest.raises(augd.ServerUnavailable):
         shift(f"tcp://127.0.0.1:{free_port()}", timeout=60)
     assert len(tries) < 60
-    assert tries[1] < 0.1 and tries[-1] > 59.8
+    assert tries[1] < 0.1
+    assert tries[-1] > 59.8
 
 
 @pytest.mark.parametrize("call", [shift, augd.status])
