@@ -1,6 +1,7 @@
 """A write that ignores NumPy's read-only flag acts on a shared array as it would on a plain one."""
 
 import errno
+import itertools
 import pickle
 
 import numpy as np
@@ -33,6 +34,16 @@ def test_a_pipeline_sees_it_though_the_server_has_read_the_array_before(each_pro
         np.testing.assert_array_equal(aug(shared[view]), 2 * plain[view])
         for array in (plain, shared):
             torch.from_numpy(array)[written].div_(255)
+
+
+@pytest.mark.parametrize("order", [np.s_[:], np.s_[::-1, ::-1, ::-1, ::-1]])
+def test_a_crop_sees_it_in_each_of_its_corners(server, order):
+    aug = augd.Pipeline([augd.Brightness(2)], axes="CZYX")
+    for corner in itertools.product([0, -1], repeat=4):
+        box = np.s_[:, 1:4, 7:57, 3:500]
+        shared = augd.share(np.zeros((2, 5, 256, 512), np.float32))
+        torch.from_numpy(shared)[box][corner].add_(1)
+        assert aug(shared[box][order]).sum() == 2
 
 
 def test_it_is_seen_by_a_pickle_and_by_sharing_again(server):

@@ -15,7 +15,7 @@ from .._geometry.links import Dense, Spline, Within
 from .._geometry.run import Run, reached
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-from .._sharing.pools import read_in_place
+from .._sharing.in_place import read_in_place
 from .._transport.memory import InPlace
 
 _FLOAT_BYTES = 9  # in msgpack

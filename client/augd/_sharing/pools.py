@@ -22,7 +22,7 @@ import functools
 import operator
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,6 @@ _SMALLEST_POOL = 2**28
 _LARGEST_SMALL, _BLOCK = (2**15, 2**17) if _system.MEMORY_IS_SPARSE else (2**17, 2**20)
 _ALIGNMENT = 16  # in a block, as malloc's
 _RETRIES = 4  # spans found still claimed, after which the others wait for the next time
-_MOST_SPREAD = 64  # a view with more gaps is copied in less time than it takes to ask about all of its pages
 _SLAB = 2**22
 _PATIENCE = 1.0  # seconds
 
@@ -97,19 +96,19 @@ class SharedPool:
         _system.write_at(self.descriptor, data.data, offset)
         ours = self._view.memory[offset : offset + data.size]
         # A write to its neighbour may have given this process its own copy of the page.
-        if self.may_be_written(offset, offset + data.size) and not np.array_equal(ours, data):
+        if self.may_be_written([offset], data.size) and not np.array_equal(ours, data):
             ours[:] = data
 
-    def may_be_written(self, start: int, stop: int) -> bool:
+    def may_be_written(self, starts: Sequence[int], length: int) -> bool:
         """Quick, and True wherever the system cannot tell."""
         try:
-            return self._view.is_written(start, stop) or not _writes_show()
+            return self._view.is_written(starts, length) or not _writes_show()
         except OSError:
             return True
 
     def has_changed(self, span: Span) -> bool:
         """Whether this process sees other bytes there than the pool has. It may read them all."""
-        if not self.may_be_written(span.start, span.stop):
+        if not self.may_be_written([span.start], span.stop - span.start):
             return False
         original = _system.map_memory(self.descriptor, self.size, writable=False)
         slabs = (slice(start, min(start + _SLAB, span.stop)) for start in range(span.start, span.stop, _SLAB))
@@ -268,18 +267,6 @@ def hand_over(pool: SharedPool, span: Span, popen: Any) -> object | None:
         return handover if handover.give(span) else None
 
 
-def read_in_place(array: npt.NDArray[Any]) -> tuple[SharedPool, Span, int] | None:
-    """As `locate`, but only if the server would find the array's values there, now and in any copy that it keeps."""
-    found = locate(array)
-    if found is None or found[1].is_block:  # which is still being filled
-        return None
-    pool, _, offset = found
-    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
-    start = offset + sum(reach for reach in reaches if reach < 0)
-    extent = sum(map(abs, reaches)) + array.itemsize
-    return None if extent > _MOST_SPREAD * array.nbytes or pool.may_be_written(start, start + extent) else found
-
-
 def locate(array: npt.NDArray[Any]) -> tuple[SharedPool, Span, int] | None:
     """The pool and span that hold an array, and its first element's offset. It finds tensors' views of them too."""
     if not _pools.by_address or not array.size:
@@ -314,7 +301,7 @@ def _writes_show() -> bool:
     try:
         view = _system.PrivateView(descriptor, _system.PAGE_SIZE)
         view.memory[0] = 1
-        return view.is_written(0, 1)
+        return view.is_written([0], 1)
     finally:
         _system.close_memory(descriptor)
 

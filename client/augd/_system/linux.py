@@ -8,6 +8,7 @@ import socket
 import struct
 import sys
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,19 @@ class PrivateView:
         self.memory = np.frombuffer(self._pages, np.uint8)
         self._address: int = self.memory.ctypes.data
 
-    def is_written(self, start: int, stop: int) -> bool:
-        """Whether any page with those bytes is such a copy."""
-        first, last = (self._address + start) // PAGE_SIZE, (self._address + stop - 1) // PAGE_SIZE
-        size = 8 * (last + 1 - first)
+    def is_written(self, starts: Sequence[int], length: int) -> bool:
+        """Whether any page with the `length` bytes from any of those offsets is such a copy."""
         pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)  # each time, since a child would read its parent's
         try:
-            entries = os.pread(pagemap, size, 8 * first)
+            for start in starts:
+                first, within = divmod(self._address + start, PAGE_SIZE)
+                size = 8 * ((within + length - 1) // PAGE_SIZE + 1)
+                entries = os.pread(pagemap, size, 8 * first)
+                if len(entries) < size or entries[7::8].translate(None, _UNWRITTEN):
+                    return True
         finally:
             os.close(pagemap)
-        return len(entries) < size or bool(entries[7::8].translate(None, _UNWRITTEN))
+        return False
 
     def free_copies(self, start: int, stop: int) -> None:
         self._pages.madvise(mmap.MADV_DONTNEED, start, stop - start)

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -43,7 +44,7 @@ class PrivateView:
     def __init__(self, descriptor: Descriptor, size: int) -> None:
         raise OSError(errno.ENOSYS, "macOS has no sealed memory")
 
-    def is_written(self, start: int, stop: int) -> bool:
+    def is_written(self, starts: Sequence[int], length: int) -> bool:
         return True
 
     def free_copies(self, start: int, stop: int) -> None:

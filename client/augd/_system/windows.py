@@ -124,9 +124,9 @@ class PrivateView:
         self.memory = descriptor.private_view()[:size]
         self._address: int = self.memory.ctypes.data
 
-    def is_written(self, start: int, stop: int) -> bool:
-        """Whether any page with those bytes is such a copy."""
-        return not win32.awaits_first_write(self._address + start, self._address + stop)
+    def is_written(self, starts: Sequence[int], length: int) -> bool:
+        """Whether any page with the `length` bytes from any of those offsets, or between them, is such a copy."""
+        return not win32.awaits_first_write(self._address + min(starts), self._address + max(starts) + length)
 
     def free_copies(self, start: int, stop: int) -> None:
         """They go with the whole view."""
