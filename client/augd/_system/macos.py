@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -35,6 +36,19 @@ def sealed_memory(name: str, size: int) -> Descriptor:
 def send_on_side(side: socket.socket, message: bytes, descriptor: Descriptor | None = None) -> None:
     assert descriptor is None
     side.send(message)
+
+
+class PrivateView:
+    memory: npt.NDArray[np.uint8]
+
+    def __init__(self, descriptor: Descriptor, size: int) -> None:
+        raise OSError(errno.ENOSYS, "macOS has no sealed memory")
+
+    def is_written(self, starts: Sequence[int], length: int) -> bool:
+        return True
+
+    def free_copies(self, start: int, stop: int) -> None:
+        pass
 
 
 def first_claims(new_memory: Descriptor) -> Claims:
