@@ -28,7 +28,7 @@ def into_a_batch(pipeline):
         [task(pipeline, read_sample(pipeline, image), 0, allocator=batch.row(row)) for row, image in enumerate(IMAGES)]
     )
     sent = default_collate([batch])
-    tensor = pickle.loads(ForkingPickler.dumps(sent)) if WINDOWS else sent.__reduce__()[1][-1]
+    tensor = pickle.loads(ForkingPickler.dumps(sent)) if WINDOWS else sent
     return tensor, batch._stacks[()].block
 
 

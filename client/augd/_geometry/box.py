@@ -1,4 +1,4 @@
-"""Boxes of voxels, and lifting two dimensions to three."""
+"""Boxes of voxels, lifting two dimensions to three, and the little arithmetic that they share."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +9,7 @@ import numpy.typing as npt
 Floats = npt.NDArray[np.float64]
 Triple = tuple[int, int, int]
 T = TypeVar("T")
+_ON_ONE_THREAD = 2**18  # multiplications in a product of matrices, for OpenBLAS
 
 
 def lift(values: Sequence[T], for_z: T) -> tuple[T, T, T]:
@@ -29,6 +30,25 @@ def lift_matrix(matrix: Floats) -> Floats:
 
 def lift_points(points: Floats) -> Floats:
     return points if points.shape[1] == 3 else np.column_stack([np.zeros(len(points)), points])
+
+
+def product(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """`first @ second`, in pieces too small for BLAS to wake its threads, which would then spin in every worker."""
+    rows, columns = first.shape[-2], second.shape[-1]
+    if rows * first.shape[-1] * columns <= _ON_ONE_THREAD:
+        whole: npt.NDArray[Any] = first @ second
+        return whole
+    result = np.empty(
+        (*np.broadcast_shapes(first.shape[:-2], second.shape[:-2]), rows, columns), np.result_type(first, second)
+    )
+    step = max(1, _ON_ONE_THREAD // (first.shape[-1] * min(rows, columns)))
+    for start in range(0, max(rows, columns), step):
+        part = slice(start, start + step)
+        if rows > columns:
+            np.matmul(first[..., part, :], second, result[..., part, :])
+        else:
+            np.matmul(first, second[..., part], result[..., part])
+    return result
 
 
 def minus(first: Triple, second: Triple) -> Triple:

@@ -17,7 +17,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._forking import cached_property
 from . import newton
-from .box import Floats, Triple, lift
+from .box import Floats, Triple, lift, product
 
 Singles = npt.NDArray[np.float32]
 
@@ -48,7 +48,7 @@ def at_points(control: Singles, scale: Floats, points: Floats) -> tuple[Floats, 
     _, nz, ny, nx = control.shape
     (z, dz), (y, dy), (x, dx) = (basis(points[:, axis] * scale[axis], n) for axis, n in enumerate((nz, ny, nx)))
     rows = control.reshape(-1, nx)
-    along_x, slope_x = (rows @ x).reshape(3, nz, ny, -1), (rows @ dx).reshape(3, nz, ny, -1)
+    along_x, slope_x = product(rows, x).reshape(3, nz, ny, -1), product(rows, dx).reshape(3, nz, ny, -1)
     in_plane = np.einsum("czyn,yn->czn", along_x, y)
     columns = [
         np.einsum("czn,zn->nc", in_plane, dz),
@@ -73,8 +73,8 @@ def stacked(lattices: list[list[Singles]]) -> list[Singles]:
 def on_lattices(control: Singles, z: Singles, y: Singles, x: Singles) -> Singles:
     """The field at every combination of the rows of three bases, as (lattices, components, points)."""
     components, nz = control.shape[:2]
-    planes = y @ control @ x
-    field: Singles = planes if nz == 1 else z @ planes.reshape(len(z), components, nz, -1)
+    planes = product(product(y, control), x)
+    field: Singles = planes if nz == 1 else product(z, planes.reshape(len(z), components, nz, -1))
     return field.reshape(len(z), components, -1)
 
 
@@ -90,7 +90,8 @@ class Linear:
     matrix: Floats
 
     def move(self, points: Floats) -> Floats:
-        return points @ self.matrix[:3, :3].T + self.matrix[:3, 3]
+        moved: Floats = product(points, self.matrix[:3, :3].T) + self.matrix[:3, 3]
+        return moved
 
     def bound(self, low: Corner, high: Corner) -> Range:
         (z, y, x), (z_end, y_end, x_end) = low, high

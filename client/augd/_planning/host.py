@@ -44,7 +44,7 @@ def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:
 
 
 @dataclass(slots=True)
-class Move:
+class VoxelMove:
     """A run that moves whole voxels. It takes the part `held` of the run's source, and gives the part `wanted`."""
 
     step_number: int

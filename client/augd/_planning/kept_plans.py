@@ -203,9 +203,9 @@ def _host(
         return array
     entry, box, changes = entries[number], boxes[number], []
     for change in array.changes:
-        if isinstance(change, host.Move):
+        if isinstance(change, host.VoxelMove):
             step = change.step_number
             held = change.held if step else box
-            change = host.Move(step, steps[step], held, change.wanted, change.border, change.fill)
+            change = host.VoxelMove(step, steps[step], held, change.wanted, change.border, change.fill)
         changes.append(change)
     return HostArray(host.reader(entry, box), array.dtype, entry, tuple(changes))

@@ -77,7 +77,7 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
 def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, fill: dtypes.Fill) -> None:
     moves, dtype = run.whole_voxels or [], values.dtype
     stored = dtypes.stored_fill(fill, dtype)
-    values = values.then(host.Move(array.job.step_number, run, array.box, output, array.border, stored))
+    values = values.then(host.VoxelMove(array.job.step_number, run, array.box, output, array.border, stored))
     if isinstance(array.entry.target, Vectors):
         values = values.then(lambda data: host.reorient_vectors(data, dtype, moves))
     array.hold_on_host(values)

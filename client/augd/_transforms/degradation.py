@@ -222,7 +222,7 @@ class BiasField(Intensity):
         terms = _cubic_terms(lift([min(n, 17) for n in varying], 1))
         weights = builder.rng.uniform(-1, 1, len(terms)) * terms.any(axis=1)
         weights[0] = 0  # a constant would only be brightness
-        weights *= amount / max(np.abs(weights @ terms).max(), 1e-12)
+        weights *= amount / max(np.abs(np.einsum("t,tp->p", weights, terms)).max(), 1e-12)
         return Drawn(_Cubic(weights.tolist()), {"amount": amount})
 
 

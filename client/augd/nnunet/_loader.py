@@ -40,7 +40,7 @@ class AugdDataLoader(nnUNetDataLoader):  # type: ignore[misc]
         images, targets = zip(*(finishing(patch["image"], _label_of(patch)) for patch in patches))
         data = batch.stack([image.astype(np.float32, copy=False) for image in images])
         target = list(map(batch.stack, zip(*targets))) if isinstance(targets[0], list) else batch.stack(targets)
-        return batch.wrap({"data": data, "target": target, "keys": cases})
+        return {"data": data, "target": target, "keys": cases}
 
     def _place(self, case: str, on_foreground: bool) -> tuple["augd.Crop", dict[str, LazyBox]]:
         """The region that nnU-Net would read and pad: its part inside the case, and the crop that pads that."""

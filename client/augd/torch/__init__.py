@@ -3,9 +3,12 @@
 Like every adapter, it imports only augd's public names and `_for_adapters`.
 """
 
+from ._collation import collate
 from ._dataset import AugmentedDataset
 from ._iterable import AugmentedIterable
 
-__all__ = ["AugmentedDataset", "AugmentedIterable"]
+__all__ = ["AugmentedDataset", "AugmentedIterable", "collate"]
 
-AugmentedDataset.__module__ = AugmentedIterable.__module__ = __name__  # which users' pickles then name
+AugmentedDataset.__module__ = AugmentedIterable.__module__ = collate.__module__ = (
+    __name__  # which users' pickles then name
+)

@@ -21,14 +21,14 @@ class _Stack(NamedTuple):
 
 
 class Batch:
-    """Give each task a `row`, run the tasks, `settle`, take the tensors, and pass what holds them through `wrap`.
+    """Give each task a `row`, run the tasks, `settle`, and take the tensors.
 
-    A batch `for_another_process` lies in recycled memory, and nothing but a queue may see it once it is wrapped.
+    A batch `for_another_process` lies in recycled memory. Nothing but a queue may see its tensors, unless `is_seen`.
     """
 
-    def __init__(self, size: int, for_another_process: bool) -> None:
+    def __init__(self, size: int, for_another_process: bool, *, is_seen: bool = False) -> None:
         self._size = size
-        self._shared = SharedBatchMemory() if for_another_process else None
+        self._shared = SharedBatchMemory(not is_seen) if for_another_process else None
         self._stacks: dict[Path, _Stack] = {}
         self.abandoned: set[Path] = set()
 
@@ -52,9 +52,6 @@ class Batch:
         stack = self._new_stack((self._size, *values[0].shape), values[0].dtype.name)
         np.stack(values, out=stack.rows)
         return self._deliver(stack)
-
-    def wrap(self, value: Any) -> Any:
-        return value if self._shared is None else self._shared.wrap(value)
 
     def stack_for(self, path: Path, shape: tuple[int, ...], dtype: str) -> _Stack | None:
         """None if the result cannot be a row, being empty or unlike the first sample's."""

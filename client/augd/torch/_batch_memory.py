@@ -9,6 +9,7 @@ import collections
 import contextlib
 import os
 import sys
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,17 @@ _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
 
 class SharedBatchMemory:
-    """The memory of one batch."""
+    """The memory of one batch. If it goes `straight_to_queue`, no code looks at what `in_transit` gives."""
 
-    def __init__(self) -> None:
-        self._files: list[tuple[int, int]] = []
+    def __init__(self, straight_to_queue: bool) -> None:
+        self._straight_to_queue = straight_to_queue
         self._loans: dict[Block, Any] = {}
         _tensor_counts.append(0)
 
     def shared_bytes(self, size: int) -> "BatchBytes":
         """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
         with contextlib.suppress(OSError):  # no memfd, no /proc, or no memory
-            if sys.platform == "win32":
+            if sys.platform == "win32" and self._straight_to_queue:
                 block = _take(size)
                 self._loans[block] = block.lend()
                 return torch.from_numpy(block.memory), block.memory, block
@@ -45,7 +46,7 @@ class SharedBatchMemory:
                     storage = torch.UntypedStorage._new_shared_fd_cpu(opening, size)  # type: ignore[attr-defined]
                 finally:
                     os.close(opening)
-                self._files.append(reductions.fd_id(block.descriptor))  # type: ignore[no-untyped-call]
+                ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
                 return _both(storage, block.memory.ctypes.data, block)
         storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
         return _both(storage, storage.data_ptr())
@@ -55,10 +56,6 @@ class SharedBatchMemory:
         if block not in self._loans:
             return tensor
         return _OnUnpickling(_tensor_over, self._loans[block], tensor.dtype, tuple(tensor.shape))
-
-    def wrap(self, batch: Any) -> Any:
-        """What to put on the queue. It unpickles as `batch`."""
-        return _OnUnpickling(_last, _OnUnpickling(_forget, self._files), batch) if self._files else batch
 
 
 def private_bytes(size: int) -> "BatchBytes":
@@ -120,18 +117,28 @@ class _OnUnpickling:
         return self._reduced
 
 
-def _forget(files: list[tuple[int, int]]) -> None:
+def _reduce_storage(storage: Any) -> tuple[Any, ...]:
+    rebuild, arguments = reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
+    if rebuild is not reductions.rebuild_storage_fd:
+        return rebuild, arguments
+    return _rebuild_storage, (reductions.fd_id(storage._get_shared_fd()), *arguments)  # type: ignore[no-untyped-call]
+
+
+def _rebuild_storage(file: tuple[int, int], *arguments: Any) -> Any:
     """torch knows a received storage by its file, even once `share_memory_` has moved it to another. It would then
     deliver that old batch again in place of the file's new contents.
     """
-    with reductions.shared_cache.lock:
-        for file in files:
+    known = reductions.storage_from_cache(torch.UntypedStorage, file)  # type: ignore[no-untyped-call]
+    if known is not None and not (known.is_shared() and _file_of(known) == file):
+        with reductions.shared_cache.lock:
             reductions.shared_cache.pop(file, None)
+    return reductions.rebuild_storage_fd(*arguments)  # type: ignore[no-untyped-call]
+
+
+def _file_of(storage: Any) -> Any:
+    with contextlib.suppress(RuntimeError, OSError):  # its memory is known by a name
+        return reductions.fd_id(storage._get_shared_fd())  # type: ignore[no-untyped-call]
 
 
 def _tensor_over(memory: AnyArray, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
     return torch.from_numpy(memory).view(dtype).view(shape)
-
-
-def _last(*values: Any) -> Any:
-    return values[-1]

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import ConcatDataset, Dataset
+from torch.utils.data import ConcatDataset, Dataset, default_collate
 
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
 from .._for_adapters import cached_property, digest
-from ._collation import Collator
+from ._collation import Collator, collate
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
 from ._indices import Key, key_of, position_of
@@ -125,7 +125,7 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
                     "return None for a missing sample, or pass keyed=False"
                 )
             positions = []
-        fetch = stock_fetch(sys._getframe().f_back)
+        fetch = stock_fetch(sys._getframe().f_back, default_collate, collate)
         # `after` could keep a row of the batch, or give it a second name.
         if fetch is None or not samples or self._after is not None:
             return self._augment(samples, keys, positions)

@@ -8,7 +8,7 @@ import multiprocessing
 import threading
 from types import FrameType
 
-from torch.utils.data import Subset, default_collate, get_worker_info
+from torch.utils.data import Subset, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 _SUBSET = Subset.__getitems__.__code__
@@ -27,23 +27,26 @@ def still_to_fetch(caller: FrameType | None) -> int:
     return max(1, len(wanted) - len(taken)) if isinstance(wanted, list) and isinstance(taken, list) else 1
 
 
-def stock_fetch(caller: FrameType | None) -> FrameType | None:
-    """The loader's frame, if only the stock collate function will see the samples that `caller` asks for."""
+def stock_fetch(caller: FrameType | None, *functions: object) -> FrameType | None:
+    """The loader's frame, if only one of these collate functions will see the samples that `caller` asks for."""
     while caller is not None and caller.f_code is _SUBSET:
         caller = caller.f_back
     if caller is None or not _is_fetch(caller):
         return None
-    is_stock = getattr(caller.f_locals.get("self"), "collate_fn", None) is default_collate and all(
-        str(getattr(collator, "__module__", "")).startswith(_KNOWN_COLLATORS)
-        for collator in default_collate_fn_map.values()
-    )
-    return caller if is_stock else None
+    function = getattr(caller.f_locals.get("self"), "collate_fn", None)
+    return caller if any(function is each for each in functions) and has_stock_collators() else None
+
+
+def has_stock_collators() -> bool:
+    """Whether no function of the user's is registered with torch's collate function."""
+    modules = (str(getattr(collator, "__module__", "")) for collator in default_collate_fn_map.values())
+    return all(module.startswith(_KNOWN_COLLATORS) for module in modules)
 
 
 def sends_to_consumer(fetch: FrameType) -> bool:
     """Whether the collated batch is next pickled for another process, with no code in between."""
     is_stock_worker = fetch.f_back is not None and _is(fetch.f_back, "torch.utils.data._utils.worker", "_worker_loop")
-    return is_stock_worker and threading.current_thread() is threading.main_thread()
+    return _is_fetch(fetch) and is_stock_worker and threading.current_thread() is threading.main_thread()
 
 
 def _is_fetch(frame: FrameType) -> bool:
