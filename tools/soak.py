@@ -20,6 +20,7 @@ import signal
 import tempfile
 import time
 import warnings
+from multiprocessing import resource_tracker
 
 import numpy as np
 import psutil
@@ -213,6 +214,9 @@ def main():
     parser.add_argument("--profile", default="auto")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    # One that outlives the killed clients removes their semaphores, and need not say so.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
+    resource_tracker.ensure_running()
     gc.freeze()  # or each forked process would walk, and so copy, all that torch has imported
 
     with short_folder() as folder, Server(f"--profile={options.profile}", AUGD_RUNTIME_DIR=folder) as server:
