@@ -242,3 +242,16 @@ def test_time_spent_reading_a_slow_array_is_not_held_against_the_server(server, 
     aug = augd.Pipeline([augd.Shift(0.5)], timeout=2, **options)
     assert_array_equal(aug.batch([large, Slow()])[1], aug(RAMP))
     assert clock.now >= 1000
+
+
+@pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32", "bool"])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_pictures_with_channels_last_move_whole_pixels(rng, channels, dtype):
+    picture = rng.integers(0, 2 if dtype == "bool" else 200, (9, 12, channels)).astype(dtype)
+    for step, expected in [
+        (augd.Crop(2, 5), picture[2:7, 2:7]),
+        (augd.Flip("X", p=1), picture[:, ::-1]),
+        (augd.Rot90(1), np.rot90(picture)),
+        (augd.Pad((11, 14)), np.pad(picture, ((1, 1), (1, 1), (0, 0)))),
+    ]:
+        assert_array_equal(augd.Pipeline([step], axes="YXC")(picture), expected)

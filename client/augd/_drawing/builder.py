@@ -134,9 +134,11 @@ class DrawBuilder:
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
             grid = self.grid
+            shape, spacing = changes.get("shape", grid.shape), changes.get("spacing", grid.spacing)
             if self.frame is not None:
                 self.frame = self.frame @ np.linalg.inv(lifted[-len(grid.axes) - 1 : 3, -len(grid.axes) - 1 : 3])
-            self.grid = Grid(grid.axes, changes.get("shape", grid.shape), changes.get("spacing", grid.spacing))
+            if shape != grid.shape or spacing != grid.spacing:
+                self.grid = Grid(grid.axes, shape, spacing)
             if max(self.grid.shape) > plan.MAX_AXIS:
                 raise LimitExceeded(
                     f"the output's shape would be {self.grid.shape}, and the limit for an axis is {plan.MAX_AXIS}: "
@@ -321,10 +323,7 @@ class DrawBuilder:
                 self.flat_axis_left = name
 
     def _backward_so_far(self) -> list[Link]:
-        try:
-            matrix = Linear(self._forward).inverted()
-        except np.linalg.LinAlgError:
-            matrix = Linear(np.full((4, 4), np.nan))
+        matrix = Linear(self._forward).inverted()
         if not math.hypot(*matrix.matrix.ravel().tolist()) < 1e30:
             raise InvalidInput(
                 "the spatial transforms flatten the image, or their matrix is not finite: check their values"

@@ -15,14 +15,14 @@ Row = list[float] | None
 
 
 def takes_intensity(entry: ArrayEntry, only: Names) -> bool:
-    return isinstance(entry.target, Image) and entry.target.intensity and _is_listed(entry, only)
+    return isinstance(entry.target, Image) and entry.target.intensity and (only is None or _is_listed(entry, only))
 
 
 def _is_listed(entry: ArrayEntry, only: Names) -> bool:
     return only is None or any(is_named(entry.path, name) for name in only)
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which would triple the cost of making one
 class IntensityStep:
     """An intensity step: a row of numbers for each [frame][channel], or None to leave that one alone.
 
@@ -89,7 +89,9 @@ class Nothing(NamedTuple):
 def as_row(values: tuple[Any, ...]) -> list[float]:
     row: list[float] = []
     for value in values:
-        if isinstance(value, list | tuple):
+        if type(value) is float:
+            row.append(value)
+        elif isinstance(value, list | tuple):
             row += map(float, value)
         elif value is not None:
             row.append(float(value))

@@ -29,13 +29,12 @@ class Run:
         if len(self.backward) > 1 or not isinstance(self.backward[0], Linear) or any(self.antialias):
             return None
         moves = []
-        for *row, offset in self.backward[0].matrix[:3].tolist():
-            sizes = abs(row[0]), abs(row[1]), abs(row[2])
-            axis = sizes.index(max(sizes))
-            departure = abs(sizes[axis] - 1) + sizes[axis - 1] + sizes[axis - 2]
-            if departure > _ROUNDING or abs(offset - round(offset)) > 1e3 * _ROUNDING:
+        for z, y, x, offset in self.backward[0].matrix.tolist()[:3]:
+            axis, along = (0, z) if z * z > 0.5 else (1, y) if y * y > 0.5 else (2, x)
+            departure = abs(abs(along) - 1) + (abs(z) + abs(y) + abs(x) - abs(along))
+            if not departure <= _ROUNDING or abs(offset - (whole := round(offset))) > 1e3 * _ROUNDING:
                 return None
-            moves.append((axis, round(row[axis]), round(offset)))
+            moves.append((axis, 1 if along > 0 else -1, whole))
         return moves
 
     @cached_property
@@ -75,8 +74,12 @@ class Run:
             if self._is_small_for(box.shape):
                 return Box((-1, -1, -1), minus(self.source_shape, (-1, -1, -1)))
             return self._reached_by_all if box == ((0, 0, 0), self.shape) else reached(self.backward, box)
-        ends = [(sign * box.start[axis] + at, sign * (box.stop[axis] - 1) + at) for axis, sign, at in self.whole_voxels]
-        return Box.spanning([(min(pair), max(pair) + 1) for pair in ends])
+        starts, stops = box
+        ranges = []
+        for axis, sign, at in self.whole_voxels:
+            start, stop = starts[axis], stops[axis]
+            ranges.append((at + start, at + stop) if sign > 0 else (at + 1 - stop, at + 1 - start))
+        return Box.spanning(ranges)
 
 
 def reached(chain: Sequence[Link], box: Box) -> Box:

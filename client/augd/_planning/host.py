@@ -62,8 +62,7 @@ class VoxelMove:
 def _move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
-    order, channels = sorted(range(3), key=moves.__getitem__), values.ndim - 3
-    axes = (*range(channels), channels + order[0], channels + order[1], channels + order[2])
+    order, axes = _orders(moves[0][0], moves[1][0], moves[2][0], values.ndim - 3)
     if window := _window_inside(held, moves, wanted):
         return values[..., window[0], window[1], window[2]].transpose(axes)
     padding = []
@@ -85,10 +84,17 @@ def _move_voxels(
     values = values.transpose(axes)
     if values.shape[-3:] == wanted.shape:
         return values
-    padded = np.full((*values.shape[:-3], *wanted.shape), fill, values.dtype)
+    padded = np.full_like(values, fill, shape=(*values.shape[:-3], *wanted.shape))  # laid out as the values are
     inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
     inside.part_of(padded)[...] = values
     return padded
+
+
+@functools.cache
+def _orders(z: int, y: int, x: int, channels: int) -> tuple[list[int], tuple[int, ...]]:
+    """Given the output axis of each source axis: the source axis of each output axis, and what to transpose by."""
+    order = sorted(range(3), key=(z, y, x).__getitem__)
+    return order, (*range(channels), *(channels + axis for axis in order))
 
 
 def _window_inside(held: Box, moves: Moves, wanted: Box) -> list[slice] | None:

@@ -121,7 +121,10 @@ class _KeptPlan:
             return output._replace(entry=output.entry.without_values())
 
         self._arrays, self._size = job.arrays, planned.size
-        self._stages = [(stage, renewal(stage), list(map(renewal, _operations(stage)))) for stage in job.stages]
+        self._stages = [
+            (stage, renewal(stage), [(each, renewal(each)) for each in getattr(stage, "operations", ())])
+            for stage in job.stages
+        ]
         self._inputs = [(each.number, *source(each.host), each.sent_as) for each in planned.inputs]
         self._outputs = {number: blank(output) for number, output in planned.outputs.items()}
         self._on_host = [(blank(output), *source(array)) for output, array in planned.on_host]
@@ -154,10 +157,10 @@ class _KeptPlan:
             if own is not None:
                 renew, step, entry = own
                 stage = renew(stage, steps[step], entries[entry]) if renew else self._warp(stage, step, steps, boxes)
-            elif any(of_operations):
+            elif of_operations:
                 operations = [
                     each if its is None else its.renew(each, steps[its.step], entries[its.entry])  # type: ignore[misc]
-                    for each, its in zip(_operations(stage), of_operations)
+                    for each, its in of_operations
                 ]
                 stage = replace(stage, operations=operations)
             stages.append(stage)
@@ -186,10 +189,6 @@ class _KeptPlan:
                 for layer, box in zip(layers, own)
             ]
         return plan.Warp(chain_on_wire(run, _NO_JOB, Box.of(run.shape), origin), warp.border, layers)
-
-
-def _operations(stage: plan.Stage) -> list[plan.Operation]:
-    return stage.operations if isinstance(stage, plan.Pointwise) else []
 
 
 def _nothing() -> Any:

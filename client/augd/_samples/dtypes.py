@@ -14,6 +14,7 @@ AnyArray = npt.NDArray[Any]
 Fill = float | tuple[float, ...]  # for every channel, or for each along C
 
 _FEW_CHANNELS = 4
+_FAST_SIZES = (2, 4, 8, 16)  # of the items for which NumPy has a loop of its own
 NAMES = ("bool", *ITEMSIZE)
 _STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in NAMES}
 storage = _STORAGE.__getitem__
@@ -86,11 +87,17 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
-    if result.ndim == 4 and result.strides[0] < result.strides[3] and 1 < len(result) <= _FEW_CHANNELS:
-        # Channels last. NumPy would loop over those few innermost, which takes five times as long.
-        for channel, values in zip(result, array):
-            convert_into(channel, target, values, source)
-        return
+    if result.ndim == 4 and 1 < len(result) <= _FEW_CHANNELS and result.strides[0] < result.strides[3]:
+        # Channels last. Unless whole rows are alike, NumPy would loop over those few innermost, five times as slowly.
+        pixel = len(array) * array.itemsize
+        is_packed = array.strides[0] == array.itemsize and result.strides[0] == result.itemsize
+        if not (is_packed and array.strides[3] == pixel):
+            if is_packed and source == target != "bool" and pixel in _FAST_SIZES and array.dtype.isnative:
+                result.transpose(1, 2, 3, 0).view(f"V{pixel}")[...] = array.transpose(1, 2, 3, 0).view(f"V{pixel}")
+                return
+            for channel, values in zip(result, array):
+                convert_into(channel, target, values, source)
+            return
     if source == target == "bool":
         # True can be any byte but 0: in a one-bit picture it is 255. The device reads those bytes as numbers.
         np.not_equal(array.view(np.uint8), 0, out=result)

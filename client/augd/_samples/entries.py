@@ -134,11 +134,6 @@ class ArrayEntry:
         window = dict(zip(self.spatial[::-1], box.slices[::-1]))
         return self.canonical(self._data[tuple(window.get(name, slice(None)) for name in self.axes)])
 
-    def read_whole(self) -> AnyArray:
-        if type(self._data) is np.ndarray:
-            return self.canonical(self._data)
-        return self.read(Box.of(lift(self.shape, 1)))
-
     def slabs(self, box: Box) -> Iterator[Box]:
         """The box in parts small enough to read from an array that is larger than memory."""
         axis = 3 - len(self.spatial)

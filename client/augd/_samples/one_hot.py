@@ -7,7 +7,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._geometry.box import Box, lift
+from .._geometry.box import Box
 from . import dtypes
 from .dtypes import AnyArray
 from .entries import ArrayEntry
@@ -51,9 +51,6 @@ class _Ids(ArrayEntry):
     @property
     def is_shared(self) -> bool:
         return False
-
-    def read_whole(self) -> AnyArray:
-        return self.read(Box.of(lift(self.shape, 1)))
 
     def read(self, box: Box) -> AnyArray:
         return self._ids_of(dtypes.numbers(super().read(box), self._own_dtype))

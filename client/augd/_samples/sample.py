@@ -19,6 +19,7 @@ from .locations import Locations
 from .targets import Boxes, Image, Keep, Label, Points, Scores, Target, Vectors
 
 _ON_GRID = (Image, Label, Vectors)
+_SWAPPED = (Label, Scores)
 _MAPPINGS = (dict, Mapping)  # asking the abstract class takes ten times as long
 _IMAGE, _LABEL = Image(), Label()
 Pairs = Sequence[tuple[int, int]]
@@ -190,8 +191,8 @@ class Sample:
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
         on_grid = implied if target is None else target
-        if isinstance(target, Target) and target._is_per_frame and not isinstance(value, _MAPPINGS):
-            self.per_frame[path] = target, value  # type: ignore[assignment]
+        if target is not None and getattr(target, "_is_per_frame", False) and not isinstance(value, _MAPPINGS):
+            self.per_frame[path] = target, value
         elif type(value) in arrays.PLAIN_KINDS and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
             self._add_entry(ArrayEntry(path, on_grid, value, self.axes, self._extra_channels))
         elif isinstance(target, Keep) or isinstance(value, Locations):
@@ -277,7 +278,7 @@ class Sample:
 
     def _add_entry(self, entry: ArrayEntry) -> None:
         self.arrays.append(entry)
-        if isinstance(target := entry.target, Label | Scores):
+        if isinstance(target := entry.target, _SWAPPED):
             if target.swap:
                 self.swaps[entry.path] = target.swap
             if isinstance(target, Scores):

@@ -168,8 +168,9 @@ IDENTITIES = {size: np.eye(size) for size in (3, 4)}  # np.eye is slow beside a 
 
 
 def translation(offsets: list[float] | list[int]) -> Floats:
-    matrix = IDENTITIES[len(offsets) + 1].copy()
-    matrix[:-1, -1] = offsets
+    """As 4 x 4."""
+    matrix = IDENTITIES[4].copy()
+    matrix[0, 3], matrix[1, 3], matrix[2, 3] = lift(offsets, 0)
     return matrix
 
 

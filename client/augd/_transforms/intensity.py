@@ -48,7 +48,8 @@ class Selective(Transform):
         if not (builder.ran_lambda and isinstance(self, Intensity)):
             self._check_entries(builder.sample)
         builder.end_run()
-        super()._add_to(builder)
+        if self._fires(builder):
+            self._draw(builder)
 
     def _check_entries(self, sample: Sample) -> None:
         for name in self.only or ():
@@ -103,10 +104,13 @@ class Intensity(Selective):
     def _draw(self, builder: DrawBuilder) -> None:
         per = self.per or ""
         drawn_per = per if self._is_random or self.p_channel != 1 else ""
-        frames, channels = self._counts(builder.sample, drawn_per)
         shown: list[Any] = []
-        rows = [[self._row(builder, shown) for _ in range(channels)] for _ in range(frames)]
-        if builder.ran_lambda or any(numbers is not None for frame in rows for numbers in frame):
+        if drawn_per:
+            frames, channels = self._counts(builder.sample, drawn_per)
+            rows = [[self._row(builder, shown) for _ in range(channels)] for _ in range(frames)]
+        else:
+            rows = [[self._row(builder, shown)]]
+        if builder.ran_lambda or shown.count(None) < len(shown):
             self._add_step(
                 self._finish(IntensityStep(self._chosen_effect.kind, rows, per, drawn_per, self._names), builder),
                 builder,
@@ -114,10 +118,9 @@ class Intensity(Selective):
             builder.note(self, **({f"per_{drawn_per}": shown} if drawn_per else shown[0]))
 
     def _add_step(self, step: IntensityStep, builder: DrawBuilder) -> None:
-        is_unknown = any(not builder.sample.named(name) for name in self.only or ())
-        if builder.ran_lambda and (step.drawn_per or is_unknown):
+        if builder.ran_lambda and (step.drawn_per or not all(map(builder.sample.named, self.only or ()))):
             grid = builder.grid
-            step = dataclasses.replace(step, maker=(self, grid.axes, grid.shape, grid.spacing))
+            step.maker = self, grid.axes, grid.shape, grid.spacing
         builder.add(step)
 
     def _counts(self, sample: Sample, drawn_per: str) -> list[int]:

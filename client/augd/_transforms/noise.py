@@ -1,6 +1,5 @@
 """Intensity transforms that add noise."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +25,8 @@ class _Light(NamedTuple):
 @dataclass(frozen=True, repr=False, eq=False)
 class _Noisy(Intensity):
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        return dataclasses.replace(step, number=int(builder.rng.integers(2**63)))
+        step.number = int(builder.rng.integers(2**63))
+        return step
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,10 +1,12 @@
 """Flips, quarter turns and transpositions. They move whole voxels, and so copy bits."""
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .._drawing.builder import DrawBuilder
+from .._geometry.box import Floats, lift_matrix
 from .base import Transform
 from .parameters import draw_count, is_whole
 
@@ -13,12 +15,18 @@ _ANATOMICAL = {"LR": 0, "RL": 0, "AP": 1, "PA": 1, "SI": 2, "IS": 2}  # with its
 
 def _reorder(builder: DrawBuilder, order: list[int], flipped: list[int]) -> None:
     """Output axis i is input axis order[i], reversed if i is in `flipped`."""
-    grid, ndim = builder.grid, len(order)
-    matrix = np.zeros((ndim + 1, ndim + 1))
-    matrix[ndim, ndim] = 1
+    grid = builder.grid
+    shape, spacing = tuple([grid.shape[i] for i in order]), tuple([grid.spacing[i] for i in order])
+    builder.move(_reordering(tuple(order), tuple(flipped), shape), shape=shape, spacing=spacing)
+
+
+@functools.lru_cache(maxsize=256)
+def _reordering(order: tuple[int, ...], flipped: tuple[int, ...], shape: tuple[int, ...]) -> Floats:
+    matrix = np.zeros((len(order) + 1, len(order) + 1))
+    matrix[-1, -1] = 1
     for axis, source in enumerate(order):
-        matrix[axis, source], matrix[axis, ndim] = (-1, grid.shape[source] - 1) if axis in flipped else (1, 0)
-    builder.move(matrix, shape=tuple(grid.shape[i] for i in order), spacing=tuple(grid.spacing[i] for i in order))
+        matrix[axis, source], matrix[axis, -1] = (-1, shape[axis] - 1) if axis in flipped else (1, 0)
+    return lift_matrix(matrix)
 
 
 @dataclass(frozen=True, repr=False, eq=False, init=False)

@@ -252,8 +252,9 @@ class Normalize(Intensity):
         return Drawn(_Moments([value for values in (means, stds) for value in values * (count // len(values))]), shown)
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        reference = self.reference if self.mask is None else (self.reference, self.mask)
-        return dataclasses.replace(step, reference=reference, per=step.per or ("" if self.mean is None else "C"))
+        step.reference = self.reference if self.mask is None else (self.reference, self.mask)
+        step.per = step.per or ("" if self.mean is None else "C")
+        return step
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
