@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-_LETTER = re.compile(r"(?:d|\w+_)?([xyz])|([xyz])_\w+|(t)(?:ime)?|(c)(?:h|hannels?)?", re.IGNORECASE)
+_LETTER = re.compile(r"(?:[dn]|\w+_|\w*(?:size|spacing))?([xyz])|([xyz])_\w+", re.IGNORECASE)
+_WORDS = {"width": "X", "height": "Y", "depth": "Z", "t": "T", "time": "T", "c": "C", "channel": "C", "channels": "C"}
 
 
 def letter_of(name: object) -> str | None:
-    """augd's letter for a name such as "x", "size_x", "time" or "channel"."""
-    match = _LETTER.fullmatch(name) if isinstance(name, str) else None
-    return match and match[match.lastindex or 0].upper()
+    """augd's letter for a name such as "x", "size_x", "width", "time" or "channel"."""
+    match = _LETTER.fullmatch(str(name))
+    return match[match.lastindex or 0].upper() if match else _WORDS.get(str(name).lower())
 
 
 def named_values(value: Any) -> dict[Any, Any]:

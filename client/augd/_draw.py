@@ -13,7 +13,7 @@ from ._drawing import swaps
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep
 from ._run import Task, run
-from ._samples import arrays, dtypes
+from ._samples import arrays
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
 from ._samples.targets import Image, Label, Scores, Target, Vectors
 
@@ -95,7 +95,7 @@ class Draw(PickledByCopyreg):
         data, given = self._data, parse_targets(targets)
         targets = data.targets if given is None else given
         if given is None and arrays.rank(sample) and not isinstance(targets, Target):
-            targets = Label() if holds_ids(sample) and (targets or not data.intensity_only) else None
+            targets = Label() if holds_ids(sample) and not data.took_ids_as_image else None
             if targets is None:
                 _require_one_kind_of_image(data)
         read = Sample(sample, targets, data.axes, extra_channels=given is not None)
@@ -138,8 +138,7 @@ class Draw(PickledByCopyreg):
         inverse = data.inverse(targets)
         read = Sample(sample, inverse.targets, data.axes, extra_channels=True)
         if data.exchanges_ids:
-            may_be_ids = targets is None and not dtypes.is_float(str(getattr(sample, "dtype", "float")))
-            swaps.refuse_unknown_images(read, data.targets, may_be_ids=may_be_ids)
+            swaps.refuse_unknown_images(read, data.targets)
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets, after=data.steps)
         return _apply_on_grid(inverse, read, "inverts from")
 
@@ -178,7 +177,9 @@ def _can_only_be_ids(data: DrawData, array: Any) -> bool:
     has_floats = None in data.intensity_only and not any(
         getattr(each, "dtype", 0) for _, each in declared(data.targets)
     )
-    return holds_ids(array) or (has_floats and "int" in str(getattr(array, "dtype", "")))
+    return (holds_ids(array) and not data.took_ids_as_image) or (
+        has_floats and "int" in str(getattr(array, "dtype", ""))
+    )
 
 
 def _require_one_kind_of_image(data: DrawData) -> None:

@@ -30,7 +30,7 @@ from ._samples.carried_geometry import Geometry
 from ._samples.entries import Path, describe
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
 from ._samples.spacing import find_spacing, parse_spacing
-from ._samples.targets import BORDERS, Label
+from ._samples.targets import BORDERS, Image, Label
 from ._transforms.base import Transform
 from ._transforms.control import check_transforms
 from ._transforms.crops import CenterCrop, Crop
@@ -38,7 +38,7 @@ from ._transforms.intensity import Intensity
 from ._transforms.parameters import is_number
 from ._transforms.random_crop import RandomCrop
 from ._transforms.reorder import Rot90, Transpose
-from ._transforms.resizing import Resize
+from ._transforms.resizing import Resample, Resize
 from ._transforms.zoom_checks import check_zoom
 from ._transport.discovery import check_server
 from ._warning import loader_worker, warn
@@ -71,7 +71,7 @@ class Pipeline(Configuration):
             entry that holds each sample's own voxel size, and that entry then comes back updated. With a spacing,
             angles are true in physical space, and lengths are in its unit. Axes that it names, as a dict, named
             tuple or record does, are matched by name. By default lengths are in voxels, and angles follow any affine or
-            coordinates that the image carries.
+            coordinates that the image carries. With a `Resample`, those give the spacing.
         border: What lies beyond the edge of an array. `"constant"` is each target's `fill`. `"nearest"`, `"reflect"`,
             `"mirror"` and `"wrap"` extend the array itself, as the grid modes of `scipy.ndimage` do.
         seed: A whole number that makes the draws repeatable. Calls that have a `key` use 0 if this is None.
@@ -297,6 +297,8 @@ class Pipeline(Configuration):
             )
         first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
+        if spacing is None and sample.geometry and any(isinstance(leaf, Resample) for leaf in self._leaves()):
+            spacing = sample.geometry.spacing
         source = _grid(first.spatial, first.grid, _voxel_size(spacing, sample, first.spatial))
         builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
         if sample.geometry is not None:
@@ -325,6 +327,7 @@ class Pipeline(Configuration):
             spacing_key=spacing if isinstance(spacing, str) else self._spacing_key,
             server=self.server,
             timeout=self.timeout,
+            took_ids_as_image=not first.path and isinstance(first.target, Image) and holds_ids(sample.value),
         )
 
 

@@ -33,7 +33,7 @@ from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.frames import check_frames, cut_frames
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
-from ._samples.targets import Boxes, Label
+from ._samples.targets import Boxes, Image, Label
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
 from ._transport.request import Lost, PendingRequest, TimedOut
 from ._transport.session import Session, seconds
@@ -201,13 +201,8 @@ class Task:
         value = self._sample.rebuild(self._results)
         if ending is None:
             self.result, self.is_finished = value, True
-        elif isinstance(ending, LambdaStep):
-            self._lambda_seed = ending.seed
-            self._sample = self._carry_fills(
-                _run_lambda(ending, self._sample.made_of(containers.unshared(value, self._given.value)))
-            )
         else:
-            self._sample = self._cut(self._carry_fills(self._sample.like(value)), ending)
+            self._sample = self._after(ending, value)
 
     def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
         check_frames(sample, step.total, self.draw.spacing_key)
@@ -237,7 +232,7 @@ class Task:
             self._results[entry.path] = _moved(entry, steps)
         entries, max_header = sample.arrays, _USUAL_HEADER
         if sample.may_be_one_hot:
-            entries = [one_hot.for_moving(entry) if _acts_on_ids(entry, sample) else entry for entry in entries]
+            entries = [_as_ids_if_needed(entry, bool(sample.swaps.get(entry.path))) for entry in entries]
         swaps = tuple(sample.swaps.items()) if swap_ids else ()
         while entries and not self._jobs:
             given = Circumstances(draw.border, draw.intensity_only, self._ending is not None, swaps, max_header)
@@ -250,13 +245,19 @@ class Task:
                 )
                 max_header = session.limits().max_header
 
-    def _carry_fills(self, sample: Sample) -> Sample:
-        """Only the job that rescaled an image could rescale its fill. A Lambda may have brought the scale back."""
-        lost = {*self._off_scale, *(entry.path for entry in self._sample.arrays if entry.has_lost_fill)}
+    def _after(self, ending: LambdaStep | FramesStep, value: Any) -> Sample:
+        """Only the job that rescaled an image could rescale its fill. A Lambda may change or restore the scale."""
+        sample = self._sample.like(value)
+        lost = {*self._off_scale, *(entry.path for entry in sample.arrays if entry.has_lost_fill)}
+        suited = {entry.path for entry in sample.arrays if 0 < _outsizes(entry) <= 2}
+        if isinstance(ending, LambdaStep):
+            self._lambda_seed = ending.seed
+            sample = _run_lambda(ending, sample.made_of(containers.unshared(value, self._given.value)))
         for entry in sample.arrays:
-            if entry.path in lost:
-                entry.has_lost_fill = np.abs(entry.target._fill).max() > 2 * np.nanmax(np.abs(entry.probe()), initial=0)
-        return sample
+            entry.has_lost_fill = _outsizes(entry) > (
+                2 if entry.path in lost else 20 if entry.path in suited else np.inf
+            )
+        return sample if isinstance(ending, LambdaStep) else self._cut(sample, ending)
 
     def _with_affines(self) -> dict[Path, Any]:
         first = 3 - len(self.draw.source.axes)
@@ -275,8 +276,17 @@ class Task:
         return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self.draw.output.axes)}
 
 
-def _acts_on_ids(entry: ArrayEntry, sample: Sample) -> bool:
-    return isinstance(entry.target, Label) and (entry.target.smooth or bool(sample.swaps.get(entry.path)))
+def _as_ids_if_needed(entry: ArrayEntry, has_swap: bool) -> ArrayEntry:
+    acts_on_ids = isinstance(entry.target, Label) and (entry.target.smooth or has_swap)
+    return one_hot.for_moving(entry, has_swap) if acts_on_ids else entry
+
+
+def _outsizes(entry: ArrayEntry) -> float:
+    """How many times larger its fill is than any of its values."""
+    fill = entry.target._fill
+    if fill in (0, "min") or not isinstance(entry.target, Image):
+        return 0
+    return float(np.abs(fill).max() / (np.nanmax(np.abs(entry.probe()), initial=0) or np.inf))
 
 
 def _run_lambda(step: LambdaStep, before: Sample) -> Sample:

@@ -140,6 +140,7 @@ def test_a_rotation_within_tilted_slices_keeps_each_in_its_plane(server):
 def test_in_a_plain_pipeline_an_affine_serves_resample_and_flip_but_lengths_stay_in_voxels(server):
     planes = MetaTensor(torch.arange(4.0).expand(1, 2, 2, 4), affine=torch.tensor(THICK))
     assert augd.Pipeline([augd.Resample(1)], axes="CXYZ")(planes).pixdim.tolist() == [1, 1, 1]
+    assert augd.Pipeline([augd.Resample(1)], axes="CXYZ").draw(planes).spacing == (1, 1, 1)
     assert augd.Pipeline([augd.Flip("SI", p=1)], axes="CXYZ")(planes)[0, 0, 0].tolist() == [3, 2, 1, 0]
     draw = augd.Pipeline([augd.Shift({"Z": 1})], axes="CXYZ").draw(planes)
     assert draw(planes)[0, 0, 0].tolist() == [0, 0, 1, 2]
@@ -181,10 +182,11 @@ def voxel_size(folder):
         voxel_size,
         lambda _: collections.namedtuple("Spacing", "x y z")(1, 1, 4),
         lambda _: collections.namedtuple("Spacing", "dy dz dx")(1, 4, 1),
+        lambda _: collections.namedtuple("Spacing", "width height depth")(1, 1, 4),
         lambda _: Sizes(1, 1, 4),
         lambda _: pandas.Series({"X": 1.0, "Y": 1.0, "Z": 4.0}),
     ],
-    ids=["mrcfile", "named tuple", "other names", "dataclass", "series"],
+    ids=["mrcfile", "named tuple", "other names", "words", "dataclass", "series"],
 )
 def test_a_spacing_with_named_axes_is_matched_by_name(server, tmp_path, make):
     spacing, stack, resample = make(tmp_path), np.zeros((4, 8, 8), np.float32), [augd.Resample(1)]

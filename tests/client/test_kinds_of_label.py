@@ -129,3 +129,17 @@ def test_a_patch_that_holds_its_object_anyway_is_not_moved():
         assert "start=(0, 0)" in repr(
             augd.Pipeline([augd.RandomCrop(64, "label"), *later], axes="YX").draw({"label": label})
         )
+
+
+@pytest.mark.parametrize("strip", [0, 255, None], ids=["gap", "ignored", "soft"])
+def test_a_crop_finds_the_object_of_a_one_hot_label_that_is_not_plain(strip):
+    label = one_hot(label_with(np.s_[100:103, 100:103])).astype(np.float32)
+    if strip is None:
+        label = 0.7 * label + 0.1
+    else:
+        label[:, :20] = strip
+    for foreground in ["label"] if strip is None else ["label", "where"]:
+        aug = augd.Pipeline([augd.RandomCrop(1, foreground)], axes="CYX", targets={"label": augd.Label(255)})
+        assert {
+            aug({"label": label, "where": augd.locations(label)}, key=key)["label"].argmax() for key in range(9)
+        } == {1}

@@ -36,7 +36,7 @@ def test_ids_and_scores_come_back_on_their_own_side(targets):
 
 def test_what_may_be_a_prediction_is_not_taken_for_an_image():
     draw, scores = mirror({"label": KIDNEYS}), one_hot(MIRRORED)
-    for arguments in ([scores], [scores, augd.Image()], [MIRRORED]):
+    for arguments in ([scores], [scores, augd.Image()], [MIRRORED], [np.float32(MIRRORED), augd.Image("nearest")]):
         with pytest.raises(augd.InvalidInput, match=r"Scores\(\) for class scores"):
             draw.invert(*arguments)
     assert_array_equal(draw.invert({"image": scores})["image"], scores[..., ::-1])
@@ -83,10 +83,30 @@ def test_a_lone_array_of_wide_integers_gets_no_new_ids(server, hold):
     ids = hold(np.kron(IDS * 10, np.ones((3, 3), np.uint8)))
     aug = augd.Pipeline([augd.Rotate(25), augd.Lambda(lambda array, rng: array), augd.Scale(1.2)], axes="YX")
     draw = augd.Pipeline([augd.Rotate(25), augd.Noise(1)], axes="YX").draw({"image": ids, "label": ids})
-    for result in (aug(ids), aug.draw(ids)(ids), draw.invert(ids), draw.invert(np.uint8(np.asarray(ids)))):
+    for result in (aug(ids), aug.draw(ids)(ids), draw(ids), draw.invert(ids), draw.invert(np.uint8(np.asarray(ids)))):
         assert set(np.unique(np.asarray(result))) == {0, 10, 20, 30}
 
 
 def test_a_lone_array_that_takes_intensity_transforms_is_an_image(server):
     aug = augd.Pipeline([augd.Shift(0.5, "X"), augd.Brightness(1)], axes="YX")
-    assert aug(np.array([[2, 4]])).tolist() == [[1, 3]]
+    image = np.array([[2, 4]])
+    assert aug(image).tolist() == aug.draw(image)(image).tolist() == [[1, 3]]
+
+
+@pytest.mark.parametrize("void", [0, 255])
+def test_a_one_hot_label_with_unlabelled_voxels_swaps_its_channels_and_keeps_those(void):
+    label = np.pad(one_hot(np.pad(IDS, 6), np.uint8), ((0, 0), (0, 1), (0, 0)), constant_values=void)
+    aug = augd.Pipeline([augd.Flip("X", p=1), augd.Pad({"Y": 19})], axes="CYX", targets=augd.Label(void, swap=[(1, 2)]))
+    draw = aug.draw(label)
+    assert_array_equal(
+        draw(label), np.pad(label[[0, 2, 1, 3], :, ::-1], ((0, 0), (1, 1), (0, 0)), constant_values=void)
+    )
+    assert_array_equal(draw.invert(draw(label)), label)
+
+
+@pytest.mark.parametrize(
+    "masks", [one_hot(np.pad(IDS, 6))[1:], one_hot(np.pad(IDS, 6)) * 0.8 + 0.05], ids=["no background", "soft"]
+)
+def test_a_swap_of_ids_is_refused_on_masks_or_scores(masks):
+    with pytest.raises(augd.InvalidInput, match="masks or scores along C"):
+        augd.Pipeline([augd.Flip()], axes="CYX", targets=KIDNEYS)(masks)

@@ -18,9 +18,8 @@ import augd
 from augd.torch import AugmentedDataset
 {silence}
 if __name__ == "__main__":
-    dataset = AugmentedDataset([np.ones((4, 4))] * 8, augd.Pipeline([augd.Flip()], axes="YX"))
-    sampler = [(True, index) for index in range(8)]
-    assert len(list(DataLoader(dataset, sampler=sampler, num_workers=2, multiprocessing_context={method!r}))) == 8
+    dataset = AugmentedDataset([np.ones((4, 6))] * 8, augd.Pipeline([augd.Rot90()], axes="YX"))
+    assert len(list(DataLoader(dataset, num_workers=2, multiprocessing_context={method!r}))) == 8
 """
 
 

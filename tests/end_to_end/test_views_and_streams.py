@@ -197,8 +197,9 @@ def test_the_samples_before_a_fault_in_the_stream_are_delivered():
         next(results)
 
 
-def test_a_generator_goes_on_where_a_pass_was_broken_off():
-    loader = DataLoader(AugmentedIterable((np.full((2, 2), n, np.float32) for n in range(9)), DOUBLE), 3)
+@pytest.mark.parametrize("kind", [iter, itertools.cycle, lambda stream: iter(list(stream))])
+def test_an_iterator_goes_on_where_a_pass_was_broken_off(kind):
+    loader = DataLoader(AugmentedIterable(kind(np.full((2, 2), n, np.float32) for n in range(9)), DOUBLE), 3)
     assert [next(iter(loader))[:, 0, 0].tolist() for _ in range(3)] == [[0, 2, 4], [6, 8, 10], [12, 14, 16]]
 
 

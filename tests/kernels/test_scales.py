@@ -44,6 +44,10 @@ RESCALINGS = [
     [augd.Rescale((0, 99), per="C")],
     [augd.Brightness(1 / 1000)],
     [augd.Window(-1000, 400), augd.Normalize()],
+    [augd.Window(-1000, 400), augd.Brightness(255)],
+    [augd.Window(-1000, 400), augd.Brightness(2, -1)],
+    [augd.Clip(-100, 200), augd.Normalize()],
+    [augd.Clip(-100, 200)],
 ]
 
 
@@ -63,9 +67,35 @@ def test_a_fill_that_suits_the_new_scale_is_used_as_it_is(fill):
     assert_array_equal(apply([augd.Window(-1000, 400), augd.Pad(4)], np.zeros((2, 2)), fill=fill)[0, 0], fill)
 
 
-def test_a_fill_that_was_used_before_a_rescaling_follows_it():
-    result = apply([augd.Pad(4), augd.Window(0, 4), augd.Pad(6)], np.zeros((2, 2)), fill=1)
-    assert result[0, 0] == result[1, 1] == 0.25
+def test_a_fill_that_would_pad_on_two_scales_must_be_on_the_first():
+    steps = [augd.Pad(4), augd.Window(0, 400), augd.Pad(6)]
+    assert apply(steps, np.zeros((2, 2)), fill=100)[[0, 1], [0, 1]].tolist() == [0.25, 0.25]
+    with pytest.raises(augd.InvalidInput, match="both before and after it is rescaled"):
+        apply(steps, np.zeros((2, 2)), fill=1)
+    assert apply([augd.Resize(4), *steps[1:]], np.zeros((2, 2)), fill=1)[0, 0] == 1
+    assert apply([augd.Window(0, 400), augd.Brightness(255), augd.Pad(4)], np.zeros((2, 2)), fill=255)[0, 0] == 255
+
+
+@pytest.mark.parametrize(
+    "steps", [[augd.Window(-1000, 400), augd.Lambda(lambda ct, rng: ct)], [augd.Lambda(lambda ct, rng: ct / 1400)]]
+)
+def test_a_lost_fill_is_refused_after_samples_that_did_not_show_it(steps):
+    aug = augd.Pipeline([*steps, augd.RandomCrop(8)], axes="YX", targets=augd.Image(fill=-1000))
+    aug.batch([np.full((9, 9), 900.0)] * 3)
+    with pytest.raises(augd.InvalidInput, match="on its input's scale"):
+        aug(np.full((6, 6), 900.0))
+
+
+def test_a_few_bright_pixels_decide_a_dark_pictures_white():
+    picture = np.zeros((512, 512, 3), np.uint8)
+    picture[3:6, 3:6] = 200, 40, 40
+    expected = apply([augd.Stain(0.2, 0.2)], picture, "YXC")
+    assert_allclose(apply([augd.Stain(0.2, 0.2)], np.float32(picture), "YXC"), expected, atol=1e-3)
+    assert_allclose(apply([augd.Stain(0.2, 0.2)], picture * np.uint16(257), "YXC") / 257, expected, atol=0.01)
+
+
+def test_shrinking_by_thousands_is_antialiased_as_far_as_a_blur_reaches():
+    assert_allclose(apply([augd.Resize((2, 2))], np.ones((2, 4100), np.float32)), 1, 1e-4)
 
 
 @pytest.mark.parametrize(

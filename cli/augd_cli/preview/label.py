@@ -66,7 +66,7 @@ def _masks_as_ids(masks: Any) -> Any:
     probe = arrays.probe(masks, masks.dtype.name, len(masks.shape) - 1)
     if len(np.unique(probe[probe != 0])) > 1:
         return None
-    numbers = np.arange(masks.shape[-1], dtype=np.int32) + (not one_hot.is_one_hot(probe, may_have_gaps=True))
+    numbers = np.arange(masks.shape[-1], dtype=np.int32) + (not one_hot.one_hot_form(probe))
 
     def ids(part: Array) -> Array:
         highest: Array = ((part != 0) * numbers).max(axis=-1)

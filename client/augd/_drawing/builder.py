@@ -18,7 +18,7 @@ from .._geometry.box import Floats, Triple, lift, lift_matrix
 from .._geometry.holding import Shows, shift_to_hold
 from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
-from .._geometry.run import Run
+from .._geometry.run import LARGEST_SIGMA, Run
 from .._geometry.zoom import Zoom, common_unit
 from .._samples.frames import cut_frames
 from .._samples.sample import Sample
@@ -213,7 +213,7 @@ class DrawBuilder:
         shrunk = np.divide(self.grid.spacing, first)
         if shrunk.max() > 2 + _ROUNDING:
             sigmas = self._at_input(np.where(shrunk > 2 + _ROUNDING, (shrunk - 1) / 2 / shrunk, 0))
-            self._least_sigmas = lift(np.maximum(self._least_sigmas, sigmas).tolist(), 0.0)
+            self._least_sigmas = lift(np.clip(sigmas, self._least_sigmas, LARGEST_SIGMA).tolist(), 0.0)
 
     def _at_input(self, sigmas: Floats) -> Floats:
         self._backward_so_far()  # refuses a map that has no inverse

@@ -30,6 +30,7 @@ class DrawData:
     spacing_key: str | None
     server: str | None
     timeout: float
+    took_ids_as_image: bool = False  # it was drawn for a single image whose dtype is one of ids
 
     @property
     def mirrors(self) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from augd_protocol.errors import InvalidInput
 
 from .._samples.entries import ArrayEntry, Path, is_named
@@ -42,10 +44,10 @@ def follow_labels(sample: Sample, targets: Any, *, labels_too: bool = False, aft
             sample.may_be_one_hot |= isinstance(target, Label) and entry.size_of("C") > 1
 
 
-def refuse_unknown_images(sample: Sample, targets: Any, *, may_be_ids: bool) -> None:
+def refuse_unknown_images(sample: Sample, targets: Any) -> None:
     """For the inverse of a mirror. A prediction that passed for an image would keep left and right exchanged."""
-    for entry in filter(lambda entry: _may_be_prediction(entry, may_be_ids), sample.arrays):
-        if not isinstance(target_at(targets, entry.path), Image):
+    for entry in sample.arrays:
+        if not isinstance(target_at(targets, entry.path), Image) and _may_be_prediction(entry):
             raise InvalidInput(
                 f"this draw exchanged a label's `swap`, and {entry.name} may be a prediction that must be exchanged "
                 "back: pass augd.Scores() for class scores or augd.Label() for ids. For anything else, pass it under "
@@ -53,9 +55,11 @@ def refuse_unknown_images(sample: Sample, targets: Any, *, may_be_ids: bool) -> 
             )
 
 
-def _may_be_prediction(entry: ArrayEntry, may_be_ids: bool) -> bool:
-    is_image = isinstance(entry.target, Image) and not isinstance(entry.target, Scores)
-    return is_image and (may_be_ids or entry.size_of("C") > 1)
+def _may_be_prediction(entry: ArrayEntry) -> bool:
+    """Scores have channels, and ids are whole numbers in any dtype."""
+    if not isinstance(entry.target, Image) or isinstance(entry.target, Scores):
+        return False
+    return entry.size_of("C") > 1 or np.array_equal(values := entry.probe(), np.rint(values))
 
 
 def _labels(targets: Any) -> list[tuple[Path, Label]]:

@@ -9,6 +9,7 @@ from . import links
 from .box import Box, Triple, minus
 from .links import Corner, Dense, Linear, Link, Within
 
+LARGEST_SIGMA = 1000  # voxels, of any blur
 _ROUNDING = 1e-9
 _SMALL = 2**15
 _FAR = 2.0**40

@@ -41,7 +41,8 @@ class ZoomedGrid(NamedTuple):
 
 
 AtZoom = Callable[[V, ZoomedGrid], V]
-Scale = Callable[[V], tuple[float, float] | None]
+Limits = tuple[float, float] | None
+Scale = Callable[[V, Limits], Limits]
 
 
 def unchanged(values: V, grid: ZoomedGrid) -> V:
@@ -52,7 +53,8 @@ def unchanged(values: V, grid: ZoomedGrid) -> V:
 class Effect(abc.ABC, Generic[V]):
     """`values` names the numbers in a row, and `at_zoom` restates them for a grid. Without it, a zoom is refused.
 
-    If the effect may put an image on a new scale, `scale` gives the values between which a fill would lie there.
+    A fill follows an effect that has a `scale`. That takes the values between which a fill would lie, if they are
+    known, and gives those on the image's new scale, or None if the scale stays.
     """
 
     measures = False  # whether it takes statistics of a whole array
@@ -132,8 +134,7 @@ class Effect(abc.ABC, Generic[V]):
         for image in arrays if self.scale else ():
             if self.scale and image.has_scaled_fill and step.applies_to(image.entry):
                 image.may_be_rescaled = True
-                for limits in filter(None, map(self.scale, self.drawn(step)[:1])):
-                    image.note_rescaling(*limits)
+                image.follow_with_fill(self.scale(self.drawn(step)[0], image.fill_limits))
 
     def require_zoomable(self, image: str) -> None:
         if self.at_zoom is None:

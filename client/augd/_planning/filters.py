@@ -11,20 +11,20 @@ from augd_protocol.errors import InvalidInput
 
 from .._drawing.steps import IntensityStep, V
 from .._geometry.box import Box, Triple
+from .._geometry.run import LARGEST_SIGMA
 from .._samples.entries import ArrayEntry
 from .effects import Effect, groups_of, rows_for
 from .job_builder import Renew
 from .planned_array import PlannedArray
 
 _TRUNCATE = 4
-_LARGEST_SIGMA = 1000
 _MOST_KEPT_REACH = 4096  # with more weights, the planner must see whether a header has room for them
 
 
 def radius(sigma: float) -> int:
-    if sigma > _LARGEST_SIGMA:
+    if sigma > LARGEST_SIGMA:
         raise InvalidInput(
-            f"a blur of sigma {sigma:.4g} voxels is over the limit of {_LARGEST_SIGMA}: check that sigma is in the "
+            f"a blur of sigma {sigma:.4g} voxels is over the limit of {LARGEST_SIGMA}: check that sigma is in the "
             "units of `spacing`"
         )
     return int(_TRUNCATE * sigma + 0.5)

@@ -24,7 +24,8 @@ class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
     # A fill that is a number follows the operations that rescale the image, unless it already suits their scale.
-    is_fill_off_scale = was_filled = may_be_rescaled = False
+    is_fill_off_scale = was_filled = was_filled_on_other_scale = may_be_rescaled = False
+    fill_limits: tuple[float, float] | None = None
     _rescalings: tuple[plan.Operation, ...] = ()
 
     def __init__(self, entry: ArrayEntry, job: JobBuilder, rule: DtypeRule, border: plan.Border) -> None:
@@ -64,11 +65,23 @@ class PlannedArray:
             return dtypes.least_finite(self.host.load(), self.dtype)
         return self._minimum
 
-    def note_rescaling(self, low: float, high: float) -> None:
-        """The last operation put the values on a scale on which a fill would lie between these."""
+    def follow_with_fill(self, limits: tuple[float, float] | None) -> None:
+        """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
         self._rescalings += (self._operations[-1],)
-        fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
-        self.is_fill_off_scale = self.was_filled or any(fill < low or fill > high for fill in fills)
+        if limits is not None:
+            self.fill_limits, self.was_filled_on_other_scale = limits, self.was_filled
+            fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
+            self.is_fill_off_scale = any(fill < limits[0] or fill > limits[1] for fill in fills)
+
+    def show_fill(self) -> None:
+        """Call if a run reaches the fill."""
+        self.entry.require_fill()
+        if self.was_filled_on_other_scale and not self.is_fill_off_scale:
+            raise InvalidInput(
+                f"{self.entry.name} would be padded with fill={self._fill} both before and after it is rescaled, and "
+                "one number cannot suit both scales: list the spatial transforms together, or write fill='min'"
+            )
+        self.was_filled = True
 
     def fill_on_device(self) -> int | None:
         """Statistics whose minimum is the fill, if only the device can know that."""

@@ -10,6 +10,7 @@ import msgspec
 from augd_protocol import plan
 
 from .._drawing.steps import IntensityStep, PlannedStep
+from .._geometry import links
 from .._geometry.box import Box, Triple, lift, minus
 from .._geometry.run import Run
 from .._samples import dtypes
@@ -53,13 +54,13 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
     border = arrays[0].border
     warped = []
     for array in arrays:
-        array.job.may_be_kept &= not (array.fills_with_minimum or array.may_be_rescaled)
+        array.job.may_be_kept &= not (array.fills_with_minimum or array.may_be_rescaled or array.entry.has_lost_fill)
         sees_fill = False  # worked out only where it matters
         if array.fills_with_minimum or array.has_scaled_fill:
             wanted = reads_of(array.method, run, run.reads(output))
-            if sees_fill := border == "constant" and wanted != wanted.clipped(run.source_shape):
-                array.entry.require_fill()
-                array.was_filled |= not run.framed
+            sees_fill = border == "constant" and wanted != wanted.clipped(run.source_shape)
+            if sees_fill and not (run.framed and _stays_within_edges(run)):
+                array.show_fill()
         if not interpolates(array.method, run):
             array.make_room_for_fill()
         if run.whole_voxels is not None and array.host is not None:
@@ -72,6 +73,11 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
         array.shape = run.shape
         if array.fills_with_minimum and not run.keeps_every_voxel:
             array.changed = True
+
+
+def _stays_within_edges(run: Run) -> bool:
+    low, high = links.bound(run.backward, (0, 0, 0), minus(run.shape, (1, 1, 1)))
+    return min(low) >= -0.5 and all(at < length - 0.5 for at, length in zip(high, run.source_shape))
 
 
 def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, fill: dtypes.Fill) -> None:
@@ -108,22 +114,22 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
             fill = fill[0] if isinstance(fill, tuple) else fill
             bits = dtypes.scalar(fill, array.dtype).tobytes()
             layers.append(plan.Layer(source, target, method, offset, float(fill), bits, measured))
-    links = chain_on_wire(run, job, output, origin)
+    chain = chain_on_wire(run, job, output, origin)
     for first in range(0, len(layers), plan.MAX_LAYERS):
-        warp = plan.Warp(links, border, layers[first : first + plan.MAX_LAYERS])
+        warp = plan.Warp(chain, border, layers[first : first + plan.MAX_LAYERS])
         job.stages.append(warped[0][0].renewed_by(None, warp))
     for array, _ in warped:
         if isinstance(vectors := array.entry.target, Vectors):
             source, target = array.advance("float32")
             components = len(array.entry.spatial)
-            job.stages.append(plan.Turn(source, target, _without_bounds(links), components, not vectors.stretch))
+            job.stages.append(plan.Turn(source, target, _without_bounds(chain), components, not vectors.stretch))
 
 
-def _without_bounds(links: list[plan.Link]) -> list[plan.Link]:
+def _without_bounds(chain: list[plan.Link]) -> list[plan.Link]:
     """The Jacobian at the last voxel inside a grid needs the position of the first one outside."""
     return [
         msgspec.structs.replace(link, wanted=None) if isinstance(link, plan.Spline) else link
-        for link in links
+        for link in chain
         if not isinstance(link, plan.Bounds)
     ]
 

@@ -70,7 +70,7 @@ def unshared(result: Any, source: Any) -> Any:
 
 def _unshared(value: Any, originals: dict[int, Any]) -> Any:
     if id(value) in originals:
-        if isinstance(value, np.ndarray) and not value.flags.writeable:
+        if isinstance(value, np.memmap) and not value.flags.writeable:
             return value  # perhaps a whole file
         with contextlib.suppress(Exception):  # each library has its own error for an open file or a lock
             return copy.deepcopy(value)

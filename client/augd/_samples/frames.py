@@ -68,7 +68,7 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
     tables = {entry.path for entry in sample.coordinates}
     for path, value in containers.walk(sample.value):
         is_listed = isinstance(value, list | tuple) or containers.is_listlike(value) or arrays.rank(value) == 1
-        if not is_listed or len(value) != total or path[-1:] in ((), (spacing_key,)):
+        if not is_listed or len(value) != total or path[-1:] in ((), (spacing_key,)) or _is_triple(value):
             continue
         is_inside = any(path[:depth] in known or path[:depth] in tables for depth in range(len(path) + 1))
         if not is_inside and not any(each[: len(path)] == path for each in known):
@@ -79,8 +79,15 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
             )
 
 
+def _is_triple(value: Any) -> bool:
+    """As a shape or an origin is."""
+    return type(value) is tuple and len(value) <= 3
+
+
 def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArray, border: str | None) -> Any:
     border, fill = border and (target.border or border), target.fill if isinstance(target.fill, int | float) else 0
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OSU":
+        return np.array(_cut_values(path, target, values.tolist(), numbers, border), values.dtype)
     if isinstance(values, list | tuple):
         frames = _sources(numbers, len(values), border).tolist()
         return (list if isinstance(values, list) else tuple)(fill if frame < 0 else values[frame] for frame in frames)

@@ -14,7 +14,7 @@ from .._forking import preload
 from . import arrays, dtypes
 from .axes import parse_axes
 from .dtypes import AnyArray
-from .one_hot import is_one_hot
+from .one_hot import one_hot_form
 
 Indices = npt.NDArray[np.integer[Any]]
 
@@ -101,12 +101,12 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
     preload("numpy.random")
     rng, counts = np.random.default_rng(0), dict[float, int]()
     kept: dict[float, Indices] = {}
-    one_hot_axis = _one_hot_axis(data, dtype, axes)
+    one_hot_axis, is_set = _one_hot_axis(data, dtype, axes)
     for window in _windows(tuple(data.shape), getattr(data, "chunks", None)):
         values = dtypes.numbers(data[window], dtype)
         if one_hot_axis is not None:
             channels = np.indices(values.shape, sparse=True)[one_hot_axis] + window[one_hot_axis].start
-            values = np.where(values != 0, channels.astype(np.float32), np.float32(np.nan))
+            values = np.where(values == is_set, channels.astype(np.float32), np.float32(np.nan))
         for id_, found in _by_id(values.ravel() != 0 if values.dtype == bool else values.ravel()):
             before = counts.get(id_, 0)
             counts[id_] = before + len(found)
@@ -123,15 +123,15 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
 _TOO_MANY = f"locations: the label has over {_MOST_IDS} different values. For a mask, pass `label > 0`"
 
 
-def _one_hot_axis(data: Any, dtype: str, axes: str | None) -> int | None:
-    """With no `axes`, the channels may be at either end, and every voxel must have a class."""
+def _one_hot_axis(data: Any, dtype: str, axes: str | None) -> tuple[int | None, float]:
+    """With the value of a channel that is set. Without `axes`, the channels may be at either end."""
     ndim = len(data.shape)
     candidates = [0, ndim - 1] if axes is None else [parse_axes(axes).find("C")]
     for axis in candidates if ndim > 2 and 0 not in data.shape else ():
         is_possible = 0 <= axis < ndim and data.shape[axis] <= _MOST_CLASSES
-        if is_possible and is_one_hot(arrays.probe(data, dtype, axis), may_have_gaps=axes is not None):
-            return axis
-    return None
+        if is_possible and (form := one_hot_form(arrays.probe(data, dtype, axis))):
+            return axis, form.value
+    return None, 0
 
 
 def _windows(shape: tuple[int, ...], chunks: Any) -> Iterator[tuple[slice, ...]]:

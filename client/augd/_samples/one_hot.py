@@ -1,7 +1,8 @@
 """A label with a channel for each class, seen as the ids that it stands for."""
 
+import dataclasses
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,27 +17,53 @@ from .targets import Label, Scores
 _NO_CLASS = -(2**31)
 
 
-def is_one_hot(probe: AnyArray, *, may_have_gaps: bool) -> bool:
-    """Whether each column of a probe has one channel set. With gaps some have none, and most are the background's."""
+class OneHot(NamedTuple):
+    value: float  # of the channel that is set
+    has_gaps: bool  # where none is
+
+
+def one_hot_form(probe: AnyArray) -> OneHot | None:
+    """If no column of a probe has several channels set. Beside gaps, only its size marks the first as background."""
+    probe = probe[:, ~_is_ignored(probe, 0)]
     is_set = probe != 0
     counts = is_set.sum(axis=0)
-    if len(probe) < 2 or counts.max() != 1 or (probe[is_set] != probe.max()).any():
-        return False
-    return bool(counts.min() == 1 or (may_have_gaps and is_set[0].mean() > 0.5))
+    if len(probe) < 2 or counts.max(initial=0) != 1 or (probe[is_set] != probe.max()).any():
+        return None
+    return OneHot(probe.max().item(), not counts.all()) if counts.all() or is_set[0].mean() > 0.5 else None
 
 
 def for_search(entry: ArrayEntry) -> ArrayEntry:
     """The entry, or its ids if its first channel is the background."""
     if entry.size_of("C") == 1 or not isinstance(entry.target, Label | Scores):
         return entry
-    return _Ids(entry) if isinstance(entry.target, Scores) or is_one_hot(entry.probe(), may_have_gaps=True) else entry
+    if isinstance(entry.target, Scores) or one_hot_form(probe := entry.probe()):
+        return _Ids(entry)
+    return _Ids(entry) if np.allclose(probe.sum(axis=0), 1, atol=0.01) else entry  # a soft label
 
 
-def for_moving(entry: ArrayEntry) -> ArrayEntry:
+def for_moving(entry: ArrayEntry, has_swap: bool) -> ArrayEntry:
     """The entry, or its ids if its channels must vote together or trade places. Its result is one-hot again."""
-    if entry.size_of("C") == 1 or entry.empty_shape or not is_one_hot(probe := entry.probe(), may_have_gaps=False):
+    if entry.size_of("C") == 1 or entry.empty_shape:
         return entry
-    return _RestoredIds(entry, probe.max().item())
+    if form := one_hot_form(probe := entry.probe()):
+        return _RestoredIds(entry, form)
+    if has_swap and (probe[probe != entry.target._fill].max(initial=0) == 1 or (probe % 1).any()):
+        raise InvalidInput(
+            f"{entry.name} seems to hold masks or scores along C, in which `swap` cannot exchange ids: declare it as "
+            f"augd.Scores(), with 'nearest' for masks, or if it does hold ids, as Label(axes={_apart(entry)!r})"
+        )
+    return entry
+
+
+def _apart(entry: ArrayEntry) -> str:
+    return entry.axes.replace("C", "N")
+
+
+def _is_ignored(values: AnyArray, axis: int) -> AnyArray:
+    """Where all channels hold one id that has no channel, as they do in padding with 255."""
+    first, last = values.take(0, axis), values.take(-1, axis)
+    ignored: AnyArray = (first == last) & ((first < 0) | (first >= max(values.shape[axis], 2)))
+    return ignored
 
 
 class _Ids(ArrayEntry):
@@ -62,13 +89,17 @@ class _Ids(ArrayEntry):
         for id_, channel in enumerate(others, 1):
             ids[channel > highest] = id_
             np.maximum(highest, channel, out=highest)
+        if isinstance(self.target, Label):
+            np.copyto(ids, first, "unsafe", _is_ignored(values, -4))
         return ids[..., None, :, :, :]
 
 
 class _RestoredIds(_Ids):
-    def __init__(self, entry: ArrayEntry, value: float) -> None:
+    def __init__(self, entry: ArrayEntry, form: OneHot) -> None:
         super().__init__(entry)
-        self._value = value
+        self._value = form.value
+        if form.has_gaps and entry.target._fill == 0:
+            self.target = dataclasses.replace(entry.target, fill=_NO_CLASS)  # type: ignore[arg-type]
 
     @property
     def form(self) -> tuple[Hashable, ...]:
@@ -76,10 +107,11 @@ class _RestoredIds(_Ids):
 
     def _ids_of(self, values: AnyArray) -> AnyArray:
         ids = super()._ids_of(values)
-        if np.count_nonzero(values) != np.count_nonzero(ids != _NO_CLASS):
+        in_all = (self._classes - 1) * np.count_nonzero(_is_ignored(values, -4))
+        if np.count_nonzero(values) != np.count_nonzero(ids != _NO_CLASS) + in_all:
             raise InvalidInput(
                 f"{self.name} is one-hot in most places, but not all: correct it, or if its channels are separate "
-                f"masks, declare it as Label(axes={self.axes.replace('C', 'N')!r})"
+                f"masks, declare it as Label(axes={_apart(self)!r})"
             )
         return ids
 

@@ -191,7 +191,11 @@ class Sample:
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:
         """`target` is what the user declared here, and `implied` what a key such as "label" suggests."""
         on_grid = implied if target is None else target
-        if target is not None and getattr(target, "_is_per_frame", False) and not isinstance(value, _MAPPINGS):
+        if (
+            target is not None
+            and getattr(target, "_is_per_frame", False)
+            and not (value is None or isinstance(value, _MAPPINGS))
+        ):
             self.per_frame[path] = target, value
         elif type(value) in arrays.PLAIN_KINDS and value.ndim >= 2 and isinstance(on_grid, _ON_GRID):
             self._add_entry(ArrayEntry(path, on_grid, value, self.axes, self._extra_channels))

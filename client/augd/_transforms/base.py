@@ -17,6 +17,8 @@ from .._samples.frames import count_frames
 from . import parameters
 from .parameters import CHANCE, Interval, Sizes, is_number, is_whole, sizes_per_axis
 
+_ENTRY_KEYS = ("reference", "mask", "label", "foreground", "within", "weights")
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Transform(Configuration):
@@ -53,6 +55,9 @@ class Transform(Configuration):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_number("p", CHANCE)
+        for name in _ENTRY_KEYS:
+            if isinstance(key := getattr(self, name, None), float) and key != key:
+                self._fail(f"{name} must be the key of an entry, not NaN")
 
     def _draw(self, builder: DrawBuilder) -> None:
         """Adds this transform to a draw, given that it fires."""

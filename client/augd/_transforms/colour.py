@@ -1,5 +1,6 @@
 """Intensity steps for RGB images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
@@ -12,7 +13,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
-from .._geometry.box import Box, Triple
+from .._geometry.box import Box, Triple, lift
 from .._planning.effects import Effect, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
@@ -24,6 +25,7 @@ from .parameters import CHANCE, NOT_NEGATIVE, POSITIVE, Interval, Value, draw
 
 # The optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston, 2001).
 _STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
+_WORTH_READING = 2**22  # voxels
 
 
 class _Mixture(NamedTuple):
@@ -50,6 +52,10 @@ class _Recoloring(Effect[_Mixture]):
         if entry.came_as in ("bool", "int8", "uint8"):
             return dtypes.integer_range(entry.came_as)[1]
         values = entry.probe()
+        # What could pass for black on a larger scale may have a few bright pixels that the probe stepped over.
+        is_dark = not (values.max() > 255 or (values.max() > 0.25 and (values % 1).any()))
+        if is_dark and entry.channels * math.prod(entry.shape) <= _WORTH_READING:
+            values = dtypes.numbers(entry.read(Box.of(lift(entry.shape, 1))), entry.dtype)
         values = values[np.isfinite(values)]
         low, high, is_float = values.min(initial=0), values.max(initial=0), dtypes.is_float(entry.came_as)
         # Noise and cubic interpolation go a little beyond the ends.
@@ -58,7 +64,7 @@ class _Recoloring(Effect[_Mixture]):
         if (-0.1 * high <= low <= high < 300) if is_float else (0 <= low <= high <= 255):
             return 255
         # A slide is bright, so a dark one has fewer bits. A hue needs white only as a limit.
-        if entry.came_as == "uint16" and (high >= 2**14 or self.kind == "hue"):
+        if entry.came_as == "uint16" and (high >= 2**12 or self.kind == "hue"):
             return 2**16 - 1
         raise InvalidInput(
             f"{self.transform_name}: {entry.name} is {entry.came_as} with values from {low:.4g} to {high:.4g}, so its "

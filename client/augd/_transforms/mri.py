@@ -106,8 +106,6 @@ class _Spikes(NamedTuple):
 class _Waves(Measured[_Spikes]):
     """The operation is given the statistics of the image's magnitudes."""
 
-    is_zoomable = False
-
     def read_inputs(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None) -> list[int]:
         numbers = sum(len(row) for row in rows_for(step, image.entry) if row)
         image.job.make_room_for_weights(numbers, self.transform_name)

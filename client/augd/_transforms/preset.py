@@ -47,8 +47,6 @@ class _Separable(NamedTuple):
 class _Filtering(Effect[_Separable]):
     """A separable filter, or with an amount `x + amount * (x - filtered)`."""
 
-    is_zoomable = False
-
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         return box.grown([int(length) // 2 for length in self.drawn(step)[0].lengths]).clipped(grid)
 

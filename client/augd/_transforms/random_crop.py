@@ -54,7 +54,8 @@ class RandomCrop(BaseCrop):
         jitter: Moves the patch off its chosen centre by whole voxels, up to this fraction of its size along each axis.
             It is at most 0.5.
         inside: Whether to place the patch so that it holds no fill, allowing for all the spatial transforms that it is
-            fused with. The array must be large enough for that.
+            fused with. The array must be large enough for that. It goes before holding the chosen voxel, so an object
+            in a corner can be missed.
         p: The probability that the transform is applied.
 
     Examples:

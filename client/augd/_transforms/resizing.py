@@ -100,15 +100,14 @@ class Resample(Transform):
             self._require_flags("antialias")
 
     def _add_to(self, builder: DrawBuilder) -> None:
-        if not builder.spacing_known and builder.frame is None:
+        if not builder.spacing_known:
             self._fail("the sample's spacing is unknown: give `spacing` to the Pipeline or to the call")
         super()._add_to(builder)
 
     def _draw(self, builder: DrawBuilder) -> None:
         grid = builder.grid
-        present = grid.spacing if builder.frame is None else np.linalg.norm(builder.frame, axis=0).tolist()
         axes = "".join(self.spacing) if isinstance(self.spacing, Mapping) else builder.deep_axes
-        along = zip(grid.axes, grid.shape, present, sizes_per_axis(self.spacing, grid.axes, present))
+        along = zip(grid.axes, grid.shape, grid.spacing, sizes_per_axis(self.spacing, grid.axes, grid.spacing))
         lengths = (min(n * old / new, 1e15) if axis in axes else n for axis, n, old, new in along)
         shape = tuple(max(1, math.floor(length / unit + 0.5)) * unit for length, unit in zip(lengths, builder.units))
         _resize(builder, shape, self.antialias)

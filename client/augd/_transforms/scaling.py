@@ -14,7 +14,7 @@ from augd_protocol.errors import InvalidInput
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, as_row
 from .._geometry.box import Box, Triple
-from .._planning.effects import Effect, Measured, Pointwise, check_groups, groups_of, rows_for, unchanged
+from .._planning.effects import Effect, Limits, Measured, Pointwise, check_groups, groups_of, rows_for, unchanged
 from .._planning.job_builder import HostArray
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
@@ -35,7 +35,7 @@ def _around(first: float, second: float, is_bounded: bool) -> tuple[float, float
 class _Moments(NamedTuple):
     means_then_stds: list[float]  # empty where they are to be measured
 
-    def scale(self) -> tuple[float, float]:
+    def scale(self, before: Limits) -> Limits:
         return _around(0, 0, False)
 
 
@@ -276,7 +276,7 @@ class _Window(NamedTuple):
     to_high: float | None = None
     clip: bool | None = None
 
-    def scale(self) -> tuple[float, float]:
+    def scale(self, before: Limits) -> Limits:
         return _around(0, 1, True) if self.to_high is None else _around(self.to_low or 0, self.to_high, bool(self.clip))
 
 
@@ -344,7 +344,7 @@ class _NewRange(NamedTuple):
     of_percentiles: bool
     percentiles: list[float]
 
-    def scale(self) -> tuple[float, float]:
+    def scale(self, before: Limits) -> Limits:
         return _around(self.to_low, self.to_high, self.clip or not self.of_percentiles)
 
 

@@ -1,6 +1,5 @@
 """Intensity steps that map values. None of them assumes a range."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
-from .._planning.effects import Effect, Measured, Pointwise, groups_of, rows_for, unchanged
+from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
@@ -23,10 +22,11 @@ class _Line(NamedTuple):
     factor: float
     offset: float
 
-    def scale(self) -> tuple[float, float] | None:
-        """A factor of 1 / 255 brings values to about 1. After one of 255, any fill may be meant."""
-        if self.factor >= 10:
-            return -math.inf, math.inf
+    def scale(self, before: Limits) -> Limits:
+        """A jitter leaves the scale as it is, and a factor of 1 / 255 brings values to about 1."""
+        if before is not None and not 0.1 < abs(self.factor) < 10:
+            low, high = sorted(end * self.factor + self.offset for end in before)
+            return low - 1, high + 1
         return (self.offset - 10, self.offset + 10) if 0 < self.factor < 0.01 else None
 
 
@@ -239,6 +239,9 @@ class _Limits(NamedTuple):
     low: float
     high: float
 
+    def scale(self, before: Limits) -> Limits:
+        return self.low - 1, self.high + 1
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Clip(Intensity):
@@ -266,7 +269,7 @@ class Clip(Intensity):
     low: Value
     high: Value
 
-    _effect = Pointwise("clip", _Limits, at_zoom=unchanged)
+    _effect = Pointwise("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
 
     def _validate(self) -> None:
         self._require_value("low", ANY)

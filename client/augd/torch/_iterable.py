@@ -89,6 +89,9 @@ class _Pass:
         self._wrapper = wrapper
         self._stream: Any = iter(wrapper.dataset)
         self._knows_its_place = is_stateful(wrapper) or is_stateful(self._stream)
+        # Another iterator may rewind for its next pass or may go on, so nothing can be read ahead for it.
+        is_other_iterator = isinstance(wrapper.dataset, Iterator) and not inspect.isgenerator(wrapper.dataset)
+        self._stops_with_batch = self._knows_its_place or is_other_iterator
         self._waiting = waiting
         self._ending: Exception | None = None  # to be raised once the samples before it are delivered
         self._group_size = 1
@@ -102,7 +105,7 @@ class _Pass:
         if not self._waiting and self._ending is None:
             # Doubling, so that a slow stream's first samples come soon.
             self._group_size = min(2 * self._group_size, _MOST_SAMPLES)
-            most = still_to_fetch(sys._getframe().f_back) if self._knows_its_place else self._group_size
+            most = still_to_fetch(sys._getframe().f_back) if self._stops_with_batch else self._group_size
             samples, self._ending = read_group(self._stream, most)
             self._waiting += self._wrapper._augment(samples)
             self._draws_after_group = self._draws_made()
