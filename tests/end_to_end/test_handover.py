@@ -63,6 +63,27 @@ def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
 
 
 @needs_memfd
+def test_batches_arrive_from_a_worker_whose_files_are_hidden():
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "as after a change of user", path)
+
+    loader = DataLoader(numbered(count=40), 2, num_workers=1, worker_init_fn=lambda _: setattr(os, "readlink", refuse))
+    memories = {memory_of(batch["image"]): batch["image"][:, 0, 0].tolist() for batch in loader}
+    assert list(memories.values()) == np.arange(40).reshape(20, 2).tolist()
+
+
+@needs_memfd
+@pytest.mark.parametrize("kind", [int, float, bool, np.int16, np.float64, lambda n: np.full(3, n), torch.tensor])
+def test_what_passes_through_is_collated_as_usual_in_memory_that_is_reused(kind):
+    samples = [sample | {"class": kind(index)} for index, sample in enumerate(numbered().dataset)]
+    seen, loader = set(), DataLoader(AugmentedDataset(samples, numbered().pipeline), 2, num_workers=1)
+    for batch, expected in zip(loader, DataLoader(samples, 2), strict=True):
+        torch.testing.assert_close(batch, expected, rtol=0, atol=0)
+        seen.add(memory_of(batch["class"]))
+    assert len(seen) < 20
+
+
+@needs_memfd
 def test_batches_are_reused_under_a_python_without_memfd_create(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     assert len({memory_of(batch["image"]) for batch in DataLoader(numbered(), 5, num_workers=1)}) < 10

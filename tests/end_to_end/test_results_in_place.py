@@ -16,7 +16,6 @@ from augd.torch._collation import Collator
 from tests.support.faults import COMMAND, Faults
 from tests.support.loading import KeyedCalls
 from tests.support.servers import Server, wait_until
-from tests.support.systems import WINDOWS
 
 IMAGES = [np.random.default_rng(seed).random((256, 256), np.float32) for seed in range(2)]
 
@@ -28,7 +27,7 @@ def into_a_batch(pipeline):
         [task(pipeline, read_sample(pipeline, image), 0, allocator=batch.row(row)) for row, image in enumerate(IMAGES)]
     )
     sent = default_collate([batch])
-    tensor = pickle.loads(ForkingPickler.dumps(sent)) if WINDOWS else sent
+    tensor = pickle.loads(ForkingPickler.dumps(sent))
     return tensor, batch._stacks[()].block
 
 

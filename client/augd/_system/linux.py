@@ -8,7 +8,7 @@ import socket
 import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from augd_protocol.system import memfd
 
 assert sys.platform == "linux"
 
+from . import loans
 from .interface import PAGE_SIZE, Claims
 from .posix import *
 from .posix import Descriptor, ForChild, map_memory
@@ -135,19 +136,27 @@ class _Locks:
         fcntl.fcntl(self._opening, _F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, stop - start, 0))
 
 
-class LendableMemory:
-    """Memory that other processes borrow by descriptor, and whose owner can tell when the last of them lets go.
+class LendableMemory(loans.Lendable):
+    """A loan unpickles as a descriptor, which the borrower opens through /proc, and locks.
 
-    Each loan opens the memory anew and locks that opening. The kernel keeps the lock while any process has a
-    descriptor or mapping of it.
+    The kernel keeps that lock while any process has a descriptor or mapping of that opening.
     """
 
     def __init__(self, name: str, size: int) -> None:
-        self.descriptor = sealed_memory(name, size)
+        os.readlink(f"/proc/{os.getppid()}/exe")  # a parent that we may not look into may not open our files either
+        if os.readlink("/proc/self") != str(os.getpid()):
+            raise OSError("/proc shows another namespace")
+        self.descriptor = sealed_memory(name, size + 1)
         weakref.finalize(self, os.close, self.descriptor)
-        self.memory = map_memory(self.descriptor, size, writable=True)
+        super().__init__(map_memory(self.descriptor, size + 1, writable=True), size)
+        self._path, self._inode = f"/proc/{os.getpid()}/fd/{self.descriptor}", os.fstat(self.descriptor).st_ino
+        with open(_borrow(self._path, self._inode, size), "rb", buffering=0):
+            if self.is_free():
+                raise OSError("this system's locks do not tell two openings apart")
 
     def is_free(self) -> bool:
+        if not super().is_free():
+            return False
         try:
             fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -155,14 +164,18 @@ class LendableMemory:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
         return True
 
-    def lend(self) -> Descriptor:
-        """A descriptor that holds the loan. The caller closes it once the borrower has a copy."""
-        opening = _open_again(self.descriptor)
-        try:
-            fcntl.flock(opening, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if self.is_free():
-                raise OSError("this system's locks do not tell two openings apart")
-        except BaseException:
-            os.close(opening)
-            raise
-        return opening
+    def _borrowing(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _borrow, (self._path, self._inode, self.memory.size)
+
+
+def _borrow(path: str, inode: int, size: int) -> Descriptor:
+    opening = os.open(path, os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        if os.fstat(opening).st_ino != inode:
+            raise FileNotFoundError(errno.ENOENT, "the process that sent this batch has ended", path)
+        fcntl.flock(opening, fcntl.LOCK_SH)
+        os.pwrite(opening, bytes([loans.FREE]), size)  # the lock now holds the loan
+    except BaseException:
+        os.close(opening)
+        raise
+    return opening

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 assert sys.platform != "win32"
 
+from . import loans
 from .interface import Claims
 from .posix import *
 from .posix import Descriptor
@@ -55,12 +56,8 @@ def first_claims(new_memory: Descriptor) -> Claims:
     raise OSError(errno.ENOSYS, "macOS has no sealed memory")
 
 
-class LendableMemory:
+class LendableMemory(loans.Lendable):
     descriptor: Descriptor
-    memory: npt.NDArray[np.uint8]
 
     def __init__(self, name: str, size: int) -> None:
         raise OSError(errno.ENOSYS, "macOS has no sealed memory")
-
-    def is_free(self) -> bool:
-        return False

@@ -18,6 +18,7 @@ import numpy.typing as npt
 
 from augd_protocol.system import win32
 
+from . import loans
 from .interface import Claims, Local, Route
 
 assert sys.platform == "win32"
@@ -150,56 +151,27 @@ class ForChild:
         return Section, (self._descriptor.name, starting.duplicate_for_child(self._descriptor.handle))
 
 
-_FREE, _SENT, _RECEIVED = range(3)
-
-
-class LendableMemory:
-    """Memory that one other process at a time borrows by name. A byte past its end says how the loan stands."""
+class LendableMemory(loans.Lendable):
+    """A loan unpickles as the memory, and ends with the last view of that."""
 
     def __init__(self, name: str, size: int) -> None:
         self.descriptor = Section.create(size + 1)
-        pages = self.descriptor.view(writable=True)
-        self.memory, self._state = pages[:size], pages[size : size + 1]
-        self._loan: Callable[[], Loan | None] = lambda: None
+        super().__init__(self.descriptor.view(writable=True), size)
 
-    def is_free(self) -> bool:
-        return self._loan() is None and bool(self._state[0] == _FREE)
-
-    def lend(self) -> "Loan":
-        _on_their_way.difference_update([each for each in list(_on_their_way) if each._state[0] != _SENT])
-        loan = Loan(self)
-        self._loan = weakref.ref(loan)
-        return loan
-
-    def send(self) -> tuple[bytes, int]:
-        self._state[0] = _SENT
-        _on_their_way.add(self)
-        return self.descriptor.name, self.memory.size
-
-
-_on_their_way: set[LendableMemory] = set()  # whose names must last until their borrowers have opened them
-
-
-class Loan:
-    """Pickle it once. It unpickles as the memory, and the loan ends with the last view of that."""
-
-    def __init__(self, memory: LendableMemory) -> None:
-        self._memory = memory
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _borrow, self._memory.send()
+    def _borrowing(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _borrow, (self.descriptor.name, self.memory.size)
 
 
 def _borrow(name: bytes, size: int) -> npt.NDArray[np.uint8]:
     pages = Section.open(name, writable=True).view(writable=True)
-    pages[size] = _RECEIVED
+    pages[size] = loans.RECEIVED
     return np.asarray(_Borrowed(pages, size))
 
 
 class _Borrowed:
     def __init__(self, pages: npt.NDArray[np.uint8], size: int) -> None:
         self.__array_interface__ = pages[:size].__array_interface__
-        weakref.finalize(self, pages.__setitem__, size, _FREE).atexit = False
+        weakref.finalize(self, pages.__setitem__, size, loans.FREE).atexit = False
 
 
 def start_server(

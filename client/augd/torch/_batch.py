@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._for_adapters import Allocator, AnyArray, InPlace, Path, dtypes
-from ._batch_memory import Block, SharedBatchMemory, private_bytes
+from ._batch_memory import Block, begin_batch, private_bytes, shared_bytes
 
 
 class _Stack(NamedTuple):
@@ -23,17 +23,19 @@ class _Stack(NamedTuple):
 class Batch:
     """Give each task a `row`, run the tasks, `settle`, and take the tensors.
 
-    A batch `for_another_process` lies in recycled memory. Nothing but a queue may see its tensors, unless `is_seen`.
+    A batch `for_another_process` lies in recycled memory.
     """
 
-    def __init__(self, size: int, for_another_process: bool, *, is_seen: bool = False) -> None:
+    def __init__(self, size: int, for_another_process: bool) -> None:
         self._size = size
-        self._shared = SharedBatchMemory(not is_seen) if for_another_process else None
+        self._is_shared = for_another_process
         self._stacks: dict[Path, _Stack] = {}
         self.abandoned: set[Path] = set()
+        if for_another_process:
+            begin_batch()
 
     def row(self, number: int, view: int | None = None) -> Allocator:
-        return _Row(self, number, view, is_shared=self._shared is not None)
+        return _Row(self, number, view, is_shared=self._is_shared)
 
     def settle(self) -> None:
         """Every request has been answered, so only an abandoned stack may still be written."""
@@ -43,7 +45,7 @@ class Batch:
 
     def tensor_of(self, values: Sequence[Any]) -> Any:
         """The tensor whose rows these are, or None."""
-        return next((self._deliver(stack) for stack in self._stacks.values() if _are_rows(values, stack)), None)
+        return next((stack.tensor for stack in self._stacks.values() if _are_rows(values, stack)), None)
 
     def stack(self, values: Sequence[AnyArray]) -> Any:
         """The same, but arrays that are not yet rows are copied into a new tensor."""
@@ -51,7 +53,12 @@ class Batch:
             return tensor
         stack = self._new_stack((self._size, *values[0].shape), values[0].dtype.name)
         np.stack(values, out=stack.rows)
-        return self._deliver(stack)
+        return stack.tensor
+
+    def copy_of(self, values: AnyArray) -> Any:
+        stack = self._new_stack(values.shape, values.dtype.name)
+        stack.rows[...] = values
+        return stack.tensor
 
     def stack_for(self, path: Path, shape: tuple[int, ...], dtype: str) -> _Stack | None:
         """None if the result cannot be a row, being empty or unlike the first sample's."""
@@ -64,12 +71,9 @@ class Batch:
 
     def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
         size = math.prod(shape) * dtypes.storage(dtype).itemsize
-        tensor, memory, block = private_bytes(size) if self._shared is None else self._shared.shared_bytes(size)
+        tensor, memory, block = shared_bytes(size) if self._is_shared else private_bytes(size)
         rows = memory.view(dtypes.storage(dtype)).reshape(shape)
         return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block)
-
-    def _deliver(self, stack: _Stack) -> Any:
-        return stack.tensor if self._shared is None else self._shared.in_transit(stack.tensor, stack.block)
 
 
 class _Row(Allocator):

@@ -9,6 +9,7 @@ import collections
 import contextlib
 import os
 import sys
+import weakref
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -23,49 +24,31 @@ _MOST_IDLE = 4  # or as many as a batch has tensors, since they all come back to
 _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
 
-class SharedBatchMemory:
-    """The memory of one batch. If it goes `straight_to_queue`, no code looks at what `in_transit` gives."""
+def begin_batch() -> None:
+    _tensor_counts.append(0)
 
-    def __init__(self, straight_to_queue: bool) -> None:
-        self._straight_to_queue = straight_to_queue
-        self._loans: dict[Block, Any] = {}
-        _tensor_counts.append(0)
 
-    def shared_bytes(self, size: int) -> "BatchBytes":
-        """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
+def shared_bytes(size: int) -> "BatchBytes":
+    """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
+    # On Linux each batch takes a descriptor, which a program that asks for the other strategy has too few of.
+    if sys.platform == "win32" or torch.multiprocessing.get_sharing_strategy() == "file_descriptor":  # type: ignore[no-untyped-call]
         with contextlib.suppress(OSError):  # no memfd, no /proc, or no memory
-            if sys.platform == "win32" and self._straight_to_queue:
-                block = _take(size)
-                self._loans[block] = block.lend()
-                return torch.from_numpy(block.memory), block.memory, block
-            # The other strategy passes memory by name, and would copy a block that has none.
-            if sys.platform == "linux" and torch.multiprocessing.get_sharing_strategy() == "file_descriptor":  # type: ignore[no-untyped-call]
-                block = _take(size)
-                opening = block.lend()
-                try:
-                    storage = torch.UntypedStorage._new_shared_fd_cpu(opening, size)  # type: ignore[attr-defined]
-                finally:
-                    os.close(opening)
-                ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-                return _both(storage, block.memory.ctypes.data, block)
-        storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
-        return _both(storage, storage.data_ptr())
-
-    def in_transit(self, tensor: torch.Tensor, block: "Block | None") -> Any:
-        """What unpickles as this tensor over a whole block. On Windows, torch would copy it to memory of its own."""
-        if block not in self._loans:
-            return tensor
-        return _OnUnpickling(_tensor_over, self._loans[block], tensor.dtype, tuple(tensor.shape))
+            block = _take(size)
+            address = block.memory.ctypes.data
+            _unsent[address, size] = loan = block.lend()
+            ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+            memory = np.asarray(_Bytes(address, size, loan))
+            return torch.from_numpy(memory), memory, block
+    return _both(torch.UntypedStorage._new_shared(size))  # type: ignore[no-untyped-call]
 
 
 def private_bytes(size: int) -> "BatchBytes":
-    storage = torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
-    return _both(storage, storage.data_ptr())
+    return _both(torch.UntypedStorage(size, device="cpu"))  # type: ignore[no-untyped-call]
 
 
-def _both(storage: Any, address: int, block: "Block | None" = None) -> "BatchBytes":
+def _both(storage: Any) -> "BatchBytes":
     tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    return tensor, np.asarray(_Bytes(address, storage.nbytes(), (storage, block and block.memory))), block
+    return tensor, np.asarray(_Bytes(storage.data_ptr(), storage.nbytes(), storage)), None
 
 
 class _Bytes:
@@ -90,9 +73,11 @@ class Block(system.LendableMemory):
 BatchBytes = tuple[torch.Tensor, AnyArray, Block | None]
 
 _blocks: list[Block] = []  # least recently lent first
+_unsent: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()  # loans, by address and size
 _recent_sizes: collections.deque[int] = collections.deque(maxlen=_SIZES_REMEMBERED)
 _tensor_counts = collections.deque([0], maxlen=2)  # of the last batch and the present one
 system.on_fork(after_in_child=_blocks.clear)
+system.on_fork(after_in_child=_unsent.clear)
 
 
 def _take(size: int) -> Block:
@@ -107,38 +92,18 @@ def _take(size: int) -> Block:
     return block
 
 
-class _OnUnpickling:
-    """Unpickles as `function(*arguments)`. The arguments are unpickled in order."""
-
-    def __init__(self, function: Any, *arguments: Any) -> None:
-        self._reduced = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced
-
-
 def _reduce_storage(storage: Any) -> tuple[Any, ...]:
-    rebuild, arguments = reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
-    if rebuild is not reductions.rebuild_storage_fd:
-        return rebuild, arguments
-    return _rebuild_storage, (reductions.fd_id(storage._get_shared_fd()), *arguments)  # type: ignore[no-untyped-call]
+    """torch would pass a descriptor, over a new connection that takes longer than a small batch's augmentation."""
+    place = storage.data_ptr(), storage.nbytes()
+    if storage.device.type == "cpu" and (loan := _unsent.pop(place, None)) is not None:
+        return _storage_over, (loan, place[1])
+    return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def _rebuild_storage(file: tuple[int, int], *arguments: Any) -> Any:
-    """torch knows a received storage by its file, even once `share_memory_` has moved it to another. It would then
-    deliver that old batch again in place of the file's new contents.
-    """
-    known = reductions.storage_from_cache(torch.UntypedStorage, file)  # type: ignore[no-untyped-call]
-    if known is not None and not (known.is_shared() and _file_of(known) == file):
-        with reductions.shared_cache.lock:
-            reductions.shared_cache.pop(file, None)
-    return reductions.rebuild_storage_fd(*arguments)  # type: ignore[no-untyped-call]
-
-
-def _file_of(storage: Any) -> Any:
-    with contextlib.suppress(RuntimeError, OSError):  # its memory is known by a name
-        return reductions.fd_id(storage._get_shared_fd())  # type: ignore[no-untyped-call]
-
-
-def _tensor_over(memory: AnyArray, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(memory).view(dtype).view(shape)
+def _storage_over(borrowed: Any, size: int) -> Any:
+    if sys.platform == "win32":
+        return torch.from_numpy(borrowed).untyped_storage()
+    try:
+        return torch.UntypedStorage._new_shared_fd_cpu(borrowed, size)  # type: ignore[attr-defined]
+    finally:
+        os.close(borrowed)

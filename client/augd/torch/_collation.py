@@ -6,7 +6,6 @@ shared with the batch, so that is only for loaders in which nothing else sees th
 """
 
 import functools
-import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -17,22 +16,37 @@ from torch.utils.data._utils import collate as _collate
 
 from .._for_adapters import dtypes
 from ._batch import Batch
-from ._fetching import has_stock_collators, in_worker_process, sends_to_consumer
+from ._fetching import has_stock_collators, in_worker_process
 
 _PLAIN_DTYPES = frozenset(dtypes.NAMES) - {"bfloat16"}
 
 
 class Collator(Batch):
-    samples: list[Any]
+    samples: Sequence[Any]
 
     def collate(self, stock: Any) -> Any:
         self.settle()
-        collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_rows, stock=stock))
-        return _collate.collate(self.samples, collate_fn_map=stock | collators)
+        collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(self._collate_arrays, stock=stock))
+        if self._is_shared:
+            collators |= dict.fromkeys((int, float, np.number), functools.partial(self._collate_numbers, stock=stock))
+        return _collate.collate(self.samples, collate_fn_map=collators | stock | collators)  # ours come first
 
-    def _collate_rows(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
-        tensor = self.tensor_of(values)
-        return _collate.collate(values, collate_fn_map=stock) if tensor is None else tensor
+    def _collate_arrays(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
+        if (tensor := self.tensor_of(values)) is not None:
+            return tensor
+        arrays: list[Any] = list(map(_plain_array, values)) if self._is_shared else [None]
+        first = arrays[0]
+        if first is not None and all(
+            a is not None and (a.shape, a.dtype) == (first.shape, first.dtype) for a in arrays
+        ):
+            return self.stack(arrays)
+        return _collate.collate(values, collate_fn_map=stock)
+
+    def _collate_numbers(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
+        """Even a few class ids would cost torch's whole way of passing a tensor on."""
+        tensor = _collate.collate(values, collate_fn_map=stock)
+        array = _plain_array(tensor)
+        return tensor if array is None else self.copy_of(array)
 
 
 def _collate_batch(batches: list[Collator], *, collate_fn_map: Any) -> Any:
@@ -65,17 +79,9 @@ def collate(samples: Sequence[Any]) -> Any:
     is_worker = in_worker_process() and threading.current_thread() is threading.main_thread()
     if not (is_worker and has_stock_collators() and len(samples)) or isinstance(samples[0], Collator):
         return _collate.collate(samples, collate_fn_map=stock)
-    batch = Batch(len(samples), True, is_seen=not sends_to_consumer(sys._getframe(1)))
-    collators = dict.fromkeys((torch.Tensor, np.ndarray), functools.partial(_stack, batch=batch, stock=stock))
-    return _collate.collate(samples, collate_fn_map=stock | collators)
-
-
-def _stack(values: Sequence[Any], *, collate_fn_map: Any, batch: Batch, stock: Any) -> Any:
-    arrays = list(map(_plain_array, values))
-    first = arrays[0]
-    if first is not None and all(a is not None and (a.shape, a.dtype) == (first.shape, first.dtype) for a in arrays):
-        return batch.stack(arrays)
-    return _collate.collate(values, collate_fn_map=stock)
+    batch = Collator(len(samples), for_another_process=True)
+    batch.samples = samples
+    return batch.collate(stock)
 
 
 def _plain_array(value: Any) -> Any:
