@@ -34,6 +34,7 @@ from ._samples.frames import check_frames, cut_frames
 from ._samples.sample import Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes, Image, Label
+from ._sharing.results import ResultBlock
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
 from ._transport.request import Lost, PendingRequest, TimedOut
 from ._transport.session import Session, seconds
@@ -123,7 +124,7 @@ class Task:
         self._results: dict[Path, Any] = {}
         # Of the present job, by its arrays:
         self._loaded: dict[int, AnyArray] = {}
-        self._allocated: dict[int, AnyArray] = {}
+        self._allocated: dict[int, tuple[AnyArray, InPlace | None]] = {}
 
     def plan(self, session: Session["Task"]) -> PlannedJob | None:
         """The next job for the server, or None if the host can finish this round alone."""
@@ -147,12 +148,12 @@ class Task:
             ):
                 self._loaded[each.number] = each.host.load()
                 places[each.number] = each.place_of(self._loaded[each.number])
-        if allocator.is_shared and planned.part is None and not was_lost:
+        if planned.part is None and not was_lost:
             for number, output in planned.outputs.items():
                 if arrays[number].nbytes >= WORTH_A_PLACE and output.is_result:
                     if number not in self._allocated:
-                        self._allocated[number] = output.allocate(allocator)
-                    places[number] = allocator.place_of(output.entry.path)
+                        self._allocated[number] = output.allocate_in_place(allocator)
+                    places[number] = self._allocated[number][1]
         return {number: place for number, place in places.items() if place}
 
     def write_inputs(self, buffers: Sequence[Bytes | None]) -> None:
@@ -165,7 +166,12 @@ class Task:
         """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
         planned, allocator = self._jobs.pop(0), self._allocator
         # A lost server may yet write to what was allocated for it.
-        allocated, self._allocated = {} if was_lost else self._allocated, {}
+        allocated = {}
+        for number, (array, place) in () if was_lost else self._allocated.items():
+            allocated[number] = array
+            if place and isinstance(place.file, ResultBlock):
+                place.file.is_answered = True
+        self._allocated = {}
         left = [
             (output, None if buffer is None else output.values_in(buffer), allocated.get(number))
             for (number, output), buffer in zip(planned.outputs.items(), buffers)

@@ -1,5 +1,6 @@
 """A planned job, and how what it leaves becomes a sample's results, or a part that a later job reads."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from .._geometry.box import Box, Triple, minus
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, Path
+from .._sharing import results
 from .._transport.memory import InPlace
 from .job_builder import HostArray, Input
 
@@ -21,14 +23,15 @@ class Allocator:
     If a path is allocated again, a lost server may yet write to the first array, which must never be used.
     """
 
-    is_shared = False  # whether `place_of` can have an answer
-
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
         return np.empty(shape, dtypes.storage(dtype))
 
-    def place_of(self, path: Path) -> InPlace | None:
-        """Where the server can write the array that was just allocated."""
-        return None
+    def allocate_in_place(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace | None]:
+        """The same, and where the server can write it."""
+        storage = dtypes.storage(dtype)
+        if taken := results.take(math.prod(shape) * storage.itemsize):
+            return taken[1].view(storage).reshape(shape), InPlace(taken[0], 0)
+        return self.allocate(path, shape, dtype), None
 
 
 NEW_ARRAYS = Allocator()
@@ -51,6 +54,9 @@ class Output(NamedTuple):
 
     def allocate(self, allocator: Allocator) -> AnyArray:
         return allocator.allocate(self.entry.path, self.entry.shape_on(self.shape), self.result_dtype)
+
+    def allocate_in_place(self, allocator: Allocator) -> tuple[AnyArray, InPlace | None]:
+        return allocator.allocate_in_place(self.entry.path, self.entry.shape_on(self.shape), self.result_dtype)
 
     def values_in(self, buffer: AnyArray) -> AnyArray:
         """As (*channels, Z, Y, X)."""

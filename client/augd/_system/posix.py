@@ -1,5 +1,6 @@
 """What Linux and macOS have in common."""
 
+import ctypes
 import mmap
 import os
 import resource
@@ -29,6 +30,7 @@ HOW_TO_ALLOW_MEMORY = "Check `ulimit -n` and `ulimit -v`, and that a sandbox all
 
 on_fork = os.register_at_fork
 close_memory = os.close
+_MAP_FIXED = 0x10
 
 
 def most_descriptors() -> int | None:
@@ -69,6 +71,16 @@ def owns_endpoint(path: str) -> bool:
 def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDArray[np.uint8]:
     access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
     return np.frombuffer(mmap.mmap(descriptor, size, access=access), np.uint8)
+
+
+def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
+    """Makes a mapping of the whole memory private, at its address. Python's `mmap` cannot choose one."""
+    map_at = ctypes.CDLL(None, use_errno=True).mmap
+    map_at.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    map_at.restype = ctypes.c_void_p
+    address, access = memory.ctypes.data, mmap.PROT_READ | mmap.PROT_WRITE
+    if map_at(address, memory.size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), "cannot map a result again")
 
 
 def write_at(descriptor: Descriptor, data: memoryview, offset: int) -> int:

@@ -108,6 +108,10 @@ def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDAr
     return descriptor.view(writable=writable)[:size]
 
 
+def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
+    raise OSError(errno.ENOSYS, "only a fork needs this, and Windows has none")
+
+
 def write_at(descriptor: Descriptor, data: memoryview, offset: int) -> int:
     descriptor.view(writable=True)[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
     return len(data)

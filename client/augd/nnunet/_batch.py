@@ -13,18 +13,20 @@ class Patch(Allocator):
 
     def __init__(self, row: Allocator, final: Collection[str], size: tuple[int, ...]) -> None:
         self._row, self._final, self._size = row, final, size
-        self.is_shared = row.is_shared
 
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        return self._for(path, shape).allocate(path, shape, dtype)
+
+    def allocate_in_place(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace | None]:
+        return self._for(path, shape).allocate_in_place(path, shape, dtype)
+
+    def _for(self, path: Path, shape: tuple[int, ...]) -> Allocator:
         if (size := shape[-len(self._size) :]) != self._size:
             raise augd.InvalidInput(
                 f"the trainer's pipeline returns patches of {size}, but the plans' patch size is {self._size}: "
                 "add a CenterCrop of that size to the pipeline"
             )
-        return (self._row if path[0] in self._final else NEW_ARRAYS).allocate(path, shape, dtype)
-
-    def place_of(self, path: Path) -> InPlace | None:
-        return self._row.place_of(path)
+        return self._row if path[0] in self._final else NEW_ARRAYS
 
 
 def sends_to_trainer(caller: FrameType | None) -> bool:

@@ -35,7 +35,7 @@ class Batch:
             begin_batch()
 
     def row(self, number: int, view: int | None = None) -> Allocator:
-        return _Row(self, number, view, is_shared=self._is_shared)
+        return _Row(self, number, view)
 
     def settle(self) -> None:
         """Every request has been answered, so only an abandoned stack may still be written."""
@@ -82,8 +82,7 @@ class _Row(Allocator):
     That entry's rows are then copied, so the memory is never delivered.
     """
 
-    def __init__(self, batch: Batch, number: int, view: int | None, is_shared: bool) -> None:
-        self.is_shared = is_shared
+    def __init__(self, batch: Batch, number: int, view: int | None) -> None:
         self._batch = batch
         self._number = number
         self._view = () if view is None else (view,)
@@ -98,12 +97,12 @@ class _Row(Allocator):
             return row
         return super().allocate(path, shape, dtype)
 
-    def place_of(self, path: Path) -> InPlace | None:
-        stack = self._stacks.get(path)
+    def allocate_in_place(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace | None]:
+        row, stack = self.allocate(path, shape, dtype), self._stacks.get(path)
         if stack is None or stack.block is None:
-            return None
+            return row, None
         stack.block.may_be_written = True
-        return InPlace(stack.block, self._number * stack.rows[0].nbytes)
+        return row, InPlace(stack.block, self._number * stack.rows[0].nbytes)
 
 
 def _are_rows(values: Any, stack: _Stack) -> bool:
