@@ -18,6 +18,7 @@ MAX_ARRAYS = 2**16  # in one job
 MAX_LINKS = 64
 MAX_LAYERS = 1024
 MAX_WINDOW = 729  # voxels under a median
+MAX_INTERLEAVED = 4  # channels, and bytes in an element
 TOKEN_BYTES = 16
 
 ITEMSIZE = {
@@ -80,12 +81,17 @@ class Place(WireStruct, frozen=True):
 
 
 class Array(WireStruct, frozen=True):
-    """An input or output with a `place` is read or written there, and does not travel with the request."""
+    """An input or output with a `place` is read or written there, and does not travel with the request.
+
+    One that is `interleaved` lies in the order (Z, Y, X, channels). Strides say where a place's elements lie
+    either way.
+    """
 
     dtype: str
     shape: tuple[Channels, Length, Length, Length]
     role: Literal["input", "output", "temporary"]
     place: Place | None = None
+    interleaved: bool = False
 
     @property
     def nbytes(self) -> int:

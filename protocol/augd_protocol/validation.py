@@ -25,6 +25,10 @@ def validate(job: plan.Job, operations: Signatures) -> None:
                 f"an array of shape {array.shape} has more than {plan.MAX_ELEMENTS} elements, "
                 "the most that a kernel can index: crop it first"
             )
+        if array.interleaved:
+            _require(array.role != "temporary", "a temporary array is interleaved")
+            is_small = max(array.shape[0], plan.ITEMSIZE[array.dtype]) <= plan.MAX_INTERLEAVED
+            _require(is_small, "an interleaved array has too many channels, or too wide a dtype")
         if array.place is not None:
             _validate_place(array, array.place)
     written = {index for index, array in enumerate(job.arrays) if array.role == "input"}

@@ -17,7 +17,8 @@ VOLUME = np.random.default_rng(0).integers(0, 256, (2, 64, 96, 128), np.uint8)
 
 
 def viewed(array, memory):
-    return np.ndarray(array.shape, f"u{plan.ITEMSIZE[array.dtype]}", memory, array.place.offset, array.place.strides)
+    view = np.ndarray(array.shape, f"u{plan.ITEMSIZE[array.dtype]}", memory, array.place.offset, array.place.strides)
+    return np.moveaxis(view, 0, 3) if array.interleaved else view
 
 
 @pytest.mark.parametrize("seed", range(40))

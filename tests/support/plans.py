@@ -71,6 +71,8 @@ def check_placement(jobs):
         assert bool(placed) == any(job.stages for job in jobs)
         for array in placed:
             start, (channels, z, y, x) = array.place & ~table.IN_SCRATCH, array.shape
+            if array.interleaved:
+                channels, x = 1, x * channels
             steps = array.steps or (z * y * x, y * x, x)
             last = sum((length - 1) * step for length, step in zip((channels, z, y), steps)) + x
             stop = start + last * plan.ITEMSIZE[array.dtype]
@@ -100,6 +102,9 @@ def with_places(job, chooser, to_read=bytes(16), to_write=bytes(16)):
         if array.role == "input" and chooser.randint(0, 3):
             _, z, y, x = array.shape
             order = chooser.choice([(z * y * x, y * x, x, 1), (4001, 811, 37, 1), (1, 5, 23, 101), (4001, 811, 37, 1)])
+            if array.interleaved and chooser.randint(0, 3):
+                channels = array.shape[0]
+                order = chooser.choice([(1, y * x * channels, x * channels, channels), (1, 811, 97, channels)])
             strides = tuple(size * step * chooser.choice([1] * 10 + [-1, 0]) for step in order)
             start = SHARED_BYTES // 2 + size * chooser.randint(0, 9)
             place = plan.Place(to_read, start, strides, chooser.choice([None, (0, SHARED_BYTES)]))
@@ -162,7 +167,9 @@ class HostileJob:
         return self._choose([False, True])
 
     def _declare(self, dtype, shape, role=None):
-        self._arrays.append(plan.Array(dtype, shape, role or self._choose(["output", "output", "temporary"])))
+        role = role or self._choose(["output", "output", "temporary"])
+        may_interleave = role != "temporary" and max(shape[0], plan.ITEMSIZE[dtype]) <= plan.MAX_INTERLEAVED
+        self._arrays.append(plan.Array(dtype, shape, role, interleaved=may_interleave and self._flag()))
         return len(self._arrays) - 1
 
     def _source(self, dtypes=ARITHMETIC, channels=(1, 2, 3, 4)):

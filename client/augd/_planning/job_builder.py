@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from augd_protocol import plan
@@ -46,20 +45,37 @@ class Input(NamedTuple):
     number: int
     host: HostArray
     sent_as: str
+    interleaved: bool
 
     def place_of(self, values: AnyArray) -> InPlace | None:
         """Where the server can read its loaded values as they are."""
         found, strides = read_in_place(values), _four_strides(values)
         if found is None or strides is None or not (values.flags.aligned and values.dtype.isnative):
             return None
+        if self.interleaved and strides[3] != len(values) * strides[0]:
+            return None  # the server would copy it a few channels at a time
         pool, span, offset = found
         # In a view of other bytes as bool, True may not be 1.
         return InPlace(pool, offset, strides, span[:2]) if span.is_bool or self.sent_as != "bool" else None
 
     def write(self, values: AnyArray, memory: AnyArray) -> None:
         """Converts and reorders on the way."""
-        target = np.ndarray(values.shape, dtypes.storage(self.sent_as), memory)
+        target = laid_out(memory, values.shape, self.sent_as, self.interleaved)
         dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
+
+
+def travels_interleaved(entry: ArrayEntry | None, dtype: str, channels: int) -> bool:
+    """Whether an array of the entry's has its channels last on the wire, as the entry does."""
+    if entry is None or entry.axes != entry.spatial + "C":
+        return False
+    return channels <= plan.MAX_INTERLEAVED and dtypes.storage(dtype).itemsize <= plan.MAX_INTERLEAVED
+
+
+def laid_out(memory: AnyArray, shape: tuple[int, ...], dtype: str, interleaved: bool) -> AnyArray:
+    """An array on the wire, as (*channels, Z, Y, X)."""
+    if interleaved:
+        return np.ndarray((*shape[1:], shape[0]), dtypes.storage(dtype), memory).transpose(3, 0, 1, 2)
+    return np.ndarray(shape, dtypes.storage(dtype), memory)
 
 
 class HeaderTooSmall(Exception):
@@ -97,17 +113,20 @@ class JobBuilder:
         self._weights_of: dict[str, int] = {}
 
     def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
-        self.inputs.append(Input(len(self.arrays), host, dtype))
-        return self._declare(dtype, shape, "input")
+        interleaved = travels_interleaved(host.entry, dtype, shape[0])
+        self.inputs.append(Input(len(self.arrays), host, dtype, interleaved))
+        return self._declare(plan.Array(dtypes.on_wire(dtype), shape, "input", None, interleaved))
 
     def add_array(self, dtype: str, shape: tuple[int, int, int, int]) -> int:
-        return self._declare(dtype, shape, "temporary")
+        return self._declare(plan.Array(dtypes.on_wire(dtype), shape, "temporary"))
 
     def add_statistics(self, groups: plan.Groups) -> int:
         return self.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
 
-    def make_output(self, index: int, dtype: str) -> None:
-        self.arrays[index] = msgspec.structs.replace(self.arrays[index], dtype=dtypes.on_wire(dtype), role="output")
+    def make_output(self, index: int, dtype: str, entry: ArrayEntry) -> None:
+        shape = self.arrays[index].shape
+        interleaved = travels_interleaved(entry, dtype, shape[0])
+        self.arrays[index] = plan.Array(dtypes.on_wire(dtype), shape, "output", None, interleaved)
 
     def arrays_read(self) -> set[int]:
         return set().union(*map(plan.reads, self.stages))
@@ -119,13 +138,13 @@ class JobBuilder:
         if self.weight_bytes > self._max_header:
             raise HeaderTooSmall(self.weight_bytes, max(self._weights_of, key=self._weights_of.__getitem__))
 
-    def _declare(self, dtype: str, shape: tuple[int, int, int, int], role: Literal["input", "temporary"]) -> int:
+    def _declare(self, array: plan.Array) -> int:
         if len(self.arrays) == plan.MAX_ARRAYS:
             raise LimitExceeded(
                 f"the sample needs over {plan.MAX_ARRAYS} arrays on the device, which is the limit. Each entry needs "
                 "one for each transform: stack entries as the channels of one array"
             )
-        self.arrays.append(plan.Array(dtypes.on_wire(dtype), shape, role))
+        self.arrays.append(array)
         return len(self.arrays) - 1
 
 

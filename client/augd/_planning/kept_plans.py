@@ -122,7 +122,7 @@ class _KeptPlan:
 
         self._arrays, self._size = job.arrays, planned.size
         self._stages = [(stage, renewal(stage), list(map(renewal, _operations(stage)))) for stage in job.stages]
-        self._inputs = [(each.number, *source(each.host), each.sent_as) for each in planned.inputs]
+        self._inputs = [(each.number, *source(each.host), each[2:]) for each in planned.inputs]
         self._outputs = {number: blank(output) for number, output in planned.outputs.items()}
         self._on_host = [(blank(output), *source(array)) for output, array in planned.on_host]
         # Only cubic interpolation reads more than the others.
@@ -147,7 +147,7 @@ class _KeptPlan:
                 shape = (arrays[number].shape[0], *boxes[entry].shape)
                 if max(shape) > plan.MAX_AXIS or math.prod(shape) > plan.MAX_ELEMENTS:
                     return None
-                arrays[number] = array = plan.Array(arrays[number].dtype, shape, "input")
+                arrays[number] = array = replace(arrays[number], shape=shape)
                 size += array.nbytes
         stages = []
         for stage, own, of_operations in self._stages:
@@ -162,7 +162,7 @@ class _KeptPlan:
                 stage = replace(stage, operations=operations)
             stages.append(stage)
         inputs = [
-            Input(number, _host(array, entry, entries, boxes, steps), sent_as)
+            Input(number, _host(array, entry, entries, boxes, steps), *sent_as)
             for number, entry, array, sent_as in self._inputs
         ]
         return PlannedJob(plan.Job(arrays, stages), size, inputs, self._outputs, on_host, None)

@@ -12,7 +12,7 @@ from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, Path
 from .._transport.memory import InPlace
-from .job_builder import HostArray, Input
+from .job_builder import HostArray, Input, laid_out, travels_interleaved
 
 
 class Allocator:
@@ -47,14 +47,19 @@ class Output(NamedTuple):
     @property
     def is_result(self) -> bool:
         """Whether the job's bytes are those of the result."""
-        return self.dtype == self.result_dtype != "bool" and self.fill is None and self.entry.is_in_canonical_order
+        is_in_order = self.entry.is_in_canonical_order or self._is_interleaved
+        return self.dtype == self.result_dtype != "bool" and self.fill is None and is_in_order
+
+    @property
+    def _is_interleaved(self) -> bool:
+        return travels_interleaved(self.entry, self.dtype, self.entry.channels)
 
     def allocate(self, allocator: Allocator) -> AnyArray:
         return allocator.allocate(self.entry.path, self.entry.shape_on(self.shape), self.result_dtype)
 
     def values_in(self, buffer: AnyArray) -> AnyArray:
         """As (*channels, Z, Y, X)."""
-        return np.ndarray(self.entry.channel_shape + self.box.shape, dtypes.storage(self.dtype), buffer)
+        return laid_out(buffer, self.entry.channel_shape + self.box.shape, self.dtype, self._is_interleaved)
 
     def write(self, values: AnyArray, result: AnyArray) -> None:
         """Converts and reorders on the way."""

@@ -132,7 +132,7 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
             read_later = read_later or job.arrays_read()
             if index not in read_later:
                 array.dtype = last
-        job.make_output(index, array.dtype)
+        job.make_output(index, array.dtype, array.entry)
     on_device = {index: outputs[index].as_output(part is None) for index in sorted(outputs)}
     on_host = [(array.as_output(part is None), array.host) for array in arrays if array.host is not None]
     if not outputs:

@@ -87,10 +87,11 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
     if result.ndim == 4 and result.strides[0] < result.strides[3] and 1 < len(result) <= _FEW_CHANNELS:
-        # Channels last. NumPy would loop over those few innermost, which takes five times as long.
-        for channel, values in zip(result, array):
-            convert_into(channel, target, values, source)
-        return
+        # Channels last. Unless whole rows lie alike, NumPy would loop over those few innermost, five times as slowly.
+        if array.strides[::3] != (array.itemsize, len(array) * array.itemsize):
+            for channel, values in zip(result, array):
+                convert_into(channel, target, values, source)
+            return
     if source == target == "bool":
         # True can be any byte but 0: in a one-bit picture it is 255. The device reads those bytes as numbers.
         np.not_equal(array.view(np.uint8), 0, out=result)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from msgspec.structs import replace
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
@@ -76,7 +77,8 @@ class Placement:
                     placed[index] = self._place(job, index, array, array.place)
                 elif array.role != "temporary":
                     start, _ = next(inputs if array.role == "input" else outputs)
-                    placed[index] = _placed(base + start, array.dtype, array.shape)
+                    interleaved = array.interleaved and array.shape[0] > 1
+                    placed[index] = _placed(base + start, array.dtype, array.shape, None, 0, interleaved)
             self.arrays.append(placed)
 
     def _place(self, job: plan.Job, index: int, array: plan.Array, place: plan.Place) -> Placed:
@@ -85,16 +87,32 @@ class Placement:
             raise InvalidInput(f"an array reaches past the {mapping.memory.size} bytes that its handle stands for")
         if array.role == "output" and not mapping.writable:
             raise InvalidInput("an output's place is in memory that was shared only to be read")
+        shape, interleaved = array.shape, array.interleaved and array.shape[0] > 1
+        if interleaved:
+            array, place = _in_order_of_memory(array, place)
         steps = _steps_with_gaps(array, place)
-        if self.by_address and (steps is None or (_warp_can_walk(array, steps) and _only_sampled(job, index))):
-            return Placed(mapping.address + place.offset, array.dtype, array.shape, steps and steps[:3])
+        if self.by_address and (
+            steps is None or (not interleaved and _warp_can_walk(array, steps) and _only_sampled(job, index))
+        ):
+            return Placed(mapping.address + place.offset, array.dtype, shape, steps and steps[:3], 0, interleaved)
         offset, size = self.scratch_bytes, array.nbytes
         copy = Placed(IN_SCRATCH | offset, array.dtype, array.shape)
         may_be_kept = self._keeps and not mapping.writable and size >= _WORTH_KEEPING
         copied = Copied(place, whole, steps, mapping, copy, offset, size, may_be_kept)
         (self.copied_in if array.role == "input" else self.copied_out).append(copied)
         self.scratch_bytes += aligned(size)
-        return copy
+        return Placed(copy.place, array.dtype, shape, None, 0, interleaved)
+
+
+def _in_order_of_memory(array: plan.Array, place: plan.Place) -> tuple[plan.Array, plan.Place]:
+    """An interleaved array as a plain one with the same bytes, and with the longest rows that its strides allow."""
+    channels, z, y, x = array.shape
+    if place.strides is None:
+        return replace(array, shape=(1, z, y, x * channels)), place
+    by_channel, by_z, by_y, by_x = place.strides
+    if by_x == channels * by_channel:
+        return replace(array, shape=(1, z, y, x * channels)), replace(place, strides=(0, by_z, by_y, by_channel))
+    return replace(array, shape=(z, y, x, channels)), replace(place, strides=(by_z, by_y, by_x, by_channel))
 
 
 def _steps_with_gaps(array: plan.Array, place: plan.Place) -> Steps | None:

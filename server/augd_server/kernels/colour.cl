@@ -1,4 +1,4 @@
-// Stages that mix the red, green and blue of each pixel. A row starts with the value of white.
+// Operations that mix the red, green and blue of each pixel. A row starts with the value of white.
 
 #define EACH_COLOUR _Pragma("unroll") for (int c = 0; c < 3; c++)
 
@@ -48,53 +48,19 @@ INLINE void change_stains(__global const float *row, floatN (*rgb)[VECTORS], int
     }
 }
 
-// The usual target of a colour step, in a loop with no switch on the dtype.
-INLINE void store_colours(Plane plane, int y, int x, int count, const floatN *values) {
-    if (LANES == 1 || plane.dtype != UINT8 || count % LANES) {
-        store_row(plane, y, x, count, values);
-        return;
+INLINE void recolor(int mixture, __global const float *row, floatN (*rgb)[VECTORS], int vectors) {
+    floatN sum = 0.0f, before[3][VECTORS];
+    EACH_VECTOR sum += rgb[0][v] + rgb[1][v] + rgb[2][v];
+    bool all_usable = every(is_finite(sum));
+    if (!all_usable) EACH_VECTOR EACH_COLOUR before[c][v] = rgb[c][v];
+    if (mixture == STAIN) change_stains(row, rgb, vectors);
+    else {
+        if (row[2] != 1.0f) change_saturation(row, rgb, vectors);
+        if (row[1] != 0.0f) change_hue(row[1], rgb, vectors);
     }
-    __global uchar *start = plane.base + (plane.first + y * plane.row_step + x);
-    for (int v = 0; v < count / LANES; v++) STORE_RUN(uchar, start + v * LANES, encode(values[v], UINT8).low);
-}
-
-KERNEL(recolor) {
-    Memory memory = MEMORY;
-    Recolor stage = *RECORD(Recolor);
-    Tile tile;
-    if (!find_tile(UNIT, stage.target, stage.target.channels / 3, &tile)) return;
-
-    int2 extent = IN_TABLE(int2, stage.rows)[group_of(stage.groups, 3 * tile.channel)];
-    __global const float *row = IN_TABLE(float, (uint)extent.x);
-    __global const uchar *sources[3];
-    Plane targets[3];
-    EACH_COLOUR {
-        sources[c] = channel_start(memory, stage.source, 3 * tile.channel + c);
-        targets[c] = plane_of(memory, stage.target, 3 * tile.channel + c, tile.z);
-    }
-    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        floatN rgb[3][VECTORS], sum = 0.0f;
-        int first = index_of(stage.source, tile.z, y, tile.x);
-        long ahead = first + (long)ROWS_AHEAD * stage.source.row_step;
-        for (int c = 0; c < 3; c++) {
-            fetch_row(sources[c], stage.source, ahead, count);
-            fetch_row(targets[c].base, stage.target, ahead, count);
-            load_row(sources[c], stage.source, first, count, rgb[c]);
-        }
-        EACH_VECTOR sum += rgb[0][v] + rgb[1][v] + rgb[2][v];
-        if (extent.y >= 0 && stage.of_stains) change_stains(row, rgb, vectors);
-        else if (extent.y >= 0) {
-            if (row[2] != 1.0f) change_saturation(row, rgb, vectors);
-            if (row[1] != 0.0f) change_hue(row[1], rgb, vectors);
-        }
-        // A pixel with a value that is not finite is put back.
-        if (!every(is_finite(sum))) EACH_VECTOR {
-            floatN before[3];
-            for (int c = 0; c < 3; c++) before[c] = load_values(sources[c], stage.source, first + v * LANES, count - v * LANES);
-            intN usable = is_finite(before[0]) & is_finite(before[1]) & is_finite(before[2]);
-            EACH_COLOUR rgb[c][v] = usable ? rgb[c][v] : before[c];
-        }
-        for (int c = 0; c < 3; c++) store_colours(targets[c], y, tile.x, count, rgb[c]);
+    // A pixel with a value that is not finite is put back.
+    if (!all_usable) EACH_VECTOR {
+        intN usable = is_finite(before[0][v]) & is_finite(before[1][v]) & is_finite(before[2][v]);
+        EACH_COLOUR rgb[c][v] = usable ? rgb[c][v] : before[c][v];
     }
 }

@@ -80,14 +80,22 @@ INLINE Statistics measured_as(Part part, bool plain) {
     return finished(s, scale);
 }
 
+INLINE Statistics measured_plainly(Part part, int dtype, int itemsize) {
+    part.array = known_as(part.array, dtype, itemsize);
+    return measured_as(part, true);
+}
+
 INLINE Statistics measured(Part part) {
     if (LANES > 1 && part.length == part.stride) {
         part.length *= part.runs;
         part.runs = 1;
     }
-    if (LANES > 1 && part.array.dtype == FLOAT32 && part.length % LANES == 0) {
-        part.array = known_as(part.array, FLOAT32, 4);
-        Statistics s = measured_as(part, true);
+    if (LANES > 1 && part.length % LANES == 0) {
+        Statistics s = {-1.0f};
+        if (part.array.dtype == FLOAT32) s = measured_plainly(part, FLOAT32, 4);
+        else if (part.array.dtype == UINT8) s = measured_plainly(part, UINT8, 1);
+        else if (part.array.dtype == UINT16) s = measured_plainly(part, UINT16, 2);
+        else if (part.array.dtype == INT16) s = measured_plainly(part, INT16, 2);
         if (s.count >= 0.0f) return s;
     }
     return measured_as(part, false);

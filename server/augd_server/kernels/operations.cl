@@ -2,7 +2,7 @@
 //
 // A heading is all that the server knows of an operation: its name on the wire, the numbers in its `row`, and the
 // arrays that it reads, each `statistics` or any `array`. In a row, `name[n]` is n numbers, and `name[][n]` is any
-// number of those, at the end. operations.py reads the headings.
+// number of those, at the end. operations.py reads the headings, and notes which operations use `place`.
 
 // Where a row of voxels lies in the whole frame.
 typedef struct { int channel, z, y, x; } Place;

@@ -23,5 +23,8 @@ def _signature(row: str, reads: str) -> tuple[int, int, tuple[str, ...]]:
 
 # Each is a `validation.Signature`, as a plain tuple: the package's build reads this, and has no msgspec.
 SIGNATURES = {name: _signature(row, reads) for name, row, reads in _HEADING.findall(_SOURCE)}
+# What the others make of a value is the same wherever it lies.
+_BODY = re.compile(r"^OPERATION\((\w+)(.*?)(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
+POSITIONAL = frozenset(name for name, body in _BODY.findall(_SOURCE) if re.search(r"\bplace\b", body))
 NUMBERS = {name: number for number, name in enumerate(SIGNATURES)}
 EACH_OPERATION = "#define EACH_OPERATION(DO) " + " ".join(f"DO({n}, {name})" for name, n in NUMBERS.items()) + "\n"

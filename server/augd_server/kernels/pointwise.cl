@@ -1,14 +1,34 @@
 // A run of per-voxel operations in one pass, and the replacement of ids.
 
-INLINE void apply(Memory memory, __global const Operation *operation, const int *frame, Place place,
-                  floatN *values, int vectors) {
-    int group = group_of(operation->groups, place.channel);
-    int2 extent = IN_TABLE(int2, operation->rows)[group];
-    if (extent.y < 0) return;
-    __global const float *row = IN_TABLE(float, (uint)extent.x);
+// To `channels` channels, from that of `place` on.
+INLINE void apply(Memory memory, __global const Operation *operation, const int *frame, Place place, int channels,
+                  floatN (*values)[VECTORS], int vectors) {
+    for (int c = 0; c < (operation->kind < 0 ? 1 : channels); c++, place.channel++) {
+        int group = group_of(operation->groups, place.channel);
+        int2 extent = IN_TABLE(int2, operation->rows)[group];
+        if (extent.y < 0) continue;
+        __global const float *row = IN_TABLE(float, (uint)extent.x);
 #define CASE(number, name) \
-    case number: operate_##name(memory, operation, group, frame, place, row, extent.y, values, vectors); break;
-    switch (operation->kind) { EACH_OPERATION(CASE) }
+    case number: operate_##name(memory, operation, group, frame, place, row, extent.y, values[c], vectors); break;
+        switch (operation->kind) {
+            EACH_OPERATION(CASE)
+            default: recolor(-1 - operation->kind, row, values, vectors);
+        }
+    }
+}
+
+// Units run in the order of memory, which a processor's prefetcher follows.
+INLINE bool find_rows(uint unit, Pointwise stage, Tile *tile) {
+    Array array = stage.target;
+    uint across = (array.x - 1) / stage.span + 1, down = (array.y - 1) / stage.rows + 1;
+    uint strip = unit / across, plane = strip / down;
+    tile->channel = plane / array.z * stage.together;
+    tile->z = plane % array.z;
+    tile->y = strip % down * stage.rows;
+    tile->y_stop = tile->y + lesser(stage.rows, array.y - tile->y);
+    tile->x = unit % across * stage.span;
+    tile->x_stop = tile->x + lesser(stage.span, array.x - tile->x);
+    return plane / array.z < (uint)(array.channels / stage.together);
 }
 
 KERNEL(pointwise) {
@@ -17,25 +37,26 @@ KERNEL(pointwise) {
     __global const Operation *operations = (__global const Operation *)(record + 1);
     Pointwise stage = *record;
     Tile tile;
-    if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
+    if (!find_rows(UNIT, stage, &tile)) return;
 
-    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        floatN values[VECTORS];
-        Place place = {tile.channel, stage.origin[0] + tile.z, stage.origin[1] + y, stage.origin[2] + tile.x};
-        load_row(source, stage.source, index_of(stage.source, tile.z, y, tile.x), count, values);
-        for (int number = 0; number < stage.operations; number++)
-            apply(memory, operations + number, stage.frame, place, values, vectors);
-        store_row(target, y, tile.x, count, values);
-    }
+    for (int y = tile.y; y < tile.y_stop; y++)
+        for (int x = tile.x, count; x < tile.x_stop; x += count) {
+            floatN values[MOST_TOGETHER][VECTORS];
+            Place at = {tile.channel, tile.z, y, x};
+            Place place = {tile.channel, stage.origin[0] + tile.z, stage.origin[1] + y, stage.origin[2] + x};
+            count = LANES == 1 ? 1 : lesser(tile.x_stop - x, TILE_X);
+            load_rows(memory, stage.source, at, stage.together, count, values);
+            for (int number = 0; number < stage.operations; number++)
+                apply(memory, operations + number, stage.frame, place, stage.together, values, vectors_in(count));
+            store_rows(memory, stage.target, at, stage.together, count, values);
+        }
 #if LANES > 1
-    if (!stage.parts.channels) return;
-    // The tile is still in the nearest cache.
-    Part part = {target.base, stage.target, target.first + index_of(stage.target, 0, tile.y, tile.x), tile.y_stop - tile.y,
-                 stage.target.row_step, count};
-    ((__global Statistics *)channel_start(memory, stage.parts, tile.channel))[UNIT % (uint)stage.parts.y] = measured(part);
+    // The tile is still in the nearest caches.
+    for (int c = tile.channel; stage.parts.channels && c < tile.channel + stage.together; c++) {
+        Part part = {channel_start(memory, stage.target, c), stage.target, index_of(stage.target, tile.z, tile.y, tile.x),
+                     tile.y_stop - tile.y, stage.target.row_step, tile.x_stop - tile.x};
+        ((__global Statistics *)channel_start(memory, stage.parts, c))[UNIT % (uint)stage.parts.y] = measured(part);
+    }
 #endif
 }
 

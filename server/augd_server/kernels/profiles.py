@@ -24,6 +24,10 @@ class Profile:
     def rows(self, kernel: str) -> int:
         return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
 
+    def columns(self, kernel: str) -> int:
+        """Each operation is looked up once for a row of a tile, so those rows are long."""
+        return 2 * self.tile_x if self.lanes > 1 and kernel in ("pointwise", "relabel") else self.tile_x
+
     def lanes_of(self, kernel: str) -> int:
         """Long chains of arithmetic gain from two vectors at once. Kernels that gather do not."""
         return 2 * self.lanes if self.lanes > 1 and kernel in ("pointwise", "measure") else self.lanes
@@ -32,7 +36,7 @@ class Profile:
         macros = {
             "LANES": self.lanes_of(kernel),
             "GROUP": self.group,
-            "TILE_X": self.tile_x,
+            "TILE_X": self.columns(kernel),
             "TILE_Y": self.rows(kernel),
         }
         macros |= {"MEASURED": self.measured, "FUSED_WEIGHTS": self.fused_weights}

@@ -30,13 +30,13 @@ PROGRAMS = (
     Program(("warp",), ("sampling", "spline", "warp", "interior", "warp_{profile}")),
     Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "pointwise")),
+    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "rows", "pointwise")),
     Program(
         ("filter", "long_filter", "coarsen"), ("sampling", "team", "boxes", "filter", "filter_{profile}", "coarsen")
     ),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
     Program(("median", "tally", "narrow"), ("sampling", "team", "boxes", "median", "median_{profile}", "percentiles")),
-    Program(("circular", "recolor"), ("sampling", "boxes", "prefetch", "circular", "circular_{profile}", "colour")),
+    Program(("circular",), ("sampling", "boxes", "prefetch", "circular", "circular_{profile}")),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

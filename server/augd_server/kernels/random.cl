@@ -9,7 +9,11 @@
 typedef struct { floatN first, second; } Uniforms;
 
 // Each round waits for the one before, so a processor is kept busy with several vectors at once.
+#ifdef __AVX512F__
+#define STREAMS 4
+#else
 #define STREAMS (LANES == 1 ? 1 : 32 / LANES)
+#endif
 #define EACH_STREAM _Pragma("unroll") for (int s = 0; s < STREAMS; s++)
 
 INLINE void one_round(uintN *a, uintN *b, uint turn) {

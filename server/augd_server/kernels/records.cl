@@ -8,7 +8,8 @@ enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
 
 // An array that is absent has no channels. The steps are in elements. Only a warp's layers and `gather` may have gaps
 // between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
-typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored; } Array;
+// Only `pointwise` is given arrays that are `interleaved`, in which each voxel's channels lie side by side.
+typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored, interleaved; } Array;
 typedef struct { int stride, count; } Groups;
 
 // `control` finds (z, y, x, 0) vectors in the table.
@@ -34,7 +35,11 @@ typedef struct { Array target; Chain chain; } Positions;
 typedef struct { Array source, target, positions; float matrix[12]; int components, keep_length; } Turn;
 
 // The operations follow it. `parts`, unless absent, takes the statistics of each tile of the target.
-typedef struct { Array source, target, parts; int frame[3], origin[3], operations; } Pointwise;
+// A tile is `rows` rows of `span` voxels, in `together` channels.
+typedef struct { Array source, target, parts; int frame[3], origin[3], operations, together, rows, span, tabulates; } Pointwise;
+
+// The operations that mix three channels. They are numbered down from -1.
+enum Mixture { HUE, STAIN };
 
 // `rows` finds a (start, length) for each group. A negative length leaves the group alone.
 typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bits[2]; int origin[3]; } Operation;
@@ -62,7 +67,6 @@ typedef struct { Array source, target; Groups groups; uint sizes; int span; } Me
 
 // `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
 typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;
-typedef struct { Array source, target; Groups groups; int of_stains; uint rows; } Recolor;
 
 // `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.
 typedef struct { Array source, searches; Groups groups; int round; uint first, parts, length; } Tally;

@@ -17,13 +17,13 @@ class KernelCall(NamedTuple):
 
 def tiles_in_channel(kernel: str, shape: tuple[int, ...], profile: Profile) -> int:
     _, z, y, x = shape
-    return z * -(-y // profile.rows(kernel)) * -(-x // profile.tile_x)
+    return z * -(-y // profile.rows(kernel)) * -(-x // profile.columns(kernel))
 
 
 def on_tiles(kernel: str, record: int, shape: tuple[int, ...], voxel_cost: float, profile: Profile) -> KernelCall:
     """For `find_tile`."""
     channels, _, y, x = shape
-    voxels = min(y, profile.rows(kernel)) * max(min(x, profile.tile_x), profile.lanes)
+    voxels = min(y, profile.rows(kernel)) * max(min(x, profile.columns(kernel)), profile.lanes)
     return KernelCall(kernel, record, channels * tiles_in_channel(kernel, shape, profile), voxels * voxel_cost)
 
 

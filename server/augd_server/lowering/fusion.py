@@ -6,9 +6,11 @@ from typing import NamedTuple
 from augd_protocol import plan
 
 from ..kernels.profiles import Profile
+from .pointwise import is_positional
 
 # Their kernels write through a `Plane`.
 _CAN_MIRROR = (plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel)
+_MOST_OPERATIONS = 64  # in one pass, whose work-items must not run for long
 
 
 class Filters(NamedTuple):
@@ -47,7 +49,17 @@ def fuse(job: plan.Job, profile: Profile) -> Fused:
     steps: list[Step] = []
     mirrors: dict[int, Mirror] = {}
     mirrorable: set[int] = set()
+    unrounded: dict[int, plan.Pointwise] = {}  # by their targets
     for stage in job.stages:
+        if isinstance(stage, plan.Recolor):
+            mixture = plan.Operation(stage.kind, stage.rows, stage.groups)
+            stage = plan.Pointwise(stage.source, stage.target, [mixture], (1, 1, 1))
+        if isinstance(stage, plan.Pointwise):
+            if stage.source in unrounded and (joined := _joined(unrounded[stage.source], stage)):
+                steps.remove(unrounded[stage.source])
+                stage = joined
+            if stage.target in handed and job.arrays[stage.target].dtype == "float32":
+                unrounded[stage.target] = stage
         if isinstance(stage, plan.Warp) and mirrorable:
             flips = {layer.source: _as_flip(stage, layer, job) for layer in stage.layers if layer.source in mirrorable}
             mirrors |= {source: flip for source, flip in flips.items() if flip}
@@ -72,6 +84,14 @@ def reads(step: Step) -> list[int]:
 
 def writes(step: Step) -> list[int]:
     return [step.target] if isinstance(step, Filters) else plan.writes(step)
+
+
+def _joined(first: plan.Pointwise, second: plan.Pointwise) -> plan.Pointwise | None:
+    operations = first.operations + second.operations
+    places = {(each.frame, each.origin) for each in (first, second) if is_positional(each.operations)}
+    if len(places) > 1 or len(operations) > _MOST_OPERATIONS:
+        return None
+    return plan.Pointwise(first.source, second.target, operations, *(places.pop() if places else (first.frame,)))
 
 
 def _follows(stage: plan.Filter, filters: Filters, job: plan.Job) -> bool:

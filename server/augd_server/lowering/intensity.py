@@ -1,4 +1,4 @@
-"""The stages that rank voxels, convolve whole axes or mix colours, as kernel calls."""
+"""The stages that rank voxels or convolve whole axes, as kernel calls."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
 from .table import Placed, Table
 
-_Median, _Circular, _Recolor = map(records.packer, ("Median", "Circular", "Recolor"))
+_Median, _Circular = map(records.packer, ("Median", "Circular"))
 _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
@@ -24,7 +24,7 @@ _FEW_SEARCHES, _MOST_TURNS = 8, 64
 _MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
-_TERM_COST, _NEIGHBOUR_COST, _KEY_COST, _COLOUR_COST = 0.02, 2, 0.06, 8
+_TERM_COST, _NEIGHBOUR_COST, _KEY_COST = 0.02, 2, 0.06
 
 
 def median(stage: plan.Median, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
@@ -75,17 +75,6 @@ def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[flo
         rows = np.column_stack([rows[0], rows[1] if len(rows) == 2 else np.zeros_like(rows[0])])
     numbers: list[float] = rows.ravel().tolist()
     return numbers
-
-
-def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
-    record = _Recolor(
-        source=source.packed,
-        target=target.packed,
-        groups=_packed(stage.groups),
-        of_stains=stage.kind == "stain",
-        rows=table.add_rows(stage.rows),
-    )
-    return on_tiles("recolor", table.add(record), (target.shape[0] // 3, *target.shape[1:]), _COLOUR_COST, profile)
 
 
 def percentiles(

@@ -17,6 +17,7 @@ from .table import Placed, Table
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension
 # Inverting a field that folds can take 70 times the usual work, and a slab must still end before a GPU's watchdog.
 _MAY_SOLVE, _SOLVING_SHARE = ("chained_warp", "positions"), 1 / 8
+_ALONE = plan.Warp, plan.Pointwise
 
 
 class Launch(NamedTuple):
@@ -82,31 +83,56 @@ def _lower_job(
 ) -> list[KernelCall]:
     scratch.start_job()
     writer = StageWriter(profile, table, scratch, arrays)
-    if len(job.stages) == 1 and isinstance(job.stages[0], plan.Warp) and len(arrays) == len(job.arrays):
+    interleaves = any([array.interleaved for array in arrays.values()])
+    if len(job.stages) == 1 and type(job.stages[0]) in _ALONE and len(arrays) == len(job.arrays) and not interleaves:
         writer.write(job.stages[0])  # the usual job, which has nothing to fuse or to place
         return writer.calls
     steps, mirrors = fusion.fuse(job, profile)
-    last_read = {index: number for number, step in enumerate(steps) for index in fusion.reads(step)}
+    reads = list(map(fusion.reads, steps))
+    last_read = {index: number for number, read in enumerate(reads) for index in read}
     writer.measured = {step.source for step in steps if isinstance(step, plan.Statistics)}
-    for number, step in enumerate(steps):
-        read = fusion.reads(step)
-        ending = {index for index in read if last_read[index] == number and job.arrays[index].role == "temporary"}
+    given = set(arrays)  # those that do not lie in room of the job's own
+
+    def take_room(index: int) -> Placed:
+        given.discard(index)
+        arrays[index] = scratch.take(job.arrays[index].dtype, job.arrays[index].shape)
+        return arrays[index]
+
+    for number, (step, read) in enumerate(zip(steps, reads)):
+        for index in read if interleaves else ():
+            if arrays[index].interleaved and not _reads_interleaved(step, index):
+                writer.write_copy(arrays[index], take_room(index), index)
+        ending = {index for index in read if last_read[index] == number} - given
         if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
             arrays[step.target] = arrays[step.source]
             ending.remove(step.source)
+        to_interleave = {}
         for index in fusion.writes(step):
             home, axes = mirrors.get(index, (index, 0))
             if home not in arrays:
-                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape)
+                take_room(home)
+            elif arrays[home].interleaved and (home != index or not isinstance(step, plan.Pointwise)):
+                to_interleave[home] = arrays[home]
+                take_room(home)
             if home != index:
                 arrays[index] = arrays[home]._replace(mirrored=axes)
         writer.write(step)
-        for index in sorted(ending):
+        for index, output in to_interleave.items():
+            writer.write_copy(arrays[index], output)
+        for index in sorted(ending | (to_interleave.keys() - last_read.keys())):
             scratch.release(arrays[index])
     return writer.calls
 
 
+def _reads_interleaved(step: fusion.Step, index: int) -> bool:
+    """Other steps read a copy, whose channels lie apart."""
+    if isinstance(step, plan.Statistics):
+        return step.groups.count == 1
+    return isinstance(step, plan.Pointwise) and not any(index in operation.arrays for operation in step.operations)
+
+
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:
     """Working in place halves the memory that a pass touches."""
-    alike = job.arrays[stage.source] == job.arrays[stage.target]
+    source, target = job.arrays[stage.source], job.arrays[stage.target]
+    alike = source.dtype == target.dtype and target.role == "temporary"
     return alike and stage.target not in mirrors and plan.reads(stage).count(stage.source) == 1

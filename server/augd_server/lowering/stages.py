@@ -7,11 +7,11 @@ import numpy as np
 
 from augd_protocol import plan
 
-from ..kernels import operations, records
+from ..kernels import records
 from ..kernels.profiles import FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity
-from .calls import KernelCall, on_boxes, on_runs, on_tiles, tiles_in_channel
+from . import intensity, pointwise
+from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .table import Placed, Table
@@ -20,17 +20,18 @@ _BORDERS = {name.removesuffix("_border"): number for name, number in records.num
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
 _Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
-_Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "Operation", "Filter", "Coarsen"))
+_Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 
-_WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
+_COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
+_UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
 _IDENTITY = np.eye(3, 4).ravel().tolist()
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
 # Rough costs of a voxel, where one linear sample is 1. They set the size of a client's turn, and of a share.
 _METHOD_COST = {"nearest": 0.5, "linear": 1, "cubic": 10, "vote": 3}
 _SHARE_COST = 10  # the most that one of a GPU's work-items samples for each of its voxels
-_LINK_COST, _SOLVE_COST, _OPERATION_COST, _NUMBER_COST = 3, 8, 2, 0.1
+_LINK_COST, _SOLVE_COST, _NUMBER_COST = 3, 8, 0.1
 
 
 class StageWriter:
@@ -52,7 +53,7 @@ class StageWriter:
         source, target = self._arrays[stage.source], self._arrays[stage.target]
         match stage:
             case plan.Pointwise():
-                self._pointwise(stage, source, target)
+                self._pointwise(stage, self._arrays, stage.target)
             case plan.Filter():
                 self._filter(stage.axis, [stage], source, target)
             case Filters():
@@ -72,10 +73,15 @@ class StageWriter:
             case plan.Circular():
                 addend = None if stage.addend is None else self._arrays[stage.addend]
                 self.calls.append(intensity.circular(stage, source, target, addend, self._table, self._profile))
-            case plan.Recolor():
-                self.calls.append(intensity.recolor(stage, source, target, self._table, self._profile))
             case plan.Percentiles():
                 self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
+
+    def write_copy(self, source: Placed, target: Placed, index: int | None = None) -> None:
+        """Interleaves channels, or separates those of the job's array `index`. Every bit stays as it is."""
+        if source.dtype not in _UNCHANGED_AS_FLOATS:
+            dtype, index = _UNCHANGED_AS_FLOATS[plan.ITEMSIZE[source.dtype] // 2], None
+            source, target = source._replace(dtype=dtype), target._replace(dtype=dtype)
+        self._pointwise(_COPY, {0: source, 1: target}, index)
 
     def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
         self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)
@@ -176,35 +182,13 @@ class StageWriter:
         if positions:
             self._scratch.release(positions)
 
-    def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
-        count, tiles, parts = len(stage.operations), tiles_in_channel("pointwise", target.shape, self._profile), ABSENT
-        if stage.target in self.measured and math.prod(target.shape[1:]) >= _WORTH_MEASURING * tiles:
-            self._parts[stage.target] = self._take_parts(target.shape[0], tiles)
-            parts = self._parts[stage.target].packed
-        record = _Pointwise(
-            source=source.packed,
-            target=target.packed,
-            parts=parts,
-            frame=stage.frame,
-            origin=stage.origin,
-            operations=count,
-        )
-        record += b"".join(map(self._operation, stage.operations))
-        numbers = sum(max(len(row or ()) for row in operation.rows) for operation in stage.operations)
-        cost = 0.5 + _OPERATION_COST * count + _NUMBER_COST * numbers
-        self._call_on_tiles("pointwise", record, target.shape, cost)
-
-    def _operation(self, operation: plan.Operation) -> bytes:
-        arrays = [self._arrays[index] for index in operation.arrays]
-        return _Operation(
-            arrays=[*(array.packed for array in arrays), ABSENT, ABSENT][:2],
-            groups=_packed(operation.groups),
-            kind=operations.NUMBERS[operation.kind],
-            rows=self._table.add_rows(operation.rows),
-            key=operation.key,
-            bits=arrays[0].words(operation.bits) if arrays else (0, 0),
-            origin=operation.origin,
-        )
+    def _pointwise(self, stage: plan.Pointwise, arrays: dict[int, Placed], index: int | None) -> None:
+        """`index` is the job's array that the target holds."""
+        for_parts = self._scratch if index in self.measured else None
+        call, parts = pointwise.lower(stage, arrays, self._table, for_parts, self._profile)
+        self.calls.append(call)
+        if parts and index is not None:
+            self._parts[index] = parts
 
     def _relabel(self, stage: plan.Relabel, source: Placed, target: Placed) -> None:
         new = {source.words(old): source.words(bits) for old, bits in stage.pairs}
@@ -245,7 +229,7 @@ class StageWriter:
         self._call_on_tiles("coarsen", record, target.shape, 2)
 
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
-        parts = self._parts.pop(stage.source, None) or self._measure(source)
+        parts = self._parts.pop(stage.source, None) or self._measure(source.merged if source.interleaved else source)
         channels, _, count, _ = parts.shape
         # A GPU's team must not be left with every part of many channels.
         together = channels // stage.groups.count if self._profile is GPU else 1

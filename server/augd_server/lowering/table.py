@@ -27,11 +27,13 @@ class Placed(NamedTuple):
     shape: tuple[int, int, int, int]
     steps: tuple[int, int, int] | None = None
     mirrored: int = 0  # bit n reverses axis n as the array is written
+    interleaved: bool = False
 
     @property
     def packed(self) -> bytes:
         channels, z, y, x = self.shape
-        channel_step, plane_step, row_step = self.steps or (z * y * x, y * x, x)
+        dense = (1, y * x * channels, x * channels) if self.interleaved else (z * y * x, y * x, x)
+        channel_step, plane_step, row_step = self.steps or dense
         return _pack_array(
             place=self.place,
             dtype=_DTYPES[self.dtype],
@@ -40,11 +42,24 @@ class Placed(NamedTuple):
             z=z,
             y=y,
             x=x,
+            interleaved=self.interleaved,
             channel_step=channel_step,
             plane_step=plane_step,
             row_step=row_step,
             mirrored=self.mirrored,
         )
+
+    @property
+    def merged(self) -> "Placed":
+        """An interleaved array as one channel, with longer rows."""
+        channels, z, y, x = self.shape
+        return Placed(self.place, self.dtype, (1, z, y, x * channels))
+
+    @property
+    def in_one_row(self) -> "Placed":
+        """For an array that has no gaps, and is not mirrored."""
+        channels, z, y, x = self.shape
+        return Placed(self.place, self.dtype, (channels, 1, 1, z * y * x), None, 0, self.interleaved)
 
     def group(self, groups: plan.Groups, number: int) -> "Placed":
         """The channels of one group, which must be evenly spaced."""

@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -38,11 +38,16 @@ class Question(NamedTuple):
     stages: list[plan.Stage]
     answers: list[Array]
     temporaries: tuple[Array, ...] = ()
+    interleaved: bool = False  # then inputs and answers are given as (Z, Y, X, channels)
 
     @property
     def job(self) -> plan.Job:
-        arrays = [plan.Array(array.dtype.name, array.shape, "input") for array in self.inputs]
-        arrays += [plan.Array(array.dtype.name, array.shape, "output") for array in self.answers]
+        def declare(array: Array, role: Literal["input", "output"]) -> plan.Array:
+            shape = np.moveaxis(array, 3, 0).shape if self.interleaved else array.shape
+            return plan.Array(array.dtype.name, shape, role, interleaved=self.interleaved)
+
+        arrays = [declare(array, "input") for array in self.inputs]
+        arrays += [declare(array, "output") for array in self.answers]
         arrays += [plan.Array(array.dtype.name, array.shape, "temporary") for array in self.temporaries]
         return plan.Job(arrays, self.stages)
 
@@ -81,6 +86,7 @@ def questions() -> Iterator[Question]:
     yield from _about_warps(image, label)
     yield from _about_intensity(image, label)
     yield from _about_fusion(image)
+    yield from _about_interleaving(image)
     yield from _about_ranks_and_mixtures(image[:, :2, :3])
 
 
@@ -177,6 +183,14 @@ def _about_fusion(image: Array) -> Iterator[Question]:
         plan.Warp([flip], "constant", [plan.Layer(7, 2, "nearest")]),
     ]
     yield Question("steps that share a pass", [image], stages, [measured, np.flip(2 * blurred + 1)], (image,) * 5)
+
+
+def _about_interleaving(image: Array) -> Iterator[Question]:
+    for channels, dtype in (2, "int16"), (3, "uint8"), (4, "uint16"):
+        pixels = np.stack([image[0, :2] + channel for channel in range(channels)], axis=3).astype(dtype)
+        scale = plan.Operation("linear", [[channel, 1] for channel in range(channels)], plan.Groups(1, channels))
+        stage, answer = plan.Pointwise(0, 1, [scale], _SHAPE[1:]), (pixels * np.arange(channels) + 1).astype(dtype)
+        yield Question(f"{channels} interleaved channels", [pixels], [stage], [answer], interleaved=True)
 
 
 def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:

@@ -71,17 +71,21 @@ enum {
     V2 = 1 << 0 | 1 << 9 | 1 << 13 | 1 << 19 | 1 << 20 | 1 << 23,  // SSE3, SSSE3, CX16, SSE4.1, SSE4.2, POPCNT
     V3 = 1 << 12 | 1 << 22 | 1 << 27 | 1 << 28 | 1 << 29,          // FMA, MOVBE, OSXSAVE, AVX, F16C
     V3_LEAF_7 = 1 << 3 | 1 << 5 | 1 << 8,                          // BMI1, AVX2, BMI2
-    LAHF = 1 << 0, LZCNT = 1 << 5, SAVES_VECTORS = 6,
+    V4_LEAF_7 = 1 << 16 | 1 << 17 | 1 << 28 | 1 << 30 | 1 << 31,   // AVX-512 F, DQ, CD, BW, VL
+    // Processors from before this slow their clocks for AVX-512, and those of the training's threads too.
+    VBMI2 = 1 << 6,
+    LAHF = 1 << 0, LZCNT = 1 << 5, SAVES_VECTORS = 6, SAVES_AVX_512 = 0xe0,
 };
 
-// 0 for any x86-64, 1 for x86-64-v2 and 2 for x86-64-v3.
+// 0 for any x86-64, and 1 to 3 for x86-64-v2 to x86-64-v4.
 int augd_level(void) {
     u32 basic = cpuid(1).c, extended = cpuid(0x80000001).c, saved, unused;
     if (!has_all(basic, V2) || !has_all(extended, LAHF)) return 0;
     if (!has_all(basic, V3) || !has_all(extended, LZCNT) || cpuid(0).a < 7 || !has_all(cpuid(7).b, V3_LEAF_7)) return 1;
     // The system must also keep the wide registers across a switch of threads.
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
-    return has_all(saved, SAVES_VECTORS) ? 2 : 1;
+    if (!has_all(saved, SAVES_VECTORS)) return 1;
+    return has_all(saved, SAVES_AVX_512) && has_all(cpuid(7).b, V4_LEAF_7) && has_all(cpuid(7).c, VBMI2) ? 3 : 2;
 }
 
 #else

@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 HEADERS = (FOLDER / "prelude.h", FOLDER / "vector_math.h")
 LAUNCHER = FOLDER / "launch.c"
 _SUFFIXES = {"linux": "so", "windows": "dll", "macos": "dylib"}
-_X86_64 = "x86-64", "x86-64-v2", "x86-64-v3"
+_X86_64 = "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"
 
 
 class Platform(NamedTuple):

@@ -1,0 +1,70 @@
+"""Channels that lie last give what they give when they lie first, which the other tests hold to NumPy and SciPy."""
+
+import random
+
+import msgspec
+import numpy as np
+import pytest
+
+import augd
+from augd_protocol import plan
+from tests.support.plans import HostileJob, inputs_for
+from tests.support.wire import Wire
+
+STEPS = {
+    "one map for all channels": [augd.Gamma((0.5, 2)), augd.Brightness((0.5, 2))],
+    "a map for each channel": [augd.Normalize(per="C"), augd.Brightness((0.5, 2), per="C")],
+    "noise after a crop": [augd.RandomCrop(17), augd.Flip(), augd.Rot90(), augd.Noise(3)],
+    "a flip at the end": [augd.Contrast((0.5, 2)), augd.Flip(p=1)],
+    "a warp": [augd.Rotate((10, 40)), augd.Elastic(1)],
+    "a warp and more": [augd.RandomCrop(30), augd.Rotate((10, 40)), augd.Brightness((0.5, 2)), augd.Blur(1)],
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((37, 301, 3), "uint8"), ((40, 33, 4), "int16"), ((3, 41, 35, 2), "float32"), ((45, 31, 3), "float64"),
+     ((33, 35, 1), "uint16"), ((33, 35, 5), "float16")],
+    ids=str,
+)  # fmt: skip
+def test_channels_last_give_the_same_as_channels_first(each_profile, rng, name, shape, dtype):
+    image, spatial = (rng.random(shape) * 250).astype(dtype), "ZYX"[4 - len(shape) :]
+    if len(spatial) == 3:
+        image = np.tile(image, (11, 1, 1, 1))
+    last = {"image": image, "label": rng.integers(-(2**31), 2**31, image.shape, np.int32)}
+    first = {key: np.moveaxis(array, -1, 0).copy() for key, array in last.items()}
+    results = [
+        augd.Pipeline(STEPS[name], axes=axes, server=each_profile.address)(sample, key=1)
+        for axes, sample in ((spatial + "C", last), ("C" + spatial, first))
+    ]
+    got, wanted = results[0], {key: np.moveaxis(array, 0, -1) for key, array in results[1].items()}
+    assert got["image"].flags.c_contiguous
+    np.testing.assert_allclose(got["image"], wanted["image"], rtol=1e-3 if dtype == "float16" else 1e-5, atol=1e-4)
+    np.testing.assert_array_equal(got["label"], wanted["label"])
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[5:, 7:], np.s_[::-1], np.s_[:, ::-1], np.s_[..., :2]], ids=str)
+def test_a_shared_picture_gives_the_same_as_a_plain_one(each_profile, rng, name, view):
+    image = rng.integers(0, 2**16, (250, 290, 3), np.uint16)
+    pipeline = augd.Pipeline(STEPS[name], axes="YXC", server=each_profile.address)
+    wanted = pipeline(image[view], key=1)
+    np.testing.assert_allclose(pipeline(augd.share(image)[view], key=1), wanted, rtol=1e-5, atol=1e-2)
+
+
+def test_every_stage_reads_and_writes_interleaved_arrays(each_profile):
+    def apart(array, data):
+        if not array.interleaved:
+            return data
+        return np.frombuffer(data, f"u{plan.ITEMSIZE[array.dtype]}").reshape(-1, array.shape[0]).T.tobytes()
+
+    # The sums of these depend on their order.
+    kinds = [kind for kind in plan.STAGE_KINDS if kind != "statistics"]
+    with Wire(each_profile.address) as wire:
+        for seed in range(6 * len(kinds)):
+            job = HostileJob(random.Random(seed), longest=40).build([kinds[seed % len(kinds)]])
+            plain = plan.Job([msgspec.structs.replace(array, interleaved=False) for array in job.arrays], job.stages)
+            inputs, outputs = ([array for array in job.arrays if array.role == role] for role in ("input", "output"))
+            data = inputs_for([job], seed)
+            assert list(map(apart, outputs, wire.run([job], data))) == wire.run([plain], list(map(apart, inputs, data)))
