@@ -9,7 +9,7 @@
 typedef struct { floatN first, second; } Uniforms;
 
 // Each round waits for the one before, so a processor is kept busy with several vectors at once.
-#ifdef __AVX512F__
+#if LANES > 1 && defined(__AVX512F__)
 #define STREAMS 4
 #else
 #define STREAMS (LANES == 1 ? 1 : 32 / LANES)
