@@ -283,14 +283,20 @@ class Job(WireStruct, frozen=True):
 def reads(stage: Stage) -> list[int]:
     """The arrays that a stage reads."""
     if isinstance(stage, Warp):
-        found = [layer.source for layer in stage.layers]
-        found += [layer.fill_statistics for layer in stage.layers if layer.fill_statistics is not None]
+        found = []
+        for layer in stage.layers:
+            found.append(layer.source)
+            if layer.fill_statistics is not None:
+                found.append(layer.fill_statistics)
     else:
         found = [stage.source]
-    if isinstance(stage, Warp | Turn):
-        found += [link.array for link in stage.links if isinstance(link, Field)]
     if isinstance(stage, Pointwise):
-        found += [index for operation in stage.operations for index in operation.arrays]
+        for operation in stage.operations:
+            found += operation.arrays
+    elif isinstance(stage, (Warp, Turn)):
+        for link in stage.links:
+            if isinstance(link, Field):
+                found.append(link.array)
     elif isinstance(stage, Circular) and stage.addend is not None:
         found.append(stage.addend)
     elif isinstance(stage, Move):

@@ -44,7 +44,12 @@ def validate(job: plan.Job, operations: Signatures) -> None:
 
 def _require(condition: bool, complaint: str) -> None:
     if not condition:
-        raise InvalidInput(f"invalid plan: {complaint}")
+        raise _invalid(complaint)
+
+
+def _invalid(complaint: str) -> InvalidInput:
+    """For a complaint that takes time to word, and so is not worded ahead of its check."""
+    return InvalidInput(f"invalid plan: {complaint}")
 
 
 def _validate_place(array: plan.Array, place: plan.Place) -> None:
@@ -62,7 +67,7 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
         _validate_warp(stage, arrays)
         return
     source, target = arrays[stage.source], arrays[stage.target]
-    if isinstance(stage, plan.Statistics | plan.Percentiles):
+    if isinstance(stage, (plan.Statistics, plan.Percentiles)):
         _require_arithmetic(source)
         _require_groups(stage.groups, source, stage.groups.count)
         _require_statistics(target, stage.groups.count)
@@ -75,7 +80,8 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
     match stage:
         case plan.Pointwise():
             for operation in stage.operations:
-                _require(operation.kind in operations, f"this server has no operation {operation.kind!r}: restart it")
+                if operation.kind not in operations:
+                    raise _invalid(f"this server has no operation {operation.kind!r}: restart it")
                 _validate_operation(operation, operations[operation.kind], source, arrays)
         case plan.Filter():
             _require_groups(stage.groups, source, len(stage.weights))
@@ -143,8 +149,10 @@ def _validate_operation(
         fits = row is None or (
             len(row) >= fixed and (len(row) - fixed) % repeated == 0 if repeated else len(row) == fixed
         )
-        _require(fits, f"a row of {operation.kind} has the wrong length")
-    _require(len(operation.arrays) == len(reads), f"{operation.kind} reads {len(reads)} arrays")
+        if not fits:
+            raise _invalid(f"a row of {operation.kind} has the wrong length")
+    if len(operation.arrays) != len(reads):
+        raise _invalid(f"{operation.kind} reads {len(reads)} arrays")
     for index, kind in zip(operation.arrays, reads):
         if kind == "statistics":
             _require_statistics(arrays[index], 1, operation.groups.count)
@@ -152,7 +160,8 @@ def _validate_operation(
 
 def _require_arithmetic(*arrays: plan.Array) -> None:
     for array in arrays:
-        _require(array.dtype in plan.ARITHMETIC_DTYPES, f"{array.dtype} can only be copied: send float32")
+        if array.dtype not in plan.ARITHMETIC_DTYPES:
+            raise _invalid(f"{array.dtype} can only be copied: send float32")
 
 
 def _require_groups(groups: plan.Groups, array: plan.Array, entries: int) -> None:

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
+import augd
 from augd_protocol import plan
 from augd_server.kernels.profiles import CPU
 from augd_server.lowering.launches import lower
@@ -172,3 +173,29 @@ def test_an_array_that_an_operation_also_reads_is_not_overwritten(run):
     mask = plan.Operation("mask", [[]], arrays=[1], bits=np.float32(1).tobytes(), origin=(1, 0, 0))
     stages = [ones, plan.Pointwise(1, 2, [mask], array.shape[1:]), plan.Pointwise(2, 3, [], array.shape[1:])]
     assert not run(job_of(array, stages), array).any()
+
+
+def test_colour_shares_a_pass_with_the_operations_around_it(run, rng):
+    array = rng.uniform(0, 255, (6, 2, 9, 70)).astype(np.float32)
+    array[1, 1, 3, 4] = np.nan
+    stages = [
+        plan.Pointwise(0, 1, [plan.Operation("noise", [[2]])], (5, 20, 90), (1, 2, 3)),
+        plan.Recolor(1, 2, "hue", [[255, 0.1, 1.2], None], plan.Groups(3, 2)),
+        plan.Pointwise(2, 3, [plan.Operation("linear", [[2, 1], [3, 0]], plan.Groups(1, 2))], array.shape[1:]),
+        plan.Pointwise(3, 4, [plan.Operation("noise", [[2]])], array.shape[1:]),
+    ]
+    job = job_of(array, stages)
+    assert kernels_of(job) == ["pointwise", "pointwise"]
+    assert_array_equal(run(job, array), run(apart(job), array))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("result", ["float32", "int16", "uint8"])
+@pytest.mark.parametrize("per", [None, "C"])
+@pytest.mark.parametrize("axes", ["CYX", "YXC"])
+def test_a_table_of_8_bit_values_gives_what_arithmetic_does(each_profile, rng, dtype, result, per, axes):
+    image = rng.integers(0, 256, (3, 71, 90) if axes == "CYX" else (71, 90, 3), np.uint8).view(dtype)
+    steps, target = [augd.Gamma((0.5, 2), per=per), augd.Brightness((0.5, 2), per=per)], augd.Image(dtype=result)
+    pipeline = augd.Pipeline(steps, axes=axes, targets={"image": target}, server=each_profile.address)
+    looked_up, computed = (pipeline({"image": each}, key=0)["image"] for each in (image, image.astype(np.int16)))
+    assert_allclose(looked_up, computed, rtol=1e-6)

@@ -82,7 +82,8 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
         for view in (whole[::-1, :, ::-1, ::-1], whole.transpose(3, 1, 2, 0), whole[1:]):
             assert wire.run([placed_copy(handle, view, whole)], []) == [view.tobytes()]
         for question in known_answers.questions():
-            if question.temporaries or question.interleaved:  # these take ways that random plans seldom do
+            # These take ways that random plans seldom do.
+            if question.temporaries or question.interleaved or "table" in question.about:
                 wire.run([question.job], [array.tobytes() for array in question.inputs])
         assert report() == ""
         for seed in range(ROUNDS):

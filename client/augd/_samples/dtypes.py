@@ -86,9 +86,15 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
+    # With channels last, NumPy would loop over those few innermost unless whole rows lie alike, five times as slowly.
     if result.ndim == 4 and result.strides[0] < result.strides[3] and 1 < len(result) <= _FEW_CHANNELS:
-        # Channels last. Unless whole rows lie alike, NumPy would loop over those few innermost, five times as slowly.
-        if array.strides[::3] != (array.itemsize, len(array) * array.itemsize):
+        size = array.itemsize
+        are_whole = source != "bool" and array.dtype == result.dtype and array.strides[0] == result.strides[0] == size
+        if are_whole and source == target and len(array) != 3:  # NumPy moves a power of two of bytes at once
+            voxel = np.dtype((np.void, len(array) * size))
+            result.transpose(1, 2, 3, 0).view(voxel)[...] = array.transpose(1, 2, 3, 0).view(voxel)
+            return
+        if array.strides[::3] != (size, len(array) * size):
             for channel, values in zip(result, array):
                 convert_into(channel, target, values, source)
             return

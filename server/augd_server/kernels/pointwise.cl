@@ -17,6 +17,45 @@ INLINE void apply(Memory memory, __global const Operation *operation, const int 
     }
 }
 
+INLINE void apply_all(Memory memory, __global const Pointwise *record, const int *frame, Place place, int channels,
+                      floatN (*values)[VECTORS], int vectors) {
+    __global const Operation *operations = (__global const Operation *)(record + 1);
+    for (int number = 0; number < record->operations; number++)
+        apply(memory, operations + number, frame, place, channels, values, vectors);
+}
+
+#if LANES > 1
+
+// Plain loads are faster than a vector's gather.
+#define LOOK_UP(type, from_step, to_step)                                          \
+    _Pragma("clang loop vectorize(disable) unroll_count(8)") for (size_t at = 0; at < count; at++) \
+        ((__global type *)target)[at * to_step] = table[source[at * from_step]]
+#define LOOK_UP_IN_STEPS(type) \
+    if (from_step == 1 && to_step == 1) LOOK_UP(type, 1, 1); else LOOK_UP(type, from_step, to_step)
+
+// For 8-bit voxels in one row, under operations that are alike everywhere. They are applied to each of the 256 values.
+static __attribute__((noinline)) void tabulate(Memory memory, __global const Pointwise *record, Tile tile) {
+    Pointwise stage = *record;
+    size_t from_step = stage.source.interleaved ? stage.together : 1, to_step = stage.target.interleaved ? stage.together : 1;
+    size_t count = tile.x_stop - tile.x;
+    for (Place place = {tile.channel}; place.channel < tile.channel + stage.together; place.channel++) {
+        floatN values[MOST_TOGETHER][VECTORS];
+        uintN bits[VECTORS];
+        int vectors = 256 / LANES;
+        EACH_VECTOR values[0][v] = decode(REINTERPRET(LANE_INDEX + v * LANES, uint), stage.source.dtype);
+        apply_all(memory, record, stage.frame, place, 1, values, vectors);
+        EACH_VECTOR bits[v] = encode(values[0][v], stage.target.dtype).low;
+        const uint *table = (const uint *)bits;
+        __global const uchar *source = channel_start(memory, stage.source, place.channel) + tile.x * from_step;
+        __global uchar *target = channel_start(memory, stage.target, place.channel) + tile.x * to_step * stage.target.itemsize;
+        if (stage.target.itemsize == 4) { LOOK_UP_IN_STEPS(uint); }
+        else if (stage.target.itemsize == 2) { LOOK_UP_IN_STEPS(ushort); }
+        else { LOOK_UP_IN_STEPS(uchar); }
+    }
+}
+
+#endif
+
 // Units run in the order of memory, which a processor's prefetcher follows.
 INLINE bool find_rows(uint unit, Pointwise stage, Tile *tile) {
     Array array = stage.target;
@@ -34,11 +73,14 @@ INLINE bool find_rows(uint unit, Pointwise stage, Tile *tile) {
 KERNEL(pointwise) {
     Memory memory = MEMORY;
     __global const Pointwise *record = RECORD(Pointwise);
-    __global const Operation *operations = (__global const Operation *)(record + 1);
     Pointwise stage = *record;
     Tile tile;
     if (!find_rows(UNIT, stage, &tile)) return;
 
+#if LANES > 1
+    if (stage.tabulates) tabulate(memory, record, tile);
+    else
+#endif
     for (int y = tile.y; y < tile.y_stop; y++)
         for (int x = tile.x, count; x < tile.x_stop; x += count) {
             floatN values[MOST_TOGETHER][VECTORS];
@@ -46,8 +88,7 @@ KERNEL(pointwise) {
             Place place = {tile.channel, stage.origin[0] + tile.z, stage.origin[1] + y, stage.origin[2] + x};
             count = LANES == 1 ? 1 : lesser(tile.x_stop - x, TILE_X);
             load_rows(memory, stage.source, at, stage.together, count, values);
-            for (int number = 0; number < stage.operations; number++)
-                apply(memory, operations + number, stage.frame, place, stage.together, values, vectors_in(count));
+            apply_all(memory, record, stage.frame, place, stage.together, values, vectors_in(count));
             store_rows(memory, stage.target, at, stage.together, count, values);
         }
 #if LANES > 1

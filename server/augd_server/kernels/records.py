@@ -36,8 +36,11 @@ def packer(name: str) -> Callable[..., bytes]:
     _, format, fields = _STRUCTS[name]
     values = ", ".join(f"*{field}" if is_array else field for field, (_, is_array) in fields.items())
     # Generated, as a dataclass's methods are, because a request packs dozens of these.
-    source = f"lambda *, {', '.join(fields)}: pack(format, {values})"
-    function: Callable[..., bytes] = eval(source, {"pack": pack, "format": format})
+    source = f"def packed(*, {', '.join(fields)}):\n try: return quickly({values})\n"
+    source += f" except OverflowError: return pack(format, {values})"
+    names: dict[str, Any] = {"quickly": struct.Struct(format).pack, "pack": pack, "format": format}
+    exec(source, names)
+    function: Callable[..., bytes] = names["packed"]
     return function
 
 

@@ -1,6 +1,5 @@
 """Finds the stages of a job that need no pass over memory of their own."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from augd_protocol import plan
@@ -43,9 +42,16 @@ class Fused(NamedTuple):
 
 
 def fuse(job: plan.Job, profile: Profile) -> Fused:
-    readers = Counter(index for stage in job.stages for index in plan.reads(stage))
     # Only an array that one stage hands to one other may change its layout, or never be written at all.
-    handed = {index for index, count in readers.items() if count == 1 and job.arrays[index].role == "temporary"}
+    handed: set[int] = set()
+    read: set[int] = set()
+    for stage in job.stages:
+        for index in plan.reads(stage):
+            if index in read:
+                handed.discard(index)
+            elif job.arrays[index].role == "temporary":
+                handed.add(index)
+            read.add(index)
     steps: list[Step] = []
     mirrors: dict[int, Mirror] = {}
     mirrorable: set[int] = set()
@@ -67,7 +73,7 @@ def fuse(job: plan.Job, profile: Profile) -> Fused:
             if not layers:
                 continue
             stage = plan.Warp(stage.links, stage.border, layers)
-        if isinstance(stage, _CAN_MIRROR):
+        if handed and isinstance(stage, _CAN_MIRROR):
             mirrorable |= handed.intersection(plan.writes(stage))
         if not isinstance(stage, plan.Filter) or max(map(len, stage.weights)) > profile.fused_weights:
             steps.append(stage)
@@ -88,7 +94,7 @@ def writes(step: Step) -> list[int]:
 
 def _joined(first: plan.Pointwise, second: plan.Pointwise) -> plan.Pointwise | None:
     operations = first.operations + second.operations
-    places = {(each.frame, each.origin) for each in (first, second) if is_positional(each.operations)}
+    places = {(each.frame, each.origin) for each in (first, second) if is_positional(each)}
     if len(places) > 1 or len(operations) > _MOST_OPERATIONS:
         return None
     return plan.Pointwise(first.source, second.target, operations, *(places.pop() if places else (first.frame,)))

@@ -1,6 +1,7 @@
 """A whole request as launches. Jobs that are at the same kernel share one."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from .table import Placed, Table
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension
 # Inverting a field that folds can take 70 times the usual work, and a slab must still end before a GPU's watchdog.
 _MAY_SOLVE, _SOLVING_SHARE = ("chained_warp", "positions"), 1 / 8
-_ALONE = plan.Warp, plan.Pointwise
+_is_interleaved = operator.attrgetter("interleaved")
 
 
 class Launch(NamedTuple):
@@ -83,10 +84,12 @@ def _lower_job(
 ) -> list[KernelCall]:
     scratch.start_job()
     writer = StageWriter(profile, table, scratch, arrays)
-    interleaves = any([array.interleaved for array in arrays.values()])
-    if len(job.stages) == 1 and type(job.stages[0]) in _ALONE and len(arrays) == len(job.arrays) and not interleaves:
-        writer.write(job.stages[0])  # the usual job, which has nothing to fuse or to place
-        return writer.calls
+    interleaves = any(map(_is_interleaved, arrays.values()))
+    if len(job.stages) == 1 and len(arrays) == len(job.arrays):
+        [stage] = job.stages
+        if isinstance(stage, (plan.Warp, plan.Pointwise)) and not interleaves:
+            writer.write(stage)  # the usual job, which has nothing to fuse or to place
+            return writer.calls
     steps, mirrors = fusion.fuse(job, profile)
     reads = list(map(fusion.reads, steps))
     last_read = {index: number for number, read in enumerate(reads) for index in read}
@@ -102,7 +105,7 @@ def _lower_job(
         for index in read if interleaves else ():
             if arrays[index].interleaved and not _reads_interleaved(step, index):
                 writer.write_copy(arrays[index], take_room(index), index)
-        ending = {index for index in read if last_read[index] == number} - given
+        ending = {index for index in read if last_read[index] == number and index not in given}
         if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
             arrays[step.target] = arrays[step.source]
             ending.remove(step.source)
@@ -119,7 +122,9 @@ def _lower_job(
         writer.write(step)
         for index, output in to_interleave.items():
             writer.write_copy(arrays[index], output)
-        for index in sorted(ending | (to_interleave.keys() - last_read.keys())):
+            if index not in last_read:
+                ending.add(index)
+        for index in sorted(ending) if step is not steps[-1] else ():
             scratch.release(arrays[index])
     return writer.calls
 

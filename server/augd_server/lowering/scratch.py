@@ -1,5 +1,6 @@
 """Places the arrays that live only between stages."""
 
+import functools
 import math
 from collections import defaultdict
 
@@ -18,7 +19,7 @@ class Scratch:
 
     def take(self, dtype: str, shape: tuple[int, int, int, int]) -> Placed:
         size = _room(dtype, shape)
-        if self._free[size]:
+        if self._free.get(size):
             return Placed(self._free[size].pop(), dtype, shape)
         self.size += size
         return Placed(IN_SCRATCH | (self.size - size), dtype, shape)
@@ -31,5 +32,6 @@ class Scratch:
         self._free.clear()
 
 
+@functools.lru_cache(maxsize=256)
 def _room(dtype: str, shape: tuple[int, ...]) -> int:
     return aligned(math.prod(shape) * plan.ITEMSIZE[dtype])

@@ -121,12 +121,13 @@ class StageWriter:
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
         nudge = _tie_nudge(source) if layer.method == "nearest" else 0
-        fills = [_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills]
+        fills = layer.fills and [_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills]
+        z, y, x = layer.origin
         return _Layer(
             source=source.packed,
             target=target.packed,
             fill_statistics=ABSENT if measured is None else self._arrays[measured].packed,
-            origin=[start - nudge for start in layer.origin],
+            origin=(z - nudge, y - nudge, x - nudge),
             method=_METHODS["copy" if copies else layer.method],
             fill=layer.fill,
             fill_bits=source.words(layer.fill_bits),

@@ -1,5 +1,6 @@
 """Arrays as the kernels are told of them, and the table that holds a request's records."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ IN_SCRATCH = 1 << 63
 _DTYPES = records.numbered("Dtype")
 _pack_array, _pack_spline = records.packer("Array"), records.packer("Spline")
 _two_words = struct.Struct("<2I").unpack
+_PADDING = [bytes(-length % 16) for length in range(16)]
 _FLOAT = np.dtype("<f4")
 _product = np.errstate(all="ignore")(np.ndarray.dot)
 
@@ -31,23 +33,7 @@ class Placed(NamedTuple):
 
     @property
     def packed(self) -> bytes:
-        channels, z, y, x = self.shape
-        dense = (1, y * x * channels, x * channels) if self.interleaved else (z * y * x, y * x, x)
-        channel_step, plane_step, row_step = self.steps or dense
-        return _pack_array(
-            place=self.place,
-            dtype=_DTYPES[self.dtype],
-            itemsize=plan.ITEMSIZE[self.dtype],
-            channels=channels,
-            z=z,
-            y=y,
-            x=x,
-            interleaved=self.interleaved,
-            channel_step=channel_step,
-            plane_step=plane_step,
-            row_step=row_step,
-            mirrored=self.mirrored,
-        )
+        return _packed(self)
 
     @property
     def merged(self) -> "Placed":
@@ -76,6 +62,27 @@ class Placed(NamedTuple):
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
 
 
+@functools.lru_cache(maxsize=4096)  # most requests put their arrays where earlier ones did
+def _packed(array: Placed) -> bytes:
+    channels, z, y, x = array.shape
+    dense = (1, y * x * channels, x * channels) if array.interleaved else (z * y * x, y * x, x)
+    channel_step, plane_step, row_step = array.steps or dense
+    return _pack_array(
+        place=array.place,
+        dtype=_DTYPES[array.dtype],
+        itemsize=plan.ITEMSIZE[array.dtype],
+        channels=channels,
+        z=z,
+        y=y,
+        x=x,
+        interleaved=array.interleaved,
+        channel_step=channel_step,
+        plane_step=plane_step,
+        row_step=row_step,
+        mirrored=array.mirrored,
+    )
+
+
 class Table:
     """The records and numbers of one request. It is the server's own memory, which no client can change."""
 
@@ -84,8 +91,7 @@ class Table:
 
     def add(self, data: bytes) -> int:
         offset = len(self.data)
-        self.data += data
-        self.data += bytes(-len(data) % 16)
+        self.data += data + _PADDING[len(data) % 16]
         return offset
 
     def add_numbers(self, code: str, numbers: Sequence[float]) -> int:

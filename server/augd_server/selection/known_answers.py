@@ -148,6 +148,10 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     answers = [measured, (image - image.mean()) / image.std(), np.sqrt(image * image.max())]
     yield Question("statistics and gamma", [image], stages, answers)
 
+    ramp = (np.arange(1100) % 256).astype(np.uint8).reshape(1, 1, 1, -1)
+    stages = [plan.Pointwise(0, 1, [plan.Operation("linear", [[0.5, 1]])] * 3, ramp.shape[1:])]
+    yield Question("a table of values", [ramp], stages, [ramp / np.float32(8) + 1.75])
+
     noise = np.array(_NOISE, np.float32).reshape(1, 1, 1, -1)
     add_noise = plan.Pointwise(0, 1, [plan.Operation("noise", [[1]], key=(1, 2))], (1, 1, noise.size))
     yield Question("noise", [np.zeros_like(noise)], [add_noise], [noise])
