@@ -30,7 +30,7 @@ PROGRAMS = (
     Program(("warp",), ("sampling", "spline", "warp", "interior", "warp_{profile}")),
     Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "rows", "pointwise")),
+    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "channels", "pointwise")),
     Program(
         ("filter", "long_filter", "coarsen"), ("sampling", "team", "boxes", "filter", "filter_{profile}", "coarsen")
     ),
