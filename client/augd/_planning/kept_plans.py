@@ -121,8 +121,11 @@ class _KeptPlan:
             return output._replace(entry=output.entry.without_values())
 
         self._arrays, self._size = job.arrays, planned.size
-        self._stages = [(stage, renewal(stage), list(map(renewal, _operations(stage)))) for stage in job.stages]
-        self._inputs = [(each.number, *source(each.host), each[2:]) for each in planned.inputs]
+        self._stages = [
+            (stage, renewal(stage), [(each, renewal(each)) for each in getattr(stage, "operations", ())])
+            for stage in job.stages
+        ]
+        self._inputs = [(each.number, *source(each.host), each.sent_as, each.interleaved) for each in planned.inputs]
         self._outputs = {number: blank(output) for number, output in planned.outputs.items()}
         self._on_host = [(blank(output), *source(array)) for output, array in planned.on_host]
         # Only cubic interpolation reads more than the others.
@@ -131,7 +134,7 @@ class _KeptPlan:
         # The inputs that the first step resamples, each with its entry.
         self._parts: dict[int, int] = {}
         if self._whole is None and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
-            self._parts = {number: entry for number, entry, _, _ in self._inputs if entry is not None}
+            self._parts = {number: entry for number, entry, *_ in self._inputs if entry is not None}
             self._size -= sum(job.arrays[number].nbytes for number in self._parts)
 
     def again(self, entries: Sequence[ArrayEntry], steps: Sequence[Any]) -> PlannedJob | None:
@@ -154,16 +157,16 @@ class _KeptPlan:
             if own is not None:
                 renew, step, entry = own
                 stage = renew(stage, steps[step], entries[entry]) if renew else self._warp(stage, step, steps, boxes)
-            elif any(of_operations):
+            elif of_operations:
                 operations = [
                     each if its is None else its.renew(each, steps[its.step], entries[its.entry])  # type: ignore[misc]
-                    for each, its in zip(_operations(stage), of_operations)
+                    for each, its in of_operations
                 ]
                 stage = replace(stage, operations=operations)
             stages.append(stage)
         inputs = [
-            Input(number, _host(array, entry, entries, boxes, steps), *sent_as)
-            for number, entry, array, sent_as in self._inputs
+            Input(number, _host(array, entry, entries, boxes, steps), sent_as, interleaved)
+            for number, entry, array, sent_as, interleaved in self._inputs
         ]
         return PlannedJob(plan.Job(arrays, stages), size, inputs, self._outputs, on_host, None)
 
@@ -188,10 +191,6 @@ class _KeptPlan:
         return plan.Warp(chain_on_wire(run, _NO_JOB, Box.of(run.shape), origin), warp.border, layers)
 
 
-def _operations(stage: plan.Stage) -> list[plan.Operation]:
-    return stage.operations if isinstance(stage, plan.Pointwise) else []
-
-
 def _nothing() -> Any:
     raise AssertionError("a kept plan holds no values")
 
@@ -203,9 +202,9 @@ def _host(
         return array
     entry, box, changes = entries[number], boxes[number], []
     for change in array.changes:
-        if isinstance(change, host.Move):
+        if isinstance(change, host.VoxelMove):
             step = change.step_number
             held = change.held if step else box
-            change = host.Move(step, steps[step], held, change.wanted, change.border, change.fill)
+            change = host.VoxelMove(step, steps[step], held, change.wanted, change.border, change.fill)
         changes.append(change)
     return HostArray(host.reader(entry, box), array.dtype, entry, tuple(changes))
