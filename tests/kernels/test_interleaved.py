@@ -1,6 +1,7 @@
 """Channels that lie last give what they give when they lie first, which the other tests hold to NumPy and SciPy."""
 
 import random
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -68,3 +69,24 @@ def test_every_stage_reads_and_writes_interleaved_arrays(each_profile):
             inputs, outputs = ([array for array in job.arrays if array.role == role] for role in ("input", "output"))
             data = inputs_for([job], seed)
             assert list(map(apart, outputs, wire.run([job], data))) == wire.run([plain], list(map(apart, inputs, data)))
+
+
+@pytest.mark.parametrize("border", get_args(plan.Border))
+@pytest.mark.parametrize("shape", [(3, 1, 37, 150), (4, 5, 9, 21), (3, 3, 1, 9), (4, 1, 7, 1)], ids=str)
+@pytest.mark.parametrize(("dtype", "interleaved"), [("uint8", True), ("uint8", False), ("float32", True)])
+def test_a_warp_of_pixels_gives_what_one_of_planes_does(each_profile, rng, border, shape, dtype, interleaved):
+    planes, grid = rng.integers(0, 256, shape, np.uint8), (shape[0], shape[1], 45, 139)
+    matrix = [1, 0.01 * (shape[1] > 1), 0, 0, 0, 0.9, 0.1, -6, 0, -0.2, 1.3, -4]
+    fills = ((7.0, b""), (np.inf, b""), (200.0, b"")) if shape[0] == 4 else ((7.0, b""), (90.0, b""))
+    stages = [plan.Warp([plan.Affine(matrix)], border, [plan.Layer(0, 1, "linear", fills=fills)])]
+
+    def run(source, is_source_interleaved, is_target_interleaved):
+        arrays = [plan.Array("uint8", shape, "input", interleaved=is_source_interleaved)]
+        arrays.append(plan.Array(dtype, grid, "output", interleaved=is_target_interleaved))
+        result = np.frombuffer(wire.run([plan.Job(arrays, stages)], [source.tobytes()])[0], dtype)
+        return result.reshape(-1, shape[0]).T.ravel() if is_target_interleaved else result
+
+    with Wire(each_profile.address) as wire:
+        got, wanted = run(np.moveaxis(planes, 0, 3), True, interleaved), run(planes, False, False)
+    np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=int(dtype == "uint8"))
+    assert np.mean(got != wanted) < 0.01

@@ -225,7 +225,7 @@ class HostileJob:
         for _ in range(self._between(1, 2)):
             method = self._choose(get_args(plan.Method))
             copies = method == "vote" or (method == "nearest" and self._flag())
-            source = self._source(list(plan.ITEMSIZE) if copies else ARITHMETIC, (1, 2))
+            source = self._source(list(plan.ITEMSIZE) if copies else [*ARITHMETIC, *["uint8"] * 5], (1, 2, 3, 4))
             dtype = self._arrays[source].dtype if copies else self._choose(ARITHMETIC)
             target = self._declare(dtype, (self._arrays[source].shape[0], *grid))
             measured = self._given_statistics(1) if not copies and self._flag() else None

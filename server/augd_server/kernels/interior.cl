@@ -150,9 +150,13 @@ INLINE Bits vote_in_cell(Source source, const Cell *cell, bool deep) {
     return other;
 }
 
-// Linear interpolation near a border, from the same few loads as inside. A reflecting border is a fold of the position,
-// and a constant one is the value at the nearest position inside, faded into the fill. NaN where that does not do.
-INLINE floatN linear_at_edge(Source source, Position p) {
+// Linear interpolation near a border takes the same few loads as inside. A reflecting border is a fold of the position,
+// and a constant one is the value at the nearest position inside, faded into the fill.
+typedef struct { Cell cell; floatN cover; intN reached; } Edge;
+
+INLINE bool has_edge_cells(Source source) { return source.border != WRAP && source.array.y > 1 && source.array.x > 1; }
+
+INLINE Edge edge_at(Source source, Position p) {
     Array array = source.array;
     int lengths[3] = {array.z, array.y, array.x}, border = source.border;
     floatN at[3] = {p.z, p.y, p.x}, cover = 1.0f;
@@ -170,10 +174,47 @@ INLINE floatN linear_at_edge(Source source, Position p) {
         cover *= clamp_value(1.0f - (q > at[axis] ? q - at[axis] : at[axis] - q), 0.0f, 1.0f);
     }
     Position inside = {at[0], at[1], at[2]};
-    Cell cell = cell_from(array, inside, first[0], first[1], first[2]);
-    floatN value = linear_in_cell(source, &cell, some(cell.z > 0.0f), true);
-    if (border == CONSTANT) return cover < 1.0f ? lerp(source.fill, value, cover) : value;
-    return reached ? framed(source, p, value) : NAN;
+    Edge edge = {cell_from(array, inside, first[0], first[1], first[2]), cover, reached};
+    return edge;
+}
+
+// From the value in the edge's cell. NaN where that does not do.
+INLINE floatN at_edge(Source source, Position p, const Edge *edge, floatN value) {
+    if (source.border == CONSTANT) return edge->cover < 1.0f ? lerp(source.fill, value, edge->cover) : value;
+    return edge->reached ? framed(source, p, value) : NAN;
+}
+
+INLINE floatN linear_at_edge(Source source, Position p) {
+    Edge edge = edge_at(source, p);
+    return at_edge(source, p, &edge, linear_in_cell(source, &edge.cell, some(edge.cell.z > 0.0f), true));
+}
+
+// Of an interleaved array of uint8, a word holds all the channels of a pixel.
+#define EACH_CHANNEL(array) UNROLLED for (int c = 0; c < 4; c++) if (c < 3 || (array).channels > 3)
+
+INLINE void pixels_in_row(Array array, __global const uchar *start, const Cell *cell, floatN *values) {
+    // The right pixel's word ends where the pixel does, as the array may.
+    int spare = 4 - array.channels;
+#define LEFT_WORD(at) ((__global const pair_of_ushort *)(start + at))->both
+#define RIGHT_WORD(at) LEFT_WORD(array.channels - spare + at)
+    uintN left = (uintN)(EACH_INDEX(LEFT_WORD, cell->index.lane)), right = (uintN)(EACH_INDEX(RIGHT_WORD, cell->index.lane));
+    EACH_CHANNEL(array) values[c] = lerp(decode(left >> 8 * c & 255u, UINT8), decode(right >> 8 * (c + spare) & 255u, UINT8), cell->x);
+}
+
+INLINE void pixels_in_square(Array array, __global const uchar *start, const Cell *cell, bool pressed, floatN *values) {
+    floatN lower[4];
+    pixels_in_row(array, start, cell, values);
+    pixels_in_row(array, start + array.row_step, cell, lower);
+    EACH_CHANNEL(array) values[c] = between(values[c], lower[c], cell->y, pressed);
+}
+
+// As `linear_in_cell`, for every channel.
+INLINE void pixels_in_cell(Source source, const Cell *cell, bool deep, bool pressed, floatN *values) {
+    floatN far[4];
+    pixels_in_square(source.array, source.base, cell, pressed, values);
+    if (!deep) return;
+    pixels_in_square(source.array, source.base + source.array.plane_step, cell, pressed, far);
+    EACH_CHANNEL(source.array) values[c] = between(values[c], far[c], cell->z, pressed);
 }
 
 #endif

@@ -8,7 +8,7 @@ enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
 
 // An array that is absent has no channels. The steps are in elements. Only a warp's layers and `gather` may have gaps
 // between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
-// Only `pointwise` is given arrays that are `interleaved`, in which each voxel's channels lie side by side.
+// Only `pointwise` and the CPU's `sample_pixels` are given `interleaved` arrays, in which each voxel's channels lie side by side.
 typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored, interleaved; } Array;
 typedef struct { int stride, count; } Groups;
 

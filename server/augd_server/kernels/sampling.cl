@@ -47,7 +47,9 @@ INLINE bool all_fill(Source source, Position p, float reach) {
     return every(beyond(source.array, p, source.border == FRAMED ? 0.5f : reach));
 }
 
-INLINE intN flat_index(Array array, intN z, intN y, intN x) { return z * array.plane_step + y * array.row_step + x; }
+INLINE intN flat_index(Array array, intN z, intN y, intN x) {
+    return z * array.plane_step + y * array.row_step + (LANES > 1 && array.interleaved ? x * array.channels : x);
+}
 
 INLINE Bits with_fill(Source source, Bits bits, intN outside) {
     bits.low = outside ? (uintN)source.fill_bits.x : bits.low;

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
-from ..kernels.profiles import Profile
+from ..kernels.profiles import GPU, Profile
 from . import fusion
 from .calls import KernelCall
 from .scratch import Scratch
@@ -42,6 +42,8 @@ def lower(jobs: Sequence[plan.Job], arrays: Sequence[dict[int, Placed]], reserve
     """`arrays` places each job's inputs and outputs, some of which may be in the first `reserved` bytes of scratch."""
     table, scratch = Table(), Scratch(reserved)
     calls = [_lower_job(job, dict(placed), profile, table, scratch) for job, placed in zip(jobs, arrays)]
+    if len(calls) == 1:
+        return Lowered(table, scratch.size, [_shared_launch([call], table, profile) for call in calls[0]])
     launches = []
     for wave in itertools.zip_longest(*calls):
         # A launch is as wide as its widest record, so only calls of about one width share it.
@@ -74,9 +76,9 @@ def slabs(launch: Launch, group: int, turn_cost: Callable[[], float]) -> Iterato
 
 
 def _shared_launch(calls: list[KernelCall], table: Table, profile: Profile) -> Launch:
-    directory = table.add_numbers("I", [call.record for call in calls])
-    units = aligned(max(call.units for call in calls), profile.group)
-    return Launch(calls[0].kernel, directory, len(calls), 0, units, units * sum(call.unit_cost for call in calls))
+    kernels, records, widths, costs = zip(*calls)
+    units = aligned(max(widths), profile.group)
+    return Launch(kernels[0], table.add_numbers("I", records), len(calls), 0, units, units * sum(costs))
 
 
 def _lower_job(
@@ -103,7 +105,7 @@ def _lower_job(
 
     for number, (step, read) in enumerate(zip(steps, reads)):
         for index in read if interleaves else ():
-            if arrays[index].interleaved and not _reads_interleaved(step, index):
+            if arrays[index].interleaved and not _reads_interleaved(step, index, arrays[index], profile):
                 writer.write_copy(arrays[index], take_room(index), index)
         ending = {index for index in read if last_read[index] == number and index not in given}
         if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
@@ -114,7 +116,7 @@ def _lower_job(
             home, axes = mirrors.get(index, (index, 0))
             if home not in arrays:
                 take_room(home)
-            elif arrays[home].interleaved and (home != index or not isinstance(step, plan.Pointwise)):
+            elif arrays[home].interleaved and (home != index or not _writes_interleaved(step, index, arrays)):
                 to_interleave[home] = arrays[home]
                 take_room(home)
             if home != index:
@@ -129,11 +131,22 @@ def _lower_job(
     return writer.calls
 
 
-def _reads_interleaved(step: fusion.Step, index: int) -> bool:
+def _reads_interleaved(step: fusion.Step, index: int, array: Placed, profile: Profile) -> bool:
     """Other steps read a copy, whose channels lie apart."""
+    if isinstance(step, plan.Warp):
+        # A warp along the axes goes by rows, and not by pixels.
+        turns = len(step.links) > 1 or not isinstance(link := step.links[0], plan.Affine) or link.matrix[6] != 0
+        are_pixels = array.dtype == "uint8" and array.shape[0] > 2 and profile is not GPU
+        return turns and are_pixels and all(each.method == "linear" for each in step.layers if each.source == index)
     if isinstance(step, plan.Statistics):
         return step.groups.count == 1
     return isinstance(step, plan.Pointwise) and not any(index in operation.arrays for operation in step.operations)
+
+
+def _writes_interleaved(step: fusion.Step, index: int, arrays: dict[int, Placed]) -> bool:
+    if isinstance(step, plan.Warp) and arrays[index].dtype == "uint8":
+        return any(layer.target == index and arrays[layer.source].interleaved for layer in step.layers)
+    return isinstance(step, plan.Pointwise)
 
 
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:

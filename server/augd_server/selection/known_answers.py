@@ -195,6 +195,12 @@ def _about_interleaving(image: Array) -> Iterator[Question]:
         scale = plan.Operation("linear", [[channel, 1] for channel in range(channels)], plan.Groups(1, channels))
         stage, answer = plan.Pointwise(0, 1, [scale], _SHAPE[1:]), (pixels * np.arange(channels) + 1).astype(dtype)
         yield Question(f"{channels} interleaved channels", [pixels], [stage], [answer], interleaved=True)
+        pixels = np.stack([image[0] * 3 + channel for channel in range(channels)]).astype(np.uint8)
+        shift = plan.Affine([1, 0, 0, 0, 0, 1, 1e-12, 0, 0, 0, 1, 1 / 3])  # ever so slightly off the axes
+        shifted = ((2 * pixels.astype(int) + pixels.take(np.arange(_SHAPE[3]) + 1, 3, mode="clip")) / 3).round()
+        warp = plan.Warp([shift], "nearest", [plan.Layer(0, 1, "linear")])
+        pixels, answer = (np.moveaxis(array, 0, 3).astype(np.uint8, "C") for array in (pixels, shifted))
+        yield Question(f"a warp of {channels} interleaved channels", [pixels], [warp], [answer], interleaved=True)
 
 
 def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:

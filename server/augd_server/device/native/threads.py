@@ -41,7 +41,10 @@ class Threads:
         exchange, arena, *numbers = arguments
         items, free = units * records, self._cores.most - 1
         helpers = min(free, int(cost / _WORTH_A_THREAD) - 1, items - 1)
-        chunk = max(1, int(items * _CHUNK_COST / cost)) if helpers > 0 else items
+        if helpers <= 0:
+            self._run(_Launch(kernel, exchange.address, arena.address, *numbers, units, records, items), self._cores, 0)
+            return
+        chunk = max(1, int(items * _CHUNK_COST / cost))
         launch = _Launch(kernel, exchange.address, arena.address, *numbers, units, records, chunk)
         unfinished = threading.Lock()
         unfinished.acquire()
