@@ -104,3 +104,12 @@ def test_after_a_lost_server_the_batch_is_in_fresh_memory_and_the_old_is_never_r
         block.memory[:] = 0xFF  # as a server that only seemed lost might
         np.testing.assert_array_equal(tensor, 2 * np.stack(IMAGES))
         assert into_a_batch(pipeline)[1] is not block
+
+
+@pytest.mark.parametrize("step", [augd.Rotate((10, 30)), augd.Gamma((0.5, 2)), augd.Blur(1)], ids=repr)
+def test_pictures_with_their_channels_last_are_written_into_the_batch(each_profile, rng, step):
+    pictures, pipeline = list(rng.integers(0, 256, (3, 210, 220, 3), np.uint8)), augd.Pipeline([step], axes="YXC")
+    dataset = AugmentedDataset(pictures, pipeline, keyed=True)
+    dataset.set_epoch(0)
+    loader = DataLoader(dataset, 3, num_workers=1, worker_init_fn=forbid_copies)
+    torch.testing.assert_close(list(loader), list(DataLoader(KeyedCalls(pictures, pipeline, 0), 3)), rtol=0, atol=0)

@@ -38,6 +38,9 @@ LONG = (2, 1, 1000, 2**20)
 BROKEN = [
     ("dtype 'object' is unknown", [given("object")], []),
     ("never written", PAIR, []),
+    ("temporary array is interleaved", [Array("uint8", SHAPE, "temporary", interleaved=True)], []),
+    ("too many channels", [Array("uint8", (5, 1, 1, 1), "input", interleaved=True)], []),
+    ("too wide a dtype", [Array("int64", SHAPE, "input", interleaved=True)], []),
     ("nothing has written", [made(), made()], [warp()]),
     ("nothing has written", PAIR, [warp(source=1)]),
     ("nothing has written", PAIR, [warp(source=9)]),

@@ -1,6 +1,7 @@
 """A job under construction: the host arrays that go into it, and a run's links in coordinates that stay small."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from .._sharing.in_place import read_in_place
 from .._transport.memory import InPlace
 
 _FLOAT_BYTES = 9  # in msgpack
+_MOST_INTERLEAVED_BYTES = 2**26  # the server may need room for a second copy, whose channels lie apart
 
 
 class HostArray(NamedTuple):
@@ -64,11 +66,12 @@ class Input(NamedTuple):
         dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
 
 
-def travels_interleaved(entry: ArrayEntry | None, dtype: str, channels: int) -> bool:
+def travels_interleaved(entry: ArrayEntry | None, dtype: str, shape: tuple[int, ...]) -> bool:
     """Whether an array of the entry's has its channels last on the wire, as the entry does."""
     if entry is None or entry.axes != entry.spatial + "C":
         return False
-    return channels <= plan.MAX_INTERLEAVED and dtypes.storage(dtype).itemsize <= plan.MAX_INTERLEAVED
+    itemsize = dtypes.storage(dtype).itemsize
+    return max(shape[0], itemsize) <= plan.MAX_INTERLEAVED and math.prod(shape) * itemsize <= _MOST_INTERLEAVED_BYTES
 
 
 def laid_out(memory: AnyArray, shape: tuple[int, ...], dtype: str, interleaved: bool) -> AnyArray:
@@ -113,7 +116,7 @@ class JobBuilder:
         self._weights_of: dict[str, int] = {}
 
     def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
-        interleaved = travels_interleaved(host.entry, dtype, shape[0])
+        interleaved = travels_interleaved(host.entry, dtype, shape)
         self.inputs.append(Input(len(self.arrays), host, dtype, interleaved))
         return self._declare(plan.Array(dtypes.on_wire(dtype), shape, "input", None, interleaved))
 
@@ -125,7 +128,7 @@ class JobBuilder:
 
     def make_output(self, index: int, dtype: str, entry: ArrayEntry) -> None:
         shape = self.arrays[index].shape
-        interleaved = travels_interleaved(entry, dtype, shape[0])
+        interleaved = travels_interleaved(entry, dtype, shape)
         self.arrays[index] = plan.Array(dtypes.on_wire(dtype), shape, "output", None, interleaved)
 
     def arrays_read(self) -> set[int]:

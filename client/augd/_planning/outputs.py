@@ -52,7 +52,7 @@ class Output(NamedTuple):
 
     @property
     def _is_interleaved(self) -> bool:
-        return travels_interleaved(self.entry, self.dtype, self.entry.channels)
+        return travels_interleaved(self.entry, self.dtype, (self.entry.channels, *self.box.shape))
 
     def allocate(self, allocator: Allocator) -> AnyArray:
         return allocator.allocate(self.entry.path, self.entry.shape_on(self.shape), self.result_dtype)
