@@ -62,6 +62,8 @@ def run_work_that_teams_share(address, rng):
         (augd.Blur(4), plane[:, :9, :9]),
         (augd.Median(3), rng.random((1, 1, 131), np.float32)),
         (augd.Median(7), plane[:, :2]),
+        (augd.Resize((5, 9)), plane),
+        (augd.Resize((36, 29)), plane),
         (augd.Rescale((1, 99)), plane),
         (augd.Normalize(), rng.random((20, 1, 130), np.float32)),
         (augd.Rotate(20), rng.random((11, 3, 3), np.float32)),

@@ -67,6 +67,8 @@ CASES = {
     "percentiles": Case([augd.Rescale((1, 99))]),
     "Gibbs": Case([augd.Gibbs(0.5)]),
     "Gibbs, 1024 by 1024": Case([augd.Gibbs(0.5)], (1, 1024, 1024)),
+    "Resize by 4": Case([augd.Resize(32)]),
+    "Resize by 64, 2D": Case([augd.Resize(16)], (1, 1024, 1024)),
     "LowResolution": Case([augd.LowResolution(0.7)]),
     "Gamma and noise": Case([augd.Gamma(0.8), augd.BiasField(0.3), augd.Noise(0.1), augd.ShotNoise(20)]),
     "Color, 2D": Case([augd.Color(0.2)], (3, 512, 512)),

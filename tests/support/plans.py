@@ -20,7 +20,7 @@ IDENTITY = [1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0]
 HOSTILE = [math.nan, math.inf, -math.inf, 1e300, -1e300, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**24, 1e9, 1e-40, -0.0]
 SHARED_BYTES = 2**18
 ARITHMETIC = sorted(plan.ARITHMETIC_DTYPES)
-STAGE_KINDS = plan.STAGE_KINDS
+STAGE_KINDS = (*plan.STAGE_KINDS, "shrinking")
 
 
 def copy_job(source=(1, 1, 4, 8), target=None, dtype="uint8"):
@@ -227,6 +227,20 @@ class HostileJob:
             layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured, fills))
         return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
 
+    def _shrinking(self):
+        """No kind of stage, but filters and a warp that the server folds together."""
+        source = self._source()
+        shape, matrix, order = self._arrays[source].shape, [0.0] * 12, self._choose([(0, 1, 2), (0, 1, 2), (1, 2, 0)])
+        for axis in range(3):
+            matrix[4 * axis + order[axis]], matrix[4 * axis + 3] = 2 * self._number() or 3, self._number()
+            if self._between(0, 3):
+                self._arrays.append(plan.Array("float32", shape, "temporary"))
+                weights = [self._numbers(self._choose([1, 3, 11]))]
+                self._stages.append(plan.Filter(source, source := len(self._arrays) - 1, axis, weights))
+        target = self._declare(self._choose(ARITHMETIC), (shape[0], *self._grid()))
+        layer = plan.Layer(source, target, self._choose(["linear", "cubic"]), self._origin(), self._number())
+        return plan.Warp([plan.Affine(matrix)], self._choose(get_args(plan.Border)), [layer])
+
     def _operation(self, source):
         kind, groups = self._choose(list(SIGNATURES)), self._groups(source)
         fixed, repeated, reads = SIGNATURES[kind]
@@ -249,7 +263,7 @@ class HostileJob:
     def _filter(self):
         source, target = self._unary()
         groups = self._groups(source)
-        weights = [self._numbers(self._choose([1, 3, 11])) for _ in range(groups.count)]
+        weights = [self._numbers(self._choose([1, 3, 11, 35])) for _ in range(groups.count)]
         return plan.Filter(source, target, self._between(0, 2), weights, groups, self._flag())
 
     def _move(self):
@@ -287,7 +301,7 @@ class HostileJob:
     def _median(self):
         source, target = self._unary()
         groups = self._groups(source)
-        sizes = [self._choose([(1, 1, 1), (2, 3, 2), (1, 7, 7), (2, 1, 25)]) for _ in range(groups.count)]
+        sizes = [self._choose([(1, 1, 1), (2, 3, 2), (1, 7, 7), (2, 1, 25), (3, 3, 3)]) for _ in range(groups.count)]
         return plan.Median(source, target, sizes, groups)
 
     def _circular(self):

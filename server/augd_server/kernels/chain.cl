@@ -131,6 +131,23 @@ INLINE void invert_column(Memory memory, __global const Link *link, Position *co
     }
 }
 
+// A field that is read at a run of its own voxels needs no interpolation. Returns whether that is so.
+INLINE bool read_run(Memory memory, __global const Link *link, Position p, Position *moved) {
+    Array field = known_as(link->field, FLOAT32, 4);
+    Position at = {p.z - link->numbers[6], p.y - link->numbers[7], p.x - link->numbers[8]};
+    int z = first_lane(truncated(clamp_value(at.z, 0.0f, field.z - 1))), y = first_lane(truncated(clamp_value(at.y, 0.0f, field.y - 1)));
+    int x = first_lane(truncated(clamp_value(at.x, 0.0f, field.x - 1)));
+    if (!every((at.z == (float)z) & (at.y == (float)y) & (at.x == lane_positions(x)))) return false;
+    // A CPU goes down each column of a tile, which its own prefetcher does not follow.
+    long later = index_of(field, z, y, x) + (long)(field.z > 1 ? field.plane_step : 4 * LANES);
+    for (int channel = 0; channel < field.channels; channel++) fetch_row(channel_start(memory, field, channel), field, later, 1);
+#define COMPONENT(channel) load_values(channel_start(memory, field, channel), field, index_of(field, z, y, x), field.x - x)
+    moved->z = field.channels == 3 ? COMPONENT(0) : (floatN)0.0f;
+    moved->y = COMPONENT(field.channels - 2);
+    moved->x = COMPONENT(field.channels - 1);
+    return true;
+}
+
 INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     __global const float *m = link->numbers;
     if (link->kind == AFFINE_LINK) {
@@ -140,7 +157,9 @@ INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     }
     const Position dropped = {NAN, NAN, NAN};
     if (link->kind == BOUNDS_LINK) return either(in_box(m, p), p, dropped);
-    return scaled_sum(p, 1.0f, displacement(memory, link, p));
+    Position moved;
+    if (link->kind != FIELD_LINK || !read_run(memory, link, p, &moved)) moved = displacement(memory, link, p);
+    return scaled_sum(p, 1.0f, moved);
 }
 
 // Maps `rows` vectors, from the index (z, y, x) down.

@@ -7,36 +7,36 @@
 #define MARGIN (RING / 2)
 #define CHUNK 32  // voxels whose sums stay in registers
 #define WIDTH (TILE_X + 2 * MARGIN + CHUNK)
-#define EACH_IN_CHUNK _Pragma("unroll") for (int c = 0; c < CHUNK / LANES; c++)
+#define EACH_IN_CHUNK UNROLLED for (int c = 0; c < CHUNK / LANES; c++)
 
 // Voxel n of a row is MARGIN before the tile's n.
 typedef union { floatN aligned; float at[WIDTH]; } Row;
-typedef struct __attribute__((packed)) { floatN lanes; } run_of_float;
-#define RUN(start) ((run_of_float *)(start))->lanes
 
 // A chunk's weighted sum, where `read` is its vector c under weight k.
 #define SUM_CHUNK(destination, weights, read)                                   \
     {                                                                           \
-        floatN sums[CHUNK / LANES];                                             \
+        floatN chunk[CHUNK / LANES];                                            \
         int k = 0;                                                              \
-        EACH_IN_CHUNK sums[c] = weights.at[k] * (read);                         \
+        EACH_IN_CHUNK chunk[c] = weights.at[k] * (read);                        \
         _Pragma("unroll 2") for (k = 1; k < weights.count; k++)                 \
-            EACH_IN_CHUNK sums[c] += weights.at[k] * (read);                    \
-        EACH_IN_CHUNK RUN((destination) + c * LANES) = sums[c];                 \
+            EACH_IN_CHUNK chunk[c] += weights.at[k] * (read);                   \
+        EACH_IN_CHUNK RUN((destination) + c * LANES) = chunk[c];                \
     }
 
 // Writes whole vectors, and so up to LANES - 1 voxels too many.
 INLINE void sum_planes(__global const uchar *base, Array array, Weights weights, const int *planes, int first, int count,
                        float *row) {
-    if (array.dtype == FLOAT32 && count >= CHUNK) {
-        for (int next = 0; next < count; next += CHUNK) {
+    fetch_later(base, array, planes[weights.count - 1] + first, count);
+    if (weights.count == 1 && weights.at[0] == 1.0f) read_stretch(base, array, planes[0] + first, count, row);
+    else if (count >= CHUNK) {
+        WITH_DTYPE(array, for (int next = 0; next < count; next += CHUNK) {
             int at = lesser(next, count - CHUNK);
-            __global const uint *start = (__global const uint *)base + (first + at);
-            SUM_CHUNK(row + at, weights, REINTERPRET(LOAD_RUN(uint, start + planes[k] + c * LANES), float))
-        }
-        return;
-    }
-    for (int at = 0; at < count; at += LANES) {
+            __global const uchar *start = base + (size_t)(first + at) * itemsize;
+            SUM_CHUNK(row + at, weights,
+                      load_values(start + ((size_t)planes[k] + c * LANES) * itemsize, known_as(array, dtype, itemsize), 0, LANES))
+        })
+    } else for (int next = 0; next < count; next += LANES) {
+        int at = count < LANES ? 0 : lesser(next, count - LANES);
         floatN sum = -0.0f;
         for (int k = 0; k < weights.count; k++)
             sum += weights.at[k] * load_values(base, array, planes[k] + first + at, count - at);
@@ -80,7 +80,7 @@ KERNEL(filter) {
         int first_y = y - reach_y;
         Weights of_rows = zeros ? weights_over(along_y, &first_y, array.y) : along_y;
         for (int k = 0; k < of_rows.count; k++) rows[k] = ring[reflected(first_y + k, array.y) & (slots - 1)].at;
-        for (int at = left + shift; at < right + shift; at += CHUNK)
+        for (int at = (left + shift) & -LANES; at < right + shift; at += CHUNK)
             SUM_CHUNK(row.at + at, of_rows, RUN(rows[k] + at + c * LANES))
         for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
         for (int x = array.x; x < tile.x_stop + reach_x; x++)
@@ -89,53 +89,64 @@ KERNEL(filter) {
         floatN values[VECTORS];
         for (int at = 0; at < count; at += CHUNK)
             SUM_CHUNK((float *)values + at, along_x, RUN(row.at + MARGIN - reach_x + at + k + c * LANES))
-        store_row(target, y, tile.x, count, values);
+        write_stretch(target, y, tile.x, count, values);
     }
 }
 
-// The voxels `shift` places along `axis` from (z, y, x).
-INLINE floatN shifted(__global const uchar *base, Array array, int axis, bool zeros, int shift, int z, int y, int x) {
-    if (zeros && axis < 2 && is_beyond((axis ? y : z) + shift, axis ? array.y : array.z)) return 0.0f;
-    if (axis == 0) z = reflected(z + shift, array.z);
-    else if (axis == 1) y = reflected(y + shift, array.y);
-    else if (x + shift >= 0 && x + shift + LANES <= array.x) x += shift;
-    else {
-        intN at = LANE_INDEX + (x + shift);
-        floatN values = gather_values(base, array, index_of(array, z, y, 0) + tap_at(at, array.x, REFLECT).index);
-        if (zeros) values = ((at < 0) | (at >= array.x)) ? 0.0f : values;
-        return values;
+#define PIECE 128  // weights of a long filter that are taken at a time
+
+// A row's sums under some weights, of which the first lies at `first` along Z or Y.
+INLINE void sum_across_rows(__global const uchar *source, Array array, int axis, Weights weights, int first, Tile tile, int y,
+                            float *sums) {
+    int offsets[PIECE], length = ALONG(axis, array), step = axis ? array.row_step : array.plane_step;
+    for (int k = 0; k < weights.count; k++) offsets[k] = reflected(first + k, length) * step;
+    sum_planes(source, array, weights, offsets, index_of(array, axis ? tile.z : 0, axis ? 0 : y, tile.x), tile.x_stop - tile.x, sums);
+}
+
+INLINE void sum_along_row(__global const uchar *source, Array array, bool zeros, Weights weights, int first, Tile tile, int y,
+                          float *sums) {
+    float row[TILE_X + PIECE + LANES];
+    int count = tile.x_stop - tile.x, start = index_of(array, tile.z, y, 0);
+    int needed = (count + CHUNK - 1) / CHUNK * CHUNK + weights.count - 1;
+    fetch_later(source, array, start + tile.x, count + weights.count / 2);
+    for (int at = 0; at < needed;) {
+        int inside = first + at < 0 ? 0 : lesser(needed - at, array.x - first - at);
+        if (inside > 0) read_stretch(source, array, start + first + at, inside, row + at);
+        else {
+            intN x = LANE_INDEX + (first + at);
+            floatN values = gather_values(source, array, start + tap_at(x, array.x, REFLECT).index);
+            if (zeros) values = ((x < 0) | (x >= array.x)) ? 0.0f : values;
+            RUN(row + at) = values;
+        }
+        at += inside > 0 ? inside : LANES;
     }
-    return load_values(base, array, index_of(array, z, y, x), array.x - x);
+    for (int at = 0; at < count; at += CHUNK) SUM_CHUNK(sums + at, weights, RUN(row + at + k + c * LANES))
 }
 
 // Any number of weights, along one axis.
-INLINE void filter_tile(Memory memory, Filter stage, Tile tile, Weights weights) {
-    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        floatN sums[VECTORS];
-        EACH_VECTOR sums[v] = 0.0f;
-        for (int k = 0; k < weights.count; k++)
-            EACH_VECTOR {
-                int shift = k - weights.count / 2, x = tile.x + v * LANES;
-                sums[v] += weights.at[k] * shifted(source, stage.source, stage.axis, stage.zeros, shift, tile.z, y, x);
-            }
-        store_row(target, y, tile.x, count, sums);
-    }
-}
-
 KERNEL(long_filter) {
     Memory memory = MEMORY;
-    __global const Filter *record = RECORD(Filter);
-    Filter stage = *record;
+    __global const Filter *stage = RECORD(Filter);
+    Array array = stage->source;
     Tile tile;
-    if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
+    if (!find_tile(UNIT, array, array.channels, &tile)) return;
 
-    Weights weights = weights_of(memory, record, stage.axis, tile.channel);
-    if (stage.source.dtype != FLOAT32) filter_tile(memory, stage, tile, weights);
-    else {
-        stage.source = known_as(stage.source, FLOAT32, 4);
-        filter_tile(memory, stage, tile, weights);
+    int axis = stage->axis, zeros = stage->zeros, count = tile.x_stop - tile.x, vectors = vectors_in(count);
+    __global const uchar *source = channel_start(memory, array, tile.channel);
+    Plane target = plane_of(memory, stage->target, tile.channel, tile.z);
+    Weights all = weights_of(memory, stage, axis, tile.channel);
+    floatN totals[VECTORS], sums[VECTORS];
+    EACH_VECTOR sums[v] = 0.0f;
+    for (int y = tile.y; y < tile.y_stop; y++) {
+        int first = (axis == 0 ? tile.z : axis == 1 ? y : tile.x) - all.count / 2;
+        Weights weights = zeros && axis < 2 ? weights_over(all, &first, ALONG(axis, array)) : all;
+        EACH_VECTOR totals[v] = 0.0f;
+        for (int done = 0; done < weights.count; done += PIECE) {
+            Weights piece = {weights.at + done, lesser(weights.count - done, PIECE)};
+            if (axis < 2) sum_across_rows(source, array, axis, piece, first + done, tile, y, (float *)sums);
+            else sum_along_row(source, array, zeros, piece, first + done, tile, y, (float *)sums);
+            EACH_VECTOR totals[v] += sums[v];
+        }
+        write_stretch(target, y, tile.x, count, totals);
     }
 }

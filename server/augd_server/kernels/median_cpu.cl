@@ -36,6 +36,12 @@ KERNEL(median) {
     __global const int *size = IN_TABLE(int, stage.sizes) + 3 * group_of(stage.groups, tile.channel);
     __global const uchar *source = channel_start(memory, stage.source, tile.channel);
     __global uchar *target = channel_start(memory, stage.target, tile.channel);
+    if (has_network(size)) {
+        Plane plane = plane_of(memory, stage.target, tile.channel, tile.z);
+        if (stage.source.dtype <= INT16) network_tile(source, stage.source, true, size[0], size[2], tile, plane);
+        else network_tile(source, stage.source, false, size[0], size[2], tile, plane);
+        return;
+    }
     int count = size[0] * size[1] * size[2];
     for (int y = tile.y; y < tile.y_stop; y++)
         for (int x = tile.x; x < tile.x_stop; x += LANES) {

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from . import networks
 from .operations import EACH_OPERATION, FILES
 from .profiles import Profile
 
@@ -20,22 +21,38 @@ class Program(NamedTuple):
 
     def source(self, profile: Profile) -> str:
         stems = (stem.format(profile=profile.name) for stem in ("lanes", "records", "arrays", *self.files))
-        return EACH_OPERATION + joined(SOURCES / f"{stem}.cl" for stem in stems)
+        written = networks.source() if "median" in self.kernels and profile.lanes > 1 else ""
+        return EACH_OPERATION + written + joined(SOURCES / f"{stem}.cl" for stem in stems)
 
     def macros(self, profile: Profile) -> list[str]:
         return profile.macros(self.kernels[0])
 
 
 PROGRAMS = (
-    Program(("warp",), ("sampling", "spline", "warp", "interior", "warp_{profile}")),
-    Program(("chained_warp",), ("sampling", "spline", "chain", "warp", "interior", "warp_{profile}")),
-    Program(("positions", "turn"), ("sampling", "spline", "chain", "turn")),
+    Program(("warp",), ("sampling", "spline", "warp", "interior", "prefetch", "rows", "stretch", "warp_{profile}")),
+    Program(("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "warp_{profile}")),
+    Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
     Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "pointwise")),
     Program(
-        ("filter", "long_filter", "coarsen"), ("sampling", "team", "boxes", "filter", "filter_{profile}", "coarsen")
+        ("filter", "long_filter", "coarsen"),
+        ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}", "coarsen"),
     ),
+    Program(("shrink",), ("sampling", "boxes", "prefetch", "warp", "shrink")),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
-    Program(("median", "tally", "narrow"), ("sampling", "team", "boxes", "median", "median_{profile}", "percentiles")),
+    Program(
+        ("median", "tally", "narrow"),
+        (
+            "sampling",
+            "team",
+            "boxes",
+            "prefetch",
+            "rows",
+            "median",
+            "median_network",
+            "median_{profile}",
+            "percentiles",
+        ),
+    ),
     Program(("circular", "recolor"), ("sampling", "boxes", "prefetch", "circular", "circular_{profile}", "colour")),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}

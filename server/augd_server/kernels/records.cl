@@ -45,6 +45,9 @@ typedef struct { Array source, target; uint table; int pairs; } Relabel;
 // `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
 typedef struct { Array source, target; Groups groups; int axis, zeros; uint rows[3]; } Filter;
 
+// `weights` finds `count` floats. A unit takes `rows` rows of `span` voxels. Beyond `frame`, unless that is 0, lies fill.
+typedef struct { Layer layer; float matrix[12]; int frame[3], axis, border, rows, span, count; uint weights; } Shrink;
+
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
 

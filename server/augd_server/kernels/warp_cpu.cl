@@ -5,7 +5,7 @@
 
 #define BLOCK 64  // vectors
 #define PLANES_AHEAD 5.5f
-#define ROWS_AHEAD 6.5f
+#define FLAT_AHEAD 6.5f
 
 // For each vector: its source positions, and where it starts in the output. In a `flat` block every Z is 0.
 typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; bool flat; } Block;
@@ -269,9 +269,14 @@ WARP_KERNEL {
     Tile tile;
     if (!find_tile(UNIT, grid, 1, &tile)) return;
 
+    ulong stretched = 0;
+#ifndef CHAINED
+    if (keeps_to_axes(warp)) stretched = stretch_layers(memory, record, tile);
+    if (popcount(stretched) == warp.layers) return;
+#endif
     uint ahead[3];
     for (int axis = 0; axis < 3; axis++) {
-        float step = grid.z > 1 ? PLANES_AHEAD * warp.matrix[4 * axis] : ROWS_AHEAD * warp.matrix[4 * axis + 1];
+        float step = grid.z > 1 ? PLANES_AHEAD * warp.matrix[4 * axis] : FLAT_AHEAD * warp.matrix[4 * axis + 1];
         ahead[axis] = first_lane(truncated(tame(step)));
     }
 #ifdef CHAINED
@@ -300,6 +305,6 @@ WARP_KERNEL {
         block.vectors = vectors;
         block.flat = grid.z == 1 && is_flat(&block);
         for (int number = 0; number < warp.layers; number++)
-            sample_layer(memory, layers_of(record) + number, warp.border, &block, ahead);
+            if (!(stretched >> lesser(number, 63) & 1)) sample_layer(memory, layers_of(record) + number, warp.border, &block, ahead);
     }
 }

@@ -14,6 +14,7 @@ from . import intensity
 from .calls import KernelCall, on_boxes, on_runs, on_tiles, tiles_in_channel
 from .fusion import Filters, Step
 from .scratch import Scratch
+from .shrinking import Shrink
 from .table import Placed, Table
 
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
@@ -22,6 +23,7 @@ _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Ch
 _Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
 _Pointwise, _Operation, _Filter, _Coarsen = map(records.packer, ("Pointwise", "Operation", "Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
+_Shrink = records.packer("Shrink")
 
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _IDENTITY = np.eye(3, 4).ravel().tolist()
@@ -45,7 +47,7 @@ class StageWriter:
         self._scratch = scratch
         self._arrays = arrays
 
-    def write(self, stage: Step) -> None:
+    def write(self, stage: Step | Shrink) -> None:
         if isinstance(stage, plan.Warp):
             self._warp(stage)
             return
@@ -57,6 +59,8 @@ class StageWriter:
                 self._filter(stage.axis, [stage], source, target)
             case Filters():
                 self._filter(-1, stage.stages, source, target)
+            case Shrink():
+                self._shrink(stage, target)
             case plan.Move():
                 self._move(stage, source, target)
             case plan.Coarsen():
@@ -232,6 +236,23 @@ class StageWriter:
             self.calls.append(on_boxes("filter", self._table.add(record), target.shape, square, cost, GPU.group))
         else:
             self.calls.append(on_runs("long_filter", self._table.add(record), target.shape, axis, cost))
+
+    def _shrink(self, stage: Shrink, target: Placed) -> None:
+        # A CPU's unit has long rows, which the processor sees coming.
+        box = (1, 1, 1) if self._profile is GPU else (1, min(target.shape[2], 16), min(target.shape[3], 1024))
+        record = _Shrink(
+            layer=self._layer(stage.layer, (0, 0)),
+            matrix=stage.matrix,
+            frame=stage.frame or (0, 0, 0),
+            axis=stage.axis,
+            border=_BORDERS[stage.border],
+            rows=box[1],
+            span=box[2],
+            count=len(stage.weights),
+            weights=self._table.add_numbers("f", stage.weights),
+        )
+        cost = 1 + 2 * _NUMBER_COST * len(stage.weights)
+        self.calls.append(on_boxes("shrink", self._table.add(record), target.shape, box, cost, 1))
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
         record = _Coarsen(

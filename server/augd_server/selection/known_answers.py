@@ -124,8 +124,9 @@ def _about_warps(image: Array, label: Array) -> Iterator[Question]:
         # On the CPU a vote among three ids takes another way than one between two.
         shares = linear(np.concatenate([padded[3] == id_ for id_ in range(3)]).astype(np.float32))
         answers = [linear(padded[0]), nearest(padded[1]), linear(padded[2]), shares.argmax(0)[None].astype(np.uint8)]
-        stage = plan.Warp([affine(1, _SHIFT)], border, layers)
-        yield Question(f"a {border} border", inputs, [stage], [answer[:, 1:-1, 1:-1, 1:-1] for answer in answers])
+        answers = [answer[:, 1:-1, 1:-1, 1:-1] for answer in answers]
+        for links in (chains["an affine warp"], chains["an elastic warp"]):
+            yield Question(f"a {border} border", inputs, [plan.Warp(links, border, layers)], answers)
     vectors = np.concatenate([image, -image, image + 1])
     yield Question("turning vectors", [vectors], [plan.Turn(0, 1, [spline(1), affine(2)], 3)], [vectors / 2])
 
@@ -154,6 +155,12 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     blurred = 0.25 * padded[..., :-32] + 0.5 * image + 0.25 * padded[..., 32:]
     yield Question("a blur", [image], [plan.Filter(0, 1, 2, [[0.25, *[0] * 15, 0.5, *[0] * 15, 0.25]])], [blurred])
 
+    halving = plan.Affine([1, 0, 0, 0, 0, 2, 0, 0.5, 0, 0, 2, 0.5])
+    stages = [plan.Filter(0, 2, 1, [[0, 0.5, 0.5]]), plan.Filter(2, 3, 2, [[0, 0, 1]])]
+    stages.append(plan.Warp([halving], "nearest", [plan.Layer(3, 1, "linear")]))
+    rows = (image[:, :, :4:2] + 2 * image[:, :, 1:5:2] + image[:, :, 2::2]) / 4
+    yield Question("antialiasing", [image], stages, [(rows[..., 1::2] + rows[..., 2::2]) / 2], (image, image))
+
     middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
     yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
 
@@ -180,10 +187,12 @@ def _about_fusion(image: Array) -> Iterator[Question]:
 
 
 def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:
-    for width in (3, 51):  # small and large windows are ranked in different ways
-        padded = np.pad(image, [(0, 0), (0, 0), (0, 0), (width // 2, width // 2)], "symmetric")
-        middle = np.sort(np.lib.stride_tricks.sliding_window_view(padded, width, axis=3))[..., width // 2]
-        yield Question("a median", [image], [plan.Median(0, 1, [(1, 1, width)])], [middle])
+    # Small, large and square windows are ranked in different ways, and so are whole numbers.
+    for height, width, array in (1, 3, image), (1, 51, image), (3, 3, image), (3, 3, image.astype(np.uint8)):
+        padded = np.pad(array, [(0, 0), (0, 0), (height // 2,) * 2, (width // 2,) * 2], "symmetric")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (1, 1, height, width)).reshape(*image.shape, -1)
+        middle = np.sort(windows)[..., height * width // 2]
+        yield Question("a median", [array], [plan.Median(0, 1, [(1, height, width)])], [middle])
 
     thirds = np.arange(101, dtype=np.float32).reshape(1, 1, 1, -1) / 3
     found = np.array([101, 10 / 3, 30, 1 / 6, 0, 0, 0, 0], np.float32).reshape(1, 1, 1, -1)

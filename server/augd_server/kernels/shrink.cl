@@ -1,0 +1,123 @@
+// Filters one axis and resamples it, working out only the filtered voxels that the interpolation reads.
+
+// A bundle is some vectors that share their positions along the axis. Along X they lie in neighbouring rows, and otherwise
+// side by side.
+#define BUNDLE (LANES > 1 ? 4 : 1)
+#define EACH_IN_BUNDLE UNROLLED for (int b = 0; b < BUNDLE; b++)
+
+// The lines along the axis begin at `starts`, and each lane's is `across` from there. With `in_runs`, those are neighbours in
+// memory. A later row reads the elements that are `later` on.
+typedef struct { Source source; __global const float *weights; int count, length, step, starts[BUNDLE]; intN across; long later;
+                 bool in_runs; } Lines;
+
+// At `shift` past `index`. Where that is known to be `inside`, no lane's offset changes with the shift.
+INLINE void read_lines(const Lines *lines, bool in_runs, bool inside, intN index, int shift, floatN *values) {
+    __global const uchar *base = lines->source.base;
+    Array array = lines->source.array;
+    if (in_runs) {
+        int at = first_lane(index) + shift, offset = (inside ? at : reflected(at, lines->length)) * lines->step;
+        base += (size_t)offset * array.itemsize;
+        fetch_row(base, array, lines->starts[0] + lines->later, BUNDLE * LANES);
+        EACH_IN_BUNDLE values[b] = load_values(base, array, lines->starts[b], LANES);
+    } else {
+        intN offsets = (inside ? index : tap_at(index + shift, lines->length, REFLECT).index) * lines->step + lines->across;
+        if (inside) base += (size_t)shift * lines->step * array.itemsize;
+        EACH_IN_BUNDLE values[b] = gather_values(base + (size_t)lines->starts[b] * array.itemsize, array, offsets);
+    }
+}
+
+// The filtered lines where the weights start at `first`, and at the next voxel. They share all reads but one.
+INLINE void filter_twice_as(Lines lines, bool in_runs, bool inside, intN first, floatN *sums) {
+    floatN here[BUNDLE], next[BUNDLE], last[BUNDLE], newest[BUNDLE];
+    read_lines(&lines, in_runs, inside, first, 0, last);
+    EACH_IN_BUNDLE here[b] = next[b] = -0.0f;
+    for (int k = 0; k < lines.count; k++) {
+        float weight = lines.weights[k];
+        read_lines(&lines, in_runs, inside, first, k + 1, newest);
+        EACH_IN_BUNDLE {
+            here[b] += weight * last[b];
+            next[b] += weight * newest[b];
+            last[b] = newest[b];
+        }
+    }
+    EACH_IN_BUNDLE sums[b] = here[b], sums[BUNDLE + b] = next[b];
+}
+
+INLINE Lines lines_as(Lines lines, int dtype, int itemsize) {
+    lines.source.array = known_as(lines.source.array, dtype, itemsize);
+    return lines;
+}
+
+INLINE void filter_twice(const Lines *lines, intN index, floatN *sums) {
+    int dtype = lines->source.array.dtype;
+    intN first = index - lines->count / 2;
+    bool inside = every((first >= 0) & (first + lines->count < lines->length));
+    if (lines->in_runs && dtype == FLOAT32) filter_twice_as(lines_as(*lines, FLOAT32, 4), true, false, first, sums);
+    else if (lines->in_runs && dtype == UINT8) filter_twice_as(lines_as(*lines, UINT8, 1), true, false, first, sums);
+    else if (lines->in_runs && dtype == UINT16) filter_twice_as(lines_as(*lines, UINT16, 2), true, false, first, sums);
+    else if (lines->in_runs && dtype == INT16) filter_twice_as(lines_as(*lines, INT16, 2), true, false, first, sums);
+    else if (lines->in_runs) filter_twice_as(*lines, true, false, first, sums);
+    else if (inside && dtype == FLOAT32) filter_twice_as(lines_as(*lines, FLOAT32, 4), false, true, first, sums);
+    else filter_twice_as(*lines, false, false, first, sums);
+}
+
+INLINE void resample_lines(const Lines *lines, bool cubic, const Four *four, floatN *values) {
+    floatN sums[2 * BUNDLE], taps[BUNDLE][4];
+    bool are_neighbours = !cubic && every(four->tap[2].index == four->tap[1].index + 1);
+    intN filtered = -2;
+#pragma unroll 1
+    for (int n = !cubic; n < 3 + cubic; n++) {
+        intN index = four->tap[n].index;
+        if (some((index != filtered) & (index != filtered + 1))) filter_twice(lines, filtered = index, sums);
+        if (are_neighbours) {
+            EACH_IN_BUNDLE values[b] = blend(sums[b], sums[BUNDLE + b], four->t);
+            return;
+        }
+        EACH_IN_BUNDLE taps[b][n] = index == filtered ? sums[b] : sums[BUNDLE + b];
+    }
+    EACH_IN_BUNDLE values[b] = cubic ? blend_cubic(taps[b], four->t) : blend(taps[b][1], taps[b][2], four->t);
+}
+
+INLINE Position position_of(const Shrink *stage, int z, int y, int x, int x_stop) {
+    return within_layer(stage->layer, map_affine(stage->matrix, z, y, to_float(clamp_index(LANE_INDEX + x, x_stop - 1))));
+}
+
+KERNEL(shrink) {
+    Memory memory = MEMORY;
+    Shrink stage = *RECORD(Shrink);
+    Array array = stage.layer.source, grid = stage.layer.target, frame = array;
+    Corner corner;
+    if (!find_box(UNIT, grid, 1, stage.rows, stage.span, &corner)) return;
+
+    int axis = stage.axis, x_stop = lesser(corner.x + stage.span, grid.x), y_stop = lesser(corner.y + stage.rows, grid.y);
+    Lines lines = {source_of(memory, stage.layer, corner.channel, stage.border), IN_TABLE(float, stage.weights), stage.count,
+                   ALONG(axis, array), axis == 0 ? array.plane_step : axis == 1 ? array.row_step : 1};
+    lines.in_runs = LANES == 1 || (axis < 2 && x_stop - corner.x >= LANES);
+    lines.across = axis == 2 ? (intN)0 : clamp_index(LANE_INDEX, x_stop - corner.x - 1);
+    lines.later = (long)first_lane(truncated(tame(axis == 1 ? 2 * stage.matrix[5] : ROWS_AHEAD))) * array.row_step;
+    Plane target = plane_of(memory, grid, corner.channel, corner.z);
+    frame.z = stage.frame[0], frame.y = stage.frame[1], frame.x = stage.frame[2];
+    // The last vectors of a row overlap, so that all are whole.
+    int last_x = x_stop - lesser(LANES, x_stop - corner.x);
+    bool down = axis == 2;
+    for (int outer = 0; outer < (down ? x_stop - corner.x : y_stop - corner.y); outer += down ? LANES : 1) {
+        Position p = position_of(&stage, corner.z, corner.y + (down ? 0 : outer), lesser(corner.x + outer, last_x), x_stop);
+        Four four = four_at(ALONG(axis, p), lines.length, stage.border);
+        for (int inner = 0; inner < (down ? y_stop - corner.y : x_stop - corner.x); inner += down ? BUNDLE : BUNDLE * LANES) {
+            int y[BUNDLE], x[BUNDLE];
+            EACH_IN_BUNDLE {
+                y[b] = lesser(corner.y + (down ? inner + b : outer), y_stop - 1);
+                x[b] = lesser(corner.x + (down ? outer : inner + b * LANES), last_x);
+                lines.starts[b] = index_of(array, axis == 0 ? 0 : corner.z, axis == 1 ? 0 : y[b], down ? 0 : x[b]);
+            }
+            floatN values[BUNDLE];
+            resample_lines(&lines, stage.layer.method == CUBIC, &four, values);
+            if (frame.x)
+                EACH_IN_BUNDLE values[b] = beyond(frame, position_of(&stage, corner.z, y[b], x[b], x_stop), 0.5f) ? lines.source.fill : values[b];
+            if (target.dtype == FLOAT32) {
+                target.itemsize = 4;
+                EACH_IN_BUNDLE store_in_plane(target, y[b], x[b], encode(values[b], FLOAT32));
+            } else EACH_IN_BUNDLE store_in_plane(target, y[b], x[b], encode(values[b], target.dtype));
+        }
+    }
+}
