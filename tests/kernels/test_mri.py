@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 import augd
+from augd_protocol import plan
 from tests.support.steps import SHAPES, apply, assert_close, drawn
+from tests.support.wire import Wire
 
 pytestmark = pytest.mark.usefixtures("each_profile")
 each_shape = pytest.mark.parametrize("shape", [*SHAPES, (34, 3, 50)], ids=str)
@@ -148,3 +150,25 @@ def test_motion_keeps_a_single_plane_in_itself(rng):
 def test_an_axis_past_the_limit_is_refused():
     with pytest.raises(augd.LimitExceeded, match="put a crop before"):
         apply(augd.Gibbs(0.5), np.zeros((1, 8193), np.float32))
+
+
+@pytest.mark.parametrize("shape", [(1, 19, 256), (1, 512, 3), (331, 2, 9), (2, 401, 37), (1, 1, 1500)], ids=str)
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_long_axes_are_masked_as_short_ones_are(rng, shape, dtype):
+    image = rng.normal(50, 200, shape).astype(dtype)
+    k = spectrum(image)
+    for along, n in zip(np.indices(shape), shape):
+        k[2 * np.abs(along - n // 2) > n // 2] = 0
+    assert_close(apply(augd.Gibbs(0.5), image), image_of(k))
+
+
+def test_each_group_of_a_long_axis_has_its_own_weights_and_an_addend(rng, each_profile):
+    image, addend = rng.normal(size=(2, 2, 1, 17, 500)).astype(np.float32)
+    image[0, 0, 3, 7], addend[1, 0, 16, 499] = np.nan, np.inf
+    weights = rng.normal(size=(2, 500))
+    arrays = [plan.Array("float32", image.shape, role) for role in ("input", "input", "output")]
+    job = plan.Job(arrays, [plan.Circular(0, 2, 2, weights.tolist(), plan.Groups(1, 2), 1)])
+    with Wire(each_profile.address) as wire:
+        [result] = wire.run([job], [image.tobytes(), addend.tobytes()])
+    wanted = addend + np.fft.ifft(np.fft.fft(np.nan_to_num(image)) * np.fft.fft(weights)[:, None, None]).real
+    assert_allclose(np.frombuffer(result, np.float32), wanted.ravel(), atol=2e-4)

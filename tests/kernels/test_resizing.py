@@ -101,3 +101,13 @@ def test_a_shrinking_never_holds_the_whole_filtered_array(rng, profile):
     job = resizing(rng, array, (1, 8, 8), "linear", "framed", "uint8", [(1, [0.2] * 5), (2, [0.2] * 5)])
     placed = {n: Placed(0, job.arrays[n].dtype, job.arrays[n].shape) for n in (0, 3)}
     assert lower([job], [placed], 0, profile).scratch_bytes < array.size
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "vote"])
+@pytest.mark.parametrize(("first", "planes"), [(0, 7), (2, 4), (4, 4), (0.5, 4)])
+def test_a_stack_that_turns_in_its_plane(both, rng, method, first, planes):
+    array = rng.random((2, 7, 190, 200), np.float32)
+    arrays = [plan.Array("float32", array.shape, "input"), plan.Array("float32", (2, planes, 185, 190), "output")]
+    layer = plan.Layer(0, 1, method, (1, 0, 0), fills=tuple((fill, np.float32(fill).tobytes()) for fill in (3.0, 4.0)))
+    turning = plan.Affine([1, 0, 0, first + 1, 0, 0.75, -0.5, 60, 0, 0.5, 0.75, -20])
+    assert_allclose(*both(plan.Job(arrays, [plan.Warp([turning], "constant", [layer])]), array), atol=1e-5)

@@ -64,6 +64,8 @@ def run_work_that_teams_share(address, rng):
         (augd.Median(7), plane[:, :2]),
         (augd.Resize((5, 9)), plane),
         (augd.Resize((36, 29)), plane),
+        (augd.Gibbs(0.5), rng.random((1, 1, 256), np.float32)),
+        (augd.Gibbs(0.5), rng.random((1, 256, 1), np.float32)),
         (augd.Rescale((1, 99)), plane),
         (augd.Normalize(), rng.random((20, 1, 130), np.float32)),
         (augd.Rotate(20), rng.random((11, 3, 3), np.float32)),

@@ -25,6 +25,10 @@ INLINE void multiply(const Factors *factors, int rows, int vectors, int terms, f
 KERNEL(circular) {
     Memory memory = MEMORY;
     Circular stage = *RECORD(Circular);
+    if (stage.transform) {
+        convolve_lines(memory, stage, UNIT);
+        return;
+    }
     Array array = stage.source, folded = folded_source(stage);
     Tile tile;
     if (!find_tile(UNIT, folded, array.channels, &tile)) return;

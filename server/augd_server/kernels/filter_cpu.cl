@@ -72,19 +72,23 @@ KERNEL(filter) {
         for (int slot = 0; slot < slots; slot++) RUN(ring[slot].at + at) = 0.0f;
     }
 
-    for (int y = tile.y; y < tile.y_stop; y++) {
-        for (; unread <= y + reach_y && unread < array.y; unread++)
+    // A load that spans two stores just made must wait for them. So the next row is read between a row's two sums.
+    for (int y = tile.y - 1; y < tile.y_stop; y++) {
+        if (y >= tile.y) {
+            const float *rows[FUSED_WEIGHTS];
+            int first_y = y - reach_y;
+            Weights of_rows = zeros ? weights_over(along_y, &first_y, array.y) : along_y;
+            for (int k = 0; k < of_rows.count; k++) rows[k] = ring[reflected(first_y + k, array.y) & (slots - 1)].at;
+            for (int at = (left + shift) & -LANES; at < right + shift; at += CHUNK)
+                SUM_CHUNK(row.at + at, of_rows, RUN(rows[k] + at + c * LANES))
+            for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
+            for (int x = array.x; x < tile.x_stop + reach_x; x++)
+                row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
+        }
+        for (; unread <= lesser(y + 1, tile.y_stop - 1) + reach_y && unread < array.y; unread++)
             sum_planes(source, array, along_z, planes, index_of(array, 0, unread, left), right - left,
                        ring[unread & (slots - 1)].at + left + shift);
-        const float *rows[FUSED_WEIGHTS];
-        int first_y = y - reach_y;
-        Weights of_rows = zeros ? weights_over(along_y, &first_y, array.y) : along_y;
-        for (int k = 0; k < of_rows.count; k++) rows[k] = ring[reflected(first_y + k, array.y) & (slots - 1)].at;
-        for (int at = (left + shift) & -LANES; at < right + shift; at += CHUNK)
-            SUM_CHUNK(row.at + at, of_rows, RUN(rows[k] + at + c * LANES))
-        for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
-        for (int x = array.x; x < tile.x_stop + reach_x; x++)
-            row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
+        if (y < tile.y) continue;
 
         floatN values[VECTORS];
         for (int at = 0; at < count; at += CHUNK)

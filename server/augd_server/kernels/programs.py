@@ -53,7 +53,10 @@ PROGRAMS = (
             "percentiles",
         ),
     ),
-    Program(("circular", "recolor"), ("sampling", "boxes", "prefetch", "circular", "circular_{profile}", "colour")),
+    Program(
+        ("circular", "recolor"),
+        ("sampling", "boxes", "prefetch", "rows", "circular", "circular_fourier", "circular_{profile}", "colour"),
+    ),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 

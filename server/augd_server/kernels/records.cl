@@ -63,8 +63,9 @@ typedef struct { Array target; long first, steps[4]; } Gather;
 // `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row.
 typedef struct { Array source, target; Groups groups; uint sizes; int span; } Median;
 
-// `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
-typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;
+// `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone. With a Fourier
+// `transform`'s size, it finds instead that many roots of unity, and then each group's spectrum.
+typedef struct { Array source, target, addend; Groups groups; int along_x, folds, transform; uint rows; } Circular;
 typedef struct { Array source, target; Groups groups; int of_stains; uint rows; } Recolor;
 
 // `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.

@@ -11,6 +11,7 @@ from augd_protocol import plan
 
 from ..kernels import records
 from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
+from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
 from .table import Placed, Table
@@ -46,6 +47,11 @@ def circular(
     shape = (channels, 1, z, y * x) if stage.axis == 0 else source.shape
     length, along_x = source.shape[1 + stage.axis], stage.axis == 2
     folds = 2 - length % 2
+    size = 0 if profile is GPU or None in stage.weights else fourier.size_for(length)
+    if size:
+        rows = table.add(fourier.numbers(stage.weights, size))
+    else:
+        rows = table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights])
     record = _Circular(
         source=source._replace(shape=shape, steps=None).packed,
         target=target._replace(shape=shape, steps=None).packed,
@@ -53,8 +59,12 @@ def circular(
         groups=_packed(stage.groups),
         along_x=along_x,
         folds=folds,
-        rows=table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights]),
+        transform=size,
+        rows=rows,
     )
+    if size:
+        lines = (1, fourier.LINES, length) if along_x else (1, length, fourier.LINES)
+        return on_boxes("circular", table.add(record), shape, lines, 1 + size / length, 1)
     folded = (*shape[:3], x // folds) if along_x else (*shape[:2], length // folds, shape[3])
     cost = folds + _TERM_COST * length
     if profile is GPU:

@@ -10,7 +10,7 @@ from augd_protocol import plan
 from ..kernels import operations, records
 from ..kernels.profiles import FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity
+from . import intensity, stacks
 from .calls import KernelCall, on_boxes, on_runs, on_tiles, tiles_in_channel
 from .fusion import Filters, Step
 from .scratch import Scratch
@@ -89,6 +89,11 @@ class StageWriter:
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
+        if z > 1 and self._profile is not GPU and (flat := stacks.flattened(warp, self._arrays)):
+            writer = StageWriter(self._profile, self._table, self._scratch, flat.arrays)
+            writer.write(flat.warp)
+            self.calls += writer.calls
+            return
         channels = [self._arrays[layer.source].shape[0] for layer in warp.layers]
         shares, count = _shares(warp, channels) if self._profile is GPU else ([(0, each) for each in channels], 1)
         cost = sum(_METHOD_COST[layer.method] * each for layer, each in zip(warp.layers, channels)) / count

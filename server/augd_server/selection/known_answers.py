@@ -203,6 +203,10 @@ def _about_ranks_and_mixtures(image: Array) -> Iterator[Question]:
     ]
     yield Question("a circular filter", [image], stages, [np.roll(image, 1, axis) for axis in (2, 3)])
 
+    line = np.resize(image, (1, 1, 1, 512))  # long enough for a CPU to take its Fourier transform
+    shift = plan.Circular(0, 1, 2, [[0.0, 1.0] + [0.0] * 510])
+    yield Question("a long circular filter", [line], [shift], [np.roll(line, 1)])
+
     rgb = np.concatenate([image, 16 - image, image / 2])
     yield Question("hue", [rgb], [plan.Recolor(0, 1, "hue", [[16, 1 / 3, 1]])], [np.roll(rgb, 1, axis=0)])
 

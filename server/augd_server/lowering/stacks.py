@@ -1,0 +1,48 @@
+"""A warp that turns every plane alike, as a warp of one plane with many channels. The CPU then maps that plane once."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from augd_protocol import plan
+
+from .table import Placed
+
+_LEAST_PLANE = 2**15  # voxels, for its tiles to keep several cores busy
+
+
+class Flattened(NamedTuple):
+    warp: plan.Warp
+    arrays: dict[int, Placed]
+
+
+def flattened(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | None:
+    """Each channel becomes a layer, whose channels are its planes."""
+    link, (_, planes, y, x) = warp.links[0], arrays[warp.layers[0].target].shape
+    if len(warp.links) > 1 or not isinstance(link, plan.Affine) or y * x < _LEAST_PLANE:
+        return None
+    m = link.matrix
+    if m[:3] != [1, 0, 0] or m[4] or m[8] or not (m[6] or m[9]):
+        return None
+    layers: list[plan.Layer] = []
+    flat: list[Placed] = []
+    for layer in warp.layers:
+        source, target, first = arrays[layer.source], arrays[layer.target], m[3] - layer.origin[0]
+        channels, depth, _, _ = source.shape
+        is_inside = first % 1 == 0 and 0 <= first <= depth - planes
+        are_plain = all(array == Placed(*array[:4]) for array in (source, target))
+        if not (is_inside and are_plain) or channels > planes or layer.fill_statistics is not None:
+            return None
+        for channel in range(channels):
+            fills = (layer.fills[channel % len(layer.fills)],) if layer.fills else ()
+            origin = (0, *layer.origin[1:])
+            layers.append(replace(layer, source=len(flat), target=len(flat) + 1, origin=origin, fills=fills))
+            flat += _planes_of(source, channel, int(first), planes), _planes_of(target, channel, 0, planes)
+    return Flattened(plan.Warp([plan.Affine([1, 0, 0, 0, *m[4:]])], warp.border, layers), dict(enumerate(flat)))
+
+
+def _planes_of(array: Placed, channel: int, first: int, count: int) -> Placed:
+    _, z, y, x = array.shape
+    channel_step, plane_step, row_step = array.steps or (z * y * x, y * x, x)
+    place = array.place + (channel * channel_step + first * plane_step) * plan.ITEMSIZE[array.dtype]
+    return Placed(place, array.dtype, (count, 1, y, x), (plane_step, plane_step, row_step))
