@@ -50,6 +50,9 @@ typedef struct { Array source, target; uint table; int pairs; } Relabel;
 // `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
 typedef struct { Array source, target; Groups groups; int axis, zeros; uint rows[3]; } Filter;
 
+// `weights` finds `count` floats. A unit takes `rows` rows of `span` voxels. Beyond `frame`, unless that is 0, lies fill.
+typedef struct { Layer layer; float matrix[12]; int frame[3], axis, border, rows, span, count; uint weights; } Shrink;
+
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
 
@@ -65,8 +68,9 @@ typedef struct { Array target; long first, steps[4]; } Gather;
 // `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row.
 typedef struct { Array source, target; Groups groups; uint sizes; int span; } Median;
 
-// `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone.
-typedef struct { Array source, target, addend; Groups groups; int along_x, folds; uint rows; } Circular;
+// `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone. With a Fourier
+// `transform`'s size, it finds instead that many roots of unity, and then each group's spectrum.
+typedef struct { Array source, target, addend; Groups groups; int along_x, folds, transform; uint rows; } Circular;
 
 // `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.
 typedef struct { Array source, searches; Groups groups; int round; uint first, parts, length; } Tally;

@@ -9,7 +9,7 @@ from augd_protocol import plan
 from augd_protocol.layout import aligned
 
 from ..kernels.profiles import GPU, Profile
-from . import fusion
+from . import fusion, shrinking
 from .calls import KernelCall
 from .scratch import Scratch
 from .stages import StageWriter
@@ -92,6 +92,7 @@ def _lower_job(
         if isinstance(stage, (plan.Warp, plan.Pointwise)) and not interleaves:
             writer.write(stage)  # the usual job, which has nothing to fuse or to place
             return writer.calls
+    job = shrinking.folded(job)
     steps, mirrors = fusion.fuse(job, profile)
     reads = list(map(fusion.reads, steps))
     last_read = {index: number for number, read in enumerate(reads) for index in read}

@@ -10,10 +10,11 @@ from augd_protocol import plan
 from ..kernels import records
 from ..kernels.profiles import FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity, pointwise
+from . import intensity, pointwise, stacks
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
+from .shrinking import Shrink
 from .table import Placed, Table
 
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
@@ -22,6 +23,7 @@ _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Ch
 _Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
+_Shrink = records.packer("Shrink")
 
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
 _UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
@@ -46,7 +48,7 @@ class StageWriter:
         self._scratch = scratch
         self._arrays = arrays
 
-    def write(self, stage: Step) -> None:
+    def write(self, stage: Step | Shrink) -> None:
         if isinstance(stage, plan.Warp):
             self._warp(stage)
             return
@@ -58,6 +60,8 @@ class StageWriter:
                 self._filter(stage.axis, [stage], source, target)
             case Filters():
                 self._filter(-1, stage.stages, source, target)
+            case Shrink():
+                self._shrink(stage, target)
             case plan.Move():
                 self._move(stage, source, target)
             case plan.Coarsen():
@@ -91,6 +95,11 @@ class StageWriter:
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
+        if z > 1 and self._profile is not GPU and (flat := stacks.flattened(warp, self._arrays)):
+            writer = StageWriter(self._profile, self._table, self._scratch, flat.arrays)
+            writer.write(flat.warp)
+            self.calls += writer.calls
+            return
         channels = [self._arrays[layer.source].shape[0] for layer in warp.layers]
         shares, count = _shares(warp, channels) if self._profile is GPU else ([(0, each) for each in channels], 1)
         cost = sum(_METHOD_COST[layer.method] * each for layer, each in zip(warp.layers, channels)) / count
@@ -217,6 +226,23 @@ class StageWriter:
             self.calls.append(on_boxes("filter", self._table.add(record), target.shape, square, cost, GPU.group))
         else:
             self.calls.append(on_runs("long_filter", self._table.add(record), target.shape, axis, cost))
+
+    def _shrink(self, stage: Shrink, target: Placed) -> None:
+        # A CPU's unit has long rows, which the processor sees coming.
+        box = (1, 1, 1) if self._profile is GPU else (1, min(target.shape[2], 16), min(target.shape[3], 1024))
+        record = _Shrink(
+            layer=self._layer(stage.layer, (0, 0)),
+            matrix=stage.matrix,
+            frame=stage.frame or (0, 0, 0),
+            axis=stage.axis,
+            border=_BORDERS[stage.border],
+            rows=box[1],
+            span=box[2],
+            count=len(stage.weights),
+            weights=self._table.add_numbers("f", stage.weights),
+        )
+        cost = 1 + 2 * _NUMBER_COST * len(stage.weights)
+        self.calls.append(on_boxes("shrink", self._table.add(record), target.shape, box, cost, 1))
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
         record = _Coarsen(
