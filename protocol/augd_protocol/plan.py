@@ -18,6 +18,7 @@ MAX_ARRAYS = 2**16  # in one job
 MAX_LINKS = 64
 MAX_LAYERS = 1024
 MAX_WINDOW = 729  # voxels under a median
+MAX_INTERLEAVED = 4  # channels, and bytes in an element
 TOKEN_BYTES = 16
 
 ITEMSIZE = {
@@ -80,12 +81,17 @@ class Place(WireStruct, frozen=True):
 
 
 class Array(WireStruct, frozen=True):
-    """An input or output with a `place` is read or written there, and does not travel with the request."""
+    """An input or output with a `place` is read or written there, and does not travel with the request.
+
+    One that is `interleaved` lies in the order (Z, Y, X, channels). Strides say where a place's elements lie
+    either way.
+    """
 
     dtype: str
     shape: tuple[Channels, Length, Length, Length]
     role: Literal["input", "output", "temporary"]
     place: Place | None = None
+    interleaved: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -277,14 +283,20 @@ class Job(WireStruct, frozen=True):
 def reads(stage: Stage) -> list[int]:
     """The arrays that a stage reads."""
     if isinstance(stage, Warp):
-        found = [layer.source for layer in stage.layers]
-        found += [layer.fill_statistics for layer in stage.layers if layer.fill_statistics is not None]
+        found = []
+        for layer in stage.layers:
+            found.append(layer.source)
+            if layer.fill_statistics is not None:
+                found.append(layer.fill_statistics)
     else:
         found = [stage.source]
-    if isinstance(stage, Warp | Turn):
-        found += [link.array for link in stage.links if isinstance(link, Field)]
     if isinstance(stage, Pointwise):
-        found += [index for operation in stage.operations for index in operation.arrays]
+        for operation in stage.operations:
+            found += operation.arrays
+    elif isinstance(stage, (Warp, Turn)):
+        for link in stage.links:
+            if isinstance(link, Field):
+                found.append(link.array)
     elif isinstance(stage, Circular) and stage.addend is not None:
         found.append(stage.addend)
     elif isinstance(stage, Move):

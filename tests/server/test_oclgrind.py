@@ -62,6 +62,10 @@ def run_work_that_teams_share(address, rng):
         (augd.Blur(4), plane[:, :9, :9]),
         (augd.Median(3), rng.random((1, 1, 131), np.float32)),
         (augd.Median(7), plane[:, :2]),
+        (augd.Resize((5, 9)), plane),
+        (augd.Resize((36, 29)), plane),
+        (augd.Gibbs(0.5), rng.random((1, 1, 256), np.float32)),
+        (augd.Gibbs(0.5), rng.random((1, 256, 1), np.float32)),
         (augd.Rescale((1, 99)), plane),
         (augd.Normalize(), rng.random((20, 1, 130), np.float32)),
         (augd.Rotate(20), rng.random((11, 3, 3), np.float32)),
@@ -82,7 +86,8 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
         for view in (whole[::-1, :, ::-1, ::-1], whole.transpose(3, 1, 2, 0), whole[1:]):
             assert wire.run([placed_copy(handle, view, whole)], []) == [view.tobytes()]
         for question in known_answers.questions():
-            if question.temporaries:  # these are fused, which random plans seldom are
+            # These take ways that random plans seldom do.
+            if question.temporaries or question.interleaved or "table" in question.about:
                 wire.run([question.job], [array.tobytes() for array in question.inputs])
         assert report() == ""
         for seed in range(ROUNDS):

@@ -20,7 +20,7 @@ IDENTITY = [1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0]
 HOSTILE = [math.nan, math.inf, -math.inf, 1e300, -1e300, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**24, 1e9, 1e-40, -0.0]
 SHARED_BYTES = 2**18
 ARITHMETIC = sorted(plan.ARITHMETIC_DTYPES)
-STAGE_KINDS = plan.STAGE_KINDS
+STAGE_KINDS = (*plan.STAGE_KINDS, "shrinking")
 
 
 def copy_job(source=(1, 1, 4, 8), target=None, dtype="uint8"):
@@ -71,6 +71,8 @@ def check_placement(jobs):
         assert bool(placed) == any(job.stages for job in jobs)
         for array in placed:
             start, (channels, z, y, x) = array.place & ~table.IN_SCRATCH, array.shape
+            if array.interleaved:
+                channels, x = 1, x * channels
             steps = array.steps or (z * y * x, y * x, x)
             last = sum((length - 1) * step for length, step in zip((channels, z, y), steps)) + x
             stop = start + last * plan.ITEMSIZE[array.dtype]
@@ -100,6 +102,9 @@ def with_places(job, chooser, to_read=bytes(16), to_write=bytes(16)):
         if array.role == "input" and chooser.randint(0, 3):
             _, z, y, x = array.shape
             order = chooser.choice([(z * y * x, y * x, x, 1), (4001, 811, 37, 1), (1, 5, 23, 101), (4001, 811, 37, 1)])
+            if array.interleaved and chooser.randint(0, 3):
+                channels = array.shape[0]
+                order = chooser.choice([(1, y * x * channels, x * channels, channels), (1, 811, 97, channels)])
             strides = tuple(size * step * chooser.choice([1] * 10 + [-1, 0]) for step in order)
             start = SHARED_BYTES // 2 + size * chooser.randint(0, 9)
             place = plan.Place(to_read, start, strides, chooser.choice([None, (0, SHARED_BYTES)]))
@@ -162,7 +167,9 @@ class HostileJob:
         return self._choose([False, True])
 
     def _declare(self, dtype, shape, role=None):
-        self._arrays.append(plan.Array(dtype, shape, role or self._choose(["output", "output", "temporary"])))
+        role = role or self._choose(["output", "output", "temporary"])
+        may_interleave = role != "temporary" and max(shape[0], plan.ITEMSIZE[dtype]) <= plan.MAX_INTERLEAVED
+        self._arrays.append(plan.Array(dtype, shape, role, interleaved=may_interleave and self._flag()))
         return len(self._arrays) - 1
 
     def _source(self, dtypes=ARITHMETIC, channels=(1, 2, 3, 4)):
@@ -218,7 +225,7 @@ class HostileJob:
         for _ in range(self._between(1, 2)):
             method = self._choose(get_args(plan.Method))
             copies = method == "vote" or (method == "nearest" and self._flag())
-            source = self._source(list(plan.ITEMSIZE) if copies else ARITHMETIC, (1, 2))
+            source = self._source(list(plan.ITEMSIZE) if copies else [*ARITHMETIC, *["uint8"] * 5], (1, 2, 3, 4))
             dtype = self._arrays[source].dtype if copies else self._choose(ARITHMETIC)
             target = self._declare(dtype, (self._arrays[source].shape[0], *grid))
             measured = self._given_statistics(1) if not copies and self._flag() else None
@@ -226,6 +233,20 @@ class HostileJob:
             fills = tuple((self._number(), self._bits()) for _ in range(source % 4))
             layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured, fills))
         return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
+
+    def _shrinking(self):
+        """No kind of stage, but filters and a warp that the server folds together."""
+        source = self._source()
+        shape, matrix, order = self._arrays[source].shape, [0.0] * 12, self._choose([(0, 1, 2), (0, 1, 2), (1, 2, 0)])
+        for axis in range(3):
+            matrix[4 * axis + order[axis]], matrix[4 * axis + 3] = 2 * self._number() or 3, self._number()
+            if self._between(0, 3):
+                self._arrays.append(plan.Array("float32", shape, "temporary"))
+                weights = [self._numbers(self._choose([1, 3, 11]))]
+                self._stages.append(plan.Filter(source, source := len(self._arrays) - 1, axis, weights))
+        target = self._declare(self._choose(ARITHMETIC), (shape[0], *self._grid()))
+        layer = plan.Layer(source, target, self._choose(["linear", "cubic"]), self._origin(), self._number())
+        return plan.Warp([plan.Affine(matrix)], self._choose(get_args(plan.Border)), [layer])
 
     def _operation(self, source):
         kind, groups = self._choose(list(SIGNATURES)), self._groups(source)
@@ -249,7 +270,7 @@ class HostileJob:
     def _filter(self):
         source, target = self._unary()
         groups = self._groups(source)
-        weights = [self._numbers(self._choose([1, 3, 11])) for _ in range(groups.count)]
+        weights = [self._numbers(self._choose([1, 3, 11, 35])) for _ in range(groups.count)]
         return plan.Filter(source, target, self._between(0, 2), weights, groups, self._flag())
 
     def _move(self):
@@ -287,7 +308,7 @@ class HostileJob:
     def _median(self):
         source, target = self._unary()
         groups = self._groups(source)
-        sizes = [self._choose([(1, 1, 1), (2, 3, 2), (1, 7, 7), (2, 1, 25)]) for _ in range(groups.count)]
+        sizes = [self._choose([(1, 1, 1), (2, 3, 2), (1, 7, 7), (2, 1, 25), (3, 3, 3)]) for _ in range(groups.count)]
         return plan.Median(source, target, sizes, groups)
 
     def _circular(self):

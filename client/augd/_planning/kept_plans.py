@@ -125,7 +125,7 @@ class _KeptPlan:
             (stage, renewal(stage), [(each, renewal(each)) for each in getattr(stage, "operations", ())])
             for stage in job.stages
         ]
-        self._inputs = [(each.number, *source(each.host), each.sent_as) for each in planned.inputs]
+        self._inputs = [(each.number, *source(each.host), each.sent_as, each.interleaved) for each in planned.inputs]
         self._outputs = {number: blank(output) for number, output in planned.outputs.items()}
         self._on_host = [(blank(output), *source(array)) for output, array in planned.on_host]
         # Only cubic interpolation reads more than the others.
@@ -134,7 +134,7 @@ class _KeptPlan:
         # The inputs that the first step resamples, each with its entry.
         self._parts: dict[int, int] = {}
         if self._whole is None and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
-            self._parts = {number: entry for number, entry, _, _ in self._inputs if entry is not None}
+            self._parts = {number: entry for number, entry, *_ in self._inputs if entry is not None}
             self._size -= sum(job.arrays[number].nbytes for number in self._parts)
 
     def again(self, entries: Sequence[ArrayEntry], steps: Sequence[Any]) -> PlannedJob | None:
@@ -150,7 +150,7 @@ class _KeptPlan:
                 shape = (arrays[number].shape[0], *boxes[entry].shape)
                 if max(shape) > plan.MAX_AXIS or math.prod(shape) > plan.MAX_ELEMENTS:
                     return None
-                arrays[number] = array = plan.Array(arrays[number].dtype, shape, "input")
+                arrays[number] = array = replace(arrays[number], shape=shape)
                 size += array.nbytes
         stages = []
         for stage, own, of_operations in self._stages:
@@ -165,8 +165,8 @@ class _KeptPlan:
                 stage = replace(stage, operations=operations)
             stages.append(stage)
         inputs = [
-            Input(number, _host(array, entry, entries, boxes, steps), sent_as)
-            for number, entry, array, sent_as in self._inputs
+            Input(number, _host(array, entry, entries, boxes, steps), sent_as, interleaved)
+            for number, entry, array, sent_as, interleaved in self._inputs
         ]
         return PlannedJob(plan.Job(arrays, stages), size, inputs, self._outputs, on_host, None)
 

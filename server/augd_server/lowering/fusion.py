@@ -1,14 +1,15 @@
 """Finds the stages of a job that need no pass over memory of their own."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from augd_protocol import plan
 
 from ..kernels.profiles import Profile
+from .pointwise import is_positional
 
 # Their kernels write through a `Plane`.
 _CAN_MIRROR = (plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel)
+_MOST_OPERATIONS = 64  # in one pass, whose work-items must not run for long
 
 
 class Filters(NamedTuple):
@@ -41,13 +42,30 @@ class Fused(NamedTuple):
 
 
 def fuse(job: plan.Job, profile: Profile) -> Fused:
-    readers = Counter(index for stage in job.stages for index in plan.reads(stage))
     # Only an array that one stage hands to one other may change its layout, or never be written at all.
-    handed = {index for index, count in readers.items() if count == 1 and job.arrays[index].role == "temporary"}
+    handed: set[int] = set()
+    read: set[int] = set()
+    for stage in job.stages:
+        for index in plan.reads(stage):
+            if index in read:
+                handed.discard(index)
+            elif job.arrays[index].role == "temporary":
+                handed.add(index)
+            read.add(index)
     steps: list[Step] = []
     mirrors: dict[int, Mirror] = {}
     mirrorable: set[int] = set()
+    unrounded: dict[int, plan.Pointwise] = {}  # by their targets
     for stage in job.stages:
+        if isinstance(stage, plan.Recolor):
+            mixture = plan.Operation(stage.kind, stage.rows, stage.groups)
+            stage = plan.Pointwise(stage.source, stage.target, [mixture], (1, 1, 1))
+        if isinstance(stage, plan.Pointwise):
+            if stage.source in unrounded and (joined := _joined(unrounded[stage.source], stage)):
+                steps.remove(unrounded[stage.source])
+                stage = joined
+            if stage.target in handed and job.arrays[stage.target].dtype == "float32":
+                unrounded[stage.target] = stage
         if isinstance(stage, plan.Warp) and mirrorable:
             flips = {layer.source: _as_flip(stage, layer, job) for layer in stage.layers if layer.source in mirrorable}
             mirrors |= {source: flip for source, flip in flips.items() if flip}
@@ -55,7 +73,7 @@ def fuse(job: plan.Job, profile: Profile) -> Fused:
             if not layers:
                 continue
             stage = plan.Warp(stage.links, stage.border, layers)
-        if isinstance(stage, _CAN_MIRROR):
+        if handed and isinstance(stage, _CAN_MIRROR):
             mirrorable |= handed.intersection(plan.writes(stage))
         if not isinstance(stage, plan.Filter) or max(map(len, stage.weights)) > profile.fused_weights:
             steps.append(stage)
@@ -72,6 +90,14 @@ def reads(step: Step) -> list[int]:
 
 def writes(step: Step) -> list[int]:
     return [step.target] if isinstance(step, Filters) else plan.writes(step)
+
+
+def _joined(first: plan.Pointwise, second: plan.Pointwise) -> plan.Pointwise | None:
+    operations = first.operations + second.operations
+    places = {(each.frame, each.origin) for each in (first, second) if is_positional(each)}
+    if len(places) > 1 or len(operations) > _MOST_OPERATIONS:
+        return None
+    return plan.Pointwise(first.source, second.target, operations, *(places.pop() if places else (first.frame,)))
 
 
 def _follows(stage: plan.Filter, filters: Filters, job: plan.Job) -> bool:

@@ -1,4 +1,4 @@
-"""The stages that rank voxels, convolve whole axes or mix colours, as kernel calls."""
+"""The stages that rank voxels or convolve whole axes, as kernel calls."""
 
 import itertools
 import math
@@ -11,11 +11,12 @@ from augd_protocol import plan
 
 from ..kernels import records
 from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
+from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
 from .table import Placed, Table
 
-_Median, _Circular, _Recolor = map(records.packer, ("Median", "Circular", "Recolor"))
+_Median, _Circular = map(records.packer, ("Median", "Circular"))
 _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
@@ -24,7 +25,7 @@ _FEW_SEARCHES, _MOST_TURNS = 8, 64
 _MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
-_TERM_COST, _NEIGHBOUR_COST, _KEY_COST, _COLOUR_COST = 0.02, 2, 0.06, 8
+_TERM_COST, _NEIGHBOUR_COST, _KEY_COST = 0.02, 2, 0.06
 
 
 def median(stage: plan.Median, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
@@ -46,6 +47,11 @@ def circular(
     shape = (channels, 1, z, y * x) if stage.axis == 0 else source.shape
     length, along_x = source.shape[1 + stage.axis], stage.axis == 2
     folds = 2 - length % 2
+    size = 0 if profile is GPU or None in stage.weights else fourier.size_for(length)
+    if size:
+        rows = table.add(fourier.numbers(stage.weights, size))
+    else:
+        rows = table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights])
     record = _Circular(
         source=source._replace(shape=shape, steps=None).packed,
         target=target._replace(shape=shape, steps=None).packed,
@@ -53,8 +59,12 @@ def circular(
         groups=_packed(stage.groups),
         along_x=along_x,
         folds=folds,
-        rows=table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights]),
+        transform=size,
+        rows=rows,
     )
+    if size:
+        lines = (1, fourier.LINES, length) if along_x else (1, length, fourier.LINES)
+        return on_boxes("circular", table.add(record), shape, lines, 1 + size / length, 1)
     folded = (*shape[:3], x // folds) if along_x else (*shape[:2], length // folds, shape[3])
     cost = folds + _TERM_COST * length
     if profile is GPU:
@@ -75,17 +85,6 @@ def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[flo
         rows = np.column_stack([rows[0], rows[1] if len(rows) == 2 else np.zeros_like(rows[0])])
     numbers: list[float] = rows.ravel().tolist()
     return numbers
-
-
-def recolor(stage: plan.Recolor, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
-    record = _Recolor(
-        source=source.packed,
-        target=target.packed,
-        groups=_packed(stage.groups),
-        of_stains=stage.kind == "stain",
-        rows=table.add_rows(stage.rows),
-    )
-    return on_tiles("recolor", table.add(record), (target.shape[0] // 3, *target.shape[1:]), _COLOUR_COST, profile)
 
 
 def percentiles(

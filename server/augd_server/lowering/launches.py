@@ -1,14 +1,15 @@
 """A whole request as launches. Jobs that are at the same kernel share one."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
-from ..kernels.profiles import Profile
-from . import fusion
+from ..kernels.profiles import GPU, Profile
+from . import fusion, shrinking
 from .calls import KernelCall
 from .scratch import Scratch
 from .stages import StageWriter
@@ -17,6 +18,7 @@ from .table import Placed, Table
 _MOST_RECORDS = 2**15  # NVIDIA allows 65,535 work-groups in the second dimension
 # Inverting a field that folds can take 70 times the usual work, and a slab must still end before a GPU's watchdog.
 _MAY_SOLVE, _SOLVING_SHARE = ("chained_warp", "positions"), 1 / 8
+_is_interleaved = operator.attrgetter("interleaved")
 
 
 class Launch(NamedTuple):
@@ -40,6 +42,8 @@ def lower(jobs: Sequence[plan.Job], arrays: Sequence[dict[int, Placed]], reserve
     """`arrays` places each job's inputs and outputs, some of which may be in the first `reserved` bytes of scratch."""
     table, scratch = Table(), Scratch(reserved)
     calls = [_lower_job(job, dict(placed), profile, table, scratch) for job, placed in zip(jobs, arrays)]
+    if len(calls) == 1:
+        return Lowered(table, scratch.size, [_shared_launch([call], table, profile) for call in calls[0]])
     launches = []
     for wave in itertools.zip_longest(*calls):
         # A launch is as wide as its widest record, so only calls of about one width share it.
@@ -72,9 +76,9 @@ def slabs(launch: Launch, group: int, turn_cost: Callable[[], float]) -> Iterato
 
 
 def _shared_launch(calls: list[KernelCall], table: Table, profile: Profile) -> Launch:
-    directory = table.add_numbers("I", [call.record for call in calls])
-    units = aligned(max(call.units for call in calls), profile.group)
-    return Launch(calls[0].kernel, directory, len(calls), 0, units, units * sum(call.unit_cost for call in calls))
+    kernels, records, widths, costs = zip(*calls)
+    units = aligned(max(widths), profile.group)
+    return Launch(kernels[0], table.add_numbers("I", records), len(calls), 0, units, units * sum(costs))
 
 
 def _lower_job(
@@ -82,31 +86,72 @@ def _lower_job(
 ) -> list[KernelCall]:
     scratch.start_job()
     writer = StageWriter(profile, table, scratch, arrays)
-    if len(job.stages) == 1 and isinstance(job.stages[0], plan.Warp) and len(arrays) == len(job.arrays):
-        writer.write(job.stages[0])  # the usual job, which has nothing to fuse or to place
-        return writer.calls
+    interleaves = any(map(_is_interleaved, arrays.values()))
+    if len(job.stages) == 1 and len(arrays) == len(job.arrays):
+        [stage] = job.stages
+        if isinstance(stage, (plan.Warp, plan.Pointwise)) and not interleaves:
+            writer.write(stage)  # the usual job, which has nothing to fuse or to place
+            return writer.calls
+    job = shrinking.folded(job)
     steps, mirrors = fusion.fuse(job, profile)
-    last_read = {index: number for number, step in enumerate(steps) for index in fusion.reads(step)}
+    reads = list(map(fusion.reads, steps))
+    last_read = {index: number for number, read in enumerate(reads) for index in read}
     writer.measured = {step.source for step in steps if isinstance(step, plan.Statistics)}
-    for number, step in enumerate(steps):
-        read = fusion.reads(step)
-        ending = {index for index in read if last_read[index] == number and job.arrays[index].role == "temporary"}
+    given = set(arrays)  # those that do not lie in room of the job's own
+
+    def take_room(index: int) -> Placed:
+        given.discard(index)
+        arrays[index] = scratch.take(job.arrays[index].dtype, job.arrays[index].shape)
+        return arrays[index]
+
+    for number, (step, read) in enumerate(zip(steps, reads)):
+        for index in read if interleaves else ():
+            if arrays[index].interleaved and not _reads_interleaved(step, index, arrays[index], profile):
+                writer.write_copy(arrays[index], take_room(index), index)
+        ending = {index for index in read if last_read[index] == number and index not in given}
         if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
             arrays[step.target] = arrays[step.source]
             ending.remove(step.source)
+        to_interleave = {}
         for index in fusion.writes(step):
             home, axes = mirrors.get(index, (index, 0))
             if home not in arrays:
-                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape)
+                take_room(home)
+            elif arrays[home].interleaved and (home != index or not _writes_interleaved(step, index, arrays)):
+                to_interleave[home] = arrays[home]
+                take_room(home)
             if home != index:
                 arrays[index] = arrays[home]._replace(mirrored=axes)
         writer.write(step)
-        for index in sorted(ending):
+        for index, output in to_interleave.items():
+            writer.write_copy(arrays[index], output)
+            if index not in last_read:
+                ending.add(index)
+        for index in sorted(ending) if step is not steps[-1] else ():
             scratch.release(arrays[index])
     return writer.calls
 
 
+def _reads_interleaved(step: fusion.Step, index: int, array: Placed, profile: Profile) -> bool:
+    """Other steps read a copy, whose channels lie apart."""
+    if isinstance(step, plan.Warp):
+        # A warp along the axes goes by rows, and not by pixels.
+        turns = len(step.links) > 1 or not isinstance(link := step.links[0], plan.Affine) or link.matrix[6] != 0
+        are_pixels = array.dtype == "uint8" and array.shape[0] > 2 and profile is not GPU
+        return turns and are_pixels and all(each.method == "linear" for each in step.layers if each.source == index)
+    if isinstance(step, plan.Statistics):
+        return step.groups.count == 1
+    return isinstance(step, plan.Pointwise) and not any(index in operation.arrays for operation in step.operations)
+
+
+def _writes_interleaved(step: fusion.Step, index: int, arrays: dict[int, Placed]) -> bool:
+    if isinstance(step, plan.Warp) and arrays[index].dtype == "uint8":
+        return any(layer.target == index and arrays[layer.source].interleaved for layer in step.layers)
+    return isinstance(step, plan.Pointwise)
+
+
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:
     """Working in place halves the memory that a pass touches."""
-    alike = job.arrays[stage.source] == job.arrays[stage.target]
+    source, target = job.arrays[stage.source], job.arrays[stage.target]
+    alike = source.dtype == target.dtype and target.role == "temporary"
     return alike and stage.target not in mirrors and plan.reads(stage).count(stage.source) == 1

@@ -1,5 +1,6 @@
 """Arrays as the kernels are told of them, and the table that holds a request's records."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ IN_SCRATCH = 1 << 63
 _DTYPES = records.numbered("Dtype")
 _pack_array, _pack_spline = records.packer("Array"), records.packer("Spline")
 _two_words = struct.Struct("<2I").unpack
+_PADDING = [bytes(-length % 16) for length in range(16)]
 _FLOAT = np.dtype("<f4")
 _product = np.errstate(all="ignore")(np.ndarray.dot)
 
@@ -27,24 +29,23 @@ class Placed(NamedTuple):
     shape: tuple[int, int, int, int]
     steps: tuple[int, int, int] | None = None
     mirrored: int = 0  # bit n reverses axis n as the array is written
+    interleaved: bool = False
 
     @property
     def packed(self) -> bytes:
+        return _packed(self)
+
+    @property
+    def merged(self) -> "Placed":
+        """An interleaved array as one channel, with longer rows."""
         channels, z, y, x = self.shape
-        channel_step, plane_step, row_step = self.steps or (z * y * x, y * x, x)
-        return _pack_array(
-            place=self.place,
-            dtype=_DTYPES[self.dtype],
-            itemsize=plan.ITEMSIZE[self.dtype],
-            channels=channels,
-            z=z,
-            y=y,
-            x=x,
-            channel_step=channel_step,
-            plane_step=plane_step,
-            row_step=row_step,
-            mirrored=self.mirrored,
-        )
+        return Placed(self.place, self.dtype, (1, z, y, x * channels))
+
+    @property
+    def in_one_row(self) -> "Placed":
+        """For an array that has no gaps, and is not mirrored."""
+        channels, z, y, x = self.shape
+        return Placed(self.place, self.dtype, (channels, 1, 1, z * y * x), None, 0, self.interleaved)
 
     def group(self, groups: plan.Groups, number: int) -> "Placed":
         """The channels of one group, which must be evenly spaced."""
@@ -61,6 +62,27 @@ class Placed(NamedTuple):
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
 
 
+@functools.lru_cache(maxsize=4096)  # most requests put their arrays where earlier ones did
+def _packed(array: Placed) -> bytes:
+    channels, z, y, x = array.shape
+    dense = (1, y * x * channels, x * channels) if array.interleaved else (z * y * x, y * x, x)
+    channel_step, plane_step, row_step = array.steps or dense
+    return _pack_array(
+        place=array.place,
+        dtype=_DTYPES[array.dtype],
+        itemsize=plan.ITEMSIZE[array.dtype],
+        channels=channels,
+        z=z,
+        y=y,
+        x=x,
+        interleaved=array.interleaved,
+        channel_step=channel_step,
+        plane_step=plane_step,
+        row_step=row_step,
+        mirrored=array.mirrored,
+    )
+
+
 class Table:
     """The records and numbers of one request. It is the server's own memory, which no client can change."""
 
@@ -69,8 +91,7 @@ class Table:
 
     def add(self, data: bytes) -> int:
         offset = len(self.data)
-        self.data += data
-        self.data += bytes(-len(data) % 16)
+        self.data += data + _PADDING[len(data) % 16]
         return offset
 
     def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
