@@ -22,10 +22,12 @@ EVERYWHERE = plan.Bounds((-1e9,) * 3, (1e9,) * 3)
 @pytest.fixture
 def both(each_profile):
     def results(job, array):
-        """Of the job, and of the same with the general warp."""
+        """Of the job, and of the same with the general warp and every array written in full."""
         general = replace(job.stages[-1], links=[EVERYWHERE, *job.stages[-1].links])
-        output = job.arrays[general.layers[0].target]
-        frames = wire.run([job, plan.Job(job.arrays, [*job.stages[:-1], general])], [array.tobytes()] * 2)
+        output = job.arrays[-1]
+        written = [replace(each, role="output") for each in job.arrays[1:]]
+        apart = plan.Job([job.arrays[0], *written], [*job.stages[:-1], general])
+        frames = [wire.run([each], [array.tobytes()])[-1] for each in (job, apart)]
         return [np.frombuffer(frame, output.dtype).reshape(output.shape) for frame in frames]
 
     with Wire(each_profile.address) as wire:
@@ -45,6 +47,15 @@ def resizing(rng, array, scales, method, border, dtype, weights=(), order=(0, 1,
     arrays += [plan.Array("float32", array.shape, "temporary")] * len(stages)
     arrays.append(plan.Array(dtype, (len(array), *(lengths[axis] for axis in order)), "output"))
     return plan.Job(arrays, [*stages, plan.Warp([plan.Affine(matrix.ravel().tolist())], border, [layer])])
+
+
+def lowered(job, profile):
+    placed = {n: Placed(0, each.dtype, each.shape) for n, each in enumerate(job.arrays) if each.role != "temporary"}
+    return lower([job], [placed], 0, profile)
+
+
+def is_folded(job):
+    return not any("filter" in launch.kernel for launch in lowered(job, CPU).launches)
 
 
 def random_array(rng, shape, dtype):
@@ -81,8 +92,7 @@ def test_filters_are_folded_into_a_shrinking(both, rng, method, border):
         ]
         order = (0, 1, 2) if number % 5 else tuple(rng.permutation(3).tolist())
         job = resizing(rng, array, scales, method, border, "float32", weights, order)
-        placed = {n: Placed(0, each.dtype, each.shape) for n, each in enumerate(job.arrays) if each.role != "temporary"}
-        assert not any("filter" in launch.kernel for launch in lower([job], [placed], 0, CPU).launches)
+        assert is_folded(job)
         assert_allclose(*both(job, array), atol=1e-3)
 
 
@@ -99,8 +109,7 @@ def test_an_antialiased_resize_is_scipys(rng, shape, size):
 def test_a_shrinking_never_holds_the_whole_filtered_array(rng, profile):
     array = np.zeros((1, 1, 512, 512), np.uint8)
     job = resizing(rng, array, (1, 8, 8), "linear", "framed", "uint8", [(1, [0.2] * 5), (2, [0.2] * 5)])
-    placed = {n: Placed(0, job.arrays[n].dtype, job.arrays[n].shape) for n in (0, 3)}
-    assert lower([job], [placed], 0, profile).scratch_bytes < array.size
+    assert lowered(job, profile).scratch_bytes < array.size
 
 
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "vote"])
@@ -111,3 +120,19 @@ def test_a_stack_that_turns_in_its_plane(both, rng, method, first, planes):
     layer = plan.Layer(0, 1, method, (1, 0, 0), fills=tuple((fill, np.float32(fill).tobytes()) for fill in (3.0, 4.0)))
     turning = plan.Affine([1, 0, 0, first + 1, 0, 0.75, -0.5, 60, 0, 0.5, 0.75, -20])
     assert_allclose(*both(plan.Job(arrays, [plan.Warp([turning], "constant", [layer])]), array), atol=1e-5)
+
+
+@pytest.mark.parametrize("border", [border for border in BORDERS if border != "wrap"])
+def test_filters_are_folded_into_a_turned_shrinking(both, rng, border):
+    for dtype, shape, counts in [
+        ("uint8", (2, 1, 290, 301), (35, 71)),
+        ("float32", (1, 3, 400, 330), (99, 3)),
+        ("float16", (1, 1, 3000, 9), (5, 41)),
+    ]:
+        array = random_array(rng, shape, dtype)
+        weights = [(axis, rng.dirichlet([3] * count).tolist()) for axis, count in zip((1, 2), counts)]
+        job = resizing(rng, array, (1, shape[2] / 6, shape[3] / 18), "linear", border, "float32", weights)
+        matrix = job.stages[-1].links[0].matrix
+        matrix[2], matrix[6], matrix[9] = (shape[1] > 1) / 16, 3.25, -1.5
+        assert is_folded(job)
+        assert_allclose(*both(job, array), atol=5e-3)

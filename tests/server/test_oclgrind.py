@@ -71,6 +71,8 @@ def run_work_that_teams_share(address, rng):
         (augd.Rotate(20), rng.random((11, 3, 3), np.float32)),
     ]:
         assert np.isfinite(augd.Pipeline([step], axes="CYX", server=address, timeout=120)(image)).all()
+    turned = augd.Pipeline([augd.Resize(2), augd.Rotate(20)], axes="CYX", server=address, timeout=120)
+    assert np.isfinite(turned(plane)).all()
 
 
 @pytest.mark.parametrize("profile", ["cpu", "gpu"])

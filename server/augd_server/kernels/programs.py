@@ -37,7 +37,7 @@ PROGRAMS = (
         ("filter", "long_filter", "coarsen"),
         ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}", "coarsen"),
     ),
-    Program(("shrink",), ("sampling", "boxes", "prefetch", "warp", "shrink")),
+    Program(("shrink",), ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink")),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
     Program(
         ("median", "tally", "narrow"),

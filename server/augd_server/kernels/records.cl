@@ -46,7 +46,9 @@ typedef struct { Array source, target; uint table; int pairs; } Relabel;
 typedef struct { Array source, target; Groups groups; int axis, zeros; uint rows[3]; } Filter;
 
 // `weights` finds `count` floats. A unit takes `rows` rows of `span` voxels. Beyond `frame`, unless that is 0, lies fill.
-typedef struct { Layer layer; float matrix[12]; int frame[3], axis, border, rows, span, count; uint weights; } Shrink;
+// With `positions` in place of the matrix, those weights are for Y, and `count_along_x` more follow them.
+typedef struct { Layer layer; Array positions; float matrix[12]; int frame[3], axis, border, rows, span, count, count_along_x;
+                 uint weights; } Shrink;
 
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;

@@ -85,7 +85,7 @@ def _lower_job(
     if len(job.stages) == 1 and isinstance(job.stages[0], plan.Warp) and len(arrays) == len(job.arrays):
         writer.write(job.stages[0])  # the usual job, which has nothing to fuse or to place
         return writer.calls
-    job = shrinking.folded(job)
+    job = shrinking.folded(job, profile)
     steps, mirrors = fusion.fuse(job, profile)
     last_read = {index: number for number, step in enumerate(steps) for index in fusion.reads(step)}
     writer.measured = {step.source for step in steps if isinstance(step, plan.Statistics)}

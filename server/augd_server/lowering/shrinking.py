@@ -1,27 +1,39 @@
-"""Folds filters into the warp that reads them, if that keeps to the axes and shrinks them.
+"""Folds filters into the warp that reads them, so that only the voxels that it keeps are filtered.
 
-Each axis then gets one pass, which filters only the voxels that are kept, and leaves the next pass less to do.
+If the warp keeps to the axes, each axis gets one pass, which leaves the next less to do. Under any other map, a CPU
+filters Y and X around each position, if there are few enough.
 """
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from augd_protocol import plan
 
+from ..kernels.profiles import GPU, Profile
+
+_WIDEST_FILTER = 1023  # as in shrink_turned.cl
+
 
 class Shrink(plan.Unary, frozen=True):
-    """Filters `axis`, and samples it as `layer` and `matrix` say. Beyond `frame`, if there is one, lies fill."""
+    """Filters `axis`, and samples it as `layer` and `matrix` say. Beyond `frame`, unless that is 0, lies fill.
+
+    With `links` in place of the matrix, it also filters `along_x`, and samples every axis.
+    """
 
     axis: int
     weights: list[float]
     layer: plan.Layer
-    matrix: list[float]
     border: plan.Border
-    frame: tuple[int, ...] | None
+    matrix: tuple[float, ...] = (0,) * 12
+    frame: tuple[int, ...] = (0, 0, 0)
+    links: Sequence[plan.Link] = ()
+    along_x: Sequence[float] = ()
 
 
-def folded(job: plan.Job) -> plan.Job:
+def folded(job: plan.Job, profile: Profile) -> plan.Job:
     """The same results. The arrays that the folded filters wrote are left unused."""
     filters = {stage.target: stage for stage in job.stages if isinstance(stage, plan.Filter)}
     if not filters or not any(isinstance(stage, plan.Warp) for stage in job.stages):
@@ -36,17 +48,25 @@ def folded(job: plan.Job) -> plan.Job:
     arrays, gone = list(job.arrays), set[int]()
     stages: list[plan.Stage | Shrink] = []
     for stage in job.stages:
-        if isinstance(stage, plan.Warp) and (followed := _followed_axes(stage)):
-            left = []
-            for layer in stage.layers:
-                if found := _filters_under(layer, followed, foldable):
-                    gone.update(each.target for each in found)
-                    stages += _passes(stage, layer, followed, found, arrays)
-                else:
-                    left.append(layer)
-            stages += [replace(stage, layers=left)] if left else []
-        else:
+        if not isinstance(stage, plan.Warp):
             stages.append(stage)
+            continue
+        left, followed = [], _followed_axes(stage)
+        for layer in stage.layers:
+            found = _filters_under(layer, followed, foldable)
+            if found and followed:
+                stages += _passes(stage, layer, followed, found, arrays)
+            elif profile is not GPU and _is_sparse(stage, layer, found := found[:2], arrays):
+                [along_x], [along_y], source = found[0].weights, found[1].weights, found[1].source
+                own = replace(layer, source=source)
+                stages.append(
+                    Shrink(source, layer.target, 1, along_y, own, stage.border, links=stage.links, along_x=along_x)
+                )
+            else:
+                left.append(layer)
+                continue
+            gone.update(each.target for each in found)
+        stages += [replace(stage, layers=left)] if left else []
     kept = [stage for stage in stages if not (isinstance(stage, plan.Filter) and stage.target in gone)]
     return plan.Job(arrays, kept)  # type: ignore[arg-type]
 
@@ -67,14 +87,30 @@ def _followed_axes(warp: plan.Warp) -> _Followed | None:
     return followed if len({axis for axis, _, _ in followed}) == 3 else None
 
 
-def _filters_under(layer: plan.Layer, followed: _Followed, foldable: dict[int, plan.Filter]) -> list[plan.Filter]:
-    """From the last one back, as long as each is along another axis that shrinks."""
+def _filters_under(
+    layer: plan.Layer, followed: _Followed | None, foldable: dict[int, plan.Filter]
+) -> list[plan.Filter]:
+    """From the last one back, as long as each is along another axis, which shrinks if it is followed."""
     found: dict[int, plan.Filter] = {}
     index = layer.source
     if layer.method in ("linear", "cubic") and layer.fill_statistics is None:
-        while (stage := foldable.get(index)) and stage.axis not in found and abs(followed[stage.axis][1]) > 1:
+        while (stage := foldable.get(index)) and stage.axis not in found:
+            if followed and not abs(followed[stage.axis][1]) > 1:
+                break
             found[stage.axis], index = stage, stage.source
     return list(found.values())
+
+
+def _is_sparse(warp: plan.Warp, layer: plan.Layer, filters: list[plan.Filter], arrays: list[plan.Array]) -> bool:
+    """Whether `sample_filtered` can take the layer, and in fewer cycles than the filters would take."""
+    if [stage.axis for stage in filters] != [2, 1] or layer.method != "linear" or warp.border == "wrap":
+        return False
+    source, (_, z, y, x) = arrays[layer.source].shape, arrays[layer.target].shape
+    width, height = (len(stage.weights[0]) for stage in filters)
+    if source[3] < 8 or width > _WIDEST_FILTER or any(isinstance(link, plan.Field) for link in warp.links):
+        return False
+    each = min(source[1], 2) * (6 * height * (width // 32 + 1) + 2 * width + 300)
+    return z * y * x * each < 0.14 * math.prod(source[1:]) * (width + height)
 
 
 def _passes(
@@ -98,10 +134,9 @@ def _passes(
         if is_turned or not is_last:
             target = len(arrays)
             arrays.append(plan.Array("float32", (channels, lengths[0], lengths[1], lengths[2]), "temporary"))
-        own, framing = replace(layer, source=source, target=target), is_last and warp.border == "framed"
-        passes.append(
-            Shrink(source, target, axis, weights.get(axis, [1.0]), own, matrix, warp.border, frame if framing else None)
-        )
+        own, along = replace(layer, source=source, target=target), weights.get(axis, [1.0])
+        framing = frame if is_last and warp.border == "framed" else (0, 0, 0)
+        passes.append(Shrink(source, target, axis, along, own, warp.border, tuple(matrix), framing))
         source = target
     if is_turned:
         passes.append(plan.Warp([plan.Affine(turning)], "nearest", [plan.Layer(source, layer.target, "nearest")]))

@@ -243,21 +243,28 @@ class StageWriter:
             self.calls.append(on_runs("long_filter", self._table.add(record), target.shape, axis, cost))
 
     def _shrink(self, stage: Shrink, target: Placed) -> None:
+        _, z, y, x = target.shape
         # A CPU's unit has long rows, which the processor sees coming.
-        box = (1, 1, 1) if self._profile is GPU else (1, min(target.shape[2], 16), min(target.shape[3], 1024))
+        box, positions = (1, 1, 1) if self._profile is GPU else (1, min(y, 16), min(x, 1024)), None
+        if stage.links:
+            box, positions = (1, 1, min(x, 16)), self._positions(list(stage.links), (z, y, x))
         record = _Shrink(
             layer=self._layer(stage.layer, (0, 0)),
+            positions=positions.packed if positions else ABSENT,
             matrix=stage.matrix,
-            frame=stage.frame or (0, 0, 0),
+            frame=stage.frame,
             axis=stage.axis,
             border=_BORDERS[stage.border],
             rows=box[1],
             span=box[2],
             count=len(stage.weights),
-            weights=self._table.add_numbers("f", stage.weights),
+            count_along_x=len(stage.along_x),
+            weights=self._table.add_numbers("f", [*stage.weights, *stage.along_x]),
         )
-        cost = 1 + 2 * _NUMBER_COST * len(stage.weights)
+        cost = 1 + _NUMBER_COST * len(stage.weights) * (2 + len(stage.along_x))
         self.calls.append(on_boxes("shrink", self._table.add(record), target.shape, box, cost, 1))
+        if positions:
+            self._scratch.release(positions)
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
         record = _Coarsen(

@@ -161,6 +161,13 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     rows = (image[:, :, :4:2] + 2 * image[:, :, 1:5:2] + image[:, :, 2::2]) / 4
     yield Question("antialiasing", [image], stages, [(rows[..., 1::2] + rows[..., 2::2]) / 2], (image, image))
 
+    large, onward = np.tile(image[:, :1], (1, 1, 3, 1)), [[0.0] * 16 + [1.0]]
+    turning = plan.Affine([1, 0, 0, 0, 0, 1, 1, 2, 0, 0, 1, 3.5])
+    stages = [plan.Filter(0, 2, 1, onward), plan.Filter(2, 3, 2, onward)]
+    stages.append(plan.Warp([turning], "nearest", [plan.Layer(3, 1, "linear")]))
+    answer = large[:, :, 10:11, 11:13].mean(3, keepdims=True)
+    yield Question("antialiasing under a turn", [large], stages, [answer], (large, large))
+
     middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
     yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
 
