@@ -18,7 +18,7 @@ from .._geometry.box import Floats, Triple, lift, lift_matrix
 from .._geometry.holding import Shows, shift_to_hold
 from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
-from .._geometry.run import Run
+from .._geometry.run import LARGEST_SIGMA, Run
 from .._geometry.zoom import Zoom, common_unit
 from .._samples.frames import cut_frames
 from .._samples.sample import Sample
@@ -134,9 +134,11 @@ class DrawBuilder:
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
         if changes:
             grid = self.grid
+            shape, spacing = changes.get("shape", grid.shape), changes.get("spacing", grid.spacing)
             if self.frame is not None:
                 self.frame = self.frame @ np.linalg.inv(lifted[-len(grid.axes) - 1 : 3, -len(grid.axes) - 1 : 3])
-            self.grid = Grid(grid.axes, changes.get("shape", grid.shape), changes.get("spacing", grid.spacing))
+            if shape != grid.shape or spacing != grid.spacing:
+                self.grid = Grid(grid.axes, shape, spacing)
             if max(self.grid.shape) > plan.MAX_AXIS:
                 raise LimitExceeded(
                     f"the output's shape would be {self.grid.shape}, and the limit for an axis is {plan.MAX_AXIS}: "
@@ -211,7 +213,7 @@ class DrawBuilder:
         shrunk = np.divide(self.grid.spacing, first)
         if shrunk.max() > 2 + _ROUNDING:
             sigmas = self._at_input(np.where(shrunk > 2 + _ROUNDING, (shrunk - 1) / 2 / shrunk, 0))
-            self._least_sigmas = lift(np.maximum(self._least_sigmas, sigmas).tolist(), 0.0)
+            self._least_sigmas = lift(np.clip(sigmas, self._least_sigmas, LARGEST_SIGMA).tolist(), 0.0)
 
     def _at_input(self, sigmas: Floats) -> Floats:
         self._backward_so_far()  # refuses a map that has no inverse
@@ -321,10 +323,7 @@ class DrawBuilder:
                 self.flat_axis_left = name
 
     def _backward_so_far(self) -> list[Link]:
-        try:
-            matrix = Linear(self._forward).inverted()
-        except np.linalg.LinAlgError:
-            matrix = Linear(np.full((4, 4), np.nan))
+        matrix = Linear(self._forward).inverted()
         if not math.hypot(*matrix.matrix.ravel().tolist()) < 1e30:
             raise InvalidInput(
                 "the spatial transforms flatten the image, or their matrix is not finite: check their values"
