@@ -9,7 +9,7 @@ import numpy as np
 
 from augd_protocol import plan
 
-from ..kernels import records
+from ..kernels import networks, records
 from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
 from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
@@ -23,6 +23,7 @@ _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
 _DIGITS = 3
 _FEW_SEARCHES, _MOST_TURNS = 8, 64
 _MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
+_NETWORK_COST = 0.1  # of a neighbour, in linear samples
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
 _TERM_COST, _NEIGHBOUR_COST, _KEY_COST, _COLOUR_COST = 0.02, 2, 0.06, 8
@@ -37,7 +38,9 @@ def median(stage: plan.Median, source: Placed, target: Placed, table: Table, pro
     window = max(map(math.prod, stage.sizes))
     if profile is GPU:
         return on_boxes("median", table.add(record), target.shape, (1, 1, span), 2 + _KEY_COST * window, profile.group)
-    return on_tiles("median", table.add(record), target.shape, _NEIGHBOUR_COST * window, profile)
+    are_listed = all(y == x and (z * y, x) in networks.WINDOWS for z, y, x in stage.sizes)
+    cost = window * (_NETWORK_COST if are_listed else _NEIGHBOUR_COST)
+    return on_tiles("median", table.add(record), target.shape, cost, profile)
 
 
 def circular(
