@@ -92,7 +92,7 @@ def _lower_job(
         if isinstance(stage, (plan.Warp, plan.Pointwise)) and not interleaves:
             writer.write(stage)  # the usual job, which has nothing to fuse or to place
             return writer.calls
-    job = shrinking.folded(job)
+    job = shrinking.folded(job, profile)
     steps, mirrors = fusion.fuse(job, profile)
     reads = list(map(fusion.reads, steps))
     last_read = {index: number for number, read in enumerate(reads) for index in read}
