@@ -134,9 +134,9 @@ def _passes(
         if is_turned or not is_last:
             target = len(arrays)
             arrays.append(plan.Array("float32", (channels, lengths[0], lengths[1], lengths[2]), "temporary"))
-        own, along = replace(layer, source=source, target=target), weights.get(axis, [1.0])
+        own, row = replace(layer, source=source, target=target), weights.get(axis, [1.0])
         framing = frame if is_last and warp.border == "framed" else (0, 0, 0)
-        passes.append(Shrink(source, target, axis, along, own, warp.border, tuple(matrix), framing))
+        passes.append(Shrink(source, target, axis, row, own, warp.border, tuple(matrix), framing))
         source = target
     if is_turned:
         passes.append(plan.Warp([plan.Affine(turning)], "nearest", [plan.Layer(source, layer.target, "nearest")]))
