@@ -155,3 +155,27 @@ def test_a_lambda_that_changes_an_entry_in_place_leaves_the_input_alone():
     sample = {"image": np.ones((2, 2)), "weights": np.ones(3)}
     aug = augd.Pipeline([augd.Lambda(damp)], axes="YX")
     assert [aug(sample)["weights"][0] for _ in range(2)] == [0.9, 0.9]
+
+
+@pytest.mark.parametrize(
+    ("before", "offset", "folds"),
+    [
+        ([], 0, True),
+        ([augd.Rescale()], 0, True),
+        ([augd.Brightness(2)], 0, True),
+        ([], -1, False),
+        ([augd.Normalize()], 0, False),
+        ([augd.Normalize(mean=1, std=1)], 0, False),
+        ([augd.Normalize(nonzero=True)], 0, False),
+        ([augd.Rescale(to=(-1, 3))], 0, False),
+        ([augd.Brightness(1, -1)], 0, False),
+        ([augd.Lambda(lambda image, rng: image - 1)], 0, False),
+    ],
+)
+def test_rician_noise_folds_the_ringing_of_a_magnitude_image_alone(before, offset, folds):
+    image = np.pad(np.full((8, 8), 5, np.float32), 12) + offset
+    image[12] += 3
+    rung = apply([*before, augd.Gibbs(0.5)], image)
+    assert rung.min() < -0.01
+    noisy = apply([*before, augd.Gibbs(0.5), augd.RicianNoise(1e-5)], image)
+    assert_allclose(noisy, np.abs(rung) if folds else rung, atol=1e-3)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep
-from .._planning.effects import Noisy, unchanged
+from .._drawing.steps import IntensityStep, LambdaStep
+from .._planning.effects import Noisy, effect_of, unchanged
 from .intensity import Drawn, Intensity
 from .parameters import NOT_NEGATIVE, POSITIVE, Value, draw
 
@@ -14,8 +14,9 @@ class _Deviation(NamedTuple):
     sigma: float
 
 
-# For adapters: as in other libraries, a negative value comes back positive.
-Noisy("folding_rician", _Deviation, operation="rician")
+# A negative value comes back positive, as in other libraries.
+_FOLDING = Noisy("folding_rician", _Deviation, operation="rician", at_zoom=unchanged)
+_FOLDING.transform_name = "RicianNoise"
 
 
 class _Light(NamedTuple):
@@ -68,8 +69,8 @@ class RicianNoise(_Noisy):
     The result is `sqrt((x + a) ** 2 + b ** 2)`, where `a` and `b` are Gaussian noise that is independent in every
     voxel. In bright regions it is close to Gaussian noise, and it raises a background of 0 to a mean of `1.25 * sigma`.
 
-    A value below 0, as after `Normalize`, is no magnitude, and gets `a` alone. After `Rescale()`,
-    `RicianNoise((0, 0.05))` is typical.
+    An image that comes with values below 0, or gets them from a rescaling such as `Normalize`, is no magnitude. Those
+    values get `a` alone. After `Rescale()`, `RicianNoise((0, 0.05))` is typical.
 
     Args:
         sigma: The standard deviation of `a` and of `b`, in the image's own units: a number or a range.
@@ -94,6 +95,25 @@ class RicianNoise(_Noisy):
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return Drawn(_Deviation(draw(self.sigma, builder.rng)))
+
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
+        earlier = [each for each in builder.steps if isinstance(each, IntensityStep | LambdaStep)]
+        images = filter(self._acts_on, builder.sample.arrays)
+        if earlier and not (any(map(_may_give_signs, earlier)) or any((each.probe() < 0).any() for each in images)):
+            step.kind = _FOLDING.kind
+        return super()._finish(step, builder)
+
+
+def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
+    if isinstance(step, LambdaStep) or step.maker is not None:
+        return True
+    effect = effect_of(step)
+    if effect.scale is None:
+        return False
+    limits = effect.scale(effect.drawn(step)[0], None)
+    is_centred = limits is not None and sum(limits) <= 0
+    return is_centred or any(number < 0 for frame in step.rows for row in frame for number in row or ())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
