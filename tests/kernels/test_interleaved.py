@@ -6,6 +6,7 @@ from typing import get_args
 import msgspec
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import augd
 from augd_protocol import plan
@@ -19,6 +20,10 @@ STEPS = {
     "a flip at the end": [augd.Contrast((0.5, 2)), augd.Flip(p=1)],
     "a warp": [augd.Rotate((10, 40)), augd.Elastic(1)],
     "a warp and more": [augd.RandomCrop(30), augd.Rotate((10, 40)), augd.Brightness((0.5, 2)), augd.Blur(1)],
+    "a blur that reaches past both ends": [augd.CenterCrop(5), augd.Blur(3.7)],
+    "filters in a row": [augd.Blur(3.7), augd.Median(3), augd.Sharpen(1), augd.Median(5), augd.Flip(p=1)],
+    "a blur for each channel": [augd.Median(3), augd.Blur((0.5, 2), per="C"), augd.Normalize()],
+    "antialiasing": [augd.Resize(9)],
 }
 
 
@@ -90,3 +95,21 @@ def test_a_warp_of_pixels_gives_what_one_of_planes_does(each_profile, rng, borde
         got, wanted = run(np.moveaxis(planes, 0, 3), True, interleaved), run(planes, False, False)
     np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=int(dtype == "uint8"))
     assert np.mean(got != wanted) < 0.01
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 3, 4), (9, 86, 3), (5, 129, 2), (5, 193, 4), (40, 171, 3)], ids=str)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_pictures_are_ranked_and_blurred_as_in_scipy_at_the_ends_of_tiles(each_profile, rng, shape, dtype):
+    picture = (rng.random(shape) * 250).astype(dtype)
+
+    def apply(step):
+        return augd.Pipeline([step], axes="YXC", server=each_profile.address)(picture)
+
+    for size in (3, 5, 7):
+        padded = np.pad(picture, ((3, 3), (3, 3), (0, 0)), "symmetric")
+        np.testing.assert_array_equal(
+            apply(augd.Median(size)), ndimage.median_filter(padded, (size, size, 1))[3:-3, 3:-3]
+        )
+    for sigma in (0.6, 3.7):
+        expected = ndimage.gaussian_filter(picture.astype(float), (sigma, sigma, 0))
+        np.testing.assert_allclose(apply(augd.Blur(sigma)), expected, atol=1e-3)

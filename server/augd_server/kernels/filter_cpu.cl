@@ -4,8 +4,8 @@
 // a sum of the ring's rows, and then of its own neighbours.
 
 #define RING (FUSED_WEIGHTS + 1)  // a power of two
-#define MARGIN (RING / 2)
-#define CHUNK 32  // voxels whose sums stay in registers
+#define MARGIN MOST_REACH
+#define CHUNK 64  // voxels whose sums stay in registers
 #define WIDTH (TILE_X + 2 * MARGIN + CHUNK)
 #define EACH_IN_CHUNK UNROLLED for (int c = 0; c < CHUNK / LANES; c++)
 
@@ -56,7 +56,7 @@ KERNEL(filter) {
     __global const uchar *source = channel_start(memory, array, tile.channel);
     Plane target = plane_of(memory, stage->target, tile.channel, tile.z);
 
-    int planes[FUSED_WEIGHTS], slots = 1, reach_y = along_y.count / 2, reach_x = along_x.count / 2;
+    int planes[FUSED_WEIGHTS], slots = 1, reach_y = along_y.count / 2, apart = stage->apart, reach_x = along_x.count / 2 * apart;
     int zeros = stage->zeros, first_z = tile.z - along_z.count / 2;
     if (zeros) along_z = weights_over(along_z, &first_z, array.z);
     for (int k = 0; k < along_z.count; k++) planes[k] = reflected(first_z + k, array.z) * array.plane_step;
@@ -67,7 +67,9 @@ KERNEL(filter) {
 
     // Spare lanes are never stored, but a subnormal left there would be slow.
     Row ring[RING], row;
-    for (int at = 0; at < WIDTH; at += LANES) {
+    Ends ends;
+    find_ends(tile, array.x, reach_x, apart, -shift, &ends);
+    for (int at = (MARGIN - reach_x) & -LANES; at < MARGIN + count + reach_x + CHUNK; at += LANES) {
         RUN(row.at + at) = 0.0f;
         for (int slot = 0; slot < slots; slot++) RUN(ring[slot].at + at) = 0.0f;
     }
@@ -81,9 +83,7 @@ KERNEL(filter) {
             for (int k = 0; k < of_rows.count; k++) rows[k] = ring[reflected(first_y + k, array.y) & (slots - 1)].at;
             for (int at = (left + shift) & -LANES; at < right + shift; at += CHUNK)
                 SUM_CHUNK(row.at + at, of_rows, RUN(rows[k] + at + c * LANES))
-            for (int x = tile.x - reach_x; x < 0; x++) row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
-            for (int x = array.x; x < tile.x_stop + reach_x; x++)
-                row.at[x + shift] = zeros ? 0.0f : row.at[reflected(x, array.x) + shift];
+            for (int end = 0; end < ends.count; end++) row.at[ends.at[end]] = zeros ? 0.0f : row.at[ends.from[end]];
         }
         for (; unread <= lesser(y + 1, tile.y_stop - 1) + reach_y && unread < array.y; unread++)
             sum_planes(source, array, along_z, planes, index_of(array, 0, unread, left), right - left,
@@ -92,7 +92,7 @@ KERNEL(filter) {
 
         floatN values[VECTORS];
         for (int at = 0; at < count; at += CHUNK)
-            SUM_CHUNK((float *)values + at, along_x, RUN(row.at + MARGIN - reach_x + at + k + c * LANES))
+            SUM_CHUNK((float *)values + at, along_x, RUN(row.at + MARGIN - reach_x + at + k * apart + c * LANES))
         write_stretch(target, y, tile.x, count, values);
     }
 }

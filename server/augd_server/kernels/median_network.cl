@@ -4,7 +4,7 @@
 
 #define WIDEST 7
 #define DEEPEST 25  // keys in a column
-#define KEY_ROW (TILE_X / LANES + 1)  // vectors
+#define KEY_ROW (TILE_X / LANES + 5)  // vectors
 
 // A vector holds 8 keys of floats, or 16 `narrow` ones, which are whole numbers counted from their dtype's least.
 typedef int8 Keys;
@@ -33,17 +33,17 @@ INLINE bool has_network(__global const int *size) {
 #define LOWER(a, b) lower(a, b, narrow)
 #define HIGHER(a, b) higher(a, b, narrow)
 #define VOXEL(row) KEYS_AT(rows[row], at)
-#define RANKED(column, rank) KEYS_AT(columns + rank, at + column)
+#define RANKED(column, rank) KEYS_AT(columns + rank, at + column * apart)
 #define PUT(number, keys) KEYS_AT(results + number, at) = keys
 
 // The medians of `count` windows. `rows` has a row of keys for each of a column's voxels.
-INLINE void rank_windows(KeyRow **rows, int voxels, bool narrow, int count, KeyRow *medians) {
+INLINE void rank_windows(KeyRow **rows, int voxels, bool narrow, int apart, int count, KeyRow *medians) {
     KeyRow columns[DEEPEST];
     int step = narrow ? 16 : 8;
 #define RANK(depth, width)                                         \
     if (voxels == depth) {                                         \
         KeyRow *results = columns;                                 \
-        for (int at = 0; at < count + step; at += step) { SORT_##depth } \
+        for (int at = 0; at < count + (width - 1) * apart; at += step) { SORT_##depth } \
         results = medians;                                         \
         for (int at = 0; at < count; at += step) { SELECT_##depth } \
     }
@@ -93,11 +93,14 @@ INLINE void write_keys(Plane target, Array source, bool narrow, int y, int x, in
     write_stretch(target, y, x, count, values);
 }
 
-INLINE void network_tile(__global const uchar *source, Array array, bool narrow, int planes, int width, Tile tile, Plane target) {
+INLINE void network_tile(__global const uchar *source, Array array, bool narrow, int planes, int width, int apart, Tile tile,
+                         Plane target) {
     // Source row y is at y % 8. No reflection leads outside the rows that are held, nor outside the columns.
     KeyRow ring[DEEPEST / 5][WIDEST + 1], medians, *rows[DEEPEST];
-    int reach = width / 2, count = tile.x_stop - tile.x, shift = reach - tile.x, unread = tile.y - lesser(tile.y, reach);
-    int left = tile.x - lesser(tile.x, reach), right = lesser(tile.x_stop + reach, array.x);
+    int reach = width / 2, reach_x = reach * apart, count = tile.x_stop - tile.x, unread = tile.y - lesser(tile.y, reach);
+    int left = tile.x - lesser(tile.x, reach_x), right = lesser(tile.x_stop + reach_x, array.x), shift = reach_x - tile.x;
+    Ends ends;
+    find_ends(tile, array.x, reach_x, apart, -shift, &ends);
     for (int y = tile.y; y < tile.y_stop; y++) {
         // A row is read a turn early, since a load that spans two stores just made must wait for them.
         for (; unread <= y + reach + 1 && unread < array.y; unread++)
@@ -106,15 +109,15 @@ INLINE void network_tile(__global const uchar *source, Array array, bool narrow,
                 int first = index_of(array, reflected(tile.z - planes / 2 + plane, array.z), unread, left);
                 if (plane == planes - 1) fetch_later(source, array, first, right - left);
                 WITH_DTYPE(array, read_keys(source, known_as(array, dtype, itemsize), narrow, first, right - left, row, left + shift))
-                for (int x = tile.x - reach < 0 ? -reach : array.x; x < tile.x_stop + reach; x = x == -1 ? array.x : x + 1) {
-                    if (narrow) row->narrow[x + shift] = row->narrow[reflected(x, array.x) + shift];
-                    else row->wide[x + shift] = row->wide[reflected(x, array.x) + shift];
+                for (int end = 0; end < ends.count; end++) {
+                    if (narrow) row->narrow[ends.at[end]] = row->narrow[ends.from[end]];
+                    else row->wide[ends.at[end]] = row->wide[ends.from[end]];
                 }
             }
         for (int down = 0; down < width; down++)
             for (int plane = 0; plane < planes; plane++)
                 rows[plane * width + down] = ring[plane] + (reflected(y - reach + down, array.y) & WIDEST);
-        rank_windows(rows, planes * width, narrow, count, &medians);
+        rank_windows(rows, planes * width, narrow, apart, count, &medians);
         write_keys(target, array, narrow, y, tile.x, count, &medians);
     }
 }

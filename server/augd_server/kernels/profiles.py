@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # What a GPU's work-group holds in local memory, of which every card has 32 KiB: a square's side, and a count.
 FILTER_TILE, MEDIAN_KEYS = 32, 4096
+_BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Profile:
         return self.solved_y if kernel in ("chained_warp", "positions", "turn") else self.tile_y
 
     def columns(self, kernel: str) -> int:
-        """Each operation is looked up once for a row of a tile, so those rows are long."""
-        return 2 * self.tile_x if self.lanes > 1 and kernel in ("pointwise", "relabel") else self.tile_x
+        """Kernels that go by rows pay for each row of a tile, so those rows are long."""
+        return 2 * self.tile_x if self.lanes > 1 and kernel in _BY_ROWS else self.tile_x
 
     def lanes_of(self, kernel: str) -> int:
         """Long chains of arithmetic gain from two vectors at once. Kernels that gather do not."""
-        return 2 * self.lanes if self.lanes > 1 and kernel in ("pointwise", "measure") else self.lanes
+        return 2 * self.lanes if self.lanes > 1 and kernel in ("pointwise", "measure", "filter") else self.lanes
 
     def macros(self, kernel: str) -> list[str]:
         macros = {

@@ -33,11 +33,11 @@ PROGRAMS = (
     Program(("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
     Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "channels", "pointwise")),
+    Program(("filter", "long_filter"), ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}")),
     Program(
-        ("filter", "long_filter", "coarsen"),
-        ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}", "coarsen"),
+        ("shrink", "coarsen"),
+        ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen"),
     ),
-    Program(("shrink",), ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink")),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
     Program(
         ("median", "tally", "narrow"),

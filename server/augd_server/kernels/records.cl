@@ -48,7 +48,8 @@ typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bi
 typedef struct { Array source, target; uint table; int pairs; } Relabel;
 
 // `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
-typedef struct { Array source, target; Groups groups; int axis, zeros; uint rows[3]; } Filter;
+// On a CPU, `filter` may be given interleaved channels as one, in which neighbours along X are `apart`.
+typedef struct { Array source, target; Groups groups; int axis, zeros, apart; uint rows[3]; } Filter;
 
 // `weights` finds `count` floats. A unit takes `rows` rows of `span` voxels. Beyond `frame`, unless that is 0, lies fill.
 // With `positions` in place of the matrix, those weights are for Y, and `count_along_x` more follow them.
@@ -67,8 +68,8 @@ typedef struct { Array source, target; Groups groups; int fan_in; } Merge;
 // The source is in `exchange`. Its first element and its steps along channels, Z, Y and X count elements.
 typedef struct { Array target; long first, steps[4]; } Gather;
 
-// `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row.
-typedef struct { Array source, target; Groups groups; uint sizes; int span; } Median;
+// `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row. `apart` is as in `Filter`.
+typedef struct { Array source, target; Groups groups; uint sizes; int span, apart; } Median;
 
 // `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone. With a Fourier
 // `transform`'s size, it finds instead that many roots of unity, and then each group's spectrum.

@@ -15,6 +15,19 @@ typedef struct __attribute__((packed)) { floatN lanes; } run_of_float;
     else if ((of).dtype == INT16) { const int dtype = INT16, itemsize = 2; statement; }    \
     else { const int dtype = (of).dtype, itemsize = lesser((of).itemsize, 4); statement; }
 
+// The elements of a row's tile that lie beyond the row's ends, and those that they reflect. Both count from `origin`.
+#define MOST_REACH 64  // elements
+typedef struct { int count; short at[2 * MOST_REACH], from[2 * MOST_REACH]; } Ends;
+
+INLINE void find_ends(Tile tile, int length, int reach, int apart, int origin, Ends *ends) {
+    ends->count = 0;
+    for (int x = tile.x - reach < 0 ? tile.x - reach : length; x < tile.x_stop + reach; x = x == -1 ? length : x + 1) {
+        int voxel = (x + reach) / apart - reach / apart;
+        ends->at[ends->count] = x - origin;
+        ends->from[ends->count++] = x + (reflected(voxel, length / apart) - voxel) * apart - origin;
+    }
+}
+
 // Asks for what will be read in its place some rows later, or by the next plane's tile.
 INLINE void fetch_later(__global const uchar *base, Array array, int first, int count) {
     fetch_row(base, array, first + (array.z > 1 ? array.plane_step : ROWS_LATER * array.row_step), count + LANES);

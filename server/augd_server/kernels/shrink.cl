@@ -1,8 +1,11 @@
 // Filters one axis and resamples it, working out only the filtered voxels that the interpolation reads.
 
-INLINE void resample_lines(const Lines *lines, bool cubic, const Four *four, floatN *values) {
+INLINE void resample_lines(const Lines *lines, bool along_x, bool cubic, const Four *four, floatN *values) {
     floatN sums[2 * BUNDLE], taps[BUNDLE][4];
     bool are_neighbours = !cubic && every(four->tap[2].index == four->tap[1].index + 1);
+#if LANES > 1
+    if (are_neighbours && fold_lines(lines, along_x, four->tap[1].index, four->t, values)) return;
+#endif
     intN filtered = -2;
 #pragma unroll 1
     for (int n = !cubic; n < 3 + cubic; n++) {
@@ -56,7 +59,7 @@ KERNEL(shrink) {
                 lines.starts[b] = index_of(array, axis == 0 ? 0 : corner.z, axis == 1 ? 0 : y[b], down ? 0 : x[b]);
             }
             floatN values[BUNDLE];
-            resample_lines(&lines, stage.layer.method == CUBIC, &four, values);
+            resample_lines(&lines, down, stage.layer.method == CUBIC, &four, values);
             if (frame.x)
                 EACH_IN_BUNDLE values[b] = beyond(frame, position_of(&stage, corner.z, y[b], x[b], x_stop), 0.5f) ? lines.source.fill : values[b];
             if (target.dtype == FLOAT32) {

@@ -60,3 +60,56 @@ INLINE void filter_twice(const Lines *lines, intN index, floatN *sums) {
     else if (inside && dtype == FLOAT32) filter_twice_as(lines_as(*lines, FLOAT32, 4), false, true, first, sums);
     else filter_twice_as(*lines, false, false, first, sums);
 }
+
+#if LANES > 1
+// The CPU folds a linear interpolation into the weights, where it blends two neighbours whose filters lie inside the line.
+// There is a weight of 0 before the first, and a vector of them after the last.
+INLINE void fold_down(Lines lines, int first, float t, floatN *values) {
+    __global const uchar *base = lines.source.base + (size_t)first * lines.step * lines.source.array.itemsize;
+    EACH_IN_BUNDLE values[b] = -0.0f;
+    for (int k = 0; k < lines.count + (t > 0.0f); k++, base += (size_t)lines.step * lines.source.array.itemsize) {
+        float weight = lines.weights[k] + t * (lines.weights[k - 1] - lines.weights[k]);
+        fetch_row(base, lines.source.array, lines.starts[0] + lines.later, BUNDLE * LANES);
+        EACH_IN_BUNDLE values[b] += weight * load_values(base, lines.source.array, lines.starts[b], LANES);
+    }
+}
+
+INLINE floatN sums_of_pairs(floatN a, floatN b) { return (floatN)(a.even, b.even) + (floatN)(a.odd, b.odd); }
+
+// Along X, each lane's voxels lie side by side, so it sums whole vectors of them.
+INLINE void fold_across(Lines lines, intN first, floatN t, floatN *values) {
+    UintLanes starts = {REINTERPRET(first, uint)};
+    FloatLanes shares = {t};
+    Array floats = known_as(lines.source.array, FLOAT32, 4);
+    floatN sums[BUNDLE][LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        floatN sum[BUNDLE];
+        EACH_IN_BUNDLE sum[b] = 0.0f;
+        int count = lines.count + (shares.lane[lane] > 0.0f);
+        for (int k = 0; k < count; k += LANES) {
+            floatN here = REINTERPRET(LOAD_RUN(uint, lines.weights + k), float);
+            floatN weights = here + shares.lane[lane] * (REINTERPRET(LOAD_RUN(uint, lines.weights + k - 1), float) - here);
+            EACH_IN_BUNDLE {
+                floatN voxels = load_values(lines.source.base, floats, lines.starts[b] + starts.lane[lane] + k, LANES);
+                sum[b] += weights * (LANE_INDEX < count - k ? voxels : 0.0f);
+            }
+        }
+        EACH_IN_BUNDLE sums[b][lane] = sum[b];
+    }
+    EACH_IN_BUNDLE {
+        UNROLLED for (int left = LANES / 2; left; left /= 2)
+            UNROLLED for (int pair = 0; pair < left; pair++) sums[b][pair] = sums_of_pairs(sums[b][2 * pair], sums[b][2 * pair + 1]);
+        values[b] = sums[b][0];
+    }
+}
+
+// Says whether it could.
+INLINE bool fold_lines(const Lines *lines, bool along_x, intN index, floatN t, floatN *values) {
+    intN first = index - lines->count / 2;
+    if (!every((first >= 0) & (first + (lines->count + LANES * along_x) < lines->length))) return false;
+    if (lines->in_runs) WITH_DTYPE(lines->source.array, fold_down(lines_as(*lines, dtype, itemsize), first.s0, t.s0, values))
+    else if (along_x && lines->source.array.dtype == FLOAT32) fold_across(*lines, first, t, values);
+    else return false;
+    return true;
+}
+#endif

@@ -14,7 +14,7 @@ from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
 from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
-from .table import Placed, Table
+from .table import Placed, Table, as_one_channel
 
 _Median, _Circular = map(records.packer, ("Median", "Circular"))
 _Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
@@ -34,13 +34,19 @@ def median(stage: plan.Median, source: Placed, target: Placed, table: Table, pro
     fits = min(profile.group, *(MEDIAN_KEYS // (z * y) - x + 1 for z, y, x in stage.sizes))
     span = fits - fits % _WARP or fits
     sizes = table.add_numbers("i", [length for size in stage.sizes for length in size])
-    record = _Median(source=source.packed, target=target.packed, groups=_packed(stage.groups), sizes=sizes, span=span)
+    source, target, apart = as_one_channel(source, target)
+    record = _Median(
+        source=source.packed, target=target.packed, groups=_packed(stage.groups), sizes=sizes, span=span, apart=apart
+    )
     window = max(map(math.prod, stage.sizes))
     if profile is GPU:
         return on_boxes("median", table.add(record), target.shape, (1, 1, span), 2 + _KEY_COST * window, profile.group)
-    are_listed = all(y == x and (z * y, x) in networks.WINDOWS for z, y, x in stage.sizes)
-    cost = window * (_NETWORK_COST if are_listed else _NEIGHBOUR_COST)
+    cost = window * (_NETWORK_COST if has_networks(stage) else _NEIGHBOUR_COST)
     return on_tiles("median", table.add(record), target.shape, cost, profile)
+
+
+def has_networks(stage: plan.Median) -> bool:
+    return all(y == x and (z * y, x) in networks.WINDOWS for z, y, x in stage.sizes)
 
 
 def circular(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
-from ..kernels.profiles import GPU, Profile
-from . import fusion, shrinking
+from ..kernels.profiles import Profile
+from . import fusion, interleaving, shrinking
 from .calls import KernelCall
 from .scratch import Scratch
 from .stages import StageWriter
@@ -105,9 +105,16 @@ def _lower_job(
         return arrays[index]
 
     for number, (step, read) in enumerate(zip(steps, reads)):
-        for index in read if interleaves else ():
-            if arrays[index].interleaved and not _reads_interleaved(step, index, arrays[index], profile):
-                writer.write_copy(arrays[index], take_room(index), index)
+        keeps = interleaves and arrays[read[0]].interleaved and interleaving.is_kept(step, profile)
+        keeps = (
+            keeps and fusion.writes(step)[0] not in mirrors and _is_free_to_interleave(fusion.writes(step)[0], arrays)
+        )
+        for index in read if interleaves and not keeps else ():
+            if (old := arrays[index]).interleaved and not interleaving.is_read(step, index, old, profile):
+                was_given = index in given
+                writer.write_copy(old, take_room(index), index)
+                if not was_given:
+                    scratch.release(old)
         ending = {index for index in read if last_read[index] == number and index not in given}
         if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
             arrays[step.target] = arrays[step.source]
@@ -116,8 +123,12 @@ def _lower_job(
         for index in fusion.writes(step):
             home, axes = mirrors.get(index, (index, 0))
             if home not in arrays:
-                take_room(home)
-            elif arrays[home].interleaved and (home != index or not _writes_interleaved(step, index, arrays)):
+                arrays[home] = take_room(home)._replace(interleaved=True) if keeps else take_room(home)
+            elif (
+                not keeps
+                and arrays[home].interleaved
+                and (home != index or not interleaving.is_written(step, index, arrays))
+            ):
                 to_interleave[home] = arrays[home]
                 take_room(home)
             if home != index:
@@ -132,22 +143,8 @@ def _lower_job(
     return writer.calls
 
 
-def _reads_interleaved(step: fusion.Step, index: int, array: Placed, profile: Profile) -> bool:
-    """Other steps read a copy, whose channels lie apart."""
-    if isinstance(step, plan.Warp):
-        # A warp along the axes goes by rows, and not by pixels.
-        turns = len(step.links) > 1 or not isinstance(link := step.links[0], plan.Affine) or link.matrix[6] != 0
-        are_pixels = array.dtype == "uint8" and array.shape[0] > 2 and profile is not GPU
-        return turns and are_pixels and all(each.method == "linear" for each in step.layers if each.source == index)
-    if isinstance(step, plan.Statistics):
-        return step.groups.count == 1
-    return isinstance(step, plan.Pointwise) and not any(index in operation.arrays for operation in step.operations)
-
-
-def _writes_interleaved(step: fusion.Step, index: int, arrays: dict[int, Placed]) -> bool:
-    if isinstance(step, plan.Warp) and arrays[index].dtype == "uint8":
-        return any(layer.target == index and arrays[layer.source].interleaved for layer in step.layers)
-    return isinstance(step, plan.Pointwise)
+def _is_free_to_interleave(index: int, arrays: dict[int, Placed]) -> bool:
+    return index not in arrays or arrays[index].interleaved
 
 
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:

@@ -15,7 +15,7 @@ from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .shrinking import Shrink
-from .table import Placed, Table
+from .table import Placed, Table, as_one_channel
 
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
@@ -25,6 +25,7 @@ _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
 
+_ZEROS = [0.0] * 8  # a shrinking's weights are read in vectors, from the one before the first
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
 _UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
 _IDENTITY = np.eye(3, 4).ravel().tolist()
@@ -61,7 +62,7 @@ class StageWriter:
             case Filters():
                 self._filter(-1, stage.stages, source, target)
             case Shrink():
-                self._shrink(stage, target)
+                self._shrink(stage, source, target)
             case plan.Move():
                 self._move(stage, source, target)
             case plan.Coarsen():
@@ -126,7 +127,9 @@ class StageWriter:
             self.calls += writer.calls
 
     def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
-        source, target = self._arrays[layer.source], self._arrays[layer.target]
+        return self._layer_between(self._arrays[layer.source], self._arrays[layer.target], layer, share)
+
+    def _layer_between(self, source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int]) -> bytes:
         measured = layer.fill_statistics
         copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
         nudge = _tie_nudge(source) if layer.method == "nearest" else 0
@@ -210,12 +213,14 @@ class StageWriter:
     def _filter(self, axis: int, stages: list[plan.Filter], source: Placed, target: Placed) -> None:
         groups, weights = stages[0].groups, {stage.axis: stage.weights for stage in stages}
         rows = [self._table.add_rows(weights.get(each) or [[1.0]] * groups.count * (axis < 0)) for each in range(3)]
+        source, target, apart = as_one_channel(source, target)
         record = _Filter(
             source=source.packed,
             target=target.packed,
             groups=_packed(groups),
             axis=axis,
             zeros=stages[0].zeros,
+            apart=apart,
             rows=rows,
         )
         cost = 0.5 + _NUMBER_COST * sum(max(map(len, stage.weights)) for stage in stages)
@@ -227,14 +232,15 @@ class StageWriter:
         else:
             self.calls.append(on_runs("long_filter", self._table.add(record), target.shape, axis, cost))
 
-    def _shrink(self, stage: Shrink, target: Placed) -> None:
+    def _shrink(self, stage: Shrink, source: Placed, target: Placed) -> None:
+        source, target, _ = as_one_channel(source, target)
         _, z, y, x = target.shape
         # A CPU's unit has long rows, which the processor sees coming.
         box, positions = (1, 1, 1) if self._profile is GPU else (1, min(y, 16), min(x, 1024)), None
         if stage.links:
             box, positions = (1, 1, min(x, 16)), self._positions(list(stage.links), (z, y, x))
         record = _Shrink(
-            layer=self._layer(stage.layer, (0, 0)),
+            layer=self._layer_between(source, target, stage.layer, (0, 0)),
             positions=positions.packed if positions else ABSENT,
             matrix=stage.matrix,
             frame=stage.frame,
@@ -244,7 +250,7 @@ class StageWriter:
             span=box[2],
             count=len(stage.weights),
             count_along_x=len(stage.along_x),
-            weights=self._table.add_numbers("f", [*stage.weights, *stage.along_x]),
+            weights=self._table.add_numbers("f", [0, *stage.weights, *(stage.along_x or _ZEROS)]) + 4,
         )
         cost = 1 + _NUMBER_COST * len(stage.weights) * (2 + len(stage.along_x))
         self.calls.append(on_boxes("shrink", self._table.add(record), target.shape, box, cost, 1))

@@ -62,6 +62,11 @@ class Placed(NamedTuple):
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
 
 
+def as_one_channel(source: Placed, target: Placed) -> tuple[Placed, Placed, int]:
+    """Both merged if they are interleaved, and how many elements apart their neighbours along X then are."""
+    return (source.merged, target.merged, source.shape[0]) if source.interleaved else (source, target, 1)
+
+
 @functools.lru_cache(maxsize=4096)  # most requests put their arrays where earlier ones did
 def _packed(array: Placed) -> bytes:
     channels, z, y, x = array.shape
