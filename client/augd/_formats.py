@@ -7,6 +7,15 @@ FORMAT = 2
 _OLD_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     1: {"Resize": {"antialias": False}, "Resample": {"antialias": False}},
 }
+# Stored draws name their effects. These meant what now has another name, up to that format.
+_OLD_EFFECTS = {1: {"rician": "folding_rician"}}
+
+
+def migrated_effect(version: int, kind: str) -> str:
+    for last, kinds in _OLD_EFFECTS.items():
+        if version <= last:
+            kind = kinds.get(kind, kind)
+    return kind
 
 
 def migrated(version: int, name: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ._draw import Draw
 from ._drawing.builder import Grid
 from ._drawing.data import DrawData
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
-from ._formats import FORMAT, migrated
+from ._formats import FORMAT, migrated, migrated_effect
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
 from ._transforms import erasing, noise, random_crop, rotation, scaling, values
@@ -98,6 +98,10 @@ def restore_draw(version: int, stored: dict[str, Any]) -> Draw:
     _check(version)
     fields = stored | {name: _restore(stored[name]) for name in ("source", "output")}
     fields |= {"steps": list(map(_restore, stored["steps"])), "targets": freeze(stored["targets"])}
+    # The two kinds of Rician noise differ only in what they make of an earlier step's values.
+    for step in [each for each in fields["steps"] if isinstance(each, IntensityStep | LambdaStep)][1:]:
+        if isinstance(step, IntensityStep):
+            step.kind = migrated_effect(version, step.kind)
     fields["intensity_only"] = fields.pop("floated")
     return Draw(DrawData(**fields))
 

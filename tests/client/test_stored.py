@@ -55,6 +55,12 @@ def test_a_draw_pickled_in_format_1_gives_the_result_that_it_gave(server):
             assert_allclose(result[name], expected[name], atol=2e-3)
 
 
+def test_rician_noise_in_a_draw_of_format_1_still_folds(server):
+    draw = pickle.loads((GOLDEN / "rician-draw-1.pickle").read_bytes())  # of Normalize and very faint noise
+    for each in (draw, pickle.loads(pickle.dumps(draw))):
+        assert_allclose(each(np.float32([[2, 4]])), [[1, 1]], atol=1e-4)
+
+
 def test_a_users_own_classes_pickled_in_format_1_open_and_draw_as_before(server):
     opened, _ = pickle.loads(own_classes.SUBCLASSES.read_bytes())
     sample = {"image": np.arange(168, dtype=np.uint8).reshape(12, 14)}

@@ -209,6 +209,8 @@ class DrawBuilder:
 
     def smooth_what_is_skipped(self) -> None:
         """Blurs them along the axes that the run's resizing has shrunk by more than 2 in all."""
+        if max(self.grid.spacing) <= 2 * min(self._first_spacing):
+            return
         first = [self._first_spacing[axis] for axis in self._axes_since(self._run_starts[-1])]
         shrunk = np.divide(self.grid.spacing, first)
         if shrunk.max() > 2 + _ROUNDING:

@@ -190,12 +190,15 @@ class Search:
     ) -> Centre | None:
         """A slab is drawn by its share of the chances, and only that one is searched."""
         slabs = self._slabs(entry)
-        sums = np.array([np.count_nonzero(chances(slab)) for slab in slabs], np.float64) if sums is None else sums
+        only = chances(slabs[0]) if len(slabs) == 1 else None
+        if sums is None:
+            sums = np.array([np.count_nonzero(chances(slab) if only is None else only) for slab in slabs], np.float64)
         while sums.any():
-            number = self._rng.choice(len(slabs), p=sums / sums.sum())
-            values = chances(slabs[number])
+            # With one slab this gives 0, having used the number that a choice would.
+            number = self._rng.choice(len(slabs), p=sums / sums.sum()) if only is None else int(self._rng.random())
+            values = chances(slabs[number]) if only is None else only
             for chosen in self._drawn_from(values):
-                indices = np.column_stack(np.unravel_index(chosen, values.shape))
+                indices = np.array(np.unravel_index(chosen, values.shape)).T
                 frames = indices[:, frame_axis] if frame_axis is not None and values.shape[frame_axis] > 1 else None
                 if found := self._first_inside(_with_frames(indices[:, -3:] + slabs[number].start, frames, entry.zoom)):
                     return found._replace(shows=functools.partial(self._shows, values, slabs[number], entry.zoom))
@@ -230,7 +233,8 @@ class Search:
         for link in self._forward:
             if isinstance(link, Within):
                 inside = ((positions >= -0.5) & (positions + 0.5 < link.shape)).all(axis=1)
-                rows, positions = rows[inside], positions[inside]
+                if not inside.all():
+                    rows, positions = rows[inside], positions[inside]
             positions = link.move(positions)
         for row, position in zip(rows, positions):
             if test is None or test(row):

@@ -24,6 +24,7 @@ class Allocator:
     """
 
     def allocate(self, path: Path, shape: tuple[int, ...], dtype: str) -> AnyArray:
+        results.pass_over()
         return np.empty(shape, dtypes.storage(dtype))
 
     def allocate_in_place(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace | None]:

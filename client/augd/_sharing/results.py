@@ -14,6 +14,7 @@ from .. import _system
 from .._forking import no_forks
 
 _MOST_BLOCKS, _MOST_BYTES = 16, 128 * 2**20  # a program that keeps its results gets ordinary memory past these
+_DROP_AFTER = 64  # results in a row that went elsewhere
 
 
 class ResultBlock:
@@ -37,11 +38,14 @@ class _Holder:
 
 _blocks: list[ResultBlock] = []
 _recent_sizes: collections.deque[int] = collections.deque(maxlen=_MOST_BLOCKS)
+_passed_over = 0
 
 
 def take(size: int) -> tuple[ResultBlock, npt.NDArray[np.uint8]] | None:
     """None for a size that has not come lately, since fresh shared pages cost more than the copy that they save."""
+    global _passed_over
     with no_forks:
+        _passed_over = 0
         has_come = size in _recent_sizes
         _recent_sizes.append(size)
         for block in _blocks:
@@ -59,6 +63,16 @@ def take(size: int) -> tuple[ResultBlock, npt.NDArray[np.uint8]] | None:
         holder = _Holder(block.memory)
         block.holder, block.is_answered = weakref.ref(holder), False
         return block, np.asarray(holder)
+
+
+def pass_over() -> None:
+    """Notes a result that needs no block. A program that goes on to small calls gets its memory back."""
+    global _passed_over
+    _passed_over += 1
+    if _blocks and _passed_over >= _DROP_AFTER:
+        with no_forks:
+            _recent_sizes.clear()
+            _blocks[:] = filter(_is_worth_keeping, _blocks)
 
 
 def _is_worth_keeping(block: ResultBlock) -> bool:

@@ -1,24 +1,26 @@
 """Transforms that change the grid and keep the grid's outer edges where they are."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._drawing.builder import DrawBuilder
-from .base import Transform
+from .._geometry.box import lift
+from .base import Transform, translation
 from .parameters import Sizes, is_number, sizes_per_axis
 
 
 def _resize(builder: DrawBuilder, shape: tuple[int, ...], antialias: bool | None) -> None:
     if shape == builder.grid.shape:
         return
-    factors = np.array(shape, np.float64) / builder.grid.shape
+    factors = list(map(operator.truediv, shape, builder.grid.shape))
     if antialias:
-        builder.smooth_first(np.maximum(1 / factors - 1, 0) / 2)
-    matrix = np.diag([*factors, 1])
-    matrix[:-1, -1] = (factors - 1) / 2
+        builder.smooth_first(np.maximum(1 / np.array(factors) - 1, 0) / 2)
+    matrix = translation([(factor - 1) / 2 for factor in factors])
+    matrix[0, 0], matrix[1, 1], matrix[2, 2] = lift(factors, 1.0)
     builder.keep_edges()
     spacing = tuple(size * old / new for size, old, new in zip(builder.grid.spacing, builder.grid.shape, shape))
     builder.move(matrix, shape=shape, spacing=spacing)

@@ -18,6 +18,7 @@ class _Stack(NamedTuple):
     rows: AnyArray
     dtype: str
     block: Block | None  # if the server can write there
+    given: dict[int, AnyArray]  # the rows that were allocated
 
 
 class Batch:
@@ -73,7 +74,7 @@ class Batch:
         size = math.prod(shape) * dtypes.storage(dtype).itemsize
         tensor, memory, block = shared_bytes(size) if self._is_shared else private_bytes(size)
         rows = memory.view(dtypes.storage(dtype)).reshape(shape)
-        return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block)
+        return _Stack(tensor.view(getattr(torch, dtype)).view(shape), rows, dtype, block, {})
 
 
 class _Row(Allocator):
@@ -93,8 +94,8 @@ class _Row(Allocator):
             self._batch.abandoned.add((*self._view, *path))
         elif stack := self._batch.stack_for((*self._view, *path), shape, dtype):
             self._stacks[path] = stack
-            row: AnyArray = stack.rows[self._number]
-            return row
+            stack.given[self._number] = stack.rows[self._number]
+            return stack.given[self._number]
         return super().allocate(path, shape, dtype)
 
     def allocate_in_place(self, path: Path, shape: tuple[int, ...], dtype: str) -> tuple[AnyArray, InPlace | None]:
@@ -110,6 +111,8 @@ def _are_rows(values: Any, stack: _Stack) -> bool:
         return False
     start, shape = stack.rows.ctypes.data, stack.rows.shape[1:]
     for row, value in enumerate(values):
+        if value is not None and value is stack.given.get(row):
+            continue
         if type(value) is np.ndarray and value.dtype == stack.rows.dtype and value.flags.c_contiguous:
             address = value.__array_interface__["data"][0]
         elif type(value) is torch.Tensor and value.dtype == stack.tensor.dtype and value.is_contiguous():
