@@ -172,3 +172,15 @@ def test_each_group_of_a_long_axis_has_its_own_weights_and_an_addend(rng, each_p
         [result] = wire.run([job], [image.tobytes(), addend.tobytes()])
     wanted = addend + np.fft.ifft(np.fft.fft(np.nan_to_num(image)) * np.fft.fft(weights)[:, None, None]).real
     assert_allclose(np.frombuffer(result, np.float32), wanted.ravel(), atol=2e-4)
+
+
+@pytest.mark.parametrize("marker", [1e9, -1e35])
+@pytest.mark.parametrize("axes", ["YX", "XY"])
+def test_a_huge_value_stays_in_its_line(rng, marker, axes):
+    image = rng.random((20, 512), np.float32)
+    image[9] = 0
+    marked, turn = image.copy(), np.transpose if axes == "XY" else np.asarray
+    marked[:2, :37] = marker
+    clean, result = (turn(apply(augd.Ghosting(4, 0.5, "X"), turn(each), axes)) for each in (image, marked))
+    assert_allclose(result[2:], clean[2:], atol=1e-5)
+    assert not result[9].any()

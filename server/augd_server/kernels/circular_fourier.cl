@@ -68,22 +68,29 @@ static __attribute__((noinline)) void convolve_lines(Memory memory, Circular sta
     union { Complex at[LARGEST_TRANSFORM]; floatN vectors[LARGEST_TRANSFORM][2]; uint words[LARGEST_TRANSFORM * 2 * LANES]; } data;
     __global const uchar *source = channel_start(memory, array, corner.channel);
     int length = stage.along_x ? width : height, first = index_of(array, corner.z, corner.y, corner.x);
-    float scale = 1.0f / size;  // before the sums, which could otherwise overflow
+    // Each line is brought to about 1, or a huge one's rounding would swamp the line that shares its transform.
+    floatN units[2];
     WITH_DTYPE(array, for (int part = 0; part < 2; part++) {
         Array known = known_as(array, dtype, itemsize);
         intN rows = clamp_index(LANE_INDEX + part * LANES, height - 1) * array.row_step;
         int x = lesser(part * LANES, width - 1);
+        floatN largest = 0.0f;
         for (int at = 0; at < length; at++) {
             if (!stage.along_x) fetch_row(source, known, first + (at + ROWS_LATER) * array.row_step + x + LANES, 1);
             floatN value = stage.along_x ? gather_values(source + (size_t)(first + at) * itemsize, known, rows)
                                          : load_values(source, known, first + at * array.row_step + x, width - x);
-            data.vectors[at][part] = is_finite(value) ? scale * value : 0.0f;
+            data.vectors[at][part] = value = is_finite(value) ? value : 0.0f;
+            largest = fabs(value) > largest ? fabs(value) : largest;
         }
+        units[part] = REINTERPRET(REINTERPRET(largest < 0x1p126f ? largest : 0x1p126f, int) & 0x7f800000, float);
+        floatN scale = units[part] > 0.0f ? 1.0f / units[part] : 0.0f;
+        for (int at = 0; at < length; at++) data.vectors[at][part] = data.vectors[at][part] * scale * (1.0f / size);
     })
     for (int at = length; at < size; at++) data.vectors[at][0] = data.vectors[at][1] = 0.0f;
 
     __global const float2 *roots = IN_TABLE(float2, stage.rows);
     convolve(data.at, size, roots, roots + (size_t)size * (1 + group_of(stage.groups, corner.channel)));
+    for (int at = 0; at < length; at++) data.vectors[at][0] *= units[0], data.vectors[at][1] *= units[1];
 
     bool adds = stage.addend.channels;
     Array before = adds ? stage.addend : array;
