@@ -362,6 +362,21 @@ def test_invertd_gives_what_it_gives_with_monais_transforms(name):
         np.testing.assert_allclose(found.affine, AFFINE)
 
 
+@pytest.mark.parametrize(
+    "crop", [mt.RandCropByPosNegLabeld(BOTH, "label", 9, num_samples=2), mt.RandSpatialCropSamplesd(BOTH, 9, 2)]
+)
+def test_one_of_several_patches_is_inverted_to_the_patch_as_monai_does(crop):
+    theirs = mt.Compose([crop, mt.RandRotated(BOTH, 0.3, prob=1, mode=MODES)]).set_random_state(1)
+    ours = convert(theirs)
+    assert isinstance(ours.transforms[0], Augmentd)
+    found, expected = (each.inverse(each(scan())[1])[IMAGE] for each in (ours, theirs))
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-3)
+    np.testing.assert_allclose(found.affine, expected.affine, atol=1e-6)
+    assert [step["class"] for step in found.applied_operations] == [
+        step["class"] for step in expected.applied_operations
+    ]
+
+
 def test_test_time_augmentation_of_ones_gives_ones():
     ours = convert(mt.Compose([mt.RandRotated(IMAGE, 0.5, prob=1), mt.RandAffined(IMAGE, prob=1, **RANGES)]))
     tta = TestTimeAugmentation(ours, 2, inferrer_fn=torch.ones_like, orig_key=IMAGE, progress=False)

@@ -53,6 +53,18 @@ def test_rows_that_a_collate_function_keeps_never_change(kind):
 
 
 @needs_memfd
+@pytest.mark.parametrize("kind", [int, np.atleast_1d])
+def test_samples_with_hundreds_of_entries_fit_the_usual_limit_on_descriptors(kind):
+    def limit(_):
+        psutil.Process().rlimit(psutil.RLIMIT_NOFILE, (psutil.Process().num_fds() + 1000,) * 2)
+
+    samples = [{"image": np.ones((8, 8), np.float32), "tokens": list(map(kind, range(256)))}] * 12
+    dataset = AugmentedDataset(samples, augd.Pipeline([augd.Flip()], axes="YX", targets={"tokens": augd.Keep()}))
+    for batch in DataLoader(dataset, 2, num_workers=1, worker_init_fn=limit, timeout=30):
+        assert torch.stack(batch["tokens"]).reshape(256, 2)[:, 1].tolist() == list(range(256))
+
+
+@needs_memfd
 def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")

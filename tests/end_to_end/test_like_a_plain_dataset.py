@@ -202,8 +202,13 @@ def test_a_wrapped_dataset_gives_what_the_plain_one_does_each_with_its_own_draw(
     assert len(set(column(wrapped, "draw"))) == len(column(plain))
 
 
+def divide_a_range(worker):
+    if isinstance(get_worker_info().dataset, Range):
+        divide(worker)
+
+
 @needs_fork
-@pytest.mark.parametrize(("kind", "set_up"), [(Range, divide), (pipe, None)])
+@pytest.mark.parametrize(("kind", "set_up"), [(Range, divide), (Range, divide_a_range), (pipe, None)])
 def test_a_stream_is_divided_among_workers_through_any_number_of_wrappers(kind, set_up):
     for dataset in (wrap(kind(8)), wrap(wrap(kind(8)))):
         assert sorted(column(DataLoader(dataset, num_workers=2, worker_init_fn=set_up))) == list(range(8))

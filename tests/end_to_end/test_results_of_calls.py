@@ -45,6 +45,19 @@ def test_kept_results_of_many_sizes_take_few_descriptors(server):
     assert_array_equal(kept[-1], 2 * IMAGE[:249])
 
 
+@needs_memfd
+def test_results_that_are_kept_through_many_forks_take_few_descriptors_and_keep_what_was_written(server):
+    kept, before = [times(2)], psutil.Process().num_fds()
+    for epoch in range(8):
+        kept += [times(2) for _ in range(16)]
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        child.join()
+        kept[1][0, epoch] = 7
+    assert psutil.Process().num_fds() - before < 40
+    assert_array_equal(kept[1][0, :8], 7)
+
+
 @needs_fork
 def test_after_a_fork_each_process_has_its_own_copy_of_a_result(server):
     def child():

@@ -48,6 +48,7 @@ RESCALINGS = [
     [augd.Window(-1000, 400), augd.Brightness(2, -1)],
     [augd.Clip(-100, 200), augd.Normalize()],
     [augd.Clip(-100, 200)],
+    [augd.Window(-1000, 400), augd.Clip(-1e9, 0.9)],
 ]
 
 
@@ -65,6 +66,12 @@ def test_a_fill_on_the_inputs_scale_is_rescaled_as_the_same_value_in_the_image_i
 @pytest.mark.parametrize("fill", [0, 1, -1, np.nan])
 def test_a_fill_that_suits_the_new_scale_is_used_as_it_is(fill):
     assert_array_equal(apply([augd.Window(-1000, 400), augd.Pad(4)], np.zeros((2, 2)), fill=fill)[0, 0], fill)
+
+
+@pytest.mark.parametrize(("fill", "clipped"), [(-1000, -1000), (400, 400), (-2000, -1000)])
+def test_clipping_keeps_the_scale_so_a_fill_may_pad_on_both_sides_of_it(fill, clipped):
+    result = apply([augd.Pad(4), augd.Clip(-1000, 400), augd.Pad(6)], np.zeros((2, 2)), fill=fill)
+    assert result.diagonal()[:3].tolist() == [clipped, clipped, 0]
 
 
 def test_a_fill_that_would_pad_on_two_scales_must_be_on_the_first():
@@ -169,6 +176,8 @@ def test_a_lambda_that_changes_an_entry_in_place_leaves_the_input_alone():
         ([augd.Normalize(nonzero=True)], 0, False),
         ([augd.Rescale(to=(-1, 3))], 0, False),
         ([augd.Brightness(1, -1)], 0, False),
+        ([augd.Window(1, 4, clip=False)], 0, False),
+        ([augd.Cutout(1, 2, value=-1)], 0, False),
         ([augd.Lambda(lambda image, rng: image - 1)], 0, False),
     ],
 )
@@ -179,3 +188,11 @@ def test_rician_noise_folds_the_ringing_of_a_magnitude_image_alone(before, offse
     assert rung.min() < -0.01
     noisy = apply([*before, augd.Gibbs(0.5), augd.RicianNoise(1e-5)], image)
     assert_allclose(noisy, np.abs(rung) if folds else rung, atol=1e-3)
+
+
+@pytest.mark.parametrize("before", [augd.Blur(1), augd.Noise(1e-6)], ids=repr)
+def test_rician_noise_keeps_the_sign_of_a_fill_and_of_a_single_voxel(before):
+    image, noise = np.full((300, 300), 0.5, np.float32), augd.RicianNoise(1e-5)
+    assert apply([before, augd.Pad(310), noise], image, fill=-1)[0, 0] == pytest.approx(-1, abs=1e-3)
+    image[101, 103] = -100
+    assert_allclose(apply([before, noise], image), apply([before], image), atol=1e-3)

@@ -65,11 +65,12 @@ class PlannedArray:
             return dtypes.least_finite(self.host.load(), self.dtype)
         return self._minimum
 
-    def follow_with_fill(self, limits: tuple[float, float] | None) -> None:
+    def follow_with_fill(self, limits: tuple[float, float] | None, is_narrowed: bool) -> None:
         """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
         self._rescalings += (self._operations[-1],)
         if limits is not None:
-            self.fill_limits, self.was_filled_on_other_scale = limits, self.was_filled
+            self.fill_limits = limits
+            self.was_filled_on_other_scale |= self.was_filled and not is_narrowed
             fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
             self.is_fill_off_scale = any(fill < limits[0] or fill > limits[1] for fill in fills)
 

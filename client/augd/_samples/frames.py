@@ -68,7 +68,7 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
     tables = {entry.path for entry in sample.coordinates}
     for path, value in containers.walk(sample.value):
         is_listed = isinstance(value, list | tuple) or containers.is_listlike(value) or arrays.rank(value) == 1
-        if not is_listed or len(value) != total or path[-1:] in ((), (spacing_key,)) or _is_triple(value):
+        if not is_listed or len(value) != total or path[-1:] in ((), (spacing_key,)) or _is_geometry(path, value):
             continue
         is_inside = any(path[:depth] in known or path[:depth] in tables for depth in range(len(path) + 1))
         if not is_inside and not any(each[: len(path)] == path for each in known):
@@ -79,9 +79,9 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
             )
 
 
-def _is_triple(value: Any) -> bool:
-    """As a shape or an origin is."""
-    return type(value) is tuple and len(value) <= 3
+def _is_geometry(path: Path, value: Any) -> bool:
+    """A shape or an origin has as many numbers as a short film has frames."""
+    return len(value) <= 4 and any(word in str(path[-1]).lower() for word in ("shape", "size", "origin", "spacing"))
 
 
 def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArray, border: str | None) -> Any:

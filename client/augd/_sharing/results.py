@@ -20,12 +20,17 @@ _DROP_AFTER = 64  # results in a row that went elsewhere
 class ResultBlock:
     name = None
     is_answered = False  # until then, a server that seems lost may yet write to it
+    is_private = False  # after a fork. It is never used again, but counts against the limits while its result lives
 
     def __init__(self, size: int) -> None:
         self.descriptor = _system.sealed_memory("augd-result", size)
         weakref.finalize(self, _system.close_memory, self.descriptor).atexit = False
         self.memory = _system.map_memory(self.descriptor, size, writable=True)
         self.holder: Callable[[], _Holder | None] = lambda: None
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.is_answered and not self.is_private
 
 
 class _Holder:
@@ -49,7 +54,7 @@ def take(size: int) -> tuple[ResultBlock, npt.NDArray[np.uint8]] | None:
         has_come = size in _recent_sizes
         _recent_sizes.append(size)
         for block in _blocks:
-            if block.memory.size == size and block.is_answered and block.holder() is None:
+            if block.memory.size == size and block.is_reusable and block.holder() is None:
                 break
         else:
             _blocks[:] = filter(_is_worth_keeping, _blocks)
@@ -76,14 +81,15 @@ def pass_over() -> None:
 
 
 def _is_worth_keeping(block: ResultBlock) -> bool:
-    return block.holder() is not None or (block.is_answered and block.memory.size in _recent_sizes)
+    return block.holder() is not None or (block.is_reusable and block.memory.size in _recent_sizes)
 
 
 def _before_fork() -> None:
     no_forks.acquire()
-    for block in [each for each in _blocks if each.holder() is not None]:
-        _blocks.remove(block)
-        _system.copy_on_write(block.descriptor, block.memory)
+    for block in _blocks:
+        if block.holder() is not None and not block.is_private:
+            block.is_private = True
+            _system.copy_on_write(block.descriptor, block.memory)
 
 
 def _in_child() -> None:

@@ -1,11 +1,15 @@
 """Intensity transforms that add noise."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, LambdaStep
 from .._planning.effects import Noisy, effect_of, unchanged
+from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import NOT_NEGATIVE, POSITIVE, Value, draw
 
@@ -17,6 +21,8 @@ class _Deviation(NamedTuple):
 # A negative value comes back positive, as in other libraries.
 _FOLDING = Noisy("folding_rician", _Deviation, operation="rician", at_zoom=unchanged)
 _FOLDING.transform_name = "RicianNoise"
+_UNDERSHOOTING = {"noise", "ghosting", "spike", "gibbs", "motion", "sharpen", "coarsen"}
+_MOST_SEARCHED = 2**22  # voxels. A larger image is sampled, since a patch must not cost a pass over its volume
 
 
 class _Light(NamedTuple):
@@ -69,7 +75,7 @@ class RicianNoise(_Noisy):
     The result is `sqrt((x + a) ** 2 + b ** 2)`, where `a` and `b` are Gaussian noise that is independent in every
     voxel. In bright regions it is close to Gaussian noise, and it raises a background of 0 to a mean of `1.25 * sigma`.
 
-    An image that comes with values below 0, or gets them from a rescaling such as `Normalize`, is no magnitude. Those
+    An image that comes with values below 0, or gets them from its fill or a rescaling, is no magnitude. Those
     values get `a` alone. After `Rescale()`, `RicianNoise((0, 0.05))` is typical.
 
     Args:
@@ -99,10 +105,18 @@ class RicianNoise(_Noisy):
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
         earlier = [each for each in builder.steps if isinstance(each, IntensityStep | LambdaStep)]
+        undershoots = any(isinstance(each, IntensityStep) and each.kind in _UNDERSHOOTING for each in earlier)
         images = filter(self._acts_on, builder.sample.arrays)
-        if earlier and not (any(map(_may_give_signs, earlier)) or any((each.probe() < 0).any() for each in images)):
+        if undershoots and not (any(map(_may_give_signs, earlier)) or any(map(_has_signs, images))):
             step.kind = _FOLDING.kind
         return super()._finish(step, builder)
+
+
+def _has_signs(image: ArrayEntry) -> bool:
+    fill = image.target._fill
+    if not isinstance(fill, str) and np.min(fill) < 0:
+        return True
+    return image.minimum() < 0 if math.prod(image.shape) <= _MOST_SEARCHED else bool((image.probe() < 0).any())
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
@@ -110,10 +124,10 @@ def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
         return True
     effect = effect_of(step)
     if effect.scale is None:
-        return False
+        return step.kind == "erase" and effect.drawn(step)[0].value < 0
     limits = effect.scale(effect.drawn(step)[0], None)
-    is_centred = limits is not None and sum(limits) <= 0
-    return is_centred or any(number < 0 for frame in step.rows for row in frame for number in row or ())
+    is_open_below = limits is not None and limits[0] < -1  # a scale that ends at 0 admits a fill of -1
+    return is_open_below or any(number < 0 for frame in step.rows for row in frame for number in row or ())
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,5 +1,6 @@
 """Intensity steps that map values. None of them assumes a range."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -240,7 +241,12 @@ class _Limits(NamedTuple):
     high: float
 
     def scale(self, before: Limits) -> Limits:
-        return self.low - 1, self.high + 1
+        low, high = before or (-math.inf, math.inf)
+        return max(low, self.low - 1), min(high, self.high + 1)
+
+
+class _Clipping(Pointwise[_Limits]):
+    only_narrows = True
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -269,7 +275,7 @@ class Clip(Intensity):
     low: Value
     high: Value
 
-    _effect = Pointwise("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
+    _effect = _Clipping("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
 
     def _validate(self) -> None:
         self._require_value("low", ANY)

@@ -31,6 +31,7 @@ class PendingEntry:
         self.value = value
         self.channels, self.shape, self.dtype = len(value), tuple(value.shape[1:]), value.dtype
         self.backward: Floats = np.eye(value.ndim)  # from present indices to those of the group's input
+        self.patch_backward: Floats | None = None
         self.meta: dict[str, Any] = {}
         self.history: list[dict[str, Any]] = []  # what `_inverse.py` needs to undo each step
         self.jobs: list[_Job] = []
@@ -64,6 +65,11 @@ class PendingEntry:
     def crop(self, slices: Sequence[slice]) -> None:
         ranges = [range(n)[part] for n, part in zip(self.shape, [*slices, *[slice(None)] * len(self.shape)])]
         self.move(translation([each.start for each in ranges]), [len(each) for each in ranges])
+
+    def cut_patch(self, slices: Sequence[slice]) -> None:
+        """MONAI's transforms that make several patches have no inverse."""
+        self.crop(slices)
+        self.history, self.patch_backward = [], self.backward
 
     def pad(self, widths: Sequence[Sequence[int]], border: str, fill: float = 0) -> None:
         shape = [n + before + after for n, (before, after) in zip(self.shape, widths)]

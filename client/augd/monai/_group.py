@@ -87,7 +87,7 @@ class ConvertedAugmentd(Augmentd):
         for index, (slices, meta) in enumerate(make_patches(first, data, _entries_of(values))):
             entries = _entries_of(values)
             for entry in each(first, entries):
-                entry.crop(slices)
+                entry.cut_patch(slices)
                 entry.meta = {ImageMetaKey.PATCH_INDEX: index, **meta}
             patches.append(self._follow(rest, entries))
         run(entry for entries in patches for entry in entries.values())
@@ -151,6 +151,11 @@ class ConvertedAugmentd(Augmentd):
             result, extra_info = _meta_tensors.follow_matrix(entry.value, data[key], entry.backward)
             result.meta.update(entry.meta)
             if self.tracing:
+                if entry.patch_backward is not None:
+                    patch, _ = _meta_tensors.follow_matrix(entry.value, data[key], entry.patch_backward)
+                    extra_info["affine"] = patch.affine.tolist()
+                    # As in MONAI, it stops an earlier transform's inverse from taking the patch for the whole.
+                    result.push_applied_operation(self.transforms[0].cropper.get_transform_info())
                 extra_info |= {"shape": entry.shape, "steps": entry.history}
                 step = {
                     TraceKeys.ORIG_SIZE: data[key].shape[1:],

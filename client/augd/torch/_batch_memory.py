@@ -20,6 +20,7 @@ from torch.multiprocessing import reductions
 from .._for_adapters import AnyArray, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
+_MOST_IN_A_BATCH = 32  # a block takes more descriptors than torch's own memory does
 _MOST_IDLE = 4  # or as many as a batch has tensors, since they all come back together
 _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
@@ -31,7 +32,8 @@ def begin_batch() -> None:
 def shared_bytes(size: int) -> "BatchBytes":
     """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
     # On Linux each batch takes a descriptor, which a program that asks for the other strategy has too few of.
-    if sys.platform == "win32" or torch.multiprocessing.get_sharing_strategy() == "file_descriptor":  # type: ignore[no-untyped-call]
+    may_lend = sys.platform == "win32" or torch.multiprocessing.get_sharing_strategy() == "file_descriptor"  # type: ignore[no-untyped-call]
+    if may_lend and _tensor_counts[-1] < _MOST_IN_A_BATCH:
         with contextlib.suppress(OSError):  # no memfd, no /proc, or no memory
             block = _take(size)
             address = block.memory.ctypes.data

@@ -49,6 +49,14 @@ def sends_to_consumer(fetch: FrameType) -> bool:
     return _is_fetch(fetch) and is_stock_worker and threading.current_thread() is threading.main_thread()
 
 
+def sets_up_worker(caller: FrameType) -> bool:
+    """Whether `caller` is a loader's `worker_init_fn`, or is called by it."""
+    frame = caller.f_back if get_worker_info() is not None else None
+    while frame is not None and frame.f_code.co_name != "_worker_loop":
+        frame = frame.f_back
+    return frame is not None and "fetcher" not in frame.f_locals
+
+
 def _is_fetch(frame: FrameType) -> bool:
     return _is(frame, "torch.utils.data._utils.fetch", "fetch")
 

@@ -13,6 +13,8 @@ from torch.utils.data import Dataset
 
 from augd_protocol.errors import InvalidInput
 
+from ._fetching import sets_up_worker
+
 
 class Forwarding:
     """An attribute that the wrapper lacks is read, set and deleted on the dataset.
@@ -21,6 +23,16 @@ class Forwarding:
     """
 
     _HELD_AS = "dataset"
+
+    @property
+    def __class__(self) -> type:
+        """A `worker_init_fn` may ask `isinstance` before it divides a stream. Pickle and trainers need the truth."""
+        dataset = vars(self).get(self._HELD_AS)
+        return dataset.__class__ if sets_up_worker(sys._getframe(1)) and isinstance(dataset, Dataset) else type(self)
+
+    @__class__.setter
+    def __class__(self, kind: type) -> None:
+        vars(object)["__class__"].__set__(self, kind)
 
     def __getattr__(self, name: str) -> Any:
         if self._is_own(name):
