@@ -18,14 +18,14 @@ check: lint kernels
 	$(BIN)/pytest -q -n 2 --profile=cpu tests/kernels tests/protocol tests/client tests/files
 
 test: lint docs kernels .venv/.nnunet .venv-opencl/.pocl
-	$(BIN)/pytest -q -n 2 tests --ignore=tests/vision --ignore=tests/installed --opencl=$(POCL)
+	$(BIN)/pytest -q -n 2 tests $(addprefix --ignore=tests/,vision installed scale) --opencl=$(POCL)
 	$(BIN)/pytest -q --doctest-modules client
 
 # torchvision needs another torch, of several gigabytes.
 test-vision: kernels .venv-vision/.cellpose
 	.venv-vision/bin/pytest -q tests/vision
 
-# Built wheels, other processors, other Pythons and another OpenCL runtime. It needs qemu-user.
+# Built wheels, clusters, other processors, other Pythons and another OpenCL runtime. It needs qemu-user.
 test-platforms: .venv/.nnunet kernels .venv-opencl/.pocl
 	tools/test-platforms $(ARGS)
 
