@@ -12,9 +12,9 @@ from .tables import number, table
 SPEED_TARGETS = {
     "volume": {"library, shared": 32, "library": 16, "fused": 4},
     "patch": {"library, shared": 26, "library": 9, "fused": 3},
-    "plane": {"library": 3, "library, in __getitem__": 1.5, "fused": 1.4},
-    "tiny": {"library": 1.5, "library, in __getitem__": 0.7, "fused": 1.2},
-    "nnunet": {"library": 4},
+    "plane": {"library": 3, "library, in __getitem__": 2, "fused": 1.4},
+    "tiny": {"library": 2.5, "library, in __getitem__": 1, "fused": 1.2},
+    "nnunet": {"library": 16},
 }
 
 
