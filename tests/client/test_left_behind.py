@@ -197,5 +197,6 @@ def test_a_table_for_each_frame_is_refused_by_a_crop_along_t():
 def test_a_short_films_shape_is_not_taken_for_a_value_for_each_frame():
     aug, sample = augd.Pipeline([augd.Crop({"T": 1}, {"T": 2})], axes="TYX"), {"image": MOVIE[:3]}
     assert aug(sample | {"original_shape": (3, 8, 8)})["original_shape"] == (3, 8, 8)
-    with pytest.raises(augd.InvalidInput, match="as many items as there are frames"):
-        aug(sample | {"phase": (0, 1, 2)})
+    for per_frame in ({"phase": (0, 1, 2)}, {"cell_size": [4, 5, 6]}):
+        with pytest.raises(augd.InvalidInput, match="as many items as there are frames"):
+            aug(sample | per_frame)

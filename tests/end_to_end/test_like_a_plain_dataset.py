@@ -205,13 +205,21 @@ def test_a_wrapped_dataset_gives_what_the_plain_one_does_each_with_its_own_draw(
 def divide_a_range(worker):
     if isinstance(get_worker_info().dataset, Range):
         divide(worker)
+    assert type(pickle.loads(pickle.dumps(get_worker_info().dataset))) is type(get_worker_info().dataset)
+
+
+def ending_in_a_filter(count):
+    return IterableWrapper(range(count)).map(sample).sharding_filter()
 
 
 @needs_fork
-@pytest.mark.parametrize(("kind", "set_up"), [(Range, divide), (Range, divide_a_range), (pipe, None)])
-def test_a_stream_is_divided_among_workers_through_any_number_of_wrappers(kind, set_up):
+@pytest.mark.parametrize("loader", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize(
+    ("kind", "set_up"), [(Range, divide), (Range, divide_a_range), (pipe, None), (ending_in_a_filter, None)]
+)
+def test_a_stream_is_divided_among_workers_through_any_number_of_wrappers(loader, kind, set_up):
     for dataset in (wrap(kind(8)), wrap(wrap(kind(8)))):
-        assert sorted(column(DataLoader(dataset, num_workers=2, worker_init_fn=set_up))) == list(range(8))
+        assert sorted(column(loader(dataset, num_workers=2, worker_init_fn=set_up))) == list(range(8))
 
 
 def test_a_pipe_reaches_a_spawned_worker_as_a_pipe():

@@ -74,6 +74,17 @@ def test_clipping_keeps_the_scale_so_a_fill_may_pad_on_both_sides_of_it(fill, cl
     assert result.diagonal()[:3].tolist() == [clipped, clipped, 0]
 
 
+@pytest.mark.parametrize(
+    ("steps", "fill"),
+    [
+        ([augd.Clip(-1000, 400), augd.Brightness(1, 1000), augd.Clip(0, 1400)], 1000),
+        ([augd.Window(-1000, 400), augd.Brightness(5), augd.Clip(0, 5)], 5),
+    ],
+)
+def test_a_fill_that_suits_a_moved_scale_is_used_as_it_is(steps, fill):
+    assert apply([*steps, augd.Pad(4)], np.zeros((2, 2)), fill=fill)[0, 0] == fill
+
+
 def test_a_fill_that_would_pad_on_two_scales_must_be_on_the_first():
     steps = [augd.Pad(4), augd.Window(0, 400), augd.Pad(6)]
     assert apply(steps, np.zeros((2, 2)), fill=100)[[0, 1], [0, 1]].tolist() == [0.25, 0.25]
@@ -196,3 +207,17 @@ def test_rician_noise_keeps_the_sign_of_a_fill_and_of_a_single_voxel(before):
     assert apply([before, augd.Pad(310), noise], image, fill=-1)[0, 0] == pytest.approx(-1, abs=1e-3)
     image[101, 103] = -100
     assert_allclose(apply([before, noise], image), apply([before], image), atol=1e-3)
+
+
+def test_rician_noise_reads_little_of_a_lazy_volume():
+    read = []
+
+    class Lazy:
+        shape, dtype = (160, 160, 160), np.dtype("float32")
+
+        def __getitem__(self, index):
+            read.append(np.broadcast_to(np.float32(1), self.shape)[index])
+            return read[-1]
+
+    assert_allclose(apply([augd.RandomCrop(16), augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX"), 1, 1e-3)
+    assert sum(part.size for part in read) < 30_000

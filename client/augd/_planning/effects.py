@@ -58,7 +58,6 @@ class Effect(abc.ABC, Generic[V]):
     """
 
     measures = False  # whether it takes statistics of a whole array
-    only_narrows = False  # whether its `scale` is a part of the one before
     renews_values = False  # whether it passes all that depends on a step's values to `PlannedArray.renewed_by`
     # The argument that names another entry for it to read, and the target that this entry must have.
     reference_argument: tuple[str, type[Target]] = ("reference", Image)
@@ -135,7 +134,7 @@ class Effect(abc.ABC, Generic[V]):
         for image in arrays if self.scale else ():
             if self.scale and image.has_scaled_fill and step.applies_to(image.entry):
                 image.may_be_rescaled = True
-                image.follow_with_fill(self.scale(self.drawn(step)[0], image.fill_limits), self.only_narrows)
+                image.follow_with_fill(self.scale(self.drawn(step)[0], image.fill_limits))
 
     def require_zoomable(self, image: str) -> None:
         if self.at_zoom is None:

@@ -1,7 +1,7 @@
 """One entry's array on its way through a job."""
 
 import functools
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from .outputs import Output
 
 _MOST_OPERATIONS = 64
 Made = TypeVar("Made")
+
+
+class SameScale(NamedTuple):
+    """New limits for a fill, on a scale that a step has only clipped or jittered."""
+
+    low: float
+    high: float
 
 
 class PlannedArray:
@@ -65,12 +72,12 @@ class PlannedArray:
             return dtypes.least_finite(self.host.load(), self.dtype)
         return self._minimum
 
-    def follow_with_fill(self, limits: tuple[float, float] | None, is_narrowed: bool) -> None:
+    def follow_with_fill(self, limits: tuple[float, float] | None) -> None:
         """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
         self._rescalings += (self._operations[-1],)
         if limits is not None:
             self.fill_limits = limits
-            self.was_filled_on_other_scale |= self.was_filled and not is_narrowed
+            self.was_filled_on_other_scale |= self.was_filled and not isinstance(limits, SameScale)
             fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
             self.is_fill_off_scale = any(fill < limits[0] or fill > limits[1] for fill in fills)
 

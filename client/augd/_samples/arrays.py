@@ -60,13 +60,15 @@ def open_array(value: Any, name: str) -> Opened:
     return Opened(value.view(np.uint16) if dtype == "bfloat16" else value, dtype, False)
 
 
-def probe(data: AnyArray | LazyArray, dtype: str, axis: int) -> AnyArray:
-    """A few thousand voxels from all over an array, with a row for each index along `axis`."""
-    side = max(2, round(_PROBED ** (1 / (len(data.shape) - 1))))
+def probe(data: AnyArray | LazyArray, dtype: str, axis: int | None) -> AnyArray:
+    """A few thousand voxels from all over an array, with a row for each index along `axis`, or else in one row."""
+    side = max(2, round(_PROBED ** (1 / (len(data.shape) - (axis is not None)))))
     if isinstance(data, np.ndarray):
         windows = [[slice(None, None, -(-n // side)) for n in data.shape]]
     else:  # strides would read every chunk
         windows = [[slice(at := max(n - side, 0) * k // 2, min(at + side, n)) for n in data.shape] for k in range(3)]
+    if axis is None:
+        return dtypes.numbers(np.hstack([data[tuple(window)].reshape(1, -1) for window in windows]), dtype)
     parts = [data[(*window[:axis], slice(None), *window[axis + 1 :])] for window in windows]
     return dtypes.numbers(np.hstack([part.swapaxes(0, axis).reshape(data.shape[axis], -1) for part in parts]), dtype)
 

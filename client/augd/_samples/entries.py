@@ -144,13 +144,18 @@ class ArrayEntry:
         for start in range(box.start[axis], box.stop[axis], step):
             yield box.along(axis, start, min(start + step, box.stop[axis]))
 
+    @property
+    def is_in_memory(self) -> bool:
+        return type(self._data) is np.ndarray
+
     def minimum(self) -> float:
         slabs = self.slabs(Box.of(lift(self.shape, 1)))
         return min(dtypes.least_finite(self.read(slab), self.dtype) for slab in slabs)
 
     def probe(self) -> AnyArray:
-        """Some of its voxels, with a row for each channel along C, or else along its first axis."""
-        return arrays.probe(self._data, self.dtype, max(self.axes.find("C"), 0))
+        """Some of its voxels, with a row for each channel if it has C."""
+        without_channels = 0 if self.is_in_memory else None  # every plane of a file would be too much to read
+        return arrays.probe(self._data, self.dtype, self.axes.index("C") if "C" in self.axes else without_channels)
 
     def hand_back(self, result: AnyArray, dtype: str) -> Any:
         return arrays.hand_back(result, dtype, self.is_tensor)

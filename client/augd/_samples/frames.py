@@ -81,7 +81,8 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
 
 def _is_geometry(path: Path, value: Any) -> bool:
     """A shape or an origin has as many numbers as a short film has frames."""
-    return len(value) <= 4 and any(word in str(path[-1]).lower() for word in ("shape", "size", "origin", "spacing"))
+    name = str(path[-1]).lower()
+    return isinstance(value, tuple) and len(value) <= 4 and name.endswith(("shape", "size", "origin", "spacing"))
 
 
 def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArray, border: str | None) -> Any:

@@ -21,7 +21,7 @@ class _Deviation(NamedTuple):
 # A negative value comes back positive, as in other libraries.
 _FOLDING = Noisy("folding_rician", _Deviation, operation="rician", at_zoom=unchanged)
 _FOLDING.transform_name = "RicianNoise"
-_UNDERSHOOTING = {"noise", "ghosting", "spike", "gibbs", "motion", "sharpen", "coarsen"}
+_UNDERSHOOTING = {"noise", "ghosting", "spike", "gibbs", "motion", "sharpen", "coarsen", "contrast", "gradient"}
 _MOST_SEARCHED = 2**22  # voxels. A larger image is sampled, since a patch must not cost a pass over its volume
 
 
@@ -116,7 +116,8 @@ def _has_signs(image: ArrayEntry) -> bool:
     fill = image.target._fill
     if not isinstance(fill, str) and np.min(fill) < 0:
         return True
-    return image.minimum() < 0 if math.prod(image.shape) <= _MOST_SEARCHED else bool((image.probe() < 0).any())
+    is_searched = image.is_in_memory and math.prod(image.shape) <= _MOST_SEARCHED
+    return bool(image.minimum() < 0 if is_searched else (image.probe() < 0).any())
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:

@@ -11,7 +11,7 @@ from augd_protocol import plan
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
-from .._planning.planned_array import PlannedArray
+from .._planning.planned_array import PlannedArray, SameScale
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
@@ -25,10 +25,12 @@ class _Line(NamedTuple):
 
     def scale(self, before: Limits) -> Limits:
         """A jitter leaves the scale as it is, and a factor of 1 / 255 brings values to about 1."""
-        if before is not None and not 0.1 < abs(self.factor) < 10:
-            low, high = sorted(end * self.factor + self.offset for end in before)
-            return low - 1, high + 1
-        return (self.offset - 10, self.offset + 10) if 0 < self.factor < 0.01 else None
+        if before is None:
+            return (self.offset - 10, self.offset + 10) if 0 < self.factor < 0.01 else None
+        low, high = sorted(end * self.factor + self.offset for end in before)
+        if 0.1 < abs(self.factor) < 10:
+            return SameScale(min(low, before[0]), max(high, before[1]))
+        return low - 1, high + 1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -242,11 +244,7 @@ class _Limits(NamedTuple):
 
     def scale(self, before: Limits) -> Limits:
         low, high = before or (-math.inf, math.inf)
-        return max(low, self.low - 1), min(high, self.high + 1)
-
-
-class _Clipping(Pointwise[_Limits]):
-    only_narrows = True
+        return SameScale(max(low, self.low - 1), min(high, self.high + 1))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -275,7 +273,7 @@ class Clip(Intensity):
     low: Value
     high: Value
 
-    _effect = _Clipping("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
+    _effect = Pointwise("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
 
     def _validate(self) -> None:
         self._require_value("low", ANY)

@@ -54,7 +54,7 @@ def sets_up_worker(caller: FrameType) -> bool:
     frame = caller.f_back if get_worker_info() is not None else None
     while frame is not None and frame.f_code.co_name != "_worker_loop":
         frame = frame.f_back
-    return frame is not None and "fetcher" not in frame.f_locals
+    return frame is not None and frame.f_locals.get("fetcher") is None
 
 
 def _is_fetch(frame: FrameType) -> bool:

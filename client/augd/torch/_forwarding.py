@@ -9,7 +9,7 @@ import inspect
 import sys
 from typing import Any, Self
 
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
 
 from augd_protocol.errors import InvalidInput
 
@@ -26,9 +26,11 @@ class Forwarding:
 
     @property
     def __class__(self) -> type:
-        """A `worker_init_fn` may ask `isinstance` before it divides a stream. Pickle and trainers need the truth."""
+        """A `worker_init_fn` may ask `isinstance` before it divides a stream. Trainers need the truth."""
         dataset = vars(self).get(self._HELD_AS)
-        return dataset.__class__ if sets_up_worker(sys._getframe(1)) and isinstance(dataset, Dataset) else type(self)
+        if not sets_up_worker(sys._getframe(1)) or isinstance(dataset, IterDataPipe | MapDataPipe):
+            return type(self)  # torch would shard a pipe twice
+        return dataset.__class__ if isinstance(dataset, Dataset) else type(self)
 
     @__class__.setter
     def __class__(self, kind: type) -> None:
@@ -58,6 +60,10 @@ class Forwarding:
             super().__delattr__(name)
         else:
             delattr(vars(self)[self._HELD_AS], name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The default refuses an object whose `__class__` is not its type."""
+        return object.__new__, (type(self),), self.__getstate__()
 
     def __copy__(self) -> Self:
         """The dataset is copied too, so that what is set on a copy does not change the original."""
