@@ -99,7 +99,7 @@ def kernels(visit):
 
     def calls():
         for name, case in CASES.items():
-            array = case._replace(shape=tuple(min(n, 32) for n in case.shape) if visit.rehearse else case.shape).array()
+            array = case._replace(shape=tuple(min(n, 48) for n in case.shape) if visit.rehearse else case.shape).array()
             yield name, lambda key, server, case=case, array=array: case.run(array, key, server=server)
         shared, steps = augd.share(WORKLOADS["patch"].sample()), [augd.RandomCrop(64), augd.Brightness(2)]
         yield (
