@@ -213,7 +213,7 @@ def test_rician_noise_reads_little_of_a_lazy_volume():
     read = []
 
     class Lazy:
-        shape, dtype = (160, 160, 160), np.dtype("float32")
+        shape, dtype = (200, 200, 200), np.dtype("float32")
 
         def __getitem__(self, index):
             read.append(np.broadcast_to(np.float32(1), self.shape)[index])
@@ -221,3 +221,20 @@ def test_rician_noise_reads_little_of_a_lazy_volume():
 
     assert_allclose(apply([augd.RandomCrop(16), augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX"), 1, 1e-3)
     assert sum(part.size for part in read) < 30_000
+
+
+@pytest.mark.parametrize("factor", [1.2, 1.3])
+def test_a_jitter_does_not_decide_whether_a_fill_is_rescaled(factor):
+    steps = [augd.Window(0, 10), augd.Brightness(factor), augd.Pad(4)]
+    assert apply(steps, np.zeros((2, 2)), fill=2.5)[0, 0] == pytest.approx(0.25 * factor)
+
+
+@pytest.mark.parametrize("side", [64, 170])
+def test_rician_noise_keeps_the_signs_of_a_lazy_volume(side):
+    volume = np.ones((side,) * 3, np.float32)
+    volume[:20, -20:] = -100
+
+    class Lazy:
+        shape, dtype, __getitem__ = volume.shape, volume.dtype, volume.__getitem__
+
+    assert_allclose(apply([augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX")[0, -1], -100, atol=1e-2)

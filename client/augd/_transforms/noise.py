@@ -116,8 +116,11 @@ def _has_signs(image: ArrayEntry) -> bool:
     fill = image.target._fill
     if not isinstance(fill, str) and np.min(fill) < 0:
         return True
-    is_searched = image.is_in_memory and math.prod(image.shape) <= _MOST_SEARCHED
-    return bool(image.minimum() < 0 if is_searched else (image.probe() < 0).any())
+    if image.dtype.startswith("uint"):
+        return False
+    if math.prod(image.shape) <= _MOST_SEARCHED:
+        return image.minimum() < 0
+    return not image.is_in_memory or bool((image.probe() < 0).any())  # a few blocks of a file would prove nothing
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
