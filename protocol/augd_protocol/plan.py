@@ -1,11 +1,13 @@
 """The plan: what the server does to one sample, as plain data with no randomness left in it.
 
-Every array is (channels, Z, Y, X), and an image has Z = 1. Stages name arrays by their index in the job.
-Decoding enforces the types and ranges here; `validation` checks how the parts fit together.
+Every array is (channels, Z, Y, X), and an image has Z = 1. Stages name arrays by their index in the job, and
+write their targets in full. Decoding enforces the types and ranges here; `validation` checks how the parts fit.
+
+Code that runs for every job asks `type(stage) is Warp`, as `isinstance` takes five times as long to say no of a struct.
 """
 
 import math
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, final, get_args
 
 from msgspec import Meta, Struct
 
@@ -98,6 +100,7 @@ class Array(WireStruct, frozen=True):
         return math.prod(self.shape) * ITEMSIZE[self.dtype]
 
 
+@final
 class Affine(Tagged, frozen=True):
     """Moves q to M q + t. The twelve numbers are the rows of [M t]."""
 
@@ -150,12 +153,24 @@ class Layer(WireStruct, frozen=True):
     fills: Annotated[tuple[tuple[float, Bits], ...], Meta(max_length=MAX_ROW)] = ()
 
 
+@final
 class Warp(Tagged, frozen=True):
     """Takes each output index through `links`, and samples every layer at the position that results."""
 
     links: Links
     border: Border
     layers: Annotated[list[Layer], Meta(min_length=1, max_length=MAX_LAYERS)]
+
+    def reads(self) -> list[int]:
+        found = []
+        for layer in self.layers:
+            found.append(layer.source)
+            if layer.fill_statistics is not None:
+                found.append(layer.fill_statistics)
+        return found + _fields(self.links)
+
+    def writes(self) -> list[int]:
+        return [layer.target for layer in self.layers]
 
 
 class Groups(WireStruct, frozen=True):
@@ -183,7 +198,14 @@ class Unary(Tagged, frozen=True):
     source: Index
     target: Index
 
+    def reads(self) -> list[int]:
+        return [self.source]
 
+    def writes(self) -> list[int]:
+        return [self.target]
+
+
+@final
 class Pointwise(Unary, frozen=True):
     """Applies operations in order. The source is the part of `frame` that starts at `origin`."""
 
@@ -191,7 +213,14 @@ class Pointwise(Unary, frozen=True):
     frame: Shape
     origin: Origin = (0, 0, 0)
 
+    def reads(self) -> list[int]:
+        found = [self.source]
+        for operation in self.operations:
+            found += operation.arrays
+        return found
 
+
+@final
 class Filter(Unary, frozen=True):
     """Correlates one axis with each group's odd-length weights. Beyond the ends it reflects, or reads `zeros`."""
 
@@ -208,6 +237,9 @@ class Move(Unary, frozen=True):
     fill_statistics: Index
     groups: Groups = Groups()
 
+    def reads(self) -> list[int]:
+        return [self.source, self.fill_statistics]
+
 
 class Coarsen(Unary, frozen=True):
     """Shrinks the frame to each group's size by nearest, and enlarges it again linearly."""
@@ -218,6 +250,7 @@ class Coarsen(Unary, frozen=True):
     groups: Groups = Groups()
 
 
+@final
 class Statistics(Unary, frozen=True):
     """Reduces each group to its minimum, maximum, mean and deviation."""
 
@@ -231,7 +264,11 @@ class Turn(Unary, frozen=True):
     components: Annotated[int, Meta(ge=2, le=3)]
     keep_length: bool = False
 
+    def reads(self) -> list[int]:
+        return [self.source, *_fields(self.links)]
 
+
+@final
 class Relabel(Unary, frozen=True):
     """Replaces ids, all at once. Each pair is (old, new)."""
 
@@ -253,7 +290,11 @@ class Circular(Unary, frozen=True):
     groups: Groups = Groups()
     addend: Index | None = None
 
+    def reads(self) -> list[int]:
+        return [self.source] if self.addend is None else [self.source, self.addend]
 
+
+@final
 class Recolor(Unary, frozen=True):
     """Mixes each three neighbouring channels as red, green and blue, by the row of the first one's group."""
 
@@ -262,6 +303,7 @@ class Recolor(Unary, frozen=True):
     groups: Groups = Groups()
 
 
+@final
 class Percentiles(Unary, frozen=True):
     """Reduces each group to two percentiles."""
 
@@ -280,30 +322,5 @@ class Job(WireStruct, frozen=True):
     stages: list[Stage]
 
 
-def reads(stage: Stage) -> list[int]:
-    """The arrays that a stage reads."""
-    if isinstance(stage, Warp):
-        found = []
-        for layer in stage.layers:
-            found.append(layer.source)
-            if layer.fill_statistics is not None:
-                found.append(layer.fill_statistics)
-    else:
-        found = [stage.source]
-    if isinstance(stage, Pointwise):
-        for operation in stage.operations:
-            found += operation.arrays
-    elif isinstance(stage, (Warp, Turn)):
-        for link in stage.links:
-            if isinstance(link, Field):
-                found.append(link.array)
-    elif isinstance(stage, Circular) and stage.addend is not None:
-        found.append(stage.addend)
-    elif isinstance(stage, Move):
-        found.append(stage.fill_statistics)
-    return found
-
-
-def writes(stage: Stage) -> list[int]:
-    """The arrays that a stage writes, each in full."""
-    return [layer.target for layer in stage.layers] if isinstance(stage, Warp) else [stage.target]
+def _fields(links: list[Link]) -> list[int]:
+    return [link.array for link in links if type(link) is Field]

@@ -33,8 +33,8 @@ def validate(job: plan.Job, operations: Signatures) -> None:
             _validate_place(array, array.place)
     written = {index for index, array in enumerate(job.arrays) if array.role == "input"}
     for stage in job.stages:
-        _require(written.issuperset(plan.reads(stage)), "a stage reads an array that nothing has written")
-        for index in plan.writes(stage):
+        _require(written.issuperset(stage.reads()), "a stage reads an array that nothing has written")
+        for index in stage.writes():
             _require(index < len(job.arrays), "a stage writes an array that is not declared")
             _require(index not in written, "a stage writes an input, or an array that is already written")
             written.add(index)
@@ -63,17 +63,17 @@ def _validate_place(array: plan.Array, place: plan.Place) -> None:
 
 
 def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Signatures) -> None:
-    if isinstance(stage, plan.Warp):
+    if type(stage) is plan.Warp:
         _validate_warp(stage, arrays)
         return
     source, target = arrays[stage.source], arrays[stage.target]
-    if isinstance(stage, (plan.Statistics, plan.Percentiles)):
+    if type(stage) is plan.Statistics or type(stage) is plan.Percentiles:
         _require_arithmetic(source)
         _require_groups(stage.groups, source, stage.groups.count)
         _require_statistics(target, stage.groups.count)
         return
     _require(source.shape == target.shape, "a stage's source and target differ in shape")
-    if isinstance(stage, plan.Relabel):
+    if type(stage) is plan.Relabel:
         _require(source.dtype == target.dtype, "relabel cannot change the dtype")
         return
     _require_arithmetic(source, target)
@@ -131,10 +131,10 @@ def _validate_warp(warp: plan.Warp, arrays: list[plan.Array]) -> None:
 
 def _validate_links(links: list[plan.Link], arrays: list[plan.Array]) -> None:
     for link in links:
-        if isinstance(link, plan.Spline):
+        if type(link) is plan.Spline:
             _require(all(n == 1 or n >= 4 for n in link.shape), "a spline axis has 2 or 3 control points")
             _require(len(link.control) == 12 * math.prod(link.shape), "a spline's control has the wrong size")
-        elif isinstance(link, plan.Field):
+        elif type(link) is plan.Field:
             field = arrays[link.array]
             _require(field.dtype == "float32", "a displacement field is not float32")
             _require(field.shape[0] in (2, 3), "a displacement field has neither 2 nor 3 components")

@@ -23,7 +23,7 @@ def job_of(array, stages, dtypes=None):
     """Array 0 is the input, the last stage's target is the output, and the rest have the input's form."""
     arrays = {0: plan.Array(array.dtype.name, array.shape, "input")}
     for stage in stages:
-        for index in plan.writes(stage):
+        for index in stage.writes():
             shape = (stage.groups.count, 1, 1, 8) if isinstance(stage, plan.Statistics) else array.shape
             dtype = (dtypes or {}).get(index, array.dtype.name)
             arrays[index] = plan.Array(dtype, shape, "output" if stage is stages[-1] else "temporary")

@@ -176,7 +176,7 @@ class HostileJob:
         """An array that an earlier stage read or wrote, or a new input."""
         earlier = [
             index
-            for index in sorted({i for stage in self._stages for i in plan.reads(stage) + plan.writes(stage)})
+            for index in sorted({i for stage in self._stages for i in stage.reads() + stage.writes()})
             if self._arrays[index].dtype in dtypes and self._arrays[index].shape[0] in channels
         ]
         if earlier and self._flag():

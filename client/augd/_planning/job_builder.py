@@ -132,7 +132,7 @@ class JobBuilder:
         self.arrays[index] = plan.Array(dtypes.on_wire(dtype), shape, "output", None, interleaved)
 
     def arrays_read(self) -> set[int]:
-        return set().union(*map(plan.reads, self.stages))
+        return {index for stage in self.stages for index in stage.reads()}
 
     def make_room_for_weights(self, count: int, transform: str) -> None:
         """Call before making them."""

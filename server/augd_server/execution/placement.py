@@ -131,7 +131,5 @@ def _warp_can_walk(array: plan.Array, steps: Steps) -> bool:
 
 
 def _only_sampled(job: plan.Job, index: int) -> bool:
-    sampled = sum(
-        layer.source == index for stage in job.stages if isinstance(stage, plan.Warp) for layer in stage.layers
-    )
-    return sampled == sum(plan.reads(stage).count(index) for stage in job.stages)
+    sampled = sum(layer.source == index for stage in job.stages if type(stage) is plan.Warp for layer in stage.layers)
+    return sampled == sum(stage.reads().count(index) for stage in job.stages)

@@ -7,7 +7,7 @@ FILTER_TILE, MEDIAN_KEYS = 32, 4096
 _BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     name: str
     lanes: int  # voxels in a vector

@@ -1,5 +1,6 @@
 """A kernel on one record, and the ways in which kernels cut an array into units of work."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,16 +16,17 @@ class KernelCall(NamedTuple):
     unit_cost: float
 
 
-def tiles_in_channel(kernel: str, shape: tuple[int, ...], profile: Profile) -> int:
-    _, z, y, x = shape
-    return z * -(-y // profile.rows(kernel)) * -(-x // profile.columns(kernel))
-
-
 def on_tiles(kernel: str, record: int, shape: tuple[int, ...], voxel_cost: float, profile: Profile) -> KernelCall:
     """For `find_tile`."""
-    channels, _, y, x = shape
-    voxels = min(y, profile.rows(kernel)) * max(min(x, profile.columns(kernel)), profile.lanes)
-    return KernelCall(kernel, record, channels * tiles_in_channel(kernel, shape, profile), voxels * voxel_cost)
+    tiles, voxels = _tiling(kernel, shape, profile)
+    return KernelCall(kernel, record, tiles, voxels * voxel_cost)
+
+
+@functools.lru_cache(maxsize=256)
+def _tiling(kernel: str, shape: tuple[int, ...], profile: Profile) -> tuple[int, int]:
+    """How many tiles there are, and the voxels in one."""
+    (channels, z, y, x), rows, columns = shape, profile.rows(kernel), profile.columns(kernel)
+    return channels * z * -(-y // rows) * -(-x // columns), min(y, rows) * max(min(x, columns), profile.lanes)
 
 
 def on_boxes(

@@ -22,8 +22,7 @@ def numbers(weights: Sequence[Sequence[float] | None], size: int) -> bytes:
     rows, (roots, order) = np.array(weights), _roots_and_order(size)
     padded = np.zeros((len(rows), size))
     padded[:, : rows.shape[1]] = padded[:, -rows.shape[1] :] = rows
-    with np.errstate(all="ignore"):
-        return roots + np.fft.fft(padded)[:, order].astype("<c8").tobytes()
+    return roots + np.fft.fft(padded)[:, order].astype("<c8").tobytes()
 
 
 @functools.cache

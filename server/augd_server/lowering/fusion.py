@@ -8,7 +8,7 @@ from ..kernels.profiles import Profile
 from .pointwise import is_positional
 
 # Their kernels write through a `Plane`.
-_CAN_MIRROR = (plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel)
+_CAN_MIRROR = {plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel}
 _MOST_OPERATIONS = 64  # in one pass, whose work-items must not run for long
 
 
@@ -24,6 +24,12 @@ class Filters(NamedTuple):
     @property
     def target(self) -> int:
         return self.stages[-1].target
+
+    def reads(self) -> list[int]:
+        return [self.source]
+
+    def writes(self) -> list[int]:
+        return [self.target]
 
 
 class Mirror(NamedTuple):
@@ -46,7 +52,7 @@ def fuse(job: plan.Job, profile: Profile) -> Fused:
     handed: set[int] = set()
     read: set[int] = set()
     for stage in job.stages:
-        for index in plan.reads(stage):
+        for index in stage.reads():
             if index in read:
                 handed.discard(index)
             elif job.arrays[index].role == "temporary":
@@ -57,39 +63,31 @@ def fuse(job: plan.Job, profile: Profile) -> Fused:
     mirrorable: set[int] = set()
     unrounded: dict[int, plan.Pointwise] = {}  # by their targets
     for stage in job.stages:
-        if isinstance(stage, plan.Recolor):
+        if type(stage) is plan.Recolor:
             mixture = plan.Operation(stage.kind, stage.rows, stage.groups)
             stage = plan.Pointwise(stage.source, stage.target, [mixture], (1, 1, 1))
-        if isinstance(stage, plan.Pointwise):
+        if type(stage) is plan.Pointwise:
             if stage.source in unrounded and (joined := _joined(unrounded[stage.source], stage)):
                 steps.remove(unrounded[stage.source])
                 stage = joined
             if stage.target in handed and job.arrays[stage.target].dtype == "float32":
                 unrounded[stage.target] = stage
-        if isinstance(stage, plan.Warp) and mirrorable:
+        if mirrorable and type(stage) is plan.Warp:
             flips = {layer.source: _as_flip(stage, layer, job) for layer in stage.layers if layer.source in mirrorable}
             mirrors |= {source: flip for source, flip in flips.items() if flip}
             layers = [layer for layer in stage.layers if layer.source not in mirrors]
             if not layers:
                 continue
             stage = plan.Warp(stage.links, stage.border, layers)
-        if handed and isinstance(stage, _CAN_MIRROR):
-            mirrorable |= handed.intersection(plan.writes(stage))
-        if not isinstance(stage, plan.Filter) or max(map(len, stage.weights)) > profile.fused_weights:
+        if handed and type(stage) in _CAN_MIRROR:
+            mirrorable |= handed.intersection(stage.writes())
+        if type(stage) is not plan.Filter or max(map(len, stage.weights)) > profile.fused_weights:
             steps.append(stage)
         elif steps and isinstance(last := steps[-1], Filters) and stage.source in handed and _follows(stage, last, job):
             last.stages.append(stage)
         else:
             steps.append(Filters([stage]))
     return Fused(steps, mirrors)
-
-
-def reads(step: Step) -> list[int]:
-    return [step.source] if isinstance(step, Filters) else plan.reads(step)
-
-
-def writes(step: Step) -> list[int]:
-    return [step.target] if isinstance(step, Filters) else plan.writes(step)
 
 
 def _joined(first: plan.Pointwise, second: plan.Pointwise) -> plan.Pointwise | None:
@@ -111,7 +109,7 @@ def _as_flip(warp: plan.Warp, layer: plan.Layer, job: plan.Job) -> Mirror | None
     """None unless the layer copies its whole source, with any axes reversed."""
     source, target, link = job.arrays[layer.source], job.arrays[layer.target], warp.links[0]
     copies = layer.method == "nearest" and layer.fill_statistics is None and source.dtype == target.dtype
-    if not (copies and source.shape == target.shape and len(warp.links) == 1 and isinstance(link, plan.Affine)):
+    if not (copies and source.shape == target.shape and len(warp.links) == 1 and type(link) is plan.Affine):
         return None
     axes = 0
     for axis, (length, start) in enumerate(zip(source.shape[1:], layer.origin)):

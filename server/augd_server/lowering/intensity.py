@@ -14,10 +14,10 @@ from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
 from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
-from .table import Placed, Table, as_one_channel
+from .table import Placed, Table, as_one_channel, packed_groups
 
 _Median, _Circular = map(records.packer, ("Median", "Circular"))
-_Tally, _Narrow, _Groups = map(records.packer, ("Tally", "Narrow", "Groups"))
+_Tally, _Narrow = map(records.packer, ("Tally", "Narrow"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
 _DIGITS = 3
@@ -36,7 +36,12 @@ def median(stage: plan.Median, source: Placed, target: Placed, table: Table, pro
     sizes = table.add_numbers("i", [length for size in stage.sizes for length in size])
     source, target, apart = as_one_channel(source, target)
     record = _Median(
-        source=source.packed, target=target.packed, groups=_packed(stage.groups), sizes=sizes, span=span, apart=apart
+        source=source.packed,
+        target=target.packed,
+        groups=packed_groups(stage.groups),
+        sizes=sizes,
+        span=span,
+        apart=apart,
     )
     window = max(map(math.prod, stage.sizes))
     if profile is GPU:
@@ -65,7 +70,7 @@ def circular(
         source=source._replace(shape=shape, steps=None).packed,
         target=target._replace(shape=shape, steps=None).packed,
         addend=addend._replace(shape=shape, steps=None).packed if addend else records.ABSENT,
-        groups=_packed(stage.groups),
+        groups=packed_groups(stage.groups),
         along_x=along_x,
         folds=folds,
         transform=size,
@@ -86,9 +91,8 @@ def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[flo
     if len(weights) % 2:
         folds = np.array([weights * 2])
     else:
-        with np.errstate(all="ignore"):
-            first, second = np.reshape(weights, (2, -1)) / 2
-            folds = np.block([[first + second, first + second], [second - first, first - second]])
+        first, second = np.reshape(weights, (2, -1)) / 2
+        folds = np.block([[first + second, first + second], [second - first, first - second]])
     rows = np.hstack([folds[:, :: 1 if rising else -1], _MARGINS[: len(folds)]])
     if in_pairs:
         rows = np.column_stack([rows[0], rows[1] if len(rows) == 2 else np.zeros_like(rows[0])])
@@ -113,7 +117,7 @@ def percentiles(
             record = _Tally(
                 source=source.packed,
                 searches=searches,
-                groups=_packed(groups),
+                groups=packed_groups(groups),
                 round=digit,
                 first=first,
                 parts=parts,
@@ -124,7 +128,3 @@ def percentiles(
         record = _Narrow(searches=searches, target=target.packed, shares=shares, round=digit, first=first)
         yield KernelCall("narrow", table.add(record), count * team, bins_cost / team)
     scratch.release(room)
-
-
-def _packed(groups: plan.Groups) -> bytes:
-    return _Groups(stride=groups.stride, count=groups.count)

@@ -17,21 +17,21 @@ def is_kept(step: fusion.Step | Shrink, profile: Profile) -> bool:
         return step.stages[0].groups.count == 1
     if isinstance(step, Shrink):
         return step.axis < 2 and not (step.links or any(step.frame))
-    return isinstance(step, plan.Median) and step.groups.count == 1 and has_networks(step)
+    return type(step) is plan.Median and step.groups.count == 1 and has_networks(step)
 
 
 def is_read(step: fusion.Step, index: int, array: Placed, profile: Profile) -> bool:
-    if isinstance(step, plan.Warp):
+    if type(step) is plan.Warp:
         # A warp along the axes goes by rows, and not by pixels.
         turns = len(step.links) > 1 or not isinstance(link := step.links[0], plan.Affine) or link.matrix[6] != 0
         are_pixels = array.dtype == "uint8" and array.shape[0] > 2 and profile is not GPU
         return turns and are_pixels and all(each.method == "linear" for each in step.layers if each.source == index)
-    if isinstance(step, plan.Statistics):
+    if type(step) is plan.Statistics:
         return step.groups.count == 1
-    return isinstance(step, plan.Pointwise) and not any(index in operation.arrays for operation in step.operations)
+    return type(step) is plan.Pointwise and not any(index in operation.arrays for operation in step.operations)
 
 
 def is_written(step: fusion.Step, index: int, arrays: dict[int, Placed]) -> bool:
-    if isinstance(step, plan.Warp) and arrays[index].dtype == "uint8":
+    if type(step) is plan.Warp and arrays[index].dtype == "uint8":
         return any(layer.target == index and arrays[layer.source].interleaved for layer in step.layers)
-    return isinstance(step, plan.Pointwise)
+    return type(step) is plan.Pointwise

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
@@ -38,6 +40,7 @@ class Lowered(NamedTuple):
     launches: list[Launch]
 
 
+@np.errstate(all="ignore")  # a job's numbers may be anything
 def lower(jobs: Sequence[plan.Job], arrays: Sequence[dict[int, Placed]], reserved: int, profile: Profile) -> Lowered:
     """`arrays` places each job's inputs and outputs, some of which may be in the first `reserved` bytes of scratch."""
     table, scratch = Table(), Scratch(reserved)
@@ -89,14 +92,14 @@ def _lower_job(
     interleaves = any(map(_is_interleaved, arrays.values()))
     if len(job.stages) == 1 and len(arrays) == len(job.arrays):
         [stage] = job.stages
-        if isinstance(stage, (plan.Warp, plan.Pointwise)) and not interleaves:
+        if (type(stage) is plan.Warp or type(stage) is plan.Pointwise) and not interleaves:
             writer.write(stage)  # the usual job, which has nothing to fuse or to place
             return writer.calls
     job = shrinking.folded(job, profile)
     steps, mirrors = fusion.fuse(job, profile)
-    reads = list(map(fusion.reads, steps))
+    reads = [step.reads() for step in steps]
     last_read = {index: number for number, read in enumerate(reads) for index in read}
-    writer.measured = {step.source for step in steps if isinstance(step, plan.Statistics)}
+    writer.measured = {step.source for step in steps if type(step) is plan.Statistics}
     given = set(arrays)  # those that do not lie in room of the job's own
 
     def take_room(index: int) -> Placed:
@@ -106,9 +109,7 @@ def _lower_job(
 
     for number, (step, read) in enumerate(zip(steps, reads)):
         keeps = interleaves and arrays[read[0]].interleaved and interleaving.is_kept(step, profile)
-        keeps = (
-            keeps and fusion.writes(step)[0] not in mirrors and _is_free_to_interleave(fusion.writes(step)[0], arrays)
-        )
+        keeps = keeps and step.writes()[0] not in mirrors and _is_free_to_interleave(step.writes()[0], arrays)
         for index in read if interleaves and not keeps else ():
             if (old := arrays[index]).interleaved and not interleaving.is_read(step, index, old, profile):
                 was_given = index in given
@@ -116,11 +117,11 @@ def _lower_job(
                 if not was_given:
                     scratch.release(old)
         ending = {index for index in read if last_read[index] == number and index not in given}
-        if isinstance(step, plan.Pointwise) and step.source in ending and _may_overwrite(step, job, mirrors):
+        if type(step) is plan.Pointwise and step.source in ending and _may_overwrite(step, job, mirrors):
             arrays[step.target] = arrays[step.source]
             ending.remove(step.source)
         to_interleave = {}
-        for index in fusion.writes(step):
+        for index in step.writes():
             home, axes = mirrors.get(index, (index, 0))
             if home not in arrays:
                 arrays[home] = take_room(home)._replace(interleaved=True) if keeps else take_room(home)
@@ -151,4 +152,4 @@ def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusi
     """Working in place halves the memory that a pass touches."""
     source, target = job.arrays[stage.source], job.arrays[stage.target]
     alike = source.dtype == target.dtype and target.role == "temporary"
-    return alike and stage.target not in mirrors and plan.reads(stage).count(stage.source) == 1
+    return alike and stage.target not in mirrors and stage.reads().count(stage.source) == 1

@@ -1,6 +1,8 @@
 """A pass of per-voxel operations as a kernel call."""
 
+import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from augd_protocol import plan
 
@@ -9,9 +11,9 @@ from ..kernels.profiles import GPU, Profile
 from ..kernels.records import ABSENT
 from .calls import KernelCall
 from .scratch import Scratch
-from .table import Placed, Table
+from .table import Placed, Table, packed_groups
 
-_Pointwise, _Operation, _Groups = map(records.packer, ("Pointwise", "Operation", "Groups"))
+_Pointwise, _Operation = map(records.packer, ("Pointwise", "Operation"))
 _MIXTURES = {name: -1 - number for name, number in records.numbered("Mixture").items()}
 _KINDS = operations.NUMBERS | _MIXTURES
 
@@ -23,46 +25,72 @@ _OPERATION_COST, _NUMBER_COST, _SHARE_ON_CPU = 2, 0.1, 0.25
 _SLOW, _FEW, _WORTH_A_TABLE = frozenset(["gamma", "curve"]), 2, 1024
 
 
+class _Pass(NamedTuple):
+    """How a pass is cut up. Its cost is that of a tile, for each unit of a voxel's."""
+
+    source: bytes
+    target: bytes
+    together: int
+    rows: int
+    span: int
+    tabulates: bool
+    units: int
+    cost: float
+    parts: tuple[int, int, int, int] | None  # their shape, if its tiles are worth measuring
+
+
 def lower(
     stage: plan.Pointwise, arrays: Mapping[int, Placed], table: Table, for_parts: Scratch | None, profile: Profile
 ) -> tuple[KernelCall, Placed | None]:
     """Given room `for_parts`, it may also take the statistics of each tile of the target, and gives their array."""
-    source, target, on_cpu = arrays[stage.source], arrays[stage.target], profile is not GPU
-    kinds, listed, cost, is_uniform = set(), b"", 0.5, True
+    kinds, listed, cost, is_uniform = [], b"", 0.5, True
     for operation in stage.operations:
-        kinds.add(operation.kind)
+        kinds.append(operation.kind)
         is_uniform &= operation.groups.count == 1
         listed += _record_of(operation, arrays, table)
-        cost += _OPERATION_COST + _NUMBER_COST * max([len(row or ()) for row in operation.rows])
-    mixes, tabulates = not kinds.isdisjoint(_MIXTURES), False
+        longest = 0
+        for row in operation.rows:
+            if row and len(row) > longest:
+                longest = len(row)
+        cost += _OPERATION_COST + _NUMBER_COST * longest
+    cut = _cut_up(arrays[stage.source], arrays[stage.target], tuple(kinds), is_uniform, profile)
+    parts = for_parts.take("float32", cut.parts) if for_parts and cut.parts else None
+    record = _Pointwise(
+        source=cut.source,
+        target=cut.target,
+        parts=parts.packed if parts else ABSENT,
+        frame=stage.frame,
+        origin=stage.origin,
+        operations=len(kinds),
+        together=cut.together,
+        rows=cut.rows,
+        span=cut.span,
+        tabulates=cut.tabulates,
+    )
+    return KernelCall("pointwise", table.add(record + listed), cut.units, cost * cut.cost), parts
+
+
+@functools.lru_cache(maxsize=4096)
+def _cut_up(source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, profile: Profile) -> _Pass:
+    on_cpu, mixes, tabulates = profile is not GPU, not _MIXTURES.keys().isdisjoint(kinds), False
+    may_measure = not target.interleaved
     # Where positions do not matter, rows are made as long as they can be.
-    if kinds.isdisjoint(operations.POSITIONAL):
+    if operations.POSITIONAL.isdisjoint(kinds):
         if source.interleaved and target.interleaved and is_uniform and not mixes:
-            source, target, for_parts = source.merged, target.merged, None
+            source, target = source.merged, target.merged
         if on_cpu and not target.mirrored:
             source, target = source.in_one_row, target.in_one_row
-            is_slow = len(stage.operations) > _FEW or not kinds.isdisjoint(_SLOW)
+            is_slow = len(kinds) > _FEW or not _SLOW.isdisjoint(kinds)
             tabulates = is_slow and not mixes and plan.ITEMSIZE[source.dtype] == 1 and target.shape[3] >= _WORTH_A_TABLE
     channels, z, y, x = target.shape
     together = channels if source.interleaved or target.interleaved else 3 if mixes else 1
     rows, span = _tile(x, profile) if on_cpu else (profile.tile_y, 1)
-    tiles, parts = z * -(-y // rows) * -(-x // span), None
-    if for_parts and not target.interleaved and z * y * x >= _WORTH_MEASURING * tiles:
-        parts = for_parts.take("float32", (channels, 1, tiles, plan.STATISTICS_WIDTH))
-    record = _Pointwise(
-        source=source.packed,
-        target=target.packed,
-        parts=parts.packed if parts else ABSENT,
-        frame=stage.frame,
-        origin=stage.origin,
-        operations=len(stage.operations),
-        together=together,
-        rows=rows,
-        span=span,
-        tabulates=tabulates,
-    )
-    cost *= together * min(y, rows) * (max(span, 4 * _WIDEST_VECTOR) * _SHARE_ON_CPU if on_cpu else 1)
-    return KernelCall("pointwise", table.add(record + listed), channels // together * tiles, cost), parts
+    tiles = z * -(-y // rows) * -(-x // span)
+    is_worth_measuring = may_measure and z * y * x >= _WORTH_MEASURING * tiles
+    parts = (channels, 1, tiles, plan.STATISTICS_WIDTH) if is_worth_measuring else None
+    cost = together * min(y, rows) * (max(span, 4 * _WIDEST_VECTOR) * _SHARE_ON_CPU if on_cpu else 1)
+    units = channels // together * tiles
+    return _Pass(source.packed, target.packed, together, rows, span, tabulates, units, cost, parts)
 
 
 def is_positional(stage: plan.Pointwise) -> bool:
@@ -77,13 +105,17 @@ def _tile(length: int, profile: Profile) -> tuple[int, int]:
 
 
 def _record_of(operation: plan.Operation, arrays: Mapping[int, Placed], table: Table) -> bytes:
-    read = [arrays[index] for index in operation.arrays]
+    read, bits = [ABSENT, ABSENT], (0, 0)
+    for number, index in enumerate(operation.arrays):
+        read[number] = arrays[index].packed
+    if operation.bits and operation.arrays:
+        bits = arrays[operation.arrays[0]].words(operation.bits)
     return _Operation(
-        arrays=[*[array.packed for array in read], ABSENT, ABSENT][:2],
-        groups=_Groups(stride=operation.groups.stride, count=operation.groups.count),
+        arrays=read,
+        groups=packed_groups(operation.groups),
         kind=_KINDS[operation.kind],
         rows=table.add_rows(operation.rows),
         key=operation.key,
-        bits=read[0].words(operation.bits) if read else (0, 0),
+        bits=bits,
         origin=operation.origin,
     )

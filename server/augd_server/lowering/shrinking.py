@@ -35,10 +35,10 @@ class Shrink(plan.Unary, frozen=True):
 
 def folded(job: plan.Job, profile: Profile) -> plan.Job:
     """The same results. The arrays that the folded filters wrote are left unused."""
-    filters = {stage.target: stage for stage in job.stages if isinstance(stage, plan.Filter)}
-    if not filters or not any(isinstance(stage, plan.Warp) for stage in job.stages):
+    filters = {stage.target: stage for stage in job.stages if type(stage) is plan.Filter}
+    if not filters or not any(type(stage) is plan.Warp for stage in job.stages):
         return job
-    readers = Counter(index for stage in job.stages for index in plan.reads(stage))
+    readers = Counter(index for stage in job.stages for index in stage.reads())
     foldable = {
         index: stage
         for index, stage in filters.items()
@@ -48,7 +48,7 @@ def folded(job: plan.Job, profile: Profile) -> plan.Job:
     arrays, gone = list(job.arrays), set[int]()
     stages: list[plan.Stage | Shrink] = []
     for stage in job.stages:
-        if not isinstance(stage, plan.Warp):
+        if type(stage) is not plan.Warp:
             stages.append(stage)
             continue
         left, followed = [], _followed_axes(stage)
@@ -67,7 +67,7 @@ def folded(job: plan.Job, profile: Profile) -> plan.Job:
                 continue
             gone.update(each.target for each in found)
         stages += [replace(stage, layers=left)] if left else []
-    kept = [stage for stage in stages if not (isinstance(stage, plan.Filter) and stage.target in gone)]
+    kept = [stage for stage in stages if not (type(stage) is plan.Filter and stage.target in gone)]
     return plan.Job(arrays, kept)  # type: ignore[arg-type]
 
 
@@ -78,7 +78,7 @@ _Followed = list[tuple[int, float, float]]
 def _followed_axes(warp: plan.Warp) -> _Followed | None:
     link = warp.links[0]
     # A constant border would mix its fill into what a later pass filters.
-    if len(warp.links) > 1 or not isinstance(link, plan.Affine) or warp.border == "constant":
+    if len(warp.links) > 1 or type(link) is not plan.Affine or warp.border == "constant":
         return None
     rows = [link.matrix[first : first + 4] for first in (0, 4, 8)]
     if any(row[:3].count(0) != 2 for row in rows):
@@ -107,7 +107,7 @@ def _is_sparse(warp: plan.Warp, layer: plan.Layer, filters: list[plan.Filter], a
         return False
     source, (_, z, y, x) = arrays[layer.source].shape, arrays[layer.target].shape
     width, height = (len(stage.weights[0]) for stage in filters)
-    if source[3] < 8 or width > _WIDEST_FILTER or any(isinstance(link, plan.Field) for link in warp.links):
+    if source[3] < 8 or width > _WIDEST_FILTER or any(type(link) is plan.Field for link in warp.links):
         return False
     each = min(source[1], 2) * (6 * height * (width // 32 + 1) + 2 * width + 300)
     return z * y * x * each < 0.14 * math.prod(source[1:]) * (width + height)

@@ -19,7 +19,7 @@ class Flattened(NamedTuple):
 def flattened(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | None:
     """Each channel becomes a layer, whose channels are its planes."""
     link, (_, planes, y, x) = warp.links[0], arrays[warp.layers[0].target].shape
-    if len(warp.links) > 1 or not isinstance(link, plan.Affine) or y * x < _LEAST_PLANE:
+    if len(warp.links) > 1 or type(link) is not plan.Affine or y * x < _LEAST_PLANE:
         return None
     m = link.matrix
     if m[:3] != [1, 0, 0] or m[4] or m[8] or not (m[6] or m[9]):

@@ -1,7 +1,9 @@
 """Each kind of stage as kernel calls."""
 
+import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,12 @@ from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .shrinking import Shrink
-from .table import Placed, Table, as_one_channel
+from .table import Placed, Table, as_one_channel, packed_groups
 
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
-_Positions, _Turn, _Relabel, _Groups = map(records.packer, ("Positions", "Turn", "Relabel", "Groups"))
+_Positions, _Turn, _Relabel = map(records.packer, ("Positions", "Turn", "Relabel"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
@@ -50,43 +52,17 @@ class StageWriter:
         self._arrays = arrays
 
     def write(self, stage: Step | Shrink) -> None:
-        if isinstance(stage, plan.Warp):
+        if type(stage) is plan.Warp:
             self._warp(stage)
             return
-        source, target = self._arrays[stage.source], self._arrays[stage.target]
-        match stage:
-            case plan.Pointwise():
-                self._pointwise(stage, self._arrays, stage.target)
-            case plan.Filter():
-                self._filter(stage.axis, [stage], source, target)
-            case Filters():
-                self._filter(-1, stage.stages, source, target)
-            case Shrink():
-                self._shrink(stage, source, target)
-            case plan.Move():
-                self._move(stage, source, target)
-            case plan.Coarsen():
-                self._coarsen(stage, source, target)
-            case plan.Statistics():
-                self._statistics(stage, source, target)
-            case plan.Turn():
-                self._turn(stage, source, target)
-            case plan.Relabel():
-                self._relabel(stage, source, target)
-            case plan.Median():
-                self.calls.append(intensity.median(stage, source, target, self._table, self._profile))
-            case plan.Circular():
-                addend = None if stage.addend is None else self._arrays[stage.addend]
-                self.calls.append(intensity.circular(stage, source, target, addend, self._table, self._profile))
-            case plan.Percentiles():
-                self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
+        _WRITERS[type(stage)](self, stage, self._arrays[stage.source], self._arrays[stage.target])
 
     def write_copy(self, source: Placed, target: Placed, index: int | None = None) -> None:
         """Interleaves channels, or separates those of the job's array `index`. Every bit stays as it is."""
         if source.dtype not in _UNCHANGED_AS_FLOATS:
             dtype, index = _UNCHANGED_AS_FLOATS[plan.ITEMSIZE[source.dtype] // 2], None
             source, target = source._replace(dtype=dtype), target._replace(dtype=dtype)
-        self._pointwise(_COPY, {0: source, 1: target}, index)
+        self._pass(_COPY, {0: source, 1: target}, index)
 
     def write_gather(self, target: Placed, first: int, steps: tuple[int, ...]) -> None:
         self._call_on_tiles("gather", _Gather(target=target.packed, first=first, steps=steps), target.shape, 0.5)
@@ -101,18 +77,24 @@ class StageWriter:
             writer.write(flat.warp)
             self.calls += writer.calls
             return
-        channels = [self._arrays[layer.source].shape[0] for layer in warp.layers]
-        shares, count = _shares(warp, channels) if self._profile is GPU else ([(0, each) for each in channels], 1)
-        cost = sum(_METHOD_COST[layer.method] * each for layer, each in zip(warp.layers, channels)) / count
+        cost, count, shares = 0.0, 1, []
+        for layer in warp.layers:
+            channels = self._arrays[layer.source].shape[0]
+            cost += _METHOD_COST[layer.method] * channels
+            shares.append((0, channels))
+        if self._profile is GPU:
+            shares, count = _shares(warp, [channels for _, channels in shares])
+            cost /= count
         kernel, chain, spline = "warp", ABSENT, ABSENT
-        match warp.links:
-            case [plan.Affine(matrix)]:
-                pass
-            case [plan.Spline(inverse=False) as link, plan.Affine(matrix)] if link.scale[2] >= 0:
-                spline = self._table.add_spline(link, matrix)
-            case _:
-                kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
-                cost += _chain_cost(warp.links)
+        first, last, length = warp.links[0], warp.links[-1], len(warp.links)
+        is_smooth = length == 2 and type(first) is plan.Spline and not first.inverse and first.scale[2] >= 0
+        if type(last) is plan.Affine and (length == 1 or is_smooth):
+            matrix = last.matrix
+            if type(first) is plan.Spline:
+                spline = self._table.add_spline(first, matrix)
+        else:
+            kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
+            cost += _chain_cost(warp.links)
         record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
 
@@ -130,24 +112,11 @@ class StageWriter:
         return self._layer_between(self._arrays[layer.source], self._arrays[layer.target], layer, share)
 
     def _layer_between(self, source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int]) -> bytes:
-        measured = layer.fill_statistics
-        copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
-        nudge = _tie_nudge(source) if layer.method == "nearest" else 0
-        fills = layer.fills and [_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills]
-        z, y, x = layer.origin
-        return _Layer(
-            source=source.packed,
-            target=target.packed,
-            fill_statistics=ABSENT if measured is None else self._arrays[measured].packed,
-            origin=(z - nudge, y - nudge, x - nudge),
-            method=_METHODS["copy" if copies else layer.method],
-            fill=layer.fill,
-            fill_bits=source.words(layer.fill_bits),
-            fills=self._table.add(b"".join(fills)) if fills else 0,
-            fill_count=len(layer.fills),
-            first_share=share[0],
-            per_share=share[1],
-        )
+        measured = None if layer.fill_statistics is None else self._arrays[layer.fill_statistics]
+        if not layer.fills:
+            return _usual_layer(source, target, layer, share, measured, 0)
+        fills = b"".join(_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills)
+        return _packed_layer(source, target, layer, share, measured, self._table.add(fills))
 
     def _chain(self, links: list[plan.Link]) -> bytes:
         return _Chain(links=self._table.add(b"".join(map(self._link, links))), count=len(links))
@@ -195,7 +164,10 @@ class StageWriter:
         if positions:
             self._scratch.release(positions)
 
-    def _pointwise(self, stage: plan.Pointwise, arrays: dict[int, Placed], index: int | None) -> None:
+    def _pointwise(self, stage: plan.Pointwise, source: Placed, target: Placed) -> None:
+        self._pass(stage, self._arrays, stage.target)
+
+    def _pass(self, stage: plan.Pointwise, arrays: dict[int, Placed], index: int | None) -> None:
         """`index` is the job's array that the target holds."""
         for_parts = self._scratch if index in self.measured else None
         call, parts = pointwise.lower(stage, arrays, self._table, for_parts, self._profile)
@@ -210,14 +182,25 @@ class StageWriter:
         record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(new))
         self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
 
-    def _filter(self, axis: int, stages: list[plan.Filter], source: Placed, target: Placed) -> None:
+    def _median(self, stage: plan.Median, source: Placed, target: Placed) -> None:
+        self.calls.append(intensity.median(stage, source, target, self._table, self._profile))
+
+    def _circular(self, stage: plan.Circular, source: Placed, target: Placed) -> None:
+        addend = None if stage.addend is None else self._arrays[stage.addend]
+        self.calls.append(intensity.circular(stage, source, target, addend, self._table, self._profile))
+
+    def _percentiles(self, stage: plan.Percentiles, source: Placed, target: Placed) -> None:
+        self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
+
+    def _filter(self, step: plan.Filter | Filters, source: Placed, target: Placed) -> None:
+        axis, stages = (-1, step.stages) if isinstance(step, Filters) else (step.axis, [step])
         groups, weights = stages[0].groups, {stage.axis: stage.weights for stage in stages}
         rows = [self._table.add_rows(weights.get(each) or [[1.0]] * groups.count * (axis < 0)) for each in range(3)]
         source, target, apart = as_one_channel(source, target)
         record = _Filter(
             source=source.packed,
             target=target.packed,
-            groups=_packed(groups),
+            groups=packed_groups(groups),
             axis=axis,
             zeros=stages[0].zeros,
             apart=apart,
@@ -261,7 +244,7 @@ class StageWriter:
         record = _Coarsen(
             source=source.packed,
             target=target.packed,
-            groups=_packed(stage.groups),
+            groups=packed_groups(stage.groups),
             frame=stage.frame,
             origin=stage.origin,
             sizes=self._table.add_numbers("i", [length for size in stage.sizes for length in size]),
@@ -294,10 +277,50 @@ class StageWriter:
 
     def _merge(self, parts: Placed, target: Placed, groups: plan.Groups) -> None:
         team, fan_in = self._profile.group, self._profile.merged
-        record = _Merge(source=parts.packed, target=target.packed, groups=_packed(groups), fan_in=fan_in)
+        record = _Merge(source=parts.packed, target=target.packed, groups=packed_groups(groups), fan_in=fan_in)
         cost = min(fan_in, parts.shape[2]) * parts.shape[0] / groups.count / team
         self.calls.append(KernelCall("merge", self._table.add(record), groups.count * target.shape[2] * team, cost))
         self._scratch.release(parts)
+
+
+_WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
+    plan.Pointwise: StageWriter._pointwise,
+    plan.Filter: StageWriter._filter,
+    Filters: StageWriter._filter,
+    Shrink: StageWriter._shrink,
+    plan.Move: StageWriter._move,
+    plan.Coarsen: StageWriter._coarsen,
+    plan.Statistics: StageWriter._statistics,
+    plan.Turn: StageWriter._turn,
+    plan.Relabel: StageWriter._relabel,
+    plan.Median: StageWriter._median,
+    plan.Circular: StageWriter._circular,
+    plan.Percentiles: StageWriter._percentiles,
+}
+
+
+def _packed_layer(
+    source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int], measured: Placed | None, fills: int
+) -> bytes:
+    copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
+    nudge = _tie_nudge(source) if layer.method == "nearest" else 0
+    z, y, x = layer.origin
+    return _Layer(
+        source=source.packed,
+        target=target.packed,
+        fill_statistics=ABSENT if measured is None else measured.packed,
+        origin=(z - nudge, y - nudge, x - nudge),
+        method=_METHODS["copy" if copies else layer.method],
+        fill=layer.fill,
+        fill_bits=source.words(layer.fill_bits),
+        fills=fills,
+        fill_count=len(layer.fills),
+        first_share=share[0],
+        per_share=share[1],
+    )
+
+
+_usual_layer = functools.lru_cache(maxsize=4096)(_packed_layer)  # a layer holds no random numbers
 
 
 def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]], int]:
@@ -314,10 +337,6 @@ def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]]
     return shares, current + 1
 
 
-def _packed(groups: plan.Groups) -> bytes:
-    return _Groups(stride=groups.stride, count=groups.count)
-
-
 def _tie_nudge(source: Placed) -> float:
     """A little more than float32's error in a position. Resizing lands on exact halves, which must all round up."""
     return min(max(*source.shape[1:], 256), 4096) / 2**22
@@ -325,10 +344,9 @@ def _tie_nudge(source: Placed) -> float:
 
 def _affine_part(links: list[plan.Link]) -> list[float]:
     product = np.eye(4)
-    with np.errstate(all="ignore"):
-        for link in links:
-            if isinstance(link, plan.Affine):
-                product[:3] = np.reshape(link.matrix, (3, 4)) @ product
+    for link in links:
+        if type(link) is plan.Affine:
+            product[:3] = np.reshape(link.matrix, (3, 4)) @ product
     numbers: list[float] = product[:3].ravel().tolist()
     return numbers
 

@@ -1,5 +1,6 @@
 """Arrays as the kernels are told of them, and the table that holds a request's records."""
 
+import array
 import functools
 import struct
 from collections.abc import Sequence
@@ -14,11 +15,10 @@ from ..kernels import records
 IN_SCRATCH = 1 << 63
 
 _DTYPES = records.numbered("Dtype")
-_pack_array, _pack_spline = records.packer("Array"), records.packer("Spline")
+_pack_array, _pack_spline, _pack_groups = map(records.packer, ("Array", "Spline", "Groups"))
 _two_words = struct.Struct("<2I").unpack
 _PADDING = [bytes(-length % 16) for length in range(16)]
 _FLOAT = np.dtype("<f4")
-_product = np.errstate(all="ignore")(np.ndarray.dot)
 
 
 class Placed(NamedTuple):
@@ -32,8 +32,25 @@ class Placed(NamedTuple):
     interleaved: bool = False
 
     @property
+    @functools.lru_cache(maxsize=4096)  # noqa: B019, as most requests put their arrays where earlier ones did
     def packed(self) -> bytes:
-        return _packed(self)
+        channels, z, y, x = self.shape
+        dense = (1, y * x * channels, x * channels) if self.interleaved else (z * y * x, y * x, x)
+        channel_step, plane_step, row_step = self.steps or dense
+        return _pack_array(
+            place=self.place,
+            dtype=_DTYPES[self.dtype],
+            itemsize=plan.ITEMSIZE[self.dtype],
+            channels=channels,
+            z=z,
+            y=y,
+            x=x,
+            interleaved=self.interleaved,
+            channel_step=channel_step,
+            plane_step=plane_step,
+            row_step=row_step,
+            mirrored=self.mirrored,
+        )
 
     @property
     def merged(self) -> "Placed":
@@ -57,35 +74,19 @@ class Placed(NamedTuple):
             steps=(step * (groups.count if groups.stride == 1 else 1), plane, row),
         )
 
-    def words(self, bits: bytes) -> tuple[int, ...]:
+    def words(self, bits: bytes) -> tuple[int, int]:
         """One element's bits, as the kernels hold them."""
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
+
+
+@functools.lru_cache(maxsize=64)
+def packed_groups(groups: plan.Groups) -> bytes:
+    return _pack_groups(stride=groups.stride, count=groups.count)
 
 
 def as_one_channel(source: Placed, target: Placed) -> tuple[Placed, Placed, int]:
     """Both merged if they are interleaved, and how many elements apart their neighbours along X then are."""
     return (source.merged, target.merged, source.shape[0]) if source.interleaved else (source, target, 1)
-
-
-@functools.lru_cache(maxsize=4096)  # most requests put their arrays where earlier ones did
-def _packed(array: Placed) -> bytes:
-    channels, z, y, x = array.shape
-    dense = (1, y * x * channels, x * channels) if array.interleaved else (z * y * x, y * x, x)
-    channel_step, plane_step, row_step = array.steps or dense
-    return _pack_array(
-        place=array.place,
-        dtype=_DTYPES[array.dtype],
-        itemsize=plan.ITEMSIZE[array.dtype],
-        channels=channels,
-        z=z,
-        y=y,
-        x=x,
-        interleaved=array.interleaved,
-        channel_step=channel_step,
-        plane_step=plane_step,
-        row_step=row_step,
-        mirrored=array.mirrored,
-    )
 
 
 class Table:
@@ -100,7 +101,8 @@ class Table:
         return offset
 
     def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
-        return self.add(records.pack(f"<{len(numbers)}{code}", *numbers))
+        """A number that is too large for float32 becomes infinity."""
+        return self.add(array.array(code, numbers).tobytes())
 
     def add_rows(self, rows: Sequence[Sequence[float] | None]) -> int:
         """Adds the rows, then a (start, length) for each."""
@@ -113,8 +115,8 @@ class Table:
         """Adds the control points times the linear part of `matrix`, and returns the struct that finds them."""
         a, b, c, _, d, e, f, _, g, h, i, _ = matrix
         # Each point becomes (z, y, x, 0).
-        linear = np.ndarray((3, 4), _FLOAT, records.pack("<12f", a, d, g, 0, b, e, h, 0, c, f, i, 0))
-        points = _product(np.ndarray((len(spline.control) // 12, 3), _FLOAT, spline.control), linear)
+        linear = np.ndarray((3, 4), _FLOAT, array.array("f", (a, d, g, 0.0, b, e, h, 0.0, c, f, i, 0.0)))
+        points = np.ndarray((len(spline.control) // 12, 3), _FLOAT, spline.control).dot(linear)
         return _pack_spline(
             shape=spline.shape, scale=spline.scale, offset=spline.offset, control=self.add(points.tobytes())
         )
