@@ -28,12 +28,13 @@ from ._transforms.local import BrightnessGradient, LocalGamma, Median, Sharpen
 from ._transforms.matrices import Affine, MatrixTransform, Scale, Shear, Shift
 from ._transforms.mri import Ghosting, Gibbs, Motion, Spike
 from ._transforms.noise import Noise, RicianNoise, ShotNoise
+from ._transforms.normalizing import Normalize
 from ._transforms.parameters import LogUniform, Split
 from ._transforms.random_crop import RandomCrop
 from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.rotation import Rotate
-from ._transforms.scaling import Normalize, Rescale, Window
+from ._transforms.scaling import Rescale, Window
 from ._transforms.values import Brightness, Clip, Contrast, Gamma, HistogramShift
 from ._transport.control import status
 from ._warning import AugdWarning

@@ -28,6 +28,7 @@ from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample
+from ._sharing.owned import OwnedBytes
 from ._stored import ByValue, migrate_dataset
 from ._transforms.base import Transform
 from ._transforms.fields import PresetSpline
@@ -46,6 +47,7 @@ __all__ = [
     "CoordinateEntry",
     "Floats",
     "InPlace",
+    "OwnedBytes",
     "Path",
     "PresetIntensity",
     "PresetMove",

@@ -23,7 +23,7 @@ from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
 from ._formats import FORMAT, migrated, migrated_effect
 from ._geometry.links import Dense, DenseField, Linear, Spline
 from ._geometry.run import Run
-from ._transforms import erasing, noise, random_crop, rotation, scaling, values
+from ._transforms import erasing, noise, normalizing, random_crop, rotation, scaling, values
 from ._transforms import preset as preset  # stored draws may have its effects
 from ._transforms.control import Lambda
 from ._warning import silenced
@@ -43,8 +43,9 @@ _TAGS = {kind: tag for tag, kind in _PARTS.items()}
 # Names in users' pickles that are no longer where those look, and what now stands for each.
 _MOVED: dict[str, dict[str, Any]] = {
     "augd._transforms.tone": {name: getattr(values, name) for name in ("Brightness", "Contrast", "Gamma")}
-    | {"Normalize": scaling.Normalize, "Window": scaling.Window},
-    "augd._transforms.values": {"Normalize": scaling.Normalize, "Window": scaling.Window},
+    | {"Normalize": normalizing.Normalize, "Window": scaling.Window},
+    "augd._transforms.values": {"Normalize": normalizing.Normalize, "Window": scaling.Window},
+    "augd._transforms.scaling": {"Normalize": normalizing.Normalize},
     "augd._transforms.degradation": {"Cutout": erasing.Cutout, "DropPlanes": erasing.DropPlanes}
     | {"Noise": noise.Noise, "ShotNoise": noise.ShotNoise},
     "augd._transforms.matrices": {"Rotate": rotation.Rotate},

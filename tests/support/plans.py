@@ -53,13 +53,15 @@ def check_placement(jobs):
     """Lowers the jobs for each kind of device. Every array that a kernel is told of must lie in its buffer."""
     from augd_server.execution.placement import Placement
     from augd_server.kernels import profiles
-    from augd_server.lowering import launches, table
+    from augd_server.lowering import launches, pointwise, stages, table
 
     layout, pack = lay_out(jobs), table.Placed.packed.fget
     mapping = SimpleNamespace(address=2**50, writable=True, memory=SimpleNamespace(size=SHARED_BYTES))
     placed = []
     for profile, whole_memory in [(profiles.CPU, object()), (profiles.GPU, None)]:
         placed.clear()
+        stages._usual_layer.cache_clear()
+        pointwise._cut_up.cache_clear()
         backend = SimpleNamespace(whole_memory=whole_memory, direct=whole_memory is not None)
         try:
             with mock.patch("augd_server.execution.placement.Mapping", SimpleNamespace):

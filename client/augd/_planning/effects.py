@@ -45,6 +45,12 @@ Limits = tuple[float, float] | None
 Scale = Callable[[V, Limits], Limits]
 
 
+def limits_around(first: float, second: float, is_bounded: bool) -> tuple[float, float]:
+    """Where a fill suits a scale. That includes -1 beside values from 0 to 1, and the tails of unclipped values."""
+    margin = 1 if is_bounded else 10
+    return min(first, second) - margin, max(first, second) + margin
+
+
 def unchanged(values: V, grid: ZoomedGrid) -> V:
     """The `at_zoom` of values among which there is no length or position."""
     return values
@@ -54,7 +60,8 @@ class Effect(abc.ABC, Generic[V]):
     """`values` names the numbers in a row, and `at_zoom` restates them for a grid. Without it, a zoom is refused.
 
     A fill follows an effect that has a `scale`. That takes the values between which a fill would lie, if they are
-    known, and gives those on the image's new scale, or None if the scale stays.
+    known, and gives those on the image's new scale, or None if the scale stays. One that `undershoots` may take a
+    magnitude image a little below 0, as noise and ringing do.
     """
 
     measures = False  # whether it takes statistics of a whole array
@@ -63,12 +70,19 @@ class Effect(abc.ABC, Generic[V]):
     reference_argument: tuple[str, type[Target]] = ("reference", Image)
 
     def __init__(
-        self, kind: str, values: type[V], *, at_zoom: AtZoom[V] | None = None, scale: Scale[V] | None = None
+        self,
+        kind: str,
+        values: type[V],
+        *,
+        at_zoom: AtZoom[V] | None = None,
+        scale: Scale[V] | None = None,
+        undershoots: bool = False,
     ) -> None:
         assert kind not in _BY_KIND, f"two effects are of kind {kind!r}"
         self.kind = self.transform_name = kind
         self.at_zoom = at_zoom
         self.scale = scale
+        self.undershoots = undershoots
         self.read = reader_of(values)
         _BY_KIND[kind] = self
 
@@ -78,6 +92,14 @@ class Effect(abc.ABC, Generic[V]):
     def drawn(self, step: IntensityStep) -> list[V]:
         """For every frame and channel that the step changes."""
         return [self.read(row) for frame in step.rows for row in frame if row is not None]
+
+    def may_give_signs(self, step: IntensityStep) -> bool:
+        """Whether values below 0 may be meant after it."""
+        if self.scale is None:
+            return False
+        limits = self.scale(self.drawn(step)[0], None)
+        is_open_below = limits is not None and limits[0] < -1  # a scale that ends at 0 admits a fill of -1
+        return is_open_below or any(number < 0 for frame in step.rows for row in frame for number in row or ())
 
     def by_group(self, step: IntensityStep, entry: ArrayEntry) -> list[V | None]:
         return [None if row is None else self.read(row) for row in rows_for(step, entry)]
@@ -180,8 +202,9 @@ class Pointwise(Effect[V]):
         operation: str | None = None,
         at_zoom: AtZoom[V] | None = None,
         scale: Scale[V] | None = None,
+        undershoots: bool = False,
     ) -> None:
-        super().__init__(kind, values, at_zoom=at_zoom, scale=scale)
+        super().__init__(kind, values, at_zoom=at_zoom, scale=scale, undershoots=undershoots)
         self.operation = operation or kind
 
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:

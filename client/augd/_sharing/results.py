@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from .. import _system
 from .._forking import no_forks
+from .owned import OwnedBytes
 
 _MOST_BLOCKS, _MOST_BYTES = 16, 128 * 2**20  # a program that keeps its results gets ordinary memory past these
 _DROP_AFTER = 64  # results in a row that went elsewhere
@@ -26,19 +27,11 @@ class ResultBlock:
         self.descriptor = _system.sealed_memory("augd-result", size)
         weakref.finalize(self, _system.close_memory, self.descriptor).atexit = False
         self.memory = _system.map_memory(self.descriptor, size, writable=True)
-        self.holder: Callable[[], _Holder | None] = lambda: None
+        self.holder: Callable[[], OwnedBytes | None] = lambda: None
 
     @property
     def is_reusable(self) -> bool:
         return self.is_answered and not self.is_private
-
-
-class _Holder:
-    """The base of every view of a result."""
-
-    def __init__(self, memory: npt.NDArray[np.uint8]) -> None:
-        self.__array_interface__ = memory.__array_interface__
-        self._memory = memory
 
 
 _blocks: list[ResultBlock] = []
@@ -65,7 +58,7 @@ def take(size: int) -> tuple[ResultBlock, npt.NDArray[np.uint8]] | None:
                 _blocks.append(block := ResultBlock(size))
             except OSError:
                 return None
-        holder = _Holder(block.memory)
+        holder = OwnedBytes(block.memory.ctypes.data, size, block.memory)
         block.holder, block.is_answered = weakref.ref(holder), False
         return block, np.asarray(holder)
 

@@ -155,7 +155,7 @@ class LowResolution(Intensity):
     factor: PerAxis
     axes: str | None = None
 
-    _effect = _Coarsening("coarsen", _CoarseGrid, at_zoom=_CoarseGrid.at_zoom)
+    _effect = _Coarsening("coarsen", _CoarseGrid, at_zoom=_CoarseGrid.at_zoom, undershoots=True)
     _per_axis = ("factor",)
 
     def _validate(self) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._drawing.builder import DrawBuilder
+from .._drawing.steps import IntensityStep
 from .._geometry.box import lift
 from .._planning.effects import Pointwise, ZoomedGrid
 from .intensity import Drawn, Intensity
@@ -28,11 +29,16 @@ class _Holes(NamedTuple):
         return _Holes(self.value, [math.ceil(end * factor - 0.5 + _ROUNDING) for end, factor in ends])
 
 
+class _Filling(Pointwise[_Holes]):
+    def may_give_signs(self, step: IntensityStep) -> bool:
+        return self.drawn(step)[0].value < 0
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class _Erasing(Intensity):
     value: float = dataclasses.field(default=0, kw_only=True)
 
-    _effect = Pointwise("erase", _Holes, at_zoom=_Holes.at_zoom)
+    _effect = _Filling("erase", _Holes, at_zoom=_Holes.at_zoom)
 
     def _require_holes(self) -> None:
         self._require_number("value", ANY)

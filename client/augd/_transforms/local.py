@@ -79,7 +79,7 @@ class Sharpen(Intensity, HasLengths):
     amount: Value
     sigma: PerAxis = 1
 
-    _effect = _Sharpening("sharpen", _UnsharpMask, at_zoom=_UnsharpMask.at_zoom)
+    _effect = _Sharpening("sharpen", _UnsharpMask, at_zoom=_UnsharpMask.at_zoom, undershoots=True)
     _per_axis = ("sigma",)
 
     def _validate(self) -> None:
@@ -239,7 +239,7 @@ class BrightnessGradient(_AroundOnePlace):
     amount: Value
     sigma: PerAxis
 
-    _effect = Pointwise("gradient", _Bump, at_zoom=_Bump.at_zoom)
+    _effect = Pointwise("gradient", _Bump, at_zoom=_Bump.at_zoom, undershoots=True)
 
     def _validate(self) -> None:
         self._require_value("amount", ANY)

@@ -85,7 +85,7 @@ class Ghosting(Intensity):
     intensity: Value
     axes: str | None = None
 
-    _effect = _Dimming("ghosting", _Ghosts, at_zoom=_Ghosts.at_zoom)
+    _effect = _Dimming("ghosting", _Ghosts, at_zoom=_Ghosts.at_zoom, undershoots=True)
 
     def _validate(self) -> None:
         self._require_axes()
@@ -139,7 +139,7 @@ class Spike(Intensity):
     intensity: Value
     count: int | tuple[int, int] = 1
 
-    _effect = _Waves("spike", _Spikes, operation="waves")
+    _effect = _Waves("spike", _Spikes, operation="waves", undershoots=True)
 
     def _validate(self) -> None:
         self._require_value("intensity", ANY)
@@ -204,7 +204,7 @@ class Gibbs(Intensity):
 
     keep: PerAxis
 
-    _effect = _Truncation("gibbs", _KeptFrequencies, at_zoom=_KeptFrequencies.at_zoom)
+    _effect = _Truncation("gibbs", _KeptFrequencies, at_zoom=_KeptFrequencies.at_zoom, undershoots=True)
     _per_axis = ("keep",)
 
     def _validate(self) -> None:
@@ -322,7 +322,7 @@ class Motion(Intensity, HasLengths):
     count: int | tuple[int, int] = 2
     axes: str | None = None
 
-    _effect = _Moving("motion", _Movements, at_zoom=_Movements.at_zoom)
+    _effect = _Moving("motion", _Movements, at_zoom=_Movements.at_zoom, undershoots=True)
 
     def _validate(self) -> None:
         self._require_axes()

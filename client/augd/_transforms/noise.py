@@ -21,7 +21,6 @@ class _Deviation(NamedTuple):
 # A negative value comes back positive, as in other libraries.
 _FOLDING = Noisy("folding_rician", _Deviation, operation="rician", at_zoom=unchanged)
 _FOLDING.transform_name = "RicianNoise"
-_UNDERSHOOTING = {"noise", "ghosting", "spike", "gibbs", "motion", "sharpen", "coarsen", "contrast", "gradient"}
 _MOST_SEARCHED = 2**22  # voxels. A larger image is sampled, since a patch must not cost a pass over its volume
 
 
@@ -59,7 +58,7 @@ class Noise(_Noisy):
 
     sigma: Value
 
-    _effect = Noisy("noise", _Deviation, at_zoom=unchanged)
+    _effect = Noisy("noise", _Deviation, at_zoom=unchanged, undershoots=True)
 
     def _validate(self) -> None:
         self._require_value("sigma", NOT_NEGATIVE)
@@ -105,7 +104,7 @@ class RicianNoise(_Noisy):
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
         earlier = [each for each in builder.steps if isinstance(each, IntensityStep | LambdaStep)]
-        undershoots = any(isinstance(each, IntensityStep) and each.kind in _UNDERSHOOTING for each in earlier)
+        undershoots = any(isinstance(each, IntensityStep) and effect_of(each).undershoots for each in earlier)
         images = filter(self._acts_on, builder.sample.arrays)
         if undershoots and not (any(map(_may_give_signs, earlier)) or any(map(_has_signs, images))):
             step.kind = _FOLDING.kind
@@ -124,14 +123,7 @@ def _has_signs(image: ArrayEntry) -> bool:
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
-    if isinstance(step, LambdaStep) or step.maker is not None:
-        return True
-    effect = effect_of(step)
-    if effect.scale is None:
-        return step.kind == "erase" and effect.drawn(step)[0].value < 0
-    limits = effect.scale(effect.drawn(step)[0], None)
-    is_open_below = limits is not None and limits[0] < -1  # a scale that ends at 0 admits a fill of -1
-    return is_open_below or any(number < 0 for frame in step.rows for row in frame for number in row or ())
+    return isinstance(step, LambdaStep) or step.maker is not None or effect_of(step).may_give_signs(step)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,7 +8,8 @@ from augd_protocol.plan import MAX_AXIS
 
 from .._configuration import FrozenDict, thaw
 from .._drawing.builder import DrawBuilder
-from .._drawing.centres import Centre, Search, source_named
+from .._drawing.centres import Centre, Search
+from .._drawing.crop_sources import source_named
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.links import Within

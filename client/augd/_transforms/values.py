@@ -107,7 +107,7 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _effect = Measured("contrast", _Stretch, at_zoom=unchanged)
+    _effect = Measured("contrast", _Stretch, at_zoom=unchanged, undershoots=True)
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)

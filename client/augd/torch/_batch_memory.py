@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
-from .._for_adapters import AnyArray, system
+from .._for_adapters import AnyArray, OwnedBytes, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
 _MOST_IN_A_BATCH = 32  # a block takes more descriptors than torch's own memory does
@@ -39,7 +39,7 @@ def shared_bytes(size: int) -> "BatchBytes":
             address = block.memory.ctypes.data
             _unsent[address, size] = loan = block.lend()
             ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-            memory = np.asarray(_Bytes(address, size, loan))
+            memory = np.asarray(OwnedBytes(address, size, loan))
             return torch.from_numpy(memory), memory, block
     return _both(torch.UntypedStorage._new_shared(size))  # type: ignore[no-untyped-call]
 
@@ -49,16 +49,9 @@ def private_bytes(size: int) -> "BatchBytes":
 
 
 def _both(storage: Any) -> "BatchBytes":
+    """`Tensor.numpy` would forbid resizing the batch."""
     tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    return tensor, np.asarray(_Bytes(storage.data_ptr(), storage.nbytes(), storage)), None
-
-
-class _Bytes:
-    """Memory for NumPy, whose views keep its owners alive. `Tensor.numpy` would forbid resizing the batch."""
-
-    def __init__(self, address: int, size: int, owners: Any) -> None:
-        self.__array_interface__ = {"version": 3, "data": (address, False), "shape": (size,), "typestr": "|u1"}
-        self._owners = owners
+    return tensor, np.asarray(OwnedBytes(storage.data_ptr(), storage.nbytes(), storage)), None
 
 
 class Block(system.LendableMemory):
