@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from augd_protocol.errors import InvalidInput
 
+from . import _inverse_fills
 from ._configuration import PickledByCopyreg
 from ._drawing import swaps
 from ._drawing.data import DrawData
@@ -108,7 +109,8 @@ class Draw(PickledByCopyreg):
 
         It undoes every spatial transform, including crops, resizing and deformations, and also a label's `swap`. It
         skips intensity transforms and `Relabel`. Wherever the output did not cover the input, the result is the
-        target's `fill`, whatever its border, so a fill of NaN marks those places.
+        target's `fill`, whatever its border, so a fill of NaN marks those places. The fill of the pipeline's own image
+        follows a `Window` or another rescaling, as it does forwards.
 
         Flips, 90-degree rotations, transposes and crops are inverted bit for bit. Any other inverse interpolates once
         more. It restores positions, but not the detail that was lost.
@@ -124,7 +126,8 @@ class Draw(PickledByCopyreg):
 
         Raises:
             InvalidInput: The draw ran a `Lambda`, or has a `Deform` field that folds. `Elastic` never folds. Or the
-                draw exchanged a label's `swap`, and an `Image` that is not the pipeline's own may be a prediction.
+                draw exchanged a label's `swap`, and an `Image` that is not the pipeline's own may be a prediction. Or
+                the image's fill would show, and a `Normalize` or `Rescale` has measured a new scale for it.
 
         Examples:
             >>> draw = augd.Pipeline([augd.Crop((0, 1), 2)], axes="YX").draw(np.zeros((2, 4)))
@@ -137,6 +140,13 @@ class Draw(PickledByCopyreg):
         targets = given if given is not None else _lone_target(data, sample) if is_lone else data.targets
         inverse = data.inverse(targets)
         read = Sample(sample, inverse.targets, data.axes, extra_channels=True)
+        if given is None and not is_lone:
+            followed = _inverse_fills.rescaled(data, inverse.targets, read)
+            if followed != inverse.targets:
+                inverse.targets, first = followed, read
+                read = Sample(sample, followed, data.axes, extra_channels=True)
+                for entry, earlier in zip(read.arrays, first.arrays):
+                    entry.has_lost_fill = earlier.has_lost_fill
         if data.exchanges_ids:
             swaps.refuse_unknown_images(read, data.targets)
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets, after=data.steps)

@@ -3,6 +3,7 @@
 import functools
 import operator
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -12,12 +13,12 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
-from . import _files
+from . import _files, _hugging_face
 from ._configuration import Configuration
 from ._draw import Draw
 from ._drawing.builder import DrawBuilder, Grid
 from ._drawing.data import DrawData
-from ._drawing.randomness import generator
+from ._drawing.randomness import generator, parse_key
 from ._drawing.steps import Names
 from ._drawing.swaps import follow_labels
 from ._forking import cached_property
@@ -156,6 +157,10 @@ class Pipeline(Configuration):
                     "key=..."
                 )
             sample = (sample, *rest)
+        if "datasets" in sys.modules and _hugging_face.is_batch(sample, sys._getframe(1)):
+            rows = _hugging_face.rows_of(sample)
+            keys = [None if key is None else (*parse_key(key), number) for number in range(len(rows))]
+            return _hugging_face.columns_of(run([self._task(*each, spacing) for each in zip(rows, keys)]), sample)
         return run([self._task(sample, key, spacing)])[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:

@@ -309,3 +309,64 @@ def test_a_subclass_keeps_its_own_attributes():
     dataset.count += 1
     on_a_list.name = "training"
     assert (dataset.count, len(dataset), on_a_list.name) == (101, 4, "training")
+
+
+class Holding(IterableDataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __iter__(self):
+        return (each if isinstance(each, dict) else sample(each) for each in self.dataset)
+
+
+def replace_inner(worker):
+    held = get_worker_info().dataset
+    held.dataset = held.dataset[worker::2]
+
+
+def change_innermost(worker):
+    held = get_worker_info().dataset
+    while hasattr(held, "dataset"):
+        held = held.dataset
+    held[:] = held[worker::2]
+
+
+@pytest.mark.parametrize("set_up", [replace_inner, change_innermost])
+@pytest.mark.parametrize("wrappers", [0, 1, 2])
+def test_a_stream_with_a_dataset_of_its_own_is_divided_as_the_plain_one_is(set_up, wrappers):
+    stream = held = Holding(list(range(8)))
+    for _ in range(wrappers):
+        stream = wrap(stream, augd.Pipeline([augd.Flip()], axes="YX"))
+    assert sorted(column(DataLoader(stream, num_workers=2, worker_init_fn=set_up))) == list(range(8))
+    assert wrappers != 1 or stream.dataset is held
+
+
+@pytest.mark.filterwarnings("ignore:Downcasting array dtype")  # `map` stores pictures by way of lists
+@pytest.mark.parametrize("how", ["transform", "function", "map", "stream"])
+def test_each_row_of_a_hugging_face_batch_has_its_own_draw(how):
+    import datasets
+    from PIL import Image
+
+    ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    features = datasets.Features(image=datasets.Image(), label=datasets.Image(), number=datasets.Value("int64"))
+    rows = [{"image": Image.fromarray(ramp), "label": Image.fromarray(ramp), "number": n} for n in range(12)]
+    table, aug = datasets.Dataset.from_list(rows, features), augd.Pipeline([augd.RandomCrop(2)], axes="YX")
+    results = {
+        "transform": lambda: table.with_transform(aug)[:],
+        "function": lambda: table.with_transform(lambda batch: aug(batch, key=3))[:],
+        "map": lambda: table.map(aug, batched=True)[:],
+        "stream": lambda: next(table.to_iterable_dataset().map(aug, batched=True).iter(12)),
+    }[how]()
+    images, labels = (np.array(list(map(np.asarray, results[name]))) for name in ("image", "label"))
+    assert (images.shape, results["number"]) == ((12, 2, 2), list(range(12)))
+    assert np.array_equal(images, labels)
+    assert len(set(images[:, 0, 0])) > 6
+
+
+def test_the_frames_in_one_row_of_hugging_face_share_their_draw():
+    import datasets
+
+    aug, ramp = augd.Pipeline([augd.RandomCrop(2)], axes="YX"), np.arange(256.0).reshape(16, 16)
+    table = datasets.Dataset.from_dict({"number": [0, 1, 2]})
+    table = table.with_transform(lambda batch: {"clip": [aug({"image": [ramp] * 3}) for _ in batch["number"]]})
+    assert all(np.array_equal(clip["image"][0], clip["image"][2]) for clip in table[:]["clip"])

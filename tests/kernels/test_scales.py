@@ -238,3 +238,40 @@ def test_rician_noise_keeps_the_signs_of_a_lazy_volume(side):
         shape, dtype, __getitem__ = volume.shape, volume.dtype, volume.__getitem__
 
     assert_allclose(apply([augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX")[0, -1], -100, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "fill", "expected"),
+    [
+        ([augd.Window(-1000, 400)], -1000, [0, 0]),
+        ([augd.Window(-2000, 0, to=(-1, 3))], (-1000, -500), [1, 2]),
+        ([augd.Normalize(mean=(0, -500), std=100)], -1000, [-10, -5]),
+        ([augd.Clip(-200, 300), augd.Window(-200, 300, clip=False, to=(1, 2))], -1000, [1, 1]),
+        ([augd.Window(-1000, 400)], -1, [-1, -1]),
+        ([augd.Window(-1000, 400, only=["other"])], -1000, [-1000, -1000]),
+        ([augd.Noise(1)], -1000, [-1000, -1000]),
+    ],
+    ids=str,
+)
+def test_an_inverted_image_is_padded_on_its_own_scale(steps, fill, expected):
+    targets = {"image": augd.Image(fill=fill), "other": augd.Image(), "label": augd.Label(fill=255)}
+    scan = np.full((2, 8, 8), 100, np.int16)
+    sample = {"image": scan, "other": scan, "label": np.ones((8, 8), np.uint8)}
+    draw = augd.Pipeline([augd.CenterCrop(4), *steps], axes="CYX", targets=targets).draw(sample)
+    result = draw(sample)
+    back = draw.invert(result)
+    assert_allclose(back["image"][:, 0, 0], expected, atol=1e-5)
+    assert_array_equal(back["image"][:, 2:6, 2:6], result["image"])
+    assert back["label"][0, 0] == 255
+
+
+def test_a_fill_on_a_measured_scale_is_refused_only_where_an_inverse_would_show_it():
+    sample, targets = {"image": np.arange(64.0).reshape(8, 8)}, {"image": augd.Image(fill=-1000)}
+    flip, crop = (
+        augd.Pipeline([augd.Normalize(), step], axes="YX", targets=targets).draw(sample)
+        for step in (augd.Flip(p=1), augd.CenterCrop(4))
+    )
+    assert flip.invert(flip(sample))["image"].argmin() == 0
+    with pytest.raises(augd.InvalidInput, match="give `invert` a target"):
+        crop.invert(crop(sample))
+    assert crop.invert(crop(sample), {"image": augd.Image(fill=-3)})["image"][0, 0] == -3

@@ -179,7 +179,8 @@ class ArrayEntry:
         if self.has_lost_fill:
             raise InvalidInput(
                 f"{self.name} has fill={self.target._fill}, which is on its input's scale, and cannot be rescaled "
-                "across a Lambda or a crop along T: list the spatial transforms first, or write fill='min'"
+                "across a Lambda or a crop along T, or by `invert` after a measured rescaling: list the spatial "
+                "transforms first, write fill='min', or give `invert` a target whose fill is on the new scale"
             )
 
     def check_channels(self) -> None:

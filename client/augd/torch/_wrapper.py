@@ -3,7 +3,9 @@
 import inspect
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, Self
 
 from augd_protocol.errors import InvalidInput
@@ -23,7 +25,7 @@ from .._for_adapters import (
 )
 from ._collation import Collator
 from ._epoch import NO_EPOCH, Epoch
-from ._fetching import in_worker_process
+from ._fetching import in_worker_process, sets_up_worker
 from ._forwarding import Forwarding, is_stateful
 from ._indices import Key
 
@@ -31,7 +33,39 @@ _MOST_VIEWS = 1024
 _DRAWS = "augd_draws"  # in a saved state
 
 
+class _Dataset:
+    """A wrapper's `.dataset`. For a `worker_init_fn`, the wrapper stands in for a dataset that has one of its own."""
+
+    def __get__(self, wrapper: "Wrapper | None", kind: type | None = None) -> Any:
+        if wrapper is None:
+            return self
+        own = _with_own_dataset(wrapper, sys._getframe(1))
+        if own is None and "dataset" not in vars(wrapper):
+            raise AttributeError("dataset")
+        return vars(wrapper)["dataset"] if own is None else own.dataset
+
+    def __set__(self, wrapper: "Wrapper", dataset: Any) -> None:
+        own = _with_own_dataset(wrapper, sys._getframe(2))  # past `Forwarding.__setattr__`
+        if own is None:
+            vars(wrapper)["dataset"] = dataset
+        else:
+            own.dataset = dataset
+
+
+def _with_own_dataset(wrapper: "Wrapper", caller: FrameType) -> Any:
+    """The user's dataset, if that is whose `.dataset` the caller means."""
+    is_ours = str(caller.f_globals.get("__name__")).startswith("augd.")
+    if is_ours or not sets_up_worker(caller) or caller.f_locals.get("self") is wrapper:
+        return None
+    held: Any = wrapper
+    while issubclass(type(held), Wrapper):
+        held = vars(held).get("dataset")
+    return held if hasattr(held, "dataset") else None
+
+
 class Wrapper(Forwarding):
+    dataset = _Dataset()
+
     def __init__(
         self, dataset: Any, pipeline: Pipeline, views: int | None, after: Callable[[Any], Any] | None, keyed: bool
     ) -> None:
