@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from augd_protocol.errors import InvalidInput
+
 from ._configuration import FrozenDict
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep, Step
-from ._planning.effects import Limits, effect_of
+from ._planning.effects import effect_of
 from ._run import Task, run
+from ._samples import dtypes
 from ._samples.entries import ArrayEntry, Path
 from ._samples.sample import Sample
 from ._samples.targets import Image
 
 
 def rescaled(draw: DrawData, targets: Any, sample: Sample, path: Path = ()) -> Any:
-    """The targets, with each fill that the draw has rescaled as it became. One that was measured is marked as lost."""
+    """The targets, with each fill that the draw has rescaled as it became. One that is unknown is marked as lost."""
     if isinstance(targets, Mapping):
         return FrozenDict({key: rescaled(draw, item, sample, (*path, key)) for key, item in targets.items()})
     if isinstance(targets, tuple):
@@ -26,11 +29,11 @@ def rescaled(draw: DrawData, targets: Any, sample: Sample, path: Path = ()) -> A
     steps = [_rescalings(draw, entry) for entry in entries]
     if not any(steps):
         return targets
-    if steps.count(steps[0]) < len(steps) or any(effect_of(step).measures for step in steps[0]):
-        for entry, own in zip(entries, steps):
-            entry.has_lost_fill = bool(own)
-        return targets
-    return dataclasses.replace(targets, fill=_fill_after(draw, steps[0], entries[0]))
+    if steps.count(steps[0]) == len(steps) and (fill := _fill_after(draw, steps[0], entries[0])) is not None:
+        return dataclasses.replace(targets, fill=fill)
+    for entry, own in zip(entries, steps):
+        entry.has_lost_fill = bool(own)
+    return targets
 
 
 def _rescalings(draw: DrawData, entry: ArrayEntry) -> list[IntensityStep]:
@@ -41,16 +44,25 @@ def _rescalings(draw: DrawData, entry: ArrayEntry) -> list[IntensityStep]:
     steps, limits = [], None
     for step in draw.steps:
         if isinstance(step, IntensityStep) and step.applies_to(entry) and (effect := effect_of(step)).scale:
-            new: Limits = effect.scale(effect.drawn(step)[0], limits)
-            limits = new or limits
+            limits = effect.limits_after(step, limits) or limits
             steps.append(step)
     return steps if limits and (np.min(fill) < limits[0] or np.max(fill) > limits[1]) else []
 
 
-def _fill_after(draw: DrawData, steps: list[IntensityStep], entry: ArrayEntry) -> float | tuple[float, ...]:
+def _fill_after(draw: DrawData, steps: list[IntensityStep], entry: ArrayEntry) -> dtypes.Fill | None:
+    """None if the steps measure the image, do not fit its channels, or give its frames different fills."""
+    if any(effect_of(step).measures for step in steps):
+        return None
     shape = entry.size_of("T"), entry.size_of("C"), *(1,) * len(entry.spatial)
-    fills = np.resize(np.array(entry.target._fill, np.float32), shape)
+    fills = Sample(np.resize(np.array(entry.target._fill, np.float32), shape), Image(), "TC" + entry.spatial)
     for_any: list[Step] = [dataclasses.replace(step, only=None) for step in steps]
     alone = dataclasses.replace(draw, steps=for_any, intensity_only=(None,), spacing_key=None)
-    after = run([Task(alone, Sample(fills, Image(), "TC" + entry.spatial))])[0][0].ravel().tolist()
-    return float(after[0]) if len(set(after)) == 1 else tuple(after)
+    try:
+        [after] = run([Task(alone, fills)])
+    except InvalidInput:
+        return None
+    dtype = getattr(entry.target, "dtype", None) or entry.dtype
+    first, *later = dtypes.numbers(dtypes.convert(after, "float32", dtype), dtype).reshape(len(after), -1).tolist()
+    if any(frame != first for frame in later):
+        return None
+    return float(first[0]) if len(set(first)) == 1 else tuple(map(float, first))

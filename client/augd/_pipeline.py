@@ -157,10 +157,9 @@ class Pipeline(Configuration):
                     "key=..."
                 )
             sample = (sample, *rest)
-        if "datasets" in sys.modules and _hugging_face.is_batch(sample, sys._getframe(1)):
-            rows = _hugging_face.rows_of(sample)
+        if "datasets" in sys.modules and (rows := _hugging_face.rows_of(sample, sys._getframe(1))):
             keys = [None if key is None else (*parse_key(key), number) for number in range(len(rows))]
-            return _hugging_face.columns_of(run([self._task(*each, spacing) for each in zip(rows, keys)]), sample)
+            return _hugging_face.columns_of(run([self._task(*each, spacing) for each in zip(rows, keys)]))
         return run([self._task(sample, key, spacing)])[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:

@@ -321,6 +321,17 @@ class Holding(IterableDataset):
 
 def replace_inner(worker):
     held = get_worker_info().dataset
+    while hasattr(held.dataset, "dataset"):
+        held = held.dataset
+    held.dataset = held.dataset[worker::2]
+
+
+def count_steps(worker):
+    del get_worker_info().dataset.dataset[: worker + 1]
+
+
+def name_the_wrapped(worker):
+    held = get_worker_info().dataset.wrapped_dataset
     held.dataset = held.dataset[worker::2]
 
 
@@ -341,8 +352,15 @@ def test_a_stream_with_a_dataset_of_its_own_is_divided_as_the_plain_one_is(set_u
     assert wrappers != 1 or stream.dataset is held
 
 
+def test_a_fixed_number_of_steps_into_a_stream_with_its_own_dataset_is_refused():
+    stream = wrap(Holding(list(range(8))))
+    with pytest.raises(augd.InvalidInput, match="write `.wrapped_dataset`"):
+        list(DataLoader(stream, num_workers=1, worker_init_fn=count_steps))
+    assert sorted(column(DataLoader(stream, num_workers=2, worker_init_fn=name_the_wrapped))) == list(range(8))
+
+
 @pytest.mark.filterwarnings("ignore:Downcasting array dtype")  # `map` stores pictures by way of lists
-@pytest.mark.parametrize("how", ["transform", "function", "map", "stream"])
+@pytest.mark.parametrize("how", ["transform", "function", "rebuilt", "map", "twice", "stream"])
 def test_each_row_of_a_hugging_face_batch_has_its_own_draw(how):
     import datasets
     from PIL import Image
@@ -354,6 +372,8 @@ def test_each_row_of_a_hugging_face_batch_has_its_own_draw(how):
     results = {
         "transform": lambda: table.with_transform(aug)[:],
         "function": lambda: table.with_transform(lambda batch: aug(batch, key=3))[:],
+        "rebuilt": lambda: table.with_transform(lambda b: aug({**b, "image": list(map(np.array, b["image"]))}))[:],
+        "twice": lambda: table.with_transform(dict).map(aug, batched=True).with_format(None)[:],
         "map": lambda: table.map(aug, batched=True)[:],
         "stream": lambda: next(table.to_iterable_dataset().map(aug, batched=True).iter(12)),
     }[how]()
@@ -369,4 +389,6 @@ def test_the_frames_in_one_row_of_hugging_face_share_their_draw():
     aug, ramp = augd.Pipeline([augd.RandomCrop(2)], axes="YX"), np.arange(256.0).reshape(16, 16)
     table = datasets.Dataset.from_dict({"number": [0, 1, 2]})
     table = table.with_transform(lambda batch: {"clip": [aug({"image": [ramp] * 3}) for _ in batch["number"]]})
-    assert all(np.array_equal(clip["image"][0], clip["image"][2]) for clip in table[:]["clip"])
+    assert all(np.array_equal(clip["image"][0], clip["image"][2]) for clip in table[:2]["clip"])
+    with pytest.raises(augd.InvalidInput, match="pass a tuple"):
+        table[:3]

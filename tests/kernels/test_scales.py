@@ -225,7 +225,7 @@ def test_rician_noise_reads_little_of_a_lazy_volume():
 
 @pytest.mark.parametrize("factor", [1.2, 1.3])
 def test_a_jitter_does_not_decide_whether_a_fill_is_rescaled(factor):
-    steps = [augd.Window(0, 10), augd.Brightness(factor), augd.Pad(4)]
+    steps = [augd.Window(0, 10), augd.Brightness((factor, factor + 1e-7)), augd.Pad(4)]
     assert apply(steps, np.zeros((2, 2)), fill=2.5)[0, 0] == pytest.approx(0.25 * factor)
 
 
@@ -275,3 +275,26 @@ def test_a_fill_on_a_measured_scale_is_refused_only_where_an_inverse_would_show_
     with pytest.raises(augd.InvalidInput, match="give `invert` a target"):
         crop.invert(crop(sample))
     assert crop.invert(crop(sample), {"image": augd.Image(fill=-3)})["image"][0, 0] == -3
+
+
+@pytest.mark.parametrize("key", range(6))
+def test_no_draw_of_a_jitter_decides_the_scale_of_a_fill(key):
+    steps = [augd.Window(0, 10), augd.Brightness((0.5, 2)), augd.Clip(0, 5), augd.Pad(3), augd.Crop(1, 2)]
+    sample = {"image": np.full((2, 2), 2.5, np.float32)}
+    draw = augd.Pipeline(steps, axes="YX", targets={"image": augd.Image(fill=2.5)}).draw(sample, key=key)
+    result = draw(sample)
+    assert_allclose([result["image"], draw.invert(result)["image"]], result["image"].min(), rtol=1e-6)
+
+
+def test_a_fill_that_suits_a_constant_brightness_stays():
+    padded = apply([augd.Window(-1000, 400), augd.Brightness(4, offset=-2), augd.Pad(3)], np.zeros((1, 1)), fill=-2)
+    assert padded[0, 0] == -2
+
+
+def test_an_inverse_that_shows_no_fill_needs_none():
+    steps, image = [augd.Normalize(mean=(1, 2, 3), std=1), augd.Flip(p=1)], np.ones((3, 4, 4), np.uint8)
+    draw = augd.Pipeline(steps, axes="CYX", targets={"image": augd.Image(fill=255)}).draw({"image": image})
+    assert_array_equal(draw.invert({"image": np.ones((5, 4, 4), np.float32)})["image"], np.ones((5, 4, 4)))
+    steps, targets = [augd.Window(-1000, 400, to=(0, 255)), augd.CenterCrop(2)], augd.Image(fill=-500, dtype="int16")
+    draw = augd.Pipeline(steps, axes="CYX", targets={"image": targets}).draw({"image": image})
+    assert draw.invert(draw({"image": image}))["image"][0, 0, 0] == 91

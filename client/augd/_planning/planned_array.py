@@ -21,7 +21,7 @@ Made = TypeVar("Made")
 
 
 class SameScale(NamedTuple):
-    """New limits for a fill, on a scale that a step has only clipped or jittered."""
+    """New limits for a fill, on a scale that a step has only clipped or stretched a little."""
 
     low: float
     high: float
@@ -76,9 +76,7 @@ class PlannedArray:
         """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
         self._rescalings += (self._operations[-1],)
         if limits is not None:
-            before, self.fill_limits = self.fill_limits, limits
-            if isinstance(limits, SameScale) and before and limits.low <= before[0] and limits.high >= before[1]:
-                return  # or each draw of a jitter would decide anew
+            self.fill_limits = limits
             self.was_filled_on_other_scale |= self.was_filled and not isinstance(limits, SameScale)
             fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
             self.is_fill_off_scale = any(fill < limits[0] or fill > limits[1] for fill in fills)

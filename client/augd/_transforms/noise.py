@@ -117,7 +117,7 @@ def _has_signs(image: ArrayEntry) -> bool:
         return True
     if image.dtype.startswith("uint"):
         return False
-    if math.prod(image.shape) <= _MOST_SEARCHED:
+    if image.channels * math.prod(image.shape) <= _MOST_SEARCHED:
         return image.minimum() < 0
     return not image.is_in_memory or bool((image.probe() < 0).any())  # a few blocks of a file would prove nothing
 

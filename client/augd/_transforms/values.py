@@ -14,9 +14,12 @@ from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, 
 from .._planning.planned_array import PlannedArray, SameScale
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
-from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends
+from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends, is_number
 
 _MOST_POINTS = 1024
+
+
+_IS_CONSTANT = 1  # as a step's `number`
 
 
 class _Line(NamedTuple):
@@ -31,6 +34,13 @@ class _Line(NamedTuple):
         if 0.1 < abs(self.factor) < 10:
             return SameScale(min(low, before[0]), max(high, before[1]))
         return low - 1, high + 1
+
+
+class _Brightening(Pointwise[_Line]):
+    def limits_after(self, step: IntensityStep, before: Limits) -> Limits:
+        """Only a constant line moves the limits, or each draw of a jitter would judge a fill anew."""
+        limits = super().limits_after(step, before)
+        return None if isinstance(limits, SameScale) and step.number != _IS_CONSTANT else limits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,7 +69,7 @@ class Brightness(Intensity):
     factor: Value = 1
     offset: Value = 0
 
-    _effect = Pointwise("linear", _Line, at_zoom=unchanged, scale=_Line.scale)
+    _effect = _Brightening("linear", _Line, at_zoom=unchanged, scale=_Line.scale)
 
     def _validate(self) -> None:
         self._require_value("factor", ANY)
@@ -70,6 +80,10 @@ class Brightness(Intensity):
         """As a factor of 1 / 255 does, and a jitter does not."""
         low, high = ends(self.factor) or (1, 1)
         return high <= 0.1 or low >= 10
+
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        step.number = _IS_CONSTANT if is_number(self.factor) and is_number(self.offset) else 0
+        return step
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return Drawn(_Line(draw(self.factor, builder.rng), draw(self.offset, builder.rng)))

@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import sys
+from types import FrameType
 from typing import Any, Self
 
 from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
@@ -76,6 +77,46 @@ class Forwarding:
     def _is_own(self, name: str) -> bool:
         own = vars(self)
         return name.startswith("__") or name in own or self._HELD_AS not in own or hasattr(type(self), name)
+
+
+class HeldDataset:
+    """A wrapper's `.dataset`, which for a `worker_init_fn` may also mean that of the dataset that it stands in for."""
+
+    def __get__(self, wrapper: Forwarding | None, kind: type | None = None) -> Any:
+        if wrapper is None:
+            return self
+        if "dataset" not in vars(wrapper):
+            raise AttributeError("dataset")
+        meant = _meant_holder(wrapper, sys._getframe(1))
+        return vars(wrapper)["dataset"] if meant is wrapper else meant.dataset
+
+    def __set__(self, wrapper: Forwarding, dataset: Any) -> None:
+        meant = _meant_holder(wrapper, sys._getframe(2))  # past `Forwarding.__setattr__`
+        if meant is wrapper:
+            vars(wrapper)["dataset"] = dataset
+        else:
+            meant.dataset = dataset
+
+    def __delete__(self, wrapper: Forwarding) -> None:
+        del vars(wrapper)["dataset"]
+
+
+def _meant_holder(wrapper: Forwarding, caller: FrameType) -> Any:
+    is_ours = str(caller.f_globals.get("__name__")).startswith("augd.")
+    if is_ours or not sets_up_worker(caller) or caller.f_locals.get("self") is wrapper:
+        return wrapper
+    held: Any = wrapper
+    while issubclass(type(held), Forwarding):
+        held = vars(held).get(held._HELD_AS)
+    if not hasattr(held, "dataset"):
+        return wrapper
+    # Code that asks its way in finds the same dataset with the wrapper as without. Other code counts its steps.
+    if {"hasattr", "getattr", "isinstance"}.isdisjoint(caller.f_code.co_names):
+        raise InvalidInput(
+            f"in this worker_init_fn, `.dataset` of the wrapper could be your {type(held).__name__} or that one's own "
+            "`.dataset`: write `.wrapped_dataset` for the first, and `.wrapped_dataset.dataset` for the second"
+        )
+    return held
 
 
 class _Method(functools.partial[Any]):

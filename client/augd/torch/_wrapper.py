@@ -3,9 +3,7 @@
 import inspect
 import numbers
 import operator
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, Self
 
 from augd_protocol.errors import InvalidInput
@@ -25,46 +23,16 @@ from .._for_adapters import (
 )
 from ._collation import Collator
 from ._epoch import NO_EPOCH, Epoch
-from ._fetching import in_worker_process, sets_up_worker
-from ._forwarding import Forwarding, is_stateful
+from ._fetching import in_worker_process
+from ._forwarding import Forwarding, HeldDataset, is_stateful
 from ._indices import Key
 
 _MOST_VIEWS = 1024
 _DRAWS = "augd_draws"  # in a saved state
 
 
-class _Dataset:
-    """A wrapper's `.dataset`. For a `worker_init_fn`, the wrapper stands in for a dataset that has one of its own."""
-
-    def __get__(self, wrapper: "Wrapper | None", kind: type | None = None) -> Any:
-        if wrapper is None:
-            return self
-        own = _with_own_dataset(wrapper, sys._getframe(1))
-        if own is None and "dataset" not in vars(wrapper):
-            raise AttributeError("dataset")
-        return vars(wrapper)["dataset"] if own is None else own.dataset
-
-    def __set__(self, wrapper: "Wrapper", dataset: Any) -> None:
-        own = _with_own_dataset(wrapper, sys._getframe(2))  # past `Forwarding.__setattr__`
-        if own is None:
-            vars(wrapper)["dataset"] = dataset
-        else:
-            own.dataset = dataset
-
-
-def _with_own_dataset(wrapper: "Wrapper", caller: FrameType) -> Any:
-    """The user's dataset, if that is whose `.dataset` the caller means."""
-    is_ours = str(caller.f_globals.get("__name__")).startswith("augd.")
-    if is_ours or not sets_up_worker(caller) or caller.f_locals.get("self") is wrapper:
-        return None
-    held: Any = wrapper
-    while issubclass(type(held), Wrapper):
-        held = vars(held).get("dataset")
-    return held if hasattr(held, "dataset") else None
-
-
 class Wrapper(Forwarding):
-    dataset = _Dataset()
+    dataset = HeldDataset()
 
     def __init__(
         self, dataset: Any, pipeline: Pipeline, views: int | None, after: Callable[[Any], Any] | None, keyed: bool
@@ -105,6 +73,17 @@ class Wrapper(Forwarding):
             raise InvalidInput(f"epoch must be a whole number of 0 or more, not {epoch!r}")
         self._epoch.set(operator.index(epoch))
         _pass_on(self._epoch.number, self.dataset)
+
+    @property
+    def wrapped_dataset(self) -> Any:
+        """The dataset that you wrapped. So is `dataset`, but in a `worker_init_fn` that could mean your dataset's own.
+
+        Examples:
+            >>> aug = augd.Pipeline([augd.Flip()], axes="YX")
+            >>> augd.torch.AugmentedDataset([], aug).wrapped_dataset
+            []
+        """
+        return self.dataset
 
     def __len__(self) -> int:
         return len(self.dataset)
