@@ -121,6 +121,6 @@ _stored.register(map(globals().get, __all__))
 
 def __getattr__(name: str) -> Any:
     """Lets the modules that stand on this one, such as `augd.torch`, be used after a plain `import augd`."""
-    if name in ("augmend", "monai", "nnunet", "ray", "recipes", "torch", "torchio"):
+    if name in ("augmend", "io", "monai", "nnunet", "ray", "recipes", "torch", "torchio"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,7 +3,7 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _hydra as hydra
@@ -14,7 +14,8 @@ from ._drawing.randomness import digest, draws_made, next_entropy, process_place
 from ._drawing.steps import LambdaStep
 from ._environment import chosen_server
 from ._forking import cached_property
-from ._geometry.box import Floats
+from ._geometry.box import Box, Floats, lift
+from ._inverse_parts import InverseInParts
 from ._pipeline import Pipeline
 from ._planning.filters import radius as blur_radius
 from ._planning.outputs import NEW_ARRAYS, Allocator
@@ -22,12 +23,14 @@ from ._run import Task, run
 from ._samples import containers, dtypes
 from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
-from ._samples.axes import SPATIAL
+from ._samples.axes import SPATIAL, parse_axes, parse_spacing, spatial_axes
 from ._samples.carried_geometry import moved_affine, with_affine
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
+from ._samples.locations import trusted_locations
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
-from ._samples.sample import Sample
+from ._samples.sample import Sample, declared, target_at
+from ._samples.scan import Scan
 from ._sharing.owned import OwnedBytes
 from ._stored import ByValue, migrate_dataset
 from ._transforms.base import Transform
@@ -43,38 +46,50 @@ __all__ = [
     "Allocator",
     "AnyArray",
     "ArrayEntry",
+    "Box",
     "ByValue",
     "CoordinateEntry",
     "Floats",
     "InPlace",
+    "InverseInParts",
     "OwnedBytes",
     "Path",
     "PresetIntensity",
     "PresetMove",
     "PresetSpline",
     "Sample",
+    "Scan",
     "blur_radius",
     "cached_property",
     "chosen_server",
     "containers",
+    "declared",
     "digest",
     "draw_of",
     "draws_made",
     "dtypes",
+    "every_step",
     "facts_of",
     "hydra",
+    "inverse_in_parts",
     "is_picture",
+    "lift",
     "migrate_dataset",
     "moved_affine",
     "next_entropy",
     "number_of_axes",
+    "parse_axes",
+    "parse_spacing",
     "process_place",
     "rank_name",
     "read_sample",
     "run",
     "set_draws_made",
+    "spatial_axes",
     "system",
+    "target_at",
     "task",
+    "trusted_locations",
     "under_ray",
     "warn",
     "with_affine",
@@ -115,3 +130,14 @@ def task(
 
 def draw_of(task: Task) -> Draw:
     return Draw(task.draw)
+
+
+def inverse_in_parts(draw: Draw) -> InverseInParts:
+    return InverseInParts(draw._data)
+
+
+def every_step(transforms: Sequence[Transform]) -> Iterator[Any]:
+    """Those that hold others too."""
+    for step in transforms:
+        yield step
+        yield from every_step(getattr(step, "transforms", ()))

@@ -26,11 +26,11 @@ from ._geometry.box import Floats
 from ._geometry.zoom import Zoom
 from ._run import Task, run
 from ._samples import left_behind
-from ._samples.axes import parse_axes, spatial_axes
+from ._samples.axes import parse_axes, parse_spacing, spatial_axes
 from ._samples.carried_geometry import Geometry
 from ._samples.entries import Path, describe
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
-from ._samples.spacing import find_spacing, parse_spacing
+from ._samples.spacing import find_spacing
 from ._samples.targets import BORDERS, Image, Label
 from ._transforms.base import Transform
 from ._transforms.control import check_transforms
@@ -72,7 +72,8 @@ class Pipeline(Configuration):
             entry that holds each sample's own voxel size, and that entry then comes back updated. With a spacing,
             angles are true in physical space, and lengths are in its unit. Axes that it names, as a dict, named
             tuple or record does, are matched by name. By default lengths are in voxels, and angles follow any affine or
-            coordinates that the image carries. With a `Resample`, those give the spacing.
+            coordinates that the image carries. With a `Resample`, those give the spacing. An `augd.io.Scan`
+            always gives its own.
         border: What lies beyond the edge of an array. `"constant"` is each target's `fill`. `"nearest"`, `"reflect"`,
             `"mirror"` and `"wrap"` extend the array itself, as the grid modes of `scipy.ndimage` do.
         seed: A whole number that makes the draws repeatable. Calls that have a `key` use 0 if this is None.
@@ -301,6 +302,9 @@ class Pipeline(Configuration):
             )
         first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
+        stated = sample.geometry and sample.geometry.stated
+        if stated and (spacing is None or (isinstance(spacing, str) and not find_spacing(sample.value, spacing))):
+            spacing = stated
         if spacing is None and sample.geometry and any(isinstance(leaf, Resample) for leaf in self._leaves()):
             spacing = sample.geometry.spacing
         source = _grid(first.spatial, first.grid, _voxel_size(spacing, sample, first.spatial))

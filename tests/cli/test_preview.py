@@ -220,7 +220,7 @@ def test_bad_input(arguments, message, tmp_path):
 def test_a_missing_library_says_what_to_install(name, library, module, monkeypatch, tmp_path):
     (tmp_path / name).write_bytes(bytes(400))
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"augd_cli.preview.formats.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"augd.io._formats.{module}", raising=False)
     assert f'needs {library}, which is missing. Install it with: pip install "augd[preview]"' in refusal(name)
 
 

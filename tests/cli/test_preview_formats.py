@@ -337,7 +337,7 @@ def test_surfaces_and_tables_are_not_images():
         assert "is not an image: it holds a surface" in refusal(name)
     np.save("table.npy", np.zeros(4, [("x", float), ("y", float)]))
     assert "is not an image: it holds a table" in refusal("table.npy")
-    assert "is not an image in a format that the preview reads: TIFF" in refusal(str(NIBABEL / "simple.trk"))
+    assert "is not an image in a format that augd reads: TIFF" in refusal(str(NIBABEL / "simple.trk"))
     assert "is not an image: it is a folder" in refusal(".")
 
 

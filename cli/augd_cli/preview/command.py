@@ -54,14 +54,15 @@ def preview(output: Path, **flags: Any) -> None:
     """
     choices = Choices(**flags)
     _check_output(output, [choices.file, choices.label])
+    from augd.io._formats.stored import missing_library
+
     from .findings import find
-    from .formats.stored import missing_library
     from .survey import report
 
     try:
         from . import sheet
     except ModuleNotFoundError as error:
-        raise missing_library(error) from None
+        raise missing_library(error, is_preview=True) from None
 
     found = find(choices)
     try:

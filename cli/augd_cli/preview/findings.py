@@ -1,15 +1,17 @@
 """The whole preview but for its picture: from the flags to everything that is shown or printed."""
 
 import contextlib
+import dataclasses
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import augd
+from augd.io import _formats as formats
+from augd.io._formats.stored import FileToOpen
 
-from . import formats, views, window
+from . import views, window
 from .choices import Choices
-from .formats.stored import FileToOpen
 from .roles import Roles, assign
 from .subject import Subject, arrange
 from .survey import Survey, survey
@@ -52,11 +54,11 @@ def find(choices: Choices) -> Findings:
 
 
 def open_subject(choices: Choices, roles: Roles | None, open_files: contextlib.ExitStack) -> Subject:
-    request = FileToOpen(choices.file, choices.max_image, open_files, choices.level, choices.series)
+    request = FileToOpen(choices.file, choices.max_image, open_files, choices.level, choices.series, is_preview=True)
     image, label = formats.read(request), None
     if choices.label is not None:
         path = _label_path(choices.label, request.path / image.group)
-        label = formats.read(FileToOpen(path, choices.max_image, open_files, choices.level, choices.series, image))
+        label = formats.read(dataclasses.replace(request, path=path, label_of=image, has_ids=True, notes=[]))
     return arrange(image, label, choices.axes, choices.spacing, roles)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from augd._samples import arrays, one_hot
+from augd.io._formats.stored import SPATIAL, UNKNOWN, Array, Stored, grid_of, spatial_of
 from augd_protocol.errors import InvalidInput
 
-from .formats.stored import SPATIAL, UNKNOWN, Array, Stored, grid_of, spatial_of
 from .lazy import Selection, select
 from .roles import Roles
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from augd.io._arranging import read_part
+from augd.io._formats.stored import SPATIAL, Array, Stored, admit, reading
 from augd_protocol.errors import LimitExceeded
 from augd_protocol.limits import format_size
-
-from .formats.stored import SPATIAL, Array, Stored, admit, reading
 
 Slices = tuple[slice, ...]
 
@@ -24,7 +24,7 @@ def select(stored: Stored, axes: str, wanted: str) -> "Array | Selection":
     if stored.reads_by_parts and math.prod(selection.shape) * selection.dtype.itemsize > stored.limit:
         return selection
     if type(stored.array) is not np.ndarray:
-        admit(stored.name, selection.shape, selection.dtype.itemsize, stored.limit)
+        admit(stored.name, selection.shape, selection.dtype.itemsize, stored.limit, is_preview=True)
     return selection.read((slice(None),) * len(wanted))
 
 
@@ -77,17 +77,10 @@ class Selection:
         return self.read(window)
 
     def read(self, window: Slices) -> Array:
-        cuts = {axis: slice(at := chosen_index(axis, n), at + 1) for axis, n in self._lengths.items()}
-        cuts |= {axis: slice(None) for axis in self._wanted if axis in cuts}
-        cuts |= {a: slice(*cut.indices(n)[:2]) for a, cut, n in zip(self._wanted, window, self.shape) if a in cuts}
-        with reading(self.name):
-            part = self._stored.array[tuple(cuts.values())]
-            # A view of a mapped file would keep it open, and would not outlive its closing.
-            part = np.array(part) if isinstance(part, np.memmap) else np.asarray(part)
-        part = part[tuple(slice(None) if axis in self._wanted else 0 for axis in self._axes)]
-        order = [a for a in self._axes if a in self._wanted] + [a for a in self._wanted if a not in self._axes]
-        part = np.expand_dims(part, tuple(range(part.ndim, len(order))))
-        return self._convert(part.transpose(list(map(order.index, self._wanted))))
+        fixed = {axis: chosen_index(axis, n) for axis, n in self._lengths.items() if axis not in self._wanted}
+        cuts = {axis: slice(*cut.indices(n)[:2]) for axis, cut, n in zip(self._wanted, window, self.shape)}
+        with reading(self.name, is_preview=True):
+            return self._convert(read_part(self._stored.array, self._axes, self._wanted, cuts, fixed))
 
 
 def regridded(source: Any, grid: Sequence[int]) -> Any:

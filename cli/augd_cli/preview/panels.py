@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from .formats.stored import Array
+from augd.io._formats.stored import Array
+
 from .views import Plane
 
 Size = tuple[int, int]

@@ -1,12 +1,12 @@
 """Decides which entry of a pipeline's sample each file is, and what stands in for the other entries that it names."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import augd
-
-from .formats.stored import spatial_of
+from augd._for_adapters import every_step
+from augd.io._formats.stored import spatial_of
 
 Keys = tuple[Hashable, ...]  # from the top of a sample to one entry
 
@@ -36,12 +36,6 @@ class Roles:
     def axes(self) -> str:
         """As the user's program must hold the image."""
         return str(self.targets[self.image].axes or self.pipeline.axes)
-
-
-def every_step(transforms: Sequence[augd.Transform]) -> Iterator[Any]:
-    for step in transforms:
-        yield step
-        yield from every_step(getattr(step, "transforms", ()))
 
 
 def assign(pipeline: augd.Pipeline, has_label: bool, entry: str | None = None) -> Roles:

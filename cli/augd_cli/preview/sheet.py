@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from augd.io._formats.stored import Array, in_words
+
 from . import panels
 from .findings import Findings
-from .formats.stored import Array, in_words
 from .survey import report
 from .views import Plane
 

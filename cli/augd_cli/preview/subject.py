@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from augd.io._formats.stored import UNKNOWN, Array, Stored, in_words, spatial_of
 from augd_protocol.errors import InvalidInput
 
-from .formats.stored import UNKNOWN, Array, Stored, in_words, spatial_of
 from .label import ids_of
 from .lazy import Selection, chosen_index, select
 from .roles import Roles

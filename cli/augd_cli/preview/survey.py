@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import augd
+from augd.io._formats.stored import Array
 
-from .formats.stored import Array
 from .trial import Trial
 
 _USUAL_DRAWS = 200

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 import augd
+from augd._for_adapters import every_step
+from augd.io._formats.stored import Array, Stored
 
-from .formats.stored import Array, Stored
 from .lazy import Selection, regridded
-from .roles import Keys, Roles, every_step, is_named, nested
+from .roles import Keys, Roles, is_named, nested
 from .subject import Subject
 
 # No key of a user's is likely to be one of these.

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import augd
+from augd.io._formats.stored import Array
 
-from .formats.stored import Array
 from .subject import Subject
 from .survey import fill_name, percent
 from .trial import Trial

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from augd.io._formats.stored import Array
+
 from .choices import WindowChoice
-from .formats.stored import Array
 from .subject import Subject
 from .views import View, number
 

@@ -12,6 +12,7 @@ from .._sharing.arrays import SharedArray
 from . import containers, dtypes
 from .dtypes import AnyArray
 from .lazy import LazyArray, stated_dtype
+from .scan import Scan
 
 PLAIN_KINDS = frozenset({np.ndarray, SharedArray})  # which carry nothing but their values
 _NAMES = frozenset(dtypes.NAMES)
@@ -49,6 +50,8 @@ def open_array(value: Any, name: str) -> Opened:
     if type(value) is SharedArray:
         value = np.asarray(value)
     elif type(value) is not np.ndarray:
+        if isinstance(value, Scan):
+            return open_array(value.array, name)
         if is_tensor(value):
             return _open_tensor(value, name)
         if not isinstance(value, np.ndarray) and not is_picture(value):

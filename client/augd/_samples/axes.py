@@ -1,9 +1,13 @@
-"""Axis names."""
+"""Axis names, and voxel sizes along them."""
 
 import functools
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from augd_protocol.errors import InvalidInput
+
+from .._axis_names import by_axis, letter_of
 
 SPATIAL = "ZYX"
 
@@ -21,6 +25,25 @@ def parse_axes(axes: object) -> str:
         f"axes={axes!r} must name each axis once, with two or three of Z, Y and X among them, "
         "such as 'YX', 'YXC' or 'CZYX'"
     )
+
+
+def parse_spacing(spacing: Any, spatial: str, name: str = "spacing") -> tuple[float, ...]:
+    given = spacing
+    if type(spacing) is not tuple and isinstance(spacing := by_axis(spacing) or spacing, Mapping):
+        named = {letter_of(axis): size for axis, size in spacing.items()}
+        # A plane's header states a Z too.
+        fits = len(named) == len(spacing) and (named.keys() <= set(spatial) or named.keys() == set(SPATIAL))
+        spacing = [named.get(axis, 1) for axis in spatial] if fits else []
+    if hasattr(spacing, "tolist"):
+        spacing = spacing.tolist()
+    try:
+        values = [spacing] * len(spatial) if isinstance(spacing, int | float) else spacing
+        sizes = () if isinstance(values, str) else tuple(map(float, values))
+    except (TypeError, ValueError):
+        sizes = ()
+    if len(sizes) != len(spatial) or not all(0 < size < math.inf for size in sizes):
+        raise InvalidInput(f"{name} must be a positive number, or one for each of {spatial!r}, not {given!r}")
+    return sizes
 
 
 @functools.lru_cache(maxsize=256)

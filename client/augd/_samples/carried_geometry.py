@@ -14,8 +14,9 @@ from augd_protocol.errors import InvalidInput
 
 from .._axis_names import letter_of
 from .._geometry.box import Floats
-from .axes import SPATIAL
+from .axes import SPATIAL, spatial_axes
 from .entries import ArrayEntry
+from .scan import Scan
 from .targets import Image
 
 
@@ -23,6 +24,7 @@ class Geometry(NamedTuple):
     steps: Floats  # a column for each spatial axis: one voxel of the sample's grid, in physical space
     is_anatomical: bool  # whether the rows are left-right, front-back and foot-head
     holder: str
+    stated: tuple[float, ...] | None = None  # a `Scan`'s spacing, in whose unit a pipeline's lengths are
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -44,6 +46,8 @@ def read_geometry(entries: Sequence[ArrayEntry]) -> Geometry | None:
     """`entries` have one grid. Each is compared with the first image that carries the same kind of thing."""
     entries = sorted(entries, key=lambda entry: not isinstance(entry.target, Image))
     _check_names([(entry, names) for entry in entries if (names := _axis_names(entry))])
+    if geometry := _of_scans([entry for entry in entries if isinstance(entry.source, Scan)]):
+        return geometry
     for entry in entries:
         if entry.affine is None:
             entry.affine = _affine(entry)
@@ -133,11 +137,50 @@ def _of_affines(placed: list[tuple[ArrayEntry, Floats]]) -> Geometry:
     (first, theirs), *others = placed
     for entry, own in others:
         if not np.array_equal(theirs, own) and np.isfinite([theirs, own]).all():
-            _compare_affines(first, theirs, entry, own)
+            _compare_affines(first, theirs, entry, own, _is_default(own) or _is_default(theirs))
     return Geometry(theirs[:, :-1], True, first.name)
 
 
-def _compare_affines(first: ArrayEntry, theirs: Floats, entry: ArrayEntry, own: Floats) -> None:
+def _of_scans(entries: list[ArrayEntry]) -> Geometry | None:
+    placed = [(entry, _scan_on_grid(entry)) for entry in entries if entry.source.affine is not None]
+    for entry, own in placed[1:]:
+        _compare_affines(*placed[0], entry, own, may_be_apart=False)
+    turned = [entry for entry, _ in placed if entry.source._is_turned]
+    for entry in entries:
+        if turned and entry.source.affine is None:
+            _refuse(entry, f"states no orientation, and {turned[0].name} was turned to RAS")
+    spaced = [(entry, _scan_spacing(entry)) for entry in entries if entry.source.spacing is not None]
+    if not spaced:
+        return Geometry(placed[0][1][:, :-1], True, placed[0][0].name) if placed else None
+    first, spacing = spaced[0]
+    for entry, sizes in spaced[1:]:
+        apart = np.abs(np.divide(sizes, spacing) - 1) * np.subtract(first.grid, 1)
+        # A program that wrote a label without its calibration may have put ones.
+        if entry.source.unit and first.source.unit and set(sizes) != {1} and apart.max() >= 0.5:
+            _refuse(
+                entry, f"has the spacing {sizes} {entry.source.unit}, and {first.name} {spacing} {first.source.unit}"
+            )
+    return Geometry(placed[0][1][:, :-1] if placed else np.diag(spacing), bool(placed), first.name, spacing)
+
+
+def _scan_on_grid(entry: ArrayEntry) -> Floats:
+    columns: Floats = entry.source.affine[:3, [*_scan_axes(entry), -1]]
+    size = len(entry.spatial) + 1
+    return columns if entry.zoom is None else columns @ entry.zoom.matrix[-size:, -size:]
+
+
+def _scan_spacing(entry: ArrayEntry) -> tuple[float, ...]:
+    zoom = (entry.zoom or (1, 1, 1))[-len(entry.spatial) :]
+    return tuple(entry.source.spacing[axis] * factor for axis, factor in zip(_scan_axes(entry), zoom))
+
+
+def _scan_axes(entry: ArrayEntry) -> list[int]:
+    """For each of the pipeline's spatial axes, its number among the scan's."""
+    named, own = dict(zip(entry.axes, entry.source.axes)), spatial_axes(entry.source.axes)
+    return [own.index(named[axis]) for axis in entry.spatial]
+
+
+def _compare_affines(first: ArrayEntry, theirs: Floats, entry: ArrayEntry, own: Floats, may_be_apart: bool) -> None:
     to_voxels = np.linalg.pinv(theirs[:, :-1])
     steps = to_voxels @ own[:, :-1]
     if (np.abs(steps).argmax(axis=0) != np.arange(len(steps))).any():
@@ -146,7 +189,7 @@ def _compare_affines(first: ArrayEntry, theirs: Floats, entry: ArrayEntry, own: 
         _refuse(entry, f"has an affine that reverses the {' and '.join(reversed_axes)} of {first.name}")
     corners = np.array(list(itertools.product(*[(0, length - 1) for length in first.grid], [1]))).T
     apart = np.abs(to_voxels @ (own - theirs) @ corners).max()
-    if apart >= 0.5 and not (_is_default(own) or _is_default(theirs)):
+    if apart >= 0.5 and not may_be_apart:
         _refuse(entry, f"has an affine that puts it up to {apart:.3g} voxels from {first.name}")
 
 
@@ -162,7 +205,14 @@ def _axis_names(entry: ArrayEntry) -> dict[str, Hashable]:
     source = entry.source
     library = type(source).__module__.partition(".")[0]
     names = None
-    if library == "xarray":
+    if isinstance(source, Scan):
+        if any(own not in SPATIAL for axis, own in zip(entry.axes, source.axes) if axis in SPATIAL):
+            raise InvalidInput(
+                f"{entry.name} has the axes {source.axes!r}, but the pipeline takes {entry.axes!r}: read it with "
+                f"axes={entry.axes!r}"
+            )
+        names = source.axes
+    elif library == "xarray":
         names = source.dims
     elif library == "tensorstore":
         names = source.domain.labels

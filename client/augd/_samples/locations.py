@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ Indices = npt.NDArray[np.integer[Any]]
 
 _MOST_IDS = 2**17
 _SLAB_VOXELS = 2**22
-_FEW_IDS = 16
 _MOST_CLASSES = 256  # of a one-hot label
 
 
@@ -72,6 +71,15 @@ class Locations:
         return f"<Locations of {len(self.counts)} ids in a label of shape {self.shape}>"
 
 
+def trusted_locations(
+    shape: tuple[int, ...], counts: dict[float, int], voxels: dict[float, Indices], axes: str
+) -> Locations:
+    """For what `locations` gave. Checking every voxel again would take longer than a patch does."""
+    found = Locations.__new__(Locations)
+    found.shape, found.counts, found.voxels, found.axes = shape, counts, voxels, axes
+    return found
+
+
 def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Locations:
     """Searches a label once, so that crops can find its foreground without reading it again.
 
@@ -107,12 +115,12 @@ def locations(label: Any, count: int = 10_000, *, axes: str | None = None) -> Lo
         if one_hot_axis is not None:
             channels = np.indices(values.shape, sparse=True)[one_hot_axis] + window[one_hot_axis].start
             values = np.where(values == is_set, channels.astype(np.float32), np.float32(np.nan))
-        for id_, found in _by_id(values.ravel() != 0 if values.dtype == bool else values.ravel()):
+        for id_, found, by_rank in _by_id(values.ravel() != 0 if values.dtype == bool else values.ravel()):
             before = counts.get(id_, 0)
-            counts[id_] = before + len(found)
+            counts[id_] = before + found
             size = min(count, counts[id_])
-            new = _share_of_new(rng, len(found), before, size)
-            rows = np.column_stack(np.unravel_index(rng.choice(found, new, replace=False), values.shape))
+            new = _share_of_new(rng, found, before, size)
+            rows = np.column_stack(np.unravel_index(by_rank(rng.choice(found, new, replace=False)), values.shape))
             rows = (rows + [part.start for part in window]).astype(np.min_scalar_type(max(data.shape)))
             kept[id_] = np.concatenate([rng.choice(kept[id_], size - new, replace=False), rows]) if before else rows
         if len(counts) > _MOST_IDS:
@@ -144,18 +152,28 @@ def _windows(shape: tuple[int, ...], chunks: Any) -> Iterator[tuple[slice, ...]]
         yield tuple(slice(at * step, (at + 1) * step) for at, step in zip(corner, steps))
 
 
-def _by_id(values: AnyArray) -> Iterator[tuple[float, Indices]]:
-    """Each id but NaN, with the indices that hold it."""
-    ids = [id_ for id_ in np.unique(values).tolist() if id_ == id_]
-    if len(ids) > _MOST_IDS:
+def _by_id(values: AnyArray) -> Iterator[tuple[float, int, Callable[[Indices], Indices]]]:
+    """Each id but NaN in rising order, with how many voxels hold it, and a function that finds the nth of those.
+
+    Most of a label is background, so only the rest is listed.
+    """
+    listed = np.flatnonzero(values != 0)
+    others = values[listed]
+    order = np.argsort(others, kind="stable")
+    others, by_id = others[order], listed[order]
+    starts = np.flatnonzero(np.append(True, others[1:] != others[:-1]) & (others == others)) if len(others) else order
+    if len(starts) > _MOST_IDS:
         raise InvalidInput(_TOO_MANY)
-    if len(ids) <= _FEW_IDS:
-        found = [np.flatnonzero(values == id_) for id_ in ids]
-    else:
-        order = np.argsort(values, kind="stable")
-        found = np.split(order, np.searchsorted(values[order], np.array(ids, values.dtype), "right"))
-    for id_, indices in zip(ids, found):
-        yield (int(id_) if math.isfinite(id_) and id_ == int(id_) else id_), indices
+    stops = np.searchsorted(others, others[starts], "right").tolist()
+    found: list[tuple[float, int, Callable[[Indices], Indices]]] = [
+        (id_, stop - start, by_id[start:stop].take)
+        for id_, start, stop in zip(others[starts].tolist(), starts.tolist(), stops)
+    ]
+    if zeros := len(values) - len(listed):
+        zeros_before = listed - np.arange(len(listed))
+        found.append((0, zeros, lambda ranks: ranks + np.searchsorted(zeros_before, ranks, "right")))
+    for id_, count, by_rank in sorted(found, key=operator.itemgetter(0)):
+        yield (int(id_) if math.isfinite(id_) and id_ == int(id_) else id_), count, by_rank
 
 
 def _share_of_new(rng: "np.random.Generator", new: int, old: int, size: int) -> int:

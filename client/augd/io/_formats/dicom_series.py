@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from .stored import Array
+from .stored import Array, FileToOpen
 
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")  # of a file that lacks the preamble
 
@@ -89,7 +89,7 @@ def is_image(header: Any) -> bool:
     return header is not None and bool(header.get("Rows")) and bool(header.get("Columns"))
 
 
-def find_series(paths: Iterable[Path], notes: list[str]) -> list[list[Frame]]:
+def find_series(paths: Iterable[Path], request: FileToOpen) -> list[list[Frame]]:
     """The longest comes first. Files that are not DICOM images are passed over, and so are copies of a file."""
     found: dict[tuple[Any, ...], list[list[Frame]]] = {}
     seen, unreadable = set(), []
@@ -114,7 +114,8 @@ def find_series(paths: Iterable[Path], notes: list[str]) -> list[list[Frame]]:
             else:
                 stacks.append([frame])
     if unreadable:
-        notes.append(f"is read without {len(unreadable)} damaged DICOM file(s), such as {unreadable[0]}")
+        cause = f"is read without {len(unreadable)} damaged DICOM file(s), such as {unreadable[0]}"
+        request.doubt(cause, "", "copy them again, or remove them")
     return sorted((stack for stacks in found.values() for stack in stacks), key=len, reverse=True)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from pydicom.pixels.utils import pixel_array
 from augd_protocol.errors import InvalidInput
 
 from .dicom_series import Frame, find_series, is_image, opened, read_header
-from .stored import Array, FileToOpen, Stored, reading
+from .stored import Array, FileToOpen, Stored, complaints, reading
 
 _SAME_PLACE = 1e-3  # mm
 _UNEVEN = 0.1  # of the step between slices, which leaves room for positions that were rounded
@@ -23,18 +22,16 @@ _LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 
 
 def read(request: FileToOpen) -> Stored:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pydicom warns of every value that bends the standard
-        notes: list[str] = []
-        frames = _series(request, notes)
+    with complaints(UserWarning):  # pydicom warns of every value that bends the standard
+        frames = _series(request)
         first = frames[0]
         if first.height is None:
             step = abs(float(first.value("PixelMeasuresSequence", "SpacingBetweenSlices", 0)))
             is_movie = "FrameTime" in first.header or "FrameTimeVector" in first.header
             axis = "T" if is_movie else "Z" if step else "N"
         else:
-            frames = _one_at_each_position(frames, request.path, notes)
-            step, axis = _step(frames, notes), "Z"
+            frames = _one_at_each_position(frames, request)
+            step, axis = _step(frames, request), "Z"
         array = _values(frames, request)
         is_colour = array.ndim == 4
         array, axes = (array, axis + "YX") if len(frames) > 1 else (array[0], "YX")
@@ -42,28 +39,42 @@ def read(request: FileToOpen) -> Stored:
         spacing = {len(axes) - 2 + number: float(size) for number, size in enumerate(in_plane)}
         spacing |= {0: step} if step and len(frames) > 1 else {}
         if is_inverted := first.header.get("PhotometricInterpretation") == "MONOCHROME1":
-            notes.append("is MONOCHROME1, so low values are drawn white; the pipeline gets them as they are stored")
+            request.notes.append(
+                "is MONOCHROME1, so low values are drawn white; the pipeline gets them as they are stored"
+            )
         affine = _affine(frames, in_plane)
-    return Stored(array, axes + "C" * is_colour, spacing, "mm", is_colour, is_inverted, "Z", affine=affine, notes=notes)
+    others = sorted({frame.path for frame in frames} - {request.path})
+    return Stored(
+        array,
+        axes + "C" * is_colour,
+        spacing,
+        "mm",
+        is_colour,
+        is_inverted,
+        "Z",
+        affine=affine,
+        others=others,
+        is_medical=True,
+    )
 
 
-def _series(request: FileToOpen, notes: list[str]) -> list[Frame]:
+def _series(request: FileToOpen) -> list[Frame]:
     path = request.path
     if path.is_dir():
         # A disc or an export keeps its images some folders down.
-        found = find_series(sorted(path.iterdir()), notes) or find_series(sorted(path.rglob("*")), notes)
+        found = find_series(sorted(path.iterdir()), request) or find_series(sorted(path.rglob("*")), request)
         if not found:
             raise request.no_image("it is a folder with no DICOM images and no Zarr metadata. Name one file")
-        return found[request.pick_series(list(map(_described, found)), notes)]
+        return found[request.pick_series(list(map(_described, found)))]
     if request.series is not None and request.label_of is None:
-        raise InvalidInput(f"{request.name} belongs to one series: drop --series, or name its folder")
+        raise InvalidInput(f"{request.name} belongs to one series: drop {request.option('series')}, or name its folder")
     if (header := read_header(path)) is None:
         raise ValueError("it has no DICOM header")
     if not is_image(header):
         kind = getattr(header.get("SOPClassUID"), "name", "unknown")
         raise request.no_image(f"it is a DICOM file with no pixels, or a truncated one. Its kind is {kind}")
     beside = [] if Frame(path, header, 0).height is None else sorted(set(path.parent.iterdir()) - {path})
-    return next(each for each in find_series([path, *beside], notes) if any(frame.path == path for frame in each))
+    return next(each for each in find_series([path, *beside], request) if any(frame.path == path for frame in each))
 
 
 def _described(frames: list[Frame]) -> str:
@@ -72,7 +83,7 @@ def _described(frames: list[Frame]) -> str:
     return f"{header.get('Modality') or 'DICOM'}{title}, {len(frames)} x {header.Rows} x {header.Columns}"
 
 
-def _one_at_each_position(frames: list[Frame], named: Path, notes: list[str]) -> list[Frame]:
+def _one_at_each_position(frames: list[Frame], request: FileToOpen) -> list[Frame]:
     """Sorted by position. Of several time points or echoes it keeps the first, or that of the file that was named."""
     places: list[list[Frame]] = []
     last = -np.inf
@@ -83,13 +94,14 @@ def _one_at_each_position(frames: list[Frame], named: Path, notes: list[str]) ->
         last = height
     for place in places:
         place.sort(key=lambda frame: frame.order)
-    rank = next((n for place in places for n, frame in enumerate(place) if frame.path == named), 0)
+    rank = next((n for place in places for n, frame in enumerate(place) if frame.path == request.path), 0)
     if (most := max(map(len, places))) > 1:
-        notes.append(f"has up to {most} images at a position, such as time points; number {rank + 1} is shown")
+        cause, shown = f"has up to {most} images at a position, such as time points", f"; number {rank + 1} is shown"
+        request.doubt(cause, shown, "convert it to NIfTI, or give each volume a folder of its own")
     return [place[min(rank, len(place) - 1)] for place in places]
 
 
-def _step(frames: list[Frame], notes: list[str]) -> float:
+def _step(frames: list[Frame], request: FileToOpen) -> float:
     """From the positions, since the slice thickness is often another number."""
     gaps = np.diff([frame.height or 0 for frame in frames])
     if not len(gaps):
@@ -100,10 +112,10 @@ def _step(frames: list[Frame], notes: list[str]) -> float:
         steps = gaps[uneven] / usual
         are_whole = np.abs(steps - np.rint(steps)).max() < _UNEVEN and steps.min() > 1
         cause = f"seems to lack {round((np.rint(steps) - 1).sum())} slice(s)" if are_whole else "has uneven slices"
-        notes.append(
-            f"{cause}: the gap after Z = {uneven[0]} is {gaps[uneven[0]]:.4g} mm, and most are {usual:.4g} mm. "
-            "The slices are stacked as they are"
-        )
+        cause += f": the gap after Z = {uneven[0]} is {gaps[uneven[0]]:.4g} mm, and most are {usual:.4g} mm"
+        if not request.is_spaced:
+            fix = "add the missing files, or give `spacing=` to stack the slices as they are"
+            request.doubt(cause, ". The slices are stacked as they are", fix)
     return float(np.delete(gaps, uneven).mean())
 
 
@@ -120,7 +132,7 @@ def _affine(frames: list[Frame], in_plane: Any) -> Array | None:
 def _values(frames: list[Frame], request: FileToOpen) -> Array:
     """In the modality's units, such as Hounsfield's. Each frame may have a slope and an intercept of its own."""
     header = frames[0].header
-    is_palette = header.get("PhotometricInterpretation") == "PALETTE COLOR" and request.label_of is None
+    is_palette = header.get("PhotometricInterpretation") == "PALETTE COLOR" and not request.has_ids
     samples = 3 if is_palette else int(header.get("SamplesPerPixel") or 1)
     shape = (len(frames), header.Rows, header.Columns, *([samples] if samples > 1 else []))
     scalings = np.array(list(map(_scaling, frames)))
@@ -129,7 +141,7 @@ def _values(frames: list[Frame], request: FileToOpen) -> Array:
     volume = None
     by_file = sorted(range(len(frames)), key=lambda index: frames[index].path)
     for path, indices in itertools.groupby(by_file, lambda index: frames[index].path):
-        with reading(path.name):
+        with reading(path.name if request.is_preview else str(path), request.is_preview):
             dataset = _with_pixels(path)
             for index in indices:
                 plane = pixel_array(dataset, index=frames[index].number)

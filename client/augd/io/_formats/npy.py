@@ -12,6 +12,7 @@ def read(request: FileToOpen) -> Stored:
         if "Python objects" in str(error):
             raise request.no_image("it holds pickled Python objects") from None
         raise
-    if array.ndim == 3 and array.dtype == np.uint8 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
+    is_like_a_picture = array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4
+    if is_like_a_picture and array.dtype == np.uint8 and request.is_preview:
         return Stored(array, "YXC", is_colour=True, reads_by_parts=True)
     return Stored(array, UNKNOWN * array.ndim, reads_by_parts=True)

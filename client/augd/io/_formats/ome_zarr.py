@@ -25,8 +25,8 @@ def read(request: FileToOpen) -> Stored:
 
 
 def _plain(array: Any, request: FileToOpen) -> Stored:
-    request.pick_series(["an array"], [])
-    request.pick_level([array.shape], "", [])
+    request.pick_series(["an array"])
+    request.pick_level([array.shape], "")
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
     axes = _letters([{"name": name} for name in names]) if len(names) == array.ndim else UNKNOWN * array.ndim
     return Stored(array, axes, reads_by_parts=True)
@@ -58,23 +58,23 @@ def _multiscale(root: Any, request: FileToOpen) -> Stored:
         arrays = sorted(root.array_keys())
         advice = f". Name one of its arrays, such as {request.path / arrays[0]}" if arrays else ""
         raise request.no_image(f"it is a Zarr group with no OME-Zarr metadata{advice}")
-    notes: list[str] = []
-    path = paths[request.pick_series(paths, notes)]
+    path = paths[request.pick_series(paths)]
     group = root[path] if path else root
     metadata = _metadata(group)
     pyramid = metadata["multiscales"][0]
-    # Before version 0.4 an axis was only a name, and before 0.3 there were always five.
-    described = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
+    described = _axes(pyramid)
     axes, levels = _letters(described), [group[dataset["path"]] for dataset in pyramid["datasets"]]
     if any(level.ndim != len(axes) for level in levels):
         raise InvalidInput(f"{request.name} names {len(axes)} axes for an array of shape {levels[0].shape}")
-    level = request.pick_level([each.shape for each in levels], axes, notes)
-    scales = [
-        step["scale"]
-        for owner in (pyramid["datasets"][level], pyramid)
-        for step in owner.get("coordinateTransformations", ())
-        if "scale" in step
-    ]
+    level = request.pick_level([each.shape for each in levels], axes)
+    steps = list(pyramid["datasets"][level].get("coordinateTransformations", ()))
+    further = pyramid.get("coordinateTransformations", [])
+    if "coordinateSystems" not in pyramid:
+        steps += further
+    elif not any(axis.get("unit") for axis in described):  # they may be calibrated only in a further system
+        for step in [each for each in further if "scale" in each][:1]:
+            steps, described = [*steps, step], _axes_of_output(pyramid, step)
+    scales = [part["scale"] for step in steps for part in step.get("transformations", [step]) if "scale" in part]
     sizes, unit = in_one_unit(
         {
             axis: (math.prod(float(scale[number]) for scale in scales), described[number].get("unit") or "")
@@ -83,11 +83,27 @@ def _multiscale(root: Any, request: FileToOpen) -> Stored:
         }
     )
     if request.label_of is None and "labels" in group and (labels := _images(group["labels"])):
-        notes.append(f"holds the labels {', '.join(labels)}; --label takes one by its name, such as {labels[0]}")
+        request.notes.append(
+            f"holds the labels {', '.join(labels)}; --label takes one by its name, such as {labels[0]}"
+        )
     colours = [str(channel.get("color")).upper() for channel in metadata.get("omero", {}).get("channels", ())]
     is_colour = colours == _RGB and "C" in axes and levels[level].dtype == "uint8"
     spacing = {axes.index(axis): size for axis, size in sizes.items()}
-    return Stored(levels[level], axes, spacing, unit, is_colour, reads_by_parts=True, notes=notes, group=path)
+    return Stored(levels[level], axes, spacing, unit, is_colour, reads_by_parts=True, group=path)
+
+
+def _axes(pyramid: Any) -> list[dict[str, Any]]:
+    """Before version 0.4 an axis was only a name, and before 0.3 there were always five."""
+    if "coordinateSystems" in pyramid:
+        return _axes_of_output(pyramid, pyramid["datasets"][0]["coordinateTransformations"][0])
+    return [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
+
+
+def _axes_of_output(pyramid: Any, step: Any) -> list[dict[str, Any]]:
+    """From version 0.6, axes belong to the coordinate systems that transformations lead to."""
+    systems, output = {each["name"]: each["axes"] for each in pyramid["coordinateSystems"]}, step.get("output")
+    name = output.get("name") if isinstance(output, dict) else output
+    return list(systems[name] if name else next(iter(systems.values())))
 
 
 def _letters(described: list[dict[str, Any]]) -> str:

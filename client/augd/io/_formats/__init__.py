@@ -5,6 +5,7 @@ imported only when a file needs it. A file's first bytes decide its format, and 
 """
 
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +25,22 @@ _SIGNATURES = (
 )
 _SUFFIXES = {
     "dicom": ".dcm .dicom .ima",
-    "tiff": ".tif .tiff .btf .tf2 .tf8 .lsm .stk .svs .ndpi .scn .qptiff",
+    "tiff": ".tif .tiff .btf .tf2 .tf8 .lsm .stk .svs .ndpi .scn .qptiff .ome",
     "picture": ".png .jpg .jpeg .bmp",
     "npy": ".npy",
     "mrc": ".mrc .mrcs .map .ccp4 .rec .st .ali",
     "neuro": ".nii .hdr .img .mgh .mgz .mnc .par .head .brik .gii",
     "ome_zarr": ".ozx",
 }
-_TEXT_HEADERS = (".par", ".head", ".gii")
+_TEXT_HEADERS = (".par", ".head", ".gii", ".ome")
 _COMPRESSED = (".gz", ".bz2", ".zst")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
+_ENDING = re.compile(
+    r"(\.ome)?({}|\.zarr|\.zarr\.zip)({})?$".format(
+        "|".join(map(re.escape, " ".join(_SUFFIXES.values()).split())), "|".join(map(re.escape, _COMPRESSED))
+    ),
+    re.IGNORECASE,
+)
 _LEAST_TILT = 0.5  # degrees
 _TEXT_BYTES = bytes([9, 10, 13, *range(32, 256)])
 
@@ -41,14 +48,14 @@ _TEXT_BYTES = bytes([9, 10, 13, *range(32, 256)])
 def read(request: FileToOpen) -> Stored:
     if request.path.name in _ZARR_METADATA or request.path.name.upper() == "DICOMDIR":
         request.path = request.path.parent
-    with reading(request.name):
+    with reading(request.name, request.is_preview):
         module = _format_of(request)
         stored: Stored = importlib.import_module(f"{__name__}.{module}").read(request)
     is_image = request.label_of is None
     if is_image and request.level and module not in ("tiff", "ome_zarr"):
-        raise InvalidInput(f"{request.name} has no levels: drop --level")
+        raise InvalidInput(f"{request.name} has no levels: drop {request.option('level')}")
     if is_image and request.series and module not in ("tiff", "ome_zarr", "dicom"):
-        raise InvalidInput(f"{request.name} holds only one image: drop --series")
+        raise InvalidInput(f"{request.name} holds only one image: drop {request.option('series')}")
     shape = tuple(map(int, stored.array.shape))
     if stored.array.dtype.names:
         raise request.no_image("it holds a table")
@@ -57,8 +64,8 @@ def read(request: FileToOpen) -> Stored:
     if stored.array.dtype.kind not in "biuf":
         raise InvalidInput(f"{request.name} holds {stored.array.dtype} values: save it as integers or floats")
     if stored.affine is not None and (tilt := _tilt(stored.affine)) > _LEAST_TILT:
-        stored.notes.append(f"has a grid that is sheared by {tilt:.3g} degrees, so rotations of it are not rigid")
-    stored.name, stored.limit = request.name, request.limit
+        request.notes.append(f"has a grid that is sheared by {tilt:.3g} degrees, so rotations of it are not rigid")
+    stored.name, stored.limit, stored.notes = request.name, request.limit, request.notes
     return stored
 
 
@@ -79,9 +86,9 @@ def _format_of(request: FileToOpen) -> str:
         raise request.no_image("it is empty")
     suffix = _suffix(path)
     is_text = not start.translate(None, _TEXT_BYTES)
-    if is_text and suffix not in _TEXT_HEADERS and not _holds_only_voxels(path):
-        raise request.no_image(f"it holds text. The preview reads {_KNOWN}")
-    if _holds_only_voxels(path) and not start.startswith(b"DICM", 128):
+    if is_text and suffix not in _TEXT_HEADERS and not holds_only_voxels(path):
+        raise request.no_image(f"it holds text. augd reads {_KNOWN}")
+    if holds_only_voxels(path) and not start.startswith(b"DICM", 128):
         return "neuro"
     for module, offset, signatures in _SIGNATURES:
         if start.startswith(signatures, offset):
@@ -93,14 +100,19 @@ def _format_of(request: FileToOpen) -> str:
             return module
     if start.startswith((b"\x08\x00\x00\x00", b"\x08\x00\x05\x00", b"\x08\x00\x08\x00")):
         return "dicom"  # an old file, with no preamble before its first element
-    raise InvalidInput(f"{request.name} is not an image in a format that the preview reads: {_KNOWN}")
+    raise InvalidInput(f"{request.name} is not an image in a format that augd reads: {_KNOWN}")
+
+
+def stem_of(name: str) -> str:
+    """A file's name without the suffixes of its format."""
+    return _ENDING.sub("", name) or name
 
 
 def _suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
 
 
-def _holds_only_voxels(path: Path) -> bool:
+def holds_only_voxels(path: Path) -> bool:
     """Such a file's header lies beside it. That also tells a Philips .rec from a tomogram's."""
     header = {".rec": ".par", ".img": ".hdr", ".brik": ".head"}.get(path.suffix.lower())
     return header is not None and any(path.with_suffix(each).exists() for each in (header, header.upper()))

@@ -1,0 +1,182 @@
+"""`Cases` finds each case's files, and gives samples that a loader can batch."""
+
+import pickle
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+import augd
+from augd.io import Cases
+from tests.support.scans import RAS, SPACING, VOLUME, save
+from tests.support.servers import run_script
+from tests.support.systems import with_method
+
+IDS = (VOLUME % 50 == 7).astype(np.uint8) * 2
+FOLDERS = {"image": "images", "label": "labels"}
+
+
+def cases_of(images, labels=None, **arguments):
+    for folder, names, volume in (("images", images, VOLUME), ("labels", labels or "", IDS)):
+        for number, name in enumerate(names.split()):
+            save(Path(folder, name), volume + number * (volume is VOLUME))
+    return Cases(FOLDERS if labels else {"image": "images"}, **({"axes": "CZYX", "cache": "cache"} | arguments))
+
+
+def test_a_sample_has_its_arrays_name_spacing_and_foreground():
+    save("images/a.nii.gz", codes="LPS")
+    save("labels/a.nii.gz", IDS.astype(np.float32), "IRA")
+    [sample] = Cases(FOLDERS, axes="CZYX", cache="cache")
+    assert list(sample) == ["image", "label", "name", "spacing", "foreground"]
+    assert_array_equal(sample["image"], VOLUME[None], strict=True)
+    assert_array_equal(sample["label"], IDS, strict=True)
+    assert (sample["name"], sample["spacing"]) == ("a", SPACING)
+    assert sample["foreground"].counts == {0: (IDS == 0).sum(), 2: (IDS == 2).sum()}
+    for id_, voxels in sample["foreground"].voxels.items():
+        assert sorted(voxels.tolist()) == np.argwhere(id_ == IDS).tolist()
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "names", "channels"),
+    [
+        ("Case1.NII.GZ b.v2.nii é.nii", "case1.nii B.V2.nii.gz e\N{COMBINING ACUTE ACCENT}.mgz", "b.v2 Case1 é", 1),
+        ("a_0000.nii a_0001.nii b_0000.nii b_0001.nii", "a.nii b.nii", "a b", 2),
+        ("a_0000.nii", "a.nii", "a", 1),
+        ("a_0000.nii a_0001.nii", "a_0000.nii a_0001.nii", "a_0000 a_0001", 1),
+        ("a.nii b.img", "a_seg.nii b-mask.nii", "a b", 1),
+        ("a_0000.nii a_0001.nii b_0000.nii b_0001.nii", None, "a b", 2),
+        ("a_0001.nii a_0002.nii", None, "a_0001 a_0002", 1),
+    ],
+)
+def test_names_match_as_people_write_them(images, labels, names, channels):
+    Path("images/.ipynb_checkpoints").mkdir(parents=True)
+    for stray in (".DS_Store", "._a.nii", "Thumbs.db", "dataset.json", "notes.txt"):
+        Path("images", stray).write_bytes(b"\0stray")
+    cases = cases_of(images, labels)
+    assert cases.names == names.split()
+    assert np.diff(cases[0]["image"][:, 0, 0, 0]).tolist() == [1] * (channels - 1)
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "complaint"),
+    [
+        ("a.nii b.nii", "a.nii c.nii", "has no image for c.nii; and .* has no label for b.nii"),
+        ("a.nii A.nii.gz", "a.nii", "name the same case"),
+        ("a_0000.nii a_0001.nii b_0000.nii", "a.nii b.nii", "'a' has 2 channels, and that of 'b' has 1"),
+        ("a_0000.nii a_0001.nii b_0001.nii", "a.nii b.nii", "b_0001.nii has the channels _0001"),
+        ("a_0000.nii a_0001.nii", None, "may be 2 cases, or the channels of one"),
+    ],
+)
+def test_files_that_do_not_pair_up_are_named(images, labels, complaint):
+    with pytest.raises(augd.InvalidInput, match=complaint):
+        cases_of(images, labels)
+
+
+@pytest.mark.parametrize(
+    ("label", "affine", "complaint"),
+    [
+        (IDS[1:], RAS, "must share one grid"),
+        (IDS, RAS @ nib.affines.from_matvec(np.eye(3), [0, 2, 0]), "2 voxels from"),
+        (IDS, np.eye(4), "voxels from"),
+        (IDS / 3, RAS, "not whole numbers"),
+    ],
+)
+def test_a_wrong_label_is_named_before_training(label, affine, complaint):
+    cases_of("a.nii b.nii c.nii", "a.nii c.nii b.nii")
+    for name in "bc":
+        save(f"labels/{name}.nii", label, affine=affine)
+    with pytest.raises(augd.InvalidInput, match=rf"(?s)b\.nii.*{complaint}.*c\.nii"):
+        Cases(FOLDERS, axes="CZYX", cache="cache")
+
+
+def test_listed_cases_stack_channels_and_pass_other_entries_through():
+    files = [
+        {"image": [save(f"{name}/t1.nii"), Path(save(f"{name}/t2.nii", -VOLUME, "PIL"))], "grade": grade}
+        for grade, name in enumerate("ab")
+    ]
+    cases = Cases(files, axes="ZYXC", cache="cache")
+    assert_array_equal(cases[1]["image"], np.stack([VOLUME, -VOLUME], -1))
+    assert (cases.names, cases[1]["grade"], "foreground" in cases[1]) == (["a/t1", "b/t1"], 1, False)
+    assert Cases([files[0] | {"name": "first"}], axes="ZYXC", cache="cache").names == ["first"]
+    with pytest.raises(augd.InvalidInput, match="absent.nii"):
+        Cases([{"image": "absent.nii"}], axes="ZYX", cache="cache")
+
+
+def test_slices_count_cases_and_repeats_count_samples():
+    cases = cases_of("a.nii b.nii c.nii", repeat=2)
+    assert [sample["name"] for sample in cases] == list("abcabc")
+    assert [sample["name"] for sample in cases[1:]] == list("bcbc")
+    assert (cases[np.array([2, 0])].names, cases[np.int64(-1)]["name"], len(cases[:0])) == (["c", "a"], "c", 0)
+    with pytest.raises(IndexError):
+        cases[6]
+
+
+def test_prepare_has_each_files_own_spacing():
+    prepare = augd.Pipeline([augd.Resample(0.5), augd.Brightness(2)], axes="CZYX")
+    [sample] = cases_of("a.nii", "a.nii", prepare=prepare)
+    zoom = {"zoom": (6, 2, 1), "grid_mode": True, "mode": "nearest"}
+    assert_allclose(sample["image"][0], 2 * ndimage.zoom(VOLUME * 1.0, order=1, **zoom), atol=1e-3)
+    assert_array_equal(sample["label"], ndimage.zoom(IDS, order=0, **zoom))
+    assert (sample["spacing"], sample["foreground"].shape) == ((0.5, 0.5, 0.5), (30, 12, 7))
+    with pytest.warns(augd.AugdWarning, match="`prepare` is random"):
+        cases_of("a.nii", "a.nii", prepare=augd.Pipeline([augd.Flip()], axes="CZYX"))
+
+
+def test_plain_tiffs_and_pictures():
+    for folder in FOLDERS.values():
+        Path(folder).mkdir()
+    tifffile.imwrite("images/a.tif", VOLUME)
+    tifffile.imwrite("labels/a.tiff", IDS)
+    [sample] = Cases(FOLDERS, axes="CZYX", cache="cache")
+    assert (sample["image"].shape, sample["spacing"]) == ((1, 5, 6, 7), (1, 1, 1))
+    with pytest.raises(augd.InvalidInput, match="stored_axes"):
+        Cases({"image": "images"}, axes="CZYX", cache="cache")
+    with pytest.raises(augd.InvalidInput, match="spacing is unknown"):
+        Cases(FOLDERS, axes="CZYX", cache="cache", prepare=augd.Pipeline([augd.Resample(2)], axes="CZYX"))
+
+    PIL.Image.fromarray(np.dstack([IDS[0]] * 3)).save("grey.png")
+    PIL.Image.fromarray(np.dstack([IDS[0], IDS[1], IDS[2]])).save("colours.png")
+    files = [{"image": "images/a.tif", "mask": "grey.png"}]
+    [sample] = Cases(files, axes="YXC", cache="cache")
+    assert_array_equal(sample["mask"], IDS[0], strict=True)
+    assert sample["image"].shape == (6, 7, 5)
+    with pytest.raises(augd.InvalidInput, match="colours.png has colours"):
+        Cases([files[0] | {"mask": "colours.png"}], axes="YXC", cache="cache")
+
+
+def test_cases_in_other_units_are_refused():
+    tifffile.imwrite("plain.tif", VOLUME, metadata={"axes": "ZYX"})
+    files = [{"image": save("a.nii")}, {"image": "plain.tif"}]
+    with pytest.raises(augd.InvalidInput, match="'a' has a spacing in mm, and 'plain' has no spacing"):
+        Cases(files, axes="ZYX", cache="cache")
+    assert [sample["spacing"] for sample in Cases(files, axes="ZYX", cache="cache", spacing=2)] == [(2, 2, 2)] * 2
+
+
+@pytest.mark.parametrize("method", [with_method("fork"), "spawn"])
+def test_cases_of_several_dtypes_make_one_batch(method):
+    cases_of("a.nii", "a.nii")
+    save("images/b.nii", VOLUME / np.float32(4))
+    save("labels/b.nii", IDS.astype(np.int16) * 150)
+    prepare = augd.Pipeline([augd.Lambda(lambda sample, rng: sample)], axes="CZYX")
+    cases = pickle.loads(pickle.dumps(Cases(FOLDERS, axes="CZYX", cache="cache", prepare=prepare)))
+    aug = augd.Pipeline([augd.RandomCrop(1, "foreground")], axes="CZYX", spacing="spacing")
+    dataset = augd.torch.AugmentedDataset(cases, aug)
+    [batch] = torch.utils.data.DataLoader(dataset, 2, num_workers=1, multiprocessing_context=method)
+    assert (batch["label"].ravel().tolist(), batch["name"]) == ([2, 300], ["a", "b"])
+    assert (batch["image"].ravel() * torch.tensor([1, 4]) % 50).tolist() == [7, 7]
+
+
+def test_it_needs_no_torch(tmp_path):
+    cases_of("a.nii.gz", "a.nii.gz")
+    program = (
+        f"import sys, augd\nprint(augd.io.Cases({FOLDERS}, axes='ZYX', cache='new')[0]['name'], 'torch' in sys.modules)"
+    )
+    result = run_script(program, tmp_path)
+    assert result.stdout == "a False\n"
+    assert "1/1" in result.stderr
