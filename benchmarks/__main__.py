@@ -16,6 +16,7 @@ from . import (
     costs,
     counterparts,
     counts,
+    files,
     host,
     loaders,
     nnunet_loader,
@@ -32,6 +33,7 @@ SECTIONS = [
     "augmend",
     "monai",
     "nnunet-loader",
+    "files",
     "steps",
     "counterparts",
     "host",
@@ -146,7 +148,7 @@ def run_clients(server, seconds, verdicts):
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
 @click.option("--rounds", type=click.IntRange(1), help="By default 5, or 3 in breadth.")
 @click.option("--seconds", type=click.FloatRange(0.01), help="One contender's turn. By default 2, or 0.2 in breadth.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Draws breadth's shapes, dtypes and layouts.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Draws the data of breadth and of files.")
 @click.option("--only", multiple=True, metavar="TEXT", help="Runs the rows of breadth whose names contain TEXT.")
 @click.option("--calls-only", "mode", flag_value="call", help="Times breadth by single calls alone.")
 @click.option("--loader-only", "mode", flag_value="loader", help="Times breadth from a DataLoader alone.")
@@ -177,6 +179,8 @@ def main(sections, rounds, seconds, seed, only, mode, out):
             results["monai"] = monai_recipes.run(server, verdicts)
         if "nnunet-loader" in sections:
             results["nnunet_loader"] = nnunet_loader.run(server, verdicts)
+        if "files" in sections:
+            results["files"] = files.run(server, verdicts, seed)
         if "steps" in sections:
             results["steps"] = run_steps(server, verdicts)
         if "counterparts" in sections:

@@ -25,6 +25,7 @@ from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL, parse_axes, parse_spacing, spatial_axes
 from ._samples.carried_geometry import moved_affine, with_affine
+from ._samples.copying import copy_into, in_order
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.locations import trusted_locations
@@ -37,6 +38,7 @@ from ._transforms.base import Transform
 from ._transforms.fields import PresetSpline
 from ._transforms.preset import PresetIntensity, PresetMove
 from ._transport.memory import InPlace
+from ._transport.pool import close_idle as close_idle_connections
 from ._warning import warn
 
 __all__ = [
@@ -62,7 +64,9 @@ __all__ = [
     "blur_radius",
     "cached_property",
     "chosen_server",
+    "close_idle_connections",
     "containers",
+    "copy_into",
     "declared",
     "digest",
     "draw_of",
@@ -71,6 +75,7 @@ __all__ = [
     "every_step",
     "facts_of",
     "hydra",
+    "in_order",
     "inverse_in_parts",
     "is_picture",
     "lift",

@@ -10,6 +10,8 @@ import numpy.typing as npt
 
 from augd_protocol.plan import ITEMSIZE
 
+from .copying import copy_into
+
 AnyArray = npt.NDArray[Any]
 Fill = float | tuple[float, ...]  # for every channel, or for each along C
 
@@ -103,7 +105,7 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
         np.not_equal(array.view(np.uint8), 0, out=result)
         return
     if source == target:
-        result[...] = array
+        copy_into(result, array)
         return
     array = numbers(array, source)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -111,7 +113,7 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
             bits = array.astype(np.float32).view(np.uint32)
             array = np.where(array != array, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         if is_float(target) or source == "bool":
-            np.copyto(result, array, casting="unsafe")
+            copy_into(result, array)
             return
         low, high = integer_range(target)
         if is_float(source):

@@ -11,7 +11,7 @@ import numpy as np
 from augd_protocol.layout import aligned
 
 from .. import Locations
-from .._for_adapters import trusted_locations
+from .._for_adapters import in_order, trusted_locations
 from ._decoding import Decoded
 from ._formats.stored import Array
 
@@ -103,7 +103,7 @@ def _write_values(file: BinaryIO, array: Array, dtype: str) -> None:
     step = _SLAB_BYTES // (math.prod(array.shape[1:]) * array.itemsize)
     for start in range(0, len(array), step or 1):
         if step:
-            file.write(np.ascontiguousarray(array[start : start + step], dtype).data)
+            file.write(in_order(array[start : start + step], "C", dtype).data)
         else:
             _write_values(file, array[start], dtype)
 

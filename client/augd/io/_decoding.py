@@ -10,7 +10,7 @@ import numpy as np
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .. import Image, Label, Locations, Pipeline, Resample, Target, locations
-from .._for_adapters import Scan, digest, every_step, read_sample, target_at, warn
+from .._for_adapters import Scan, digest, every_step, in_order, read_sample, target_at, warn
 from ._formats.stored import Array
 from ._lazy import Source
 from ._matching import Case
@@ -60,6 +60,7 @@ class Decoder:
         foreground = None
         if labels:
             key = "label" if "label" in labels else labels[0]
+            arrays[key] = in_order(arrays[key], "C")
             foreground = locations(arrays[key], axes=scans[key].axes)
         files = [file for each in parts.values() for scan in each for file in scan._origin.files]
         return Decoded(arrays, spacing, unit, foreground, files)

@@ -10,7 +10,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._for_adapters import Floats, Scan
+from .._for_adapters import Floats, Scan, in_order
 from ._arranging import flipped, rearranged
 from ._formats.stored import Array, missing_library, per_unit, spatial_of
 from ._naming import Naming
@@ -105,7 +105,7 @@ def _write_nifti(path: Path, values: Array, axes: str, like: Scan, naming: Namin
         values = values[..., 0]
     is_large = max(values.shape) >= 2**15 or isinstance(theirs, nibabel.Nifti2Header)
     kind: Any = nibabel.Nifti2Image if is_large else nibabel.Nifti1Image
-    image = kind(values, None)
+    image = kind(in_order(values, "F"), None)
     header = image.header
     if theirs:
         for field in (*_FORMS.split(), "xyzt_units", "dim_info"):
@@ -156,7 +156,7 @@ def _write_tiff(path: Path, values: Array, axes: str, like: Scan, naming: Naming
         metadata |= {f"PhysicalSize{names[axis]}": size, f"PhysicalSize{names[axis]}Unit": unit}
     tifffile.imwrite(
         path,
-        rearranged(values, axes, "".join(order)),
+        in_order(rearranged(values, axes, "".join(order)), "C"),
         ome=True,
         bigtiff=values.nbytes > 2**31,
         photometric="rgb" if is_colour else "minisblack",

@@ -10,7 +10,7 @@ import torch
 
 from augd_protocol.errors import InvalidInput
 
-from .._for_adapters import AnyArray
+from .._for_adapters import AnyArray, copy_into
 from ._patches import Index, Patches, within
 
 
@@ -70,7 +70,7 @@ class PatchModel:
         for patch, index in zip(batch, indices):
             box = self._patches.box_of(index)
             inside = box.clipped(self._patches.grid)
-            patch[:, *within(inside, box)] = inside.part_of(self._image)
+            copy_into(patch[:, *within(inside, box)], inside.part_of(self._image))
         return torch.from_numpy(batch if self._ndim == 3 else batch[:, :, 0]).to(self._device, self._dtype)
 
     def _scores(self, batch: torch.Tensor) -> torch.Tensor:

@@ -17,6 +17,7 @@ from .._for_adapters import (
     Box,
     InverseInParts,
     Scan,
+    close_idle_connections,
     declared,
     every_step,
     inverse_in_parts,
@@ -29,7 +30,7 @@ from ._model import PatchModel, evaluating
 from ._patches import Patches
 
 _PART, _FLAT_PART = (8, 96, 768), (1, 768, 768)
-_PART_BYTES = 2**25
+_PART_BYTES, _WORTH_FREEING = 2**25, 2**26
 _IN_CACHE = 2**17  # scores that are compared at a time
 
 
@@ -84,6 +85,8 @@ def predict(
     if not isinstance(flips, str) or not set(flips.upper()) <= set(spatial):
         raise InvalidInput(f"flips must be a string of some of the axes {spatial!r}, not {flips!r}")
     prepared, axes, inverse = _prepared(pipeline, image.cpu() if is_tensor else image)
+    if prepared.nbytes > _WORTH_FREEING:
+        close_idle_connections()  # they hold the image twice more, in shared memory
     patches = Patches(inverse.output_shape, _patch_size(patch, spatial, inverse.output_shape), overlap)
     mirrors = [number - len(spatial) for number, axis in enumerate(spatial) if axis in flips.upper()]
     device = image.device if is_tensor else None
