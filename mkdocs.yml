@@ -62,6 +62,7 @@ nav:
       - Previewing a pipeline: preview.md
       - Recipes: recipes.md
   - Guides:
+      - Files and predictions: files.md
       - Sampling patches: patches.md
       - Points, boxes and inverting: geometry.md
       - Datasets in memory: sharing.md
@@ -90,6 +91,7 @@ nav:
       - Intensity transforms: reference/intensity.md
       - Other transforms: reference/other-transforms.md
       - PyTorch datasets: reference/pytorch.md
+      - Files: reference/files.md
       - Adapters and recipes: reference/adapters.md
       - The augmend interface: reference/augmend.md
       - Errors and warnings: reference/errors.md

@@ -10,10 +10,8 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import skimage
-import tifffile
 import torch
 from matplotlib.figure import Figure
 from torch.utils.data import DataLoader, Dataset
@@ -44,7 +42,7 @@ class Copies(Dataset):
 
 
 def nuclei(length: int) -> Copies:
-    sample = {"image": tifffile.imread(DATA / "nuclei.tif"), "label": tifffile.imread(DATA / "nuclei-label.tif")}
+    sample = {"image": augd.io.read(DATA / "nuclei.tif").array, "label": augd.io.read(DATA / "nuclei-label.tif").array}
     transforms = [augd.RandomCrop(192), augd.Flip(), augd.Rotate(), augd.Scale((0.8, 1.3)), augd.Elastic(10)]
     pipeline = augd.Pipeline(transforms, axes="YX", border="reflect", seed=1)
     return Copies("nuclei, with masks", sample, pipeline, length, window=(0, 130))
@@ -64,12 +62,12 @@ def tissue(length: int) -> Copies:
 
 
 def chest(length: int) -> Copies:
-    scan, label = (nibabel.load(DATA / name) for name in ("chest-ct.nii.gz", "chest-ct-label.nii.gz"))
-    sample = {"image": np.asarray(scan.dataobj), "label": np.asarray(label.dataobj)}
+    scan, label = (augd.io.read(DATA / name) for name in ("chest-ct.nii.gz", "chest-ct-label.nii.gz"))
+    sample = {"image": scan.array, "label": label.array}
     pipeline = augd.Pipeline(
         [augd.CenterCrop((160, 128, 24)), augd.Rotate((-15, 15)), augd.Scale((0.8, 1.2)), augd.Elastic(8)],
-        axes="XYZ",  # nibabel's order
-        spacing=scan.header.get_zooms(),
+        axes=scan.axes,
+        spacing=scan.spacing,
         targets={"image": augd.Image(fill=-1000)},  # air, since the default of 0 is water on a CT
     )
     return Copies("chest CT, with organs", sample, pipeline, length, window=(-1000, 600))
@@ -96,8 +94,8 @@ def draw(rows: list[tuple[Copies, dict[str, torch.Tensor]]], path: Path) -> None
         after = [{key: values[index].numpy() for key, values in batch.items()} for index in range(SHOWN)]
         low, high = dataset.window
         for column, (panel, sample) in enumerate(zip(panels, [dataset.sample, *after])):
-            if dataset.pipeline.axes == "XYZ":  # show the middle slice
-                sample = {key: np.rot90(volume[:, :, volume.shape[2] // 2]) for key, volume in sample.items()}
+            if dataset.pipeline.axes == "XYZ":  # show the middle slice, as a radiologist would
+                sample = {key: np.rot90(volume[::-1, :, volume.shape[2] // 2]) for key, volume in sample.items()}
             panel.imshow(sample["image"], cmap="gray", vmin=low, vmax=high)
             if "label" in sample:
                 outline = skimage.segmentation.find_boundaries(sample["label"], mode="inner")

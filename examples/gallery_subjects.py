@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import nibabel
 import numpy as np
-import PIL.Image
-import tifffile
+
+from augd.io import read
 
 DATA = Path(__file__).parent / "data"
 AIR = -1000
@@ -40,8 +39,8 @@ class Subject:
 
 def read_upright(name: str) -> tuple[np.ndarray, tuple[float, ...]]:
     """A NIfTI file's voxels and spacing as ZYX, running from the head down, from the front back, and right to left."""
-    scan = nibabel.as_closest_canonical(nibabel.load(DATA / name))
-    return np.flip(np.asarray(scan.dataobj).T), tuple(map(float, scan.header.get_zooms()[::-1]))
+    scan = read(DATA / name, axes="ZYX")
+    return np.flip(scan.array), scan.spacing
 
 
 def chest_ct() -> Subject:
@@ -55,12 +54,12 @@ def brain_mri() -> Subject:
 
 
 def brain_slice() -> Subject:
-    image = np.pad(PIL.Image.open(DATA / "brain-mri-slice.png"), ((0, 0), (18, 18)))
+    image = np.pad(read(DATA / "brain-mri-slice.png").array, ((0, 0), (18, 18)))
     return Subject(image / np.float32(180), None, "YX", (1, 1), "mm")
 
 
 def nuclei() -> Subject:
-    image, label = (tifffile.imread(DATA / name) for name in ("nuclei.tif", "nuclei-label.tif"))
+    image, label = (read(DATA / name).array for name in ("nuclei.tif", "nuclei-label.tif"))
     return Subject(image / np.float32(130), label, "YX", (1, 1), "pixels")
 
 
@@ -73,9 +72,9 @@ def nuclei_with_grid() -> Subject:
 
 
 def nuclei_stack() -> Subject:
-    image, label = (tifffile.imread(DATA / name) for name in ("nuclei-3d.tif", "nuclei-3d-label.tif"))
+    image, label = (read(DATA / name).array for name in ("nuclei-3d.tif", "nuclei-3d-label.tif"))
     return Subject(image / np.float32(140), label, "ZYX", (0.87, 0.26, 0.26), "µm")
 
 
 def skin() -> Subject:
-    return Subject(np.asarray(PIL.Image.open(DATA / "skin.png")) / np.float32(255), None, "YXC", (1, 1), "pixels")
+    return Subject(read(DATA / "skin.png").array / np.float32(255), None, "YXC", (1, 1), "pixels")

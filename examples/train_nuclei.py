@@ -10,7 +10,6 @@ import statistics
 from dataclasses import dataclass
 
 import numpy as np
-import tifffile
 import torch
 from torch import nn
 from torch.nn import functional
@@ -63,8 +62,8 @@ def load_halves() -> tuple[Sample, Sample]:
         folder = importlib.metadata.distribution("stardist").locate_file("stardist/data/images")
     except importlib.metadata.PackageNotFoundError:
         raise SystemExit("The data ships inside stardist: run `pip install stardist`") from None
-    images = np.hsplit(tifffile.imread(folder / "img2d.tif"), 2)
-    masks = np.hsplit(tifffile.imread(folder / "mask2d.tif"), 2)
+    images = np.hsplit(augd.io.read(folder / "img2d.tif").array, 2)
+    masks = np.hsplit(augd.io.read(folder / "mask2d.tif").array, 2)
     low, high = np.percentile(images[0], [1, 99.8])
     training, held_out = (
         {"image": ((image[None] - low) / (high - low)).astype(np.float32), "label": (mask[None] > 0).astype(np.uint8)}

@@ -10,7 +10,10 @@ import pytest
 import augd
 from tests.support.servers import ROOT
 
-MODULES = ["augd", *(f"augd.{name}" for name in ("augmend", "monai", "nnunet", "ray", "recipes", "torch", "torchio"))]
+MODULES = [
+    "augd",
+    *(f"augd.{name}" for name in ("augmend", "io", "monai", "nnunet", "ray", "recipes", "torch", "torchio")),
+]
 
 # The pages on transforms explain these once, for all that take them.
 COMMON_TO_TRANSFORMS = {"p", "only", "per", "p_channel", "units"}

@@ -59,7 +59,7 @@ def test_mri_patches_do_not_depend_on_the_gain_of_a_sequence(recipe):
 
 def test_ome_zarr_is_read_in_small_parts_and_its_planes_are_never_blended(recipe, monkeypatch):
     ome, sizes, read = recipe("ome-zarr"), [], zarr.Array.__getitem__
-    assert (ome["train"].axes, ome["train"].spacing) == ("CZYX", (2, 0.25, 0.25))
+    assert (ome["train"].axes, ome["train"].draw(ome["sample"]).spacing) == ("CZYX", (2, 0.25, 0.25))
 
     def counting(array, window):
         part = read(array, window)

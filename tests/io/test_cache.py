@@ -16,7 +16,7 @@ import augd
 from augd.io import Cases
 from tests.support.scans import VOLUME, save
 from tests.support.servers import environment
-from tests.support.systems import not_on_windows
+from tests.support.systems import WINDOWS, not_on_windows, open_descriptors
 
 LARGE = np.tile(VOLUME, (20, 10, 10))
 PROGRAM = """
@@ -138,6 +138,8 @@ def test_a_changed_prepare_is_noticed_and_the_same_one_is_not_run_again(source):
 def test_a_write_to_a_sample_reaches_no_other(volume):
     folder_of(1, volume)
     cases = build()
+    before, kept = open_descriptors(), [cases[0] for _ in range(20)]
+    assert WINDOWS or open_descriptors() < before + len(kept)
     torch.from_numpy(cases[0]["image"]).zero_()
     assert_array_equal(cases[0]["image"], volume)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
@@ -80,7 +80,14 @@ def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None
     map_at.restype = ctypes.c_void_p
     address, access = memory.ctypes.data, mmap.PROT_READ | mmap.PROT_WRITE
     if map_at(address, memory.size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), "cannot map a result again")
+        raise OSError(ctypes.get_errno(), "cannot map memory")
+
+
+def map_file(file: BinaryIO, size: int) -> npt.NDArray[np.uint8]:
+    """Copy-on-write. Python's own mapping of a file would hold a descriptor, and a list of cases would use them up."""
+    memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+    copy_on_write(file.fileno(), memory)
+    return memory
 
 
 def write_at(descriptor: Descriptor, data: memoryview, offset: int) -> int:

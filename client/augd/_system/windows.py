@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
@@ -110,6 +110,10 @@ def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDAr
 
 def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
     raise OSError(errno.ENOSYS, "only a fork needs this, and Windows has none")
+
+
+def map_file(file: BinaryIO, size: int) -> npt.NDArray[np.uint8]:
+    return np.memmap(file, np.uint8, "c", shape=size)
 
 
 def write_at(descriptor: Descriptor, data: memoryview, offset: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from augd_protocol.layout import aligned
 
 from .. import Locations
-from .._for_adapters import in_order, trusted_locations
+from .._for_adapters import in_order, system, trusted_locations
 from ._decoding import Decoded
 from ._formats.stored import Array
 
@@ -127,7 +127,7 @@ def read_case(file: BinaryIO, header: Header, keys: Iterable[Hashable]) -> Decod
         file.seek(start)
         data = np.frombuffer(bytearray(file.read()), np.uint8)
     else:
-        data = np.memmap(file, np.uint8, "c", start, header.size)
+        data = system.map_file(file, start + header.size)[start:]
     arrays = {key: placed.view(data) for key, placed in zip(keys, header.arrays)}
     return Decoded(arrays, header.spacing, header.unit, _locations(header.foreground, data), [])
 
