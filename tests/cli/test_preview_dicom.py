@@ -41,7 +41,7 @@ def write_series(folder, volume=VOLUME, numbers=None, series="1.2.3", prefix="IM
 def test_a_series_is_sorted_by_position_and_rescaled_among_stray_files():
     write_series(folder := "é b", VOLUME // 4, RescaleSlope=2, RescaleIntercept=-1024)
     oracle = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(shutil.copytree(folder, "plain")))
-    for name, content in {".DS_Store": bytes(99), "notes.txt": b"text", "empty.dcm": b""}.items():
+    for name, content in {".DS_Store": bytes(99), "notes.txt": b"text", "empty": b""}.items():
         Path(folder, name).write_bytes(content)
     shutil.copyfile(SAMPLES / "dicomdirtests/DICOMDIR", f"{folder}/DICOMDIR")
     shutil.copyfile(SAMPLES / "rtplan.dcm", f"{folder}/plan.DCM")

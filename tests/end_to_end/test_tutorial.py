@@ -69,7 +69,7 @@ def test_nifti_files_of_mixed_orientations_with_spawned_workers_and_then_the_pre
     truth = run(code_of(PAGE, "practice"))["label"]
     for path in Path("data").glob("*/*"):
         stored, codes = nib.load(path), ["RAS", "LPS", "PIL", "SRA"][int(path.name[4]) % 4]
-        image = nifti(np.asarray(stored.dataobj).T, codes, stored.affine)
+        image = nifti(np.asarray(stored.dataobj).T, codes, np.diag([*stored.header.get_zooms(), 1]))
         image.set_qform(nib.affines.from_matvec(np.eye(3), [9, 8, 7]) @ image.affine, "scanner")
         nib.save(image, path)
     result = run_script(SPAWN + PROGRAM + code_of(PAGE, "saving"), tmp_path, OMP_NUM_THREADS="1")

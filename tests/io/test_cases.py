@@ -142,7 +142,8 @@ def test_plain_tiffs_and_pictures():
 
     PIL.Image.fromarray(np.dstack([IDS[0]] * 3)).save("grey.png")
     PIL.Image.fromarray(np.dstack([IDS[0], IDS[1], IDS[2]])).save("colours.png")
-    files = [{"image": "images/a.tif", "mask": "grey.png"}]
+    tifffile.imwrite("channels.tif", VOLUME, metadata={"axes": "CYX"})
+    files = [{"image": "channels.tif", "mask": "grey.png"}]
     [sample] = Cases(files, axes="YXC", cache="cache")
     assert_array_equal(sample["mask"], IDS[0], strict=True)
     assert sample["image"].shape == (6, 7, 5)

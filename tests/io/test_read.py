@@ -1,6 +1,7 @@
 """`read` gives the array and the geometry that a file states, or refuses."""
 
 import gzip
+import logging
 import pickle
 from pathlib import Path
 
@@ -139,7 +140,7 @@ def test_a_spacing_that_is_partly_stated_must_be_completed():
 def test_unnamed_axes_are_not_guessed():
     tifffile.imwrite("a.tif", STACK)
     np.save("a.npy", np.zeros((20, 30, 3), np.uint8))
-    for name, axes in [("a.tif", None), ("a.tif", "CZYX"), ("a.npy", None), ("a.npy", "YXC")]:
+    for name, axes in [("a.tif", None), ("a.tif", "CZYX"), ("a.tif", "YXC"), ("a.npy", None), ("a.npy", "YXC")]:
         assert "give `stored_axes=`" in refusal(name, axes=axes)
     scan = read("a.tif", axes="YXC", stored_axes="CYX")
     assert_array_equal(scan.array, np.moveaxis(STACK, 0, 2))
@@ -285,3 +286,61 @@ def test_scans_that_disagree_are_refused(label, complaint):
     image = read(save("a.nii", codes="LPS"), axes="ZYX")
     with pytest.raises(augd.InvalidInput, match=complaint):
         augd.Pipeline([augd.Flip()], axes="ZYX")({"image": image, "label": label})
+
+
+@pytest.mark.parametrize("options", [{"imagej": True, "metadata": {"axes": "ZYX"}}, {"metadata": None}, {"ome": True}])
+def test_a_cut_tiff_is_refused_with_logging_off(options):
+    tifffile.imwrite("a.tif", np.tile(STACK, (1, 9, 9)), **options)
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:20000])
+    logging.disable()
+    try:
+        assert "truncated" in refusal("a.tif", axes="YX")
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def test_tiffs_as_other_programs_write_them():
+    for plane in STACK:
+        tifffile.imwrite("appended.tif", plane, append=True)
+    assert_array_equal(read("appended.tif", axes="ZYX").array, STACK)
+    tifffile.imwrite("flat.ome.tif", STACK[:1], metadata={"axes": "ZYX", "PhysicalSizeX": 2, "PhysicalSizeY": 2})
+    assert (read("flat.ome.tif", axes="CZYX").shape, read("flat.ome.tif").spacing) == ((1, 1, 6, 7), (2, 2))
+    for resolution, unit, spacing in [((4e4, 2e4), "CENTIMETER", (0.5, 0.25)), ((300, 300), "INCH", None)]:
+        tifffile.imwrite("a.tif", STACK[0], resolution=resolution, resolutionunit=unit)
+        assert read("a.tif").spacing == spacing
+    for unit, size in [("nanometers", 1e-3), (r"\u00C5", 1e-4), ("inches", 25400), ("microns", 1)]:
+        tifffile.imwrite("a.tif", STACK[0], imagej=True, resolution=(1, 1), metadata={"unit": unit})
+        assert (read("a.tif").spacing, read("a.tif").unit) == ((size, size), "µm")
+
+
+@pytest.mark.parametrize(
+    ("tags", "kept", "complaint"),
+    [
+        ({}, 0, "damaged DICOM"),
+        ({}, 380, "damaged DICOM"),
+        ({"PixelSpacing": [1, 1]}, None, "differ in their pixel size"),
+        ({"ImagePositionPatient": [2, 6, 17]}, None, "do not lie in line"),
+    ],
+)
+def test_a_dicom_series_with_a_wrong_last_slice_is_refused(tags, kept, complaint):
+    write_series("ct", VOLUME)
+    write_series("ct", VOLUME, numbers=[4], **tags)
+    Path("ct/last.dcm").write_bytes(Path("ct/IM5").read_bytes()[:kept])
+    Path("ct/IM5").unlink()
+    assert complaint in refusal("ct")
+
+
+def test_a_mosaic_is_no_slice():
+    write_series("dwi", VOLUME, ImageType=["ORIGINAL", "PRIMARY", "MOSAIC"])
+    assert "convert it to NIfTI" in refusal("dwi")
+
+
+def test_a_grey_palette_gives_its_greys_and_imods_bytes_are_unsigned():
+    greys = STACK[4].astype(np.uint8)
+    PIL.Image.fromarray(greys).quantize().save("a.png")
+    assert_array_equal(read("a.png", axes="YX").array, greys)
+    mrcfile.write("a.mrc", greys.view(np.int8))
+    with open("a.mrc", "r+b") as file:
+        file.seek(152)
+        file.write(b"IMOD")
+    assert_array_equal(read("a.mrc").array, greys)

@@ -110,3 +110,41 @@ def test_what_cannot_be_written(path, array, complaint):
     with pytest.raises(augd.InvalidInput, match=complaint):
         write(path, array, like=scan)
     assert os.listdir() == ["a.nii"]
+
+
+@pytest.mark.parametrize("stored_axes", ["XYZ", "ZXY", "ZYX"])
+def test_a_tiff_keeps_the_order_of_a_file_that_does_not_name_its_axes(stored_axes):
+    tifffile.imwrite("a.tif", VOLUME)
+    scan = read("a.tif", axes="CZYX", stored_axes=stored_axes)
+    write("b.tif", scan.array[0], like=scan)
+    assert_array_equal(tifffile.imread("b.tif"), VOLUME)
+
+
+def test_a_file_with_no_orientation_gives_its_prediction_none():
+    tifffile.imwrite("a.tif", VOLUME)
+    nib.save(nib.AnalyzeImage(VOLUME.T, RAS), "a.img")
+    for name in ("a.tif", "a.img"):
+        scan = read(name, axes="ZYX")
+        write("b.nii", scan.array, like=scan)
+        assert_array_equal(SimpleITK.GetArrayFromImage(written := SimpleITK.ReadImage("b.nii")), VOLUME)
+        assert (written.GetDirection(), written.GetSpacing()[::-1]) == (
+            tuple(np.eye(3).flat),
+            scan.spacing or (1, 1, 1),
+        )
+
+
+def test_a_tilted_series_overlays_in_both_libraries():
+    for z in range(5):
+        write_series("ct", VOLUME, numbers=[z], ImagePositionPatient=[10 - 2 * z, 1.5 * z, 7 + z])
+    scan = read("ct", axes="ZYX")
+    write("a.nii", scan.array, like=scan)
+    series = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames("ct"))
+    assert_allclose(SimpleITK.ReadImage("a.nii").GetDirection(), series.GetDirection(), atol=1e-5)
+    assert_allclose(read("a.nii", axes="ZYX").affine, scan.affine, atol=1e-5)
+
+
+def test_scores_for_a_2d_colour_nifti():
+    colours = np.zeros((7, 6), [(name, "u1") for name in "RGB"])
+    nib.save(nib.Nifti1Image(colours, np.eye(4)), "a.nii")
+    write("b.nii", VOLUME, like=read("a.nii", axes="CYX"))
+    assert_array_equal(nib.load("b.nii").get_fdata()[:, :, 0], VOLUME.T)

@@ -63,7 +63,10 @@ def _completed(file: Stored, wanted: str | None, is_volume: bool) -> str:
         axes = axes.replace(UNKNOWN, "Y", 1).replace(UNKNOWN, "X")
     left = [axis for axis in wanted or "" if axis not in axes and not (axis == "C" and is_volume)]
     if axes.count(UNKNOWN) == len(left) == 1:
-        axes = axes.replace(UNKNOWN, left[0])
+        named = axes.replace(UNKNOWN, left[0])
+        # tifffile calls the last two axes of any array Y and X, so another order than the one wanted is in doubt.
+        if list(filter(named.__contains__, wanted or "")) == list(filter(str.isupper, named)):
+            axes = named
     if UNKNOWN in axes or len(set(axes)) < len(shape) or len(spatial_of(axes)) < 2:
         lone = [file.axes.replace(UNKNOWN, axis) for axis in "ZCT" if axis not in file.axes]
         examples = (
@@ -92,8 +95,8 @@ def _nearest_ras(affine: Floats, name: str) -> tuple[str, str]:
 def _require_fit(file: Stored, axes: str, wanted: str) -> None:
     shape = tuple(file.array.shape)
     extra = [axis for axis, length in zip(axes, shape) if axis not in wanted and length > 1]
-    if extra or set(wanted) - {"C", *axes}:
-        cause = f"leaves out its {extra[0]}" if extra else f"has a {min(set(wanted) - {'C', *axes})} that it lacks"
+    if (lacking := set(wanted) - {"C", *axes, *file.flat_axes}) or extra:
+        cause = f"leaves out its {extra[0]}" if extra else f"has a {min(lacking)} that it lacks"
         raise InvalidInput(
             f"{file.name} has the axes {axes.upper()!r} and shape {shape}, and axes={wanted!r} {cause}: change `axes`, "
             "or give `stored_axes=` if the file names them wrongly"

@@ -76,7 +76,7 @@ def read(
         raise InvalidInput(f"read takes the path of one file or folder, not a {type(path).__name__}")
     axes = None if axes is None else parse_axes(axes)
     source = Source(Path(path).expanduser(), max_bytes, level, series)
-    return read_scan(source, axes, stored_axes, spacing, has_ids=axes is not None and "C" not in axes)
+    return read_scan(source, axes, stored_axes, spacing, has_ids=False)
 
 
 def read_scan(
@@ -84,7 +84,8 @@ def read_scan(
 ) -> Scan:
     with contextlib.ExitStack() as open_files:
         request = source.request(open_files)
-        request.has_ids, request.is_spaced = has_ids, spacing is not None
+        request.has_ids, request.has_one_channel = has_ids, not has_ids and "C" not in (axes or "C")
+        request.is_spaced = spacing is not None and not (isinstance(spacing, Mapping) and len(spacing) < 3)
         file = _formats.read(request)
         naming = name_axes(file, axes, stored_axes, is_volume)
         affine = _affine(file, naming)
@@ -146,7 +147,7 @@ def _spacing(file: Stored, naming: Naming, affine: Floats | None, given: Any) ->
             return parse_spacing(given, spatial), unit
         sizes |= named
     lengths = dict(zip(naming.stored, file.array.shape))
-    if missing := "".join(axis for axis in spatial if axis not in sizes and lengths[axis] > 1):
+    if missing := "".join(axis for axis in spatial if axis not in sizes and lengths.get(axis, 1) > 1):
         if sizes:
             raise InvalidInput(
                 f"{file.name} states the voxel size {sizes}, but none along {missing}: give `spacing=`, such as "

@@ -98,11 +98,9 @@ def _write_nifti(path: Path, values: Array, axes: str, like: Scan, naming: Namin
 
     theirs = like._origin and like._origin.header
     lengths = dict(zip(axes, values.shape))
-    in_space = (naming.stored + "  ")[:3] if theirs else naming.of_affine or "XYZ"
+    in_space = naming.stored[: min(len(theirs.get_data_shape()), 3)] if theirs else naming.of_affine or "XYZ"
     others = sorted((axis for axis in axes if axis not in in_space and lengths[axis] > 1), key="TC".find)
-    values = rearranged(values, axes, in_space[:2] + in_space[2].replace(" ", "z") + "".join(others))
-    if theirs and not others and len(theirs.get_data_shape()) == 2:
-        values = values[..., 0]
+    values = rearranged(values, axes, in_space.ljust(3 if others else 2, "_") + "".join(others))
     is_large = max(values.shape) >= 2**15 or isinstance(theirs, nibabel.Nifti2Header)
     kind: Any = nibabel.Nifti2Image if is_large else nibabel.Nifti1Image
     image = kind(in_order(values, "F"), None)
@@ -113,20 +111,29 @@ def _write_nifti(path: Path, values: Array, axes: str, like: Scan, naming: Namin
         kept = 5 if others[:1] == ["T"] else 4
         header["pixdim"][:kept] = theirs["pixdim"][:kept]
     else:
-        affine = _file_affine(like, naming, in_space)
-        header.set_sform(affine, "scanner")
-        header.set_qform(affine, "scanner")
         header.set_xyzt_units({"mm": "mm", "µm": "micron"}.get(like.unit))
+        sizes = dict(zip(spatial_of(like.axes), like.spacing or ()))
+        header["pixdim"][1:4] = [sizes.get(axis, 1) for axis in in_space]
+        if like.affine is not None:
+            affine = _file_affine(like, like.affine, naming, in_space)
+            header.set_sform(affine, "scanner")
+            header.set_qform(_without_tilt(affine), "scanner")
     nibabel.save(image, path)
 
 
-def _file_affine(like: Scan, naming: Naming, in_space: str) -> Floats:
+def _without_tilt(affine: Floats) -> Floats:
+    """A qform cannot shear. ITK stacks a tilted gantry's slices along their normal, and so does this."""
+    upright, normal = affine.copy(), np.cross(affine[:3, 0], affine[:3, 1])
+    upright[:3, 2] = normal * np.copysign(
+        np.linalg.norm(affine[:3, 2]) / np.linalg.norm(normal), normal @ affine[:3, 2]
+    )
+    return upright
+
+
+def _file_affine(like: Scan, own: Floats, naming: Naming, in_space: str) -> Floats:
     spatial, lengths = spatial_of(like.axes), dict(zip(like.axes, like.shape))
-    if like.affine is None:
-        sizes = dict(zip(spatial, like.spacing or ()))
-        return np.diag([*(sizes.get(axis, 1.0) for axis in in_space), 1.0])
     columns = list(dict.fromkeys(spatial + "XYZ"))
-    affine: Floats = like.affine[:, [*map(columns.index, in_space), 3]]
+    affine: Floats = own[:, [*map(columns.index, in_space), 3]]
     for column, axis in enumerate(in_space):
         if axis in naming.reversed_axes:
             affine[:, 3] += affine[:, column] * (lengths.get(axis, 1) - 1)
@@ -141,7 +148,10 @@ def _write_tiff(path: Path, values: Array, axes: str, like: Scan, naming: Naming
     held = [axis for axis in dict.fromkeys(naming.stored + axes) if axis in axes]
     held = [axis for axis in held if lengths[axis] > 1 or axis in "XYZ"]
     # OME's X and Y are the columns and rows of a page, whatever they are in the patient.
-    columns, rows, *planes = [axis for axis in naming.of_affine or "XYZ" if axis in held]
+    fastest_first = naming.of_affine or (
+        naming.stored[::-1] + "Z" if like._origin and not like._origin.header else "XYZ"
+    )
+    columns, rows, *planes = [axis for axis in dict.fromkeys(spatial_of(fastest_first)) if axis in held]
     names = dict(zip([columns, rows, *planes], "XYZ"))
     is_colour = like._origin and like._origin.is_colour and lengths.get("C") == 3 and values.dtype.kind == "u"
     last = [rows, columns, *(["C"] if is_colour else [])]

@@ -25,6 +25,8 @@ def read(request: FileToOpen) -> Stored:
     with complaints(UserWarning):  # pydicom warns of every value that bends the standard
         frames = _series(request)
         first = frames[0]
+        if "MOSAIC" in (first.header.get("ImageType") or ()):
+            request.doubt("is a mosaic, with several slices in each image", "", "convert it to NIfTI")
         if first.height is None:
             step = abs(float(first.value("PixelMeasuresSequence", "SpacingBetweenSlices", 0)))
             is_movie = "FrameTime" in first.header or "FrameTimeVector" in first.header
@@ -32,6 +34,7 @@ def read(request: FileToOpen) -> Stored:
         else:
             frames = _one_at_each_position(frames, request)
             step, axis = _step(frames, request), "Z"
+            _check_alike(frames, request)
         array = _values(frames, request)
         is_colour = array.ndim == 4
         array, axes = (array, axis + "YX") if len(frames) > 1 else (array[0], "YX")
@@ -55,6 +58,7 @@ def read(request: FileToOpen) -> Stored:
         affine=affine,
         others=others,
         is_medical=True,
+        flat_axes="Z" * (axis == "Z"),
     )
 
 
@@ -101,6 +105,20 @@ def _one_at_each_position(frames: list[Frame], request: FileToOpen) -> list[Fram
     return [place[min(rank, len(place) - 1)] for place in places]
 
 
+def _check_alike(frames: list[Frame], request: FileToOpen) -> None:
+    sizes = np.array(
+        [np.array(frame.value("PixelMeasuresSequence", "PixelSpacing", (1, 1)), float) for frame in frames]
+    )
+    is_alike = np.allclose(sizes, sizes[0], rtol=1e-3)
+    if len(frames) > 2 and all(frame.position is not None for frame in frames):
+        places, heights = np.array([frame.position for frame in frames]), np.array([frame.height for frame in frames])
+        in_line = places[0] + np.outer((heights - heights[0]) / np.ptp(heights), places[-1] - places[0])
+        is_alike &= bool(np.abs(places - in_line).max() < sizes.min() / 2)
+    if not is_alike:
+        fix = "give each volume a folder of its own"
+        request.doubt("has slices that differ in their pixel size, or do not lie in line", "", fix)
+
+
 def _step(frames: list[Frame], request: FileToOpen) -> float:
     """From the positions, since the slice thickness is often another number."""
     gaps = np.diff([frame.height or 0 for frame in frames])
@@ -114,7 +132,7 @@ def _step(frames: list[Frame], request: FileToOpen) -> float:
         cause = f"seems to lack {round((np.rint(steps) - 1).sum())} slice(s)" if are_whole else "has uneven slices"
         cause += f": the gap after Z = {uneven[0]} is {gaps[uneven[0]]:.4g} mm, and most are {usual:.4g} mm"
         if not request.is_spaced:
-            fix = "add the missing files, or give `spacing=` to stack the slices as they are"
+            fix = "add the missing files, or give `spacing=` for all axes to stack the slices as they are"
             request.doubt(cause, ". The slices are stacked as they are", fix)
     return float(np.delete(gaps, uneven).mean())
 

@@ -97,6 +97,8 @@ def find_series(paths: Iterable[Path], request: FileToOpen) -> list[list[Frame]]
         try:
             header: Any = read_header(path) if path.is_file() else None
             frames = [Frame(path, header, n) for n in range(count_frames(header))] if is_image(header) else []
+            if not frames and _is_stub(path, header):
+                unreadable.append(path.name)
             heights = [frame.height for frame in frames]
         except Exception:  # pydicom has many ways to fail on a damaged header
             unreadable.append(path.name)
@@ -117,6 +119,13 @@ def find_series(paths: Iterable[Path], request: FileToOpen) -> list[list[Frame]]
         cause = f"is read without {len(unreadable)} damaged DICOM file(s), such as {unreadable[0]}"
         request.doubt(cause, "", "copy them again, or remove them")
     return sorted((stack for stacks in found.values() for stack in stacks), key=len, reverse=True)
+
+
+def _is_stub(path: Path, header: Any) -> bool:
+    """Of a file with no image: whether it is all that is left of one."""
+    if header is None:
+        return path.suffix.lower() in (".dcm", ".ima") and not path.name.startswith(".") and path.is_file()
+    return "Image Storage" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", "")
 
 
 def _are_parallel(first: Frame, second: Frame) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 
 from .stored import UNKNOWN, FileToOpen, Stored, complaints
 
+_IMOD = 1146047817
 _STACKS = {".mrcs", ".st", ".ali"}
 
 
@@ -20,6 +21,9 @@ def read(request: FileToOpen) -> Stored:
         array = request.open_files.enter_context(opened).data
     if array is None:
         raise ValueError(doubts[-1] if doubts else "it holds no voxels")
+    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
+    if array.dtype == np.int8 and stamp == _IMOD and not flags & 1:  # IMOD's bytes are unsigned unless it says so
+        array = array.view(np.uint8)
     for doubt in doubts:
         if "larger than expected" in doubt:
             request.doubt(f"may be misread, as mrcfile says: {doubt}", "", "correct the shape in its header")

@@ -71,8 +71,16 @@ def _stored(scan: Any, request: FileToOpen) -> Stored:
         unit = {1: "m", 2: "mm", 3: "µm"}.get(int(header["xyzt_units"]) & 7, "")
         if not (header["qform_code"] or header["sform_code"] or request.is_preview):
             affine = None  # nibabel makes one up
+    elif isinstance(scan, nibabel.AnalyzeImage) and not (
+        request.is_preview or request.path.with_suffix(".mat").exists()
+    ):
+        affine = None  # programs disagree about which way such a file lies
     spacing = {axes.index(axis): float(size) for axis, size in zip(spatial, scan.header.get_zooms()) if axis in axes}
-    files = {Path(holder.filename) for holder in scan.file_map.values() if holder.filename}
+    files = {
+        Path(holder.filename)
+        for holder in scan.file_map.values()
+        if holder.filename and os.path.exists(holder.filename)
+    }
     others = sorted(files - {request.path})
     return Stored(
         array,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import BmpImagePlugin, ImageOps, JpegImagePlugin, PngImagePlugin
 
-from .stored import FileToOpen, Stored
+from .stored import Array, FileToOpen, Stored
 
 _EXIF_ORIENTATION = 0x0112
 # Not `Image.open`, whose own limit on pixels could only be lifted for the whole process.
@@ -22,8 +22,10 @@ def read(request: FileToOpen) -> Stored:
         if picture.format == "PNG" and start[24:] in _DEEP_COLOUR:
             return _deep(picture, request)
         is_grey = picture.mode in ("1", "L", "F") or picture.mode.startswith("I")
-        as_it_is = is_grey or (request.has_ids and picture.mode == "P")
-        mode = picture.mode if as_it_is else "L" if picture.mode == "LA" else "RGB"
+        colours = np.frombuffer(picture.palette.palette, np.uint8) if picture.mode == "P" else None
+        has_greys = colours is not None and request.has_one_channel and _are_grey(colours, picture.palette.rawmode)
+        as_it_is = is_grey or (colours is not None and (request.has_ids or request.has_one_channel) and not has_greys)
+        mode = picture.mode if as_it_is else "L" if picture.mode == "LA" or has_greys else "RGB"
         request.admit((picture.height, picture.width), {"1": 1, "L": 1, "P": 1, "I;16": 2, "RGB": 3}.get(mode, 4))
         if picture.getexif().get(_EXIF_ORIENTATION, 1) != 1:
             request.notes.append(
@@ -36,6 +38,10 @@ def read(request: FileToOpen) -> Stored:
         array = np.array(upright if as_it_is else upright.convert(mode))
     array = array.view(np.uint8) != 0 if array.dtype == bool else array  # Pillow's True is 255
     return Stored(array, "YXC"[: array.ndim], is_colour=array.ndim == 3)
+
+
+def _are_grey(colours: Array, layout: str | None) -> bool:
+    return not np.ptp(colours.reshape(-1, len(layout or "RGB"))[:, :3], axis=1).any()
 
 
 def _deep(picture: Any, request: FileToOpen) -> Stored:

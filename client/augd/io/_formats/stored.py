@@ -23,10 +23,9 @@ SPATIAL = "ZYX"
 
 _METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12, "inch": 0.0254}
 _SYMBOLS = {
-    **dict.fromkeys(
-        ("um", "micron", "microns", "micrometer", "micrometre", "\\u00b5m", "\N{GREEK SMALL LETTER MU}m"), "µm"
-    ),
+    **dict.fromkeys(("um", "micron", "micrometer", "micrometre", "\\u00b5m", "\N{GREEK SMALL LETTER MU}m"), "µm"),
     **{"meter": "m", "centimeter": "cm", "millimeter": "mm", "nanometer": "nm", "angstrom": "Å", "picometer": "pm"},
+    **{"\\u00c5": "Å", "å": "Å", "inche": "inch", "nanometre": "nm", "millimetre": "mm"},
 }
 _NOT_IN_THE_EXTRA = {"scipy"}  # nibabel imports it for an Analyze file's .mat
 _MOST_LISTED = 8
@@ -48,6 +47,7 @@ class Stored:
     header: Any = None  # a NIfTI's, with both of its forms
     others: list[Path] = field(default_factory=list)  # the files besides the one named that it came from
     either_way: str = ""  # two letters that the format uses for the same axis
+    flat_axes: str = ""  # any that it names, but that have length 1 and are not in the array
     is_medical: bool = False
     notes: list[str] = field(default_factory=list)
     group: str = ""  # the image's own folder inside a Zarr store
@@ -67,6 +67,7 @@ class FileToOpen:
     label_of: Stored | None = None
     is_preview: bool = False
     has_ids: bool = False  # so a palette's indices are wanted, and not its colours
+    has_one_channel: bool = False  # likewise, unless the palette is grey
     is_spaced: bool = False  # the caller gives the step between slices
     notes: list[str] = field(default_factory=list)
 
@@ -190,7 +191,7 @@ def per_unit(unit: str, wanted: str) -> float | None:
 
 def in_one_unit(lengths: Mapping[str, tuple[float, str]]) -> tuple[dict[str, float], str]:
     """In the unit of the first. A length that cannot be converted to it is left out, and so unknown."""
-    units = {axis: _SYMBOLS.get(unit.lower(), unit) for axis, (_, unit) in lengths.items()}
+    units = {axis: _SYMBOLS.get(unit.lower().removesuffix("s"), unit) for axis, (_, unit) in lengths.items()}
     common = next(iter(units.values()), "")
     sizes = {}
     for axis, (size, _) in lengths.items():

@@ -19,6 +19,8 @@ Lengths = dict[str, tuple[float, str]]
 
 _COLOUR_SPACES = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
 _ABOUT_PIXELS = re.compile("series|page|missing|corrupt")  # it also warns of tags that nothing reads
+_MICRONS: dict[int, float] = {2: 25400, 3: 10000}  # in a resolution's inch and centimetre
+_FINEST_PRINT = 20  # µm. A coarser resolution is a screen's or a printer's
 _BESIDE_A_SLIDE = ("Thumbnail", "Label", "Macro", "Overview", "Map")
 
 
@@ -40,13 +42,25 @@ def read(request: FileToOpen) -> Stored:
     complaints, logger = _Complaints(), logging.getLogger("tifffile")
     logger.addHandler(complaints)
     try:
-        stored = _stored(request)
+        stored, lack = _stored(request)
     finally:
         logger.removeHandler(complaints)
-    if complaints.messages:
-        cause = f"may be damaged or truncated, as tifffile says: {complaints.messages[0]}"
-        request.doubt(cause, "", "copy or export it again, with any files that belong to it")
+    if cause := f"as tifffile says: {complaints.messages[0]}" if complaints.messages else lack:
+        fix = "copy or export it again, with any files that belong to it"
+        request.doubt(f"may be damaged or truncated, {cause}", "", fix)
     return stored
+
+
+def _lack(tiff: tifffile.TiffFile, series: Any) -> str | None:
+    """What tifffile logs of the usual damage, for a program that has turned logging off."""
+    if series.kind == "ome":
+        return "as some of its planes are missing" if any(page is None for page in series) else None
+    if series.kind in ("generic", "uniform"):
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        is_stated = (tiff.imagej_metadata or {}).get("images", 0) > len(tiff.pages)
+        if is_stated or any(tiff.filehandle.read(tiff.tiff.offsetsize)):
+            return "as its last pages are missing"
+    return None
 
 
 def _open(request: FileToOpen) -> tuple[tifffile.TiffFile, list[Path]]:
@@ -54,6 +68,8 @@ def _open(request: FileToOpen) -> tuple[tifffile.TiffFile, list[Path]]:
     path = described_in = request.path
     if path.suffix.lower() != ".ome":
         tiff = request.open_files.enter_context(tifffile.TiffFile(path))
+        if request.series is None and _is_appended(tiff):
+            return request.open_files.enter_context(tifffile.TiffFile(path, is_shaped=False)), []
         if not tiff.is_ome:
             return tiff, []
         xml = tiff.ome_metadata or ""
@@ -74,12 +90,19 @@ def _open(request: FileToOpen) -> tuple[tifffile.TiffFile, list[Path]]:
     return tiff, [described_in, *members]
 
 
+def _is_appended(tiff: tifffile.TiffFile) -> bool:
+    """tifffile makes a series of each plane that is written by itself."""
+    if not tiff.is_shaped or len(tiff.series) < 2:
+        return False
+    return len({(each.shape, each.dtype) for each in tiff.series}) == 1 and len(tiff.series[0]) == 1
+
+
 def _members(xml: str, path: Path) -> list[Path]:
     names = (uuid.get("FileName") for uuid in ElementTree.fromstring(xml).iterfind(".//{*}TiffData/{*}UUID"))
     return [path.parent / name for name in dict.fromkeys(filter(None, names))]
 
 
-def _stored(request: FileToOpen) -> Stored:
+def _stored(request: FileToOpen) -> tuple[Stored, str | None]:
     tiff, others = _open(request)
     if not tiff.series:
         raise ValueError("it holds no image")
@@ -99,7 +122,9 @@ def _stored(request: FileToOpen) -> Stored:
     spacing = {places.index(a): size * finest.get(a, 1) / own.get(a, 1) for a, size in sizes.items() if a in places}
     is_colour = "S" in series.axes and series.keyframe.photometric in _COLOUR_SPACES
     array = _pixels(series, request)
-    return Stored(array, axes, spacing, unit, is_colour, reads_by_parts=True, others=others)
+    flat = series.get_axes(False) if series.kind == "ome" else ""
+    stored = Stored(array, axes, spacing, unit, is_colour, reads_by_parts=True, others=others, flat_axes=flat)
+    return stored, _lack(tiff, series)
 
 
 def _pixels(series: Any, request: FileToOpen) -> Any:
@@ -127,6 +152,9 @@ def _lengths(tiff: tifffile.TiffFile, series: int) -> Lengths:
         return {axis: (float((tiff.lsm_metadata or {})[f"VoxelSize{axis}"]) * 1e6, "µm") for axis in "XYZ"}
     if tiff.is_svs and not series and (found := re.search(r"\|\s*MPP = ([\d.]+)", tiff.pages.first.description)):
         return dict.fromkeys("XY", (float(found[1]), "µm"))
+    page = tiff.pages.first
+    if page.resolutionunit in _MICRONS and min(page.resolution) * _FINEST_PRINT > _MICRONS[page.resolutionunit]:
+        return {axis: (_MICRONS[page.resolutionunit] / count, "µm") for axis, count in zip("XY", page.resolution)}
     return {}
 
 
