@@ -3,7 +3,7 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import _hydra as hydra
@@ -19,6 +19,7 @@ from ._inverse_parts import InverseInParts
 from ._pipeline import Pipeline
 from ._planning.filters import radius as blur_radius
 from ._planning.outputs import NEW_ARRAYS, Allocator
+from ._preparing import every_step, preparing_draw
 from ._run import Task, run
 from ._samples import containers, dtypes
 from ._samples.arrays import is_picture
@@ -85,6 +86,7 @@ __all__ = [
     "number_of_axes",
     "parse_axes",
     "parse_spacing",
+    "preparing_draw",
     "process_place",
     "rank_name",
     "read_sample",
@@ -139,10 +141,3 @@ def draw_of(task: Task) -> Draw:
 
 def inverse_in_parts(draw: Draw) -> InverseInParts:
     return InverseInParts(draw._data)
-
-
-def every_step(transforms: Sequence[Transform]) -> Iterator[Any]:
-    """Those that hold others too."""
-    for step in transforms:
-        yield step
-        yield from every_step(getattr(step, "transforms", ()))

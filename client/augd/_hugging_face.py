@@ -14,11 +14,13 @@ def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None
     given = list(batch.values())
     count = next((len(column) for column in given if isinstance(column, list)), 0)
     columns = {key: item for key, item in value.items() if isinstance(item, list) and len(item) == count}
-    if count < 2 or any(map(_is_image, value.values())) or not any(_is_image(each[0]) for each in columns.values()):
+    if not count or any(map(_is_image, value.values())) or not any(_is_image(each[0]) for each in columns.values()):
         return None
     if value is batch or any(own is theirs for own in columns.values() for theirs in given):
         return [{**value, **dict(zip(columns, row))} for row in zip(*columns.values())]
-    if any(own is cell for own in columns.values() for theirs in given if isinstance(theirs, list) for cell in theirs):
+    if count == 1 or any(
+        own is cell for own in columns.values() for theirs in given if isinstance(theirs, list) for cell in theirs
+    ):
         return None
     raise InvalidInput(
         f"this sample lists {count} images, and Hugging Face's batch has {count} rows, but a list's images all get one "

@@ -383,6 +383,15 @@ def test_each_row_of_a_hugging_face_batch_has_its_own_draw(how):
     assert len(set(images[:, 0, 0])) > 6
 
 
+def test_one_row_of_hugging_face_has_its_own_spacing(server):
+    import datasets
+    from PIL import Image
+
+    table = datasets.Dataset.from_dict({"image": [Image.new("L", (4, 4))], "spacing": [[2, 1]]})
+    aug = augd.Pipeline([augd.Resample(1)], axes="YX", spacing="spacing")
+    assert table.with_transform(aug)[0]["image"].shape == (8, 4)
+
+
 def test_the_frames_in_one_row_of_hugging_face_share_their_draw():
     import datasets
 

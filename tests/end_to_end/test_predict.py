@@ -1,5 +1,6 @@
 """`predict` against a plain sliding window over whole arrays."""
 
+import dataclasses
 import itertools
 
 import nibabel as nib
@@ -71,6 +72,8 @@ def test_scores_and_ids_are_those_of_whole_arrays(seed):
     pipeline = augd.Pipeline(steps, axes="C" + spatial, spacing=1, targets=augd.Image(axes="C" + spatial))
     patch, overlap, flips = rng.integers(6, 15, ndim).tolist(), [0, 0.25, 0.5][seed // 3 % 3], spatial[: seed // 8]
     model, draw = network(ndim), pipeline.draw(image)
+    if any(np.greater(patch, draw.shape)):
+        draw = dataclasses.replace(pipeline, transforms=[*steps, augd.Pad(patch)]).draw(image)
     blended = sliding_window(model, draw(image), patch, overlap, range(1, 1 + len(flips)))
     expected = draw.invert(blended.astype(np.float32), augd.Scores())
     options = {"patch": patch, "overlap": overlap, "flips": flips, "batch_size": 1 + seed % 5}
@@ -150,3 +153,23 @@ def test_channels_that_lie_last_and_models_with_several_outputs(rng):
 def test_what_cannot_be_predicted(changes, complaint):
     with pytest.raises(augd.InvalidInput, match=complaint):
         predict(**({"model": torch.nn.Identity(), "image": np.ones((2, 8, 8), np.float32)} | changes))
+
+
+def test_a_module_inside_a_function_is_in_eval_mode_too():
+    held = {"model": torch.nn.BatchNorm2d(2)}
+    scores = predict(lambda x: held["model"](x), np.full((2, 4, 4), 9.0), output="scores")
+    assert_allclose(scores, 9, rtol=1e-4)
+    assert (held["model"].training, held["model"].running_mean.tolist()) == (True, [0, 0])
+    exported = torch.export.export(network(2), (torch.ones(1, 2, 4, 4),)).module()
+    assert predict(exported, np.ones((2, 9, 9)), patch=4).shape == (9, 9)
+
+
+def test_a_small_image_is_padded_with_its_fill_and_a_random_pipeline_is_warned_of():
+    seen, targets = [], {"image": augd.Image(fill=400)}
+    pipeline = augd.Pipeline([augd.Window(0, 400)], axes="YX", targets=targets, spacing="spacing")
+    predict(
+        lambda x: seen.append(x) or x, augd.io.Scan(np.zeros((1, 1)), "YX"), pipeline, patch=(1, 3), output="scores"
+    )
+    assert seen[0].ravel().tolist() == [1, 0, 1]
+    with pytest.warns(augd.AugdWarning, match="is random"):
+        predict(torch.nn.Identity(), np.ones((2, 4, 4)), augd.Pipeline([augd.Rotate()], axes="CYX"))

@@ -20,6 +20,7 @@ PAGE = ROOT / "docs/tutorial.md"
 TEXT = PAGE.read_text(encoding="utf-8")
 PROGRAM = "\n".join(re.findall(r"<!-- \w+ of train.py -->\n```python\n(.*?)```", TEXT, re.DOTALL))
 SPAWN = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
+AS_TIFF = 'SUFFIX = ".nii.gz"', 'SUFFIX = ".tif"'
 
 pytestmark = pytest.mark.filterwarnings("error::augd.AugdWarning")
 
@@ -86,7 +87,7 @@ def test_nifti_files_of_mixed_orientations_with_spawned_workers_and_then_the_pre
 
 def test_tiff_stacks(capsys):
     truth = run(code_of(PAGE, "practice"), ('= ".nii.gz", "mm"', '= ".tif", "µm"'))["label"]
-    train_here()
+    train_here(AS_TIFF)
     assert dice_in(capsys.readouterr().out) > 0.8
     assert overlap(tifffile.imread("out/case6.tif") > 0, truth) > 0.8
 
@@ -99,5 +100,9 @@ def test_2d_colour_tiffs_with_no_spacing_three_classes_and_an_image_smaller_than
         tifffile.imwrite(f"data/images/{number}.tiff", np.eye(3, dtype=np.uint8)[label] * 200, compression="zlib")
         tifffile.imwrite(f"data/labels/{number}.tiff", label.astype(np.float32))
     shutil.copy("data/images/4.tiff", "data/new")
-    train_here(('"CZYX", (16, 32, 32), (2, 0.8, 0.8), 2', '"CYX", (32, 32), None, 3'), ("augd.Resample(SPACING), ", ""))
-    assert (tifffile.imread("out/4.tiff") == label).mean() > 0.9
+    train_here(
+        AS_TIFF,
+        ('"CZYX", (16, 32, 32), (2, 0.8, 0.8), 2', '"CYX", (32, 32), None, 3'),
+        ("augd.Resample(SPACING), ", ""),
+    )
+    assert (tifffile.imread("out/4.tif") == label).mean() > 0.9

@@ -122,13 +122,15 @@ def test_a_change_to_a_file_beside_the_named_one_is_noticed():
         "step = augd.Lambda(lambda sample, rng: {{'image': sample['image'] + {}}})",
         "AMOUNT = np.array([{}])\nstep = augd.Lambda(lambda sample, rng: {{'image': sample['image'] + AMOUNT}})",
         "def add(image): return image + {}\nstep = augd.Lambda(lambda sample, rng: {{'image': add(sample['image'])}})",
+        "own = type(np)('own')\nown.K = {}\nstep = augd.Lambda(lambda sample, _: {{'image': sample['image'] + own.K}})",
+        "class A:\n K = {}\nclass B(A): pass\nstep = augd.Lambda(lambda own, _: {{'image': own['image'] + B.K}})",
         "class Add:\n def __call__(self, own, _): return {{'image': own['image'] + {}}}\nstep = augd.Lambda(Add())",
     ],
 )
 def test_a_changed_prepare_is_noticed_and_the_same_one_is_not_run_again(source):
     folder_of(1)
     for amount in (1, 2, 1):
-        exec(source.format(amount), names := {"augd": augd, "np": np})
+        exec(source.format(amount), names := {"augd": augd, "np": np, "__name__": "__main__"})
         prepare = augd.Pipeline([names["step"]], axes="ZYX", timeout=50 + len(entries()))
         assert_array_equal(build(prepare=prepare)[0]["image"], VOLUME + amount)
     assert len(entries()) == 2

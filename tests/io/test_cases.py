@@ -14,6 +14,7 @@ from scipy import ndimage
 
 import augd
 from augd.io import Cases
+from tests.cli.test_preview_dicom import write_series
 from tests.support.scans import RAS, SPACING, VOLUME, save
 from tests.support.servers import run_script
 from tests.support.systems import with_method
@@ -51,6 +52,7 @@ def test_a_sample_has_its_arrays_name_spacing_and_foreground():
         ("a_0000.nii a_0001.nii", "a_0000.nii a_0001.nii", "a_0000 a_0001", 1),
         ("a.nii b.img", "a_seg.nii b-mask.nii", "a b", 1),
         ("a_0000.nii a_0001.nii b_0000.nii b_0001.nii", None, "a b", 2),
+        ("a_0000.nii b_0001.nii", "a_0000.nii b_0001.nii", "a_0000 b_0001", 1),
         ("a_0001.nii a_0002.nii", None, "a_0001 a_0002", 1),
     ],
 )
@@ -70,6 +72,7 @@ def test_names_match_as_people_write_them(images, labels, names, channels):
         ("a.nii A.nii.gz", "a.nii", "name the same case"),
         ("a_0000.nii a_0001.nii b_0000.nii", "a.nii b.nii", "'a' has 2 channels, and that of 'b' has 1"),
         ("a_0000.nii a_0001.nii b_0001.nii", "a.nii b.nii", "b_0001.nii has the channels _0001"),
+        ("a_0000.nii a_0001.nii b_0000.nii", None, "'a' has 2 channels"),
         ("a_0000.nii a_0001.nii", None, "may be 2 cases, or the channels of one"),
     ],
 )
@@ -124,7 +127,7 @@ def test_prepare_has_each_files_own_spacing():
     assert_allclose(sample["image"][0], 2 * ndimage.zoom(VOLUME * 1.0, order=1, **zoom), atol=1e-3)
     assert_array_equal(sample["label"], ndimage.zoom(IDS, order=0, **zoom))
     assert (sample["spacing"], sample["foreground"].shape) == ((0.5, 0.5, 0.5), (30, 12, 7))
-    with pytest.warns(augd.AugdWarning, match="`prepare` is random"):
+    with pytest.warns(augd.AugdWarning, match="is random"):
         cases_of("a.nii", "a.nii", prepare=augd.Pipeline([augd.Flip()], axes="CZYX"))
 
 
@@ -181,3 +184,32 @@ def test_it_needs_no_torch(tmp_path):
     result = run_script(program, tmp_path)
     assert result.stdout == "a False\n"
     assert "1/1" in result.stderr
+
+
+def test_entries_go_by_their_keys_whatever_their_order():
+    image, label = save("a.nii", VOLUME.astype(np.float32)), save("b.nii", IDS)
+    reorder = augd.Pipeline([augd.Lambda(lambda sample, rng: dict(reversed(sample.items())))], axes="ZYX")
+    files = [{"image": image, "label": label}, {"label": label, "image": image}]
+    for sample in Cases(files, axes="ZYX", cache="cache", prepare=reorder):
+        assert_array_equal(sample["label"], IDS, strict=True)
+    with pytest.raises(augd.InvalidInput, match="would leave it behind"):
+        Cases([{"image": image, "label": IDS}], axes="ZYX", cache="cache", prepare=reorder)
+
+
+def test_scans_are_read_as_the_cases_were():
+    prepare = augd.Pipeline([augd.Resize(2)], axes="CZYX")
+    cases = cases_of("a_0000.nii a_0001.nii", "a.nii", prepare=prepare)
+    [case] = cases.scans()
+    for image in (case["image"], augd.io.read(cases.files[0]["image"], axes="CZYX")):
+        assert_array_equal(image, [VOLUME, VOLUME + 1])
+    augd.io.write("b.nii", case["label"], like=case["image"])
+    assert_array_equal(nib.load("b.nii").dataobj, IDS.T)
+
+
+def test_a_dicom_series_is_one_case_and_may_grow():
+    write_series("images", VOLUME, numbers=[0, 1, 2])
+    with pytest.raises(augd.InvalidInput, match="parts of one series"):
+        Cases({"image": "images"}, axes="ZYX", cache="cache")
+    cases = Cases([{"image": "images/IM0"}], axes="ZYX", cache="cache")
+    write_series("images", VOLUME, numbers=[3, 4])
+    assert cases[0]["image"].size == VOLUME.size

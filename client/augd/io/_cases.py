@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,6 +68,8 @@ class Cases:
         >>> aug = augd.Pipeline([augd.RandomCrop(8, foreground="foreground")], axes="CYX", spacing="spacing")
         >>> aug(training[0])["image"].shape
         (1, 8, 8)
+        >>> next(validation.scans())
+        {'image': <Scan CYX (1, 40, 40) uint8, spacing unknown>, 'label': <Scan YX (40, 40) ...>, 'name': 'a'}
     """
 
     def __init__(
@@ -94,6 +96,8 @@ class Cases:
             raise InvalidInput(f"Cases adds {key!r} to each sample itself: give that entry another key")
         self._repeat = operator.index(repeat)
         self._decoder = Decoder(axes, prepare, stored_axes and parse_axes(stored_axes), spacing, max_bytes)
+        for case in self._cases:
+            self._decoder.refuse_what_would_stay(case)
         self._cache = Cache(top, _settings(self._decoder), self._decoder)
         self._dtypes = fill(self._cache, self._cases)
 
@@ -109,6 +113,15 @@ class Cases:
             {key: Path(paths[0]) if len(paths) == 1 else list(map(Path, paths)) for key, paths in case.files.items()}
             for case in self._cases
         ]
+
+    def scans(self) -> Iterator[dict[Hashable, Any]]:
+        """Reads each case from its files again, without `prepare`, for `augd.torch.predict` and `write`.
+
+        Yields:
+            For each case, a dict with a `Scan` for each key, and `"name"`.
+        """
+        for case in self._cases:
+            yield {**self._decoder.scans_of(case), "name": case.name}
 
     def __len__(self) -> int:
         return len(self._cases) * self._repeat

@@ -9,12 +9,20 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
-from .. import Image, Label, Locations, Pipeline, Resample, Target, locations
-from .._for_adapters import Scan, digest, every_step, in_order, read_sample, target_at, warn
+from .. import Boxes, Image, Keep, Label, Locations, Pipeline, Points, Target, locations
+from .._for_adapters import (
+    Scan,
+    digest,
+    in_order,
+    number_of_axes,
+    preparing_draw,
+    read_sample,
+    target_at,
+)
 from ._formats.stored import Array
 from ._lazy import Source
 from ._matching import Case
-from ._reading import read_scan
+from ._reading import read_scan, stacked
 
 
 class Decoded(NamedTuple):
@@ -42,28 +50,52 @@ class Decoder:
             files = ", ".join(paths[0] for paths in case.files.values())
             raise type(error)(f"in the case {case.name!r} ({files}), {error}") from None
 
-    def _decode(self, case: Case) -> Decoded:
-        labels = [key for key in case.files if isinstance(self._target(key), Label)]
-        parts = {
-            key: [self._read(Path(path), key in labels, bool(labels)) for path in paths]
+    def scans_of(self, case: Case) -> dict[Hashable, Scan]:
+        """Loaded, and known to share a grid."""
+        labels = self._labels(case)
+        scans = {
+            key: stacked([self._read(Path(path), key in labels, bool(labels)) for path in paths])
             for key, paths in case.files.items()
         }
-        read_sample(Pipeline([], axes=self.axes, targets={key: self._on_grid(key) for key in parts}), parts)
-        scans = {key: self._joined(each, key in labels) for key, each in parts.items()}
-        spaced = [key for key in sorted(scans, key=labels.__contains__) if scans[key].spacing]
-        spacing, unit = None, scans[spaced[0]].unit if spaced else ""
-        if self.prepare is None:
-            arrays = {key: scan.array for key, scan in scans.items()}
-            spacing = scans[spaced[0]].spacing if spaced else None
-        else:
-            arrays, spacing = self._prepared(self.prepare, scans, case.name, bool(spaced))
+        read_sample(Pipeline([], axes=self.axes, targets={key: self._on_grid(key) for key in scans}), scans)
+        for key, scan in scans.items():
+            self._drop_channel(scan, key in labels)
+        return scans
+
+    def _decode(self, case: Case) -> Decoded:
+        scans, labels = self.scans_of(case), self._labels(case)
+        spaced = [scans[key] for key in sorted(scans, key=labels.__contains__) if scans[key].spacing]
+        spacing, unit = (spaced[0].spacing, spaced[0].unit) if spaced else (None, "")
+        arrays = {key: scan.array for key, scan in scans.items()}
+        if self.prepare is not None:
+            advice = "and each case gets only one draw: augment in your training pipeline instead"
+            draw = preparing_draw(self.prepare, scans, digest(case.name), advice)
+            prepared = draw(scans)
+            if prepared.keys() != scans.keys():
+                raise InvalidInput(f"`prepare` gave the entries {list(prepared)}: let its Lambda keep {list(scans)}")
+            arrays = {key: np.asarray(prepared[key]) for key in scans}
+            spacing = draw.spacing if spaced or isinstance(self.prepare.spacing, tuple) else None
         foreground = None
         if labels:
             key = "label" if "label" in labels else labels[0]
             arrays[key] = in_order(arrays[key], "C")
             foreground = locations(arrays[key], axes=scans[key].axes)
-        files = [file for each in parts.values() for scan in each for file in scan._origin.files]
-        return Decoded(arrays, spacing, unit, foreground, files)
+        return Decoded(
+            arrays, spacing, unit, foreground, [file for scan in scans.values() for file in scan._origin.files]
+        )
+
+    def refuse_what_would_stay(self, case: Case) -> None:
+        for key, value in case.values.items() if self.prepare is not None else ():
+            target = self._target(key)
+            is_moved = isinstance(target, Points | Boxes) or number_of_axes(value) >= 2
+            if is_moved and not isinstance(target, Keep):
+                raise InvalidInput(
+                    f"the {key} of {case.name!r} is no file, so `prepare` would leave it behind: save it as one, or "
+                    "drop `prepare`, or declare it there as Keep()"
+                )
+
+    def _labels(self, case: Case) -> list[Hashable]:
+        return [key for key in case.files if isinstance(self._target(key), Label)]
 
     def _target(self, key: Hashable) -> Target | None:
         targets = self.prepare and self.prepare.targets
@@ -78,7 +110,7 @@ class Decoder:
         return self.axes if "C" in self.axes else "C" + self.axes
 
     def _read(self, path: Path, is_label: bool, has_label: bool) -> Scan:
-        """With a C, which `_joined` drops again where it is not wanted."""
+        """With a C, which is dropped again where it is not wanted."""
         if is_label and path.suffix.lower() in (".jpg", ".jpeg"):
             raise InvalidInput(f"{path} is a JPEG, whose compression invents ids along every edge: save labels as PNG")
         axes, stored_axes = self._with_channels, self.stored_axes
@@ -97,34 +129,15 @@ class Decoder:
             scan.array = _as_ids(scan, path)
         return scan
 
-    def _joined(self, scans: list[Scan], is_label: bool) -> Scan:
-        first, at = scans[0], self._with_channels.index("C")
-        array = np.concatenate([scan.array for scan in scans], at) if len(scans) > 1 else first.array
-        axes = first.axes
-        if array.shape[at] == 1 and (is_label or "C" not in self.axes):
-            array, axes = array.squeeze(at), axes.replace("C", "")
+    def _drop_channel(self, scan: Scan, is_label: bool) -> None:
+        channels = scan.shape[at := scan.axes.index("C")]
+        if channels == 1 and (is_label or "C" not in self.axes):
+            scan.array, scan.axes = scan.array.squeeze(at), scan.axes.replace("C", "")
         elif "C" not in self.axes:
             raise InvalidInput(
-                f"{first._origin.files[0]} has {array.shape[at]} channels, and axes={self.axes!r} has no C: write "
-                f"axes={axes!r}"
+                f"{scan._origin.files[0]} has {channels} channels, and axes={self.axes!r} has no C: write "
+                f"axes={scan.axes!r}"
             )
-        joined = Scan(array, axes, first.spacing, first.unit, first.affine)
-        joined._is_turned = first._is_turned
-        return joined
-
-    def _prepared(
-        self, prepare: Pipeline, scans: dict[Hashable, Scan], name: str, is_spaced: bool
-    ) -> tuple[dict[Hashable, Array], tuple[float, ...] | None]:
-        spacing = 1 if isinstance(prepare.spacing, str) and not is_spaced and not _resamples(prepare) else None
-        draw, other = (prepare.draw(scans, key=(digest(name), each), spacing=spacing) for each in range(2))
-        if repr(draw) != repr(other) or any(0 < step.p < 1 for step in every_step(prepare.transforms)):
-            warn("`prepare` is random, but each case is prepared only once: augment in your training pipeline instead.")
-        arrays = {key: np.asarray(array) for key, array in draw(scans).items()}
-        return arrays, draw.spacing if is_spaced or isinstance(prepare.spacing, tuple) else None
-
-
-def _resamples(pipeline: Pipeline) -> bool:
-    return any(isinstance(step, Resample) for step in every_step(pipeline.transforms))
 
 
 def _as_ids(scan: Scan, path: Path) -> Array:

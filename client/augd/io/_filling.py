@@ -1,6 +1,7 @@
 """Brings every case into the cache, in threads. Decompressing, copying and the server all run outside the GIL."""
 
 import collections
+import itertools
 import os
 import sys
 import threading
@@ -28,28 +29,31 @@ class Form(NamedTuple):
     unit: str | None  # None if there is no spacing
     own_dtypes: tuple[str, ...]
     dtypes: tuple[str, ...]
+    other_file: bytes | None  # one that it read besides those that it names
 
 
 def fill(cache: Cache, cases: Sequence[Case]) -> list[str]:
     """Gives each entry's dtype. That is one for all cases, or torch would wrap ids around as it stacks a batch."""
-    forms = [None if header is None else _form(header, cache) for header in map(cache.header_of, cases)]
+    forms = [None if (header := cache.header_of(case)) is None else _form(header, case, cache) for case in cases]
     _store(cache, cases, forms, [number for number, form in enumerate(forms) if form is None], None)
-    first_of = {form: case for form, case in zip(forms[::-1], cases[::-1]) if form}
+    first_of = {form._replace(other_file=None): case for form, case in zip(forms[::-1], cases[::-1]) if form}
     _require_alike(first_of)
+    _require_apart(cases, forms)
     dtypes = tuple(np.result_type(*each).name for each in zip(*(form.own_dtypes for form in first_of)))
     _store(cache, cases, forms, [number for number, form in enumerate(forms) if form and form.dtypes != dtypes], dtypes)
     cache.mark_as_used()
     return list(dtypes)
 
 
-def _form(header: Header, cache: Cache) -> Form:
+def _form(header: Header, case: Case, cache: Cache) -> Form:
     axes, arrays = cache.decoder.axes, header.arrays
     channels = tuple(
         each.shape[axes.index("C")] if "C" in axes and len(each.shape) == len(axes) else 1 for each in arrays
     )
     dtypes = [tuple(sys.intern(getattr(each, field)) for each in arrays) for field in ("own_dtype", "dtype")]
     unit = "" if cache.decoder.spacing is not None else None if header.spacing is None else header.unit
-    return Form(channels, unit, *dtypes)
+    others = header.stamps[sum(map(len, case.files.values())) :]
+    return Form(channels, unit, dtypes[0], dtypes[1], others[-1][0] if others else None)
 
 
 def _store(
@@ -83,7 +87,7 @@ def _store(
             if header is None:
                 waiting.append((number, True))
             else:
-                forms[number] = _form(header, cache)
+                forms[number] = _form(header, cases[number], cache)
                 with counting:
                     bar.update()
 
@@ -127,3 +131,14 @@ def _require_alike(first_of: dict[Form, Case]) -> None:
                 f"{case.name!r} has {ours_}, and {other.name!r} has {theirs_}: calibrate them alike, or give Cases a "
                 "`spacing=` for all"
             )
+
+
+def _require_apart(cases: Sequence[Case], forms: Sequence[Form | None]) -> None:
+    pulled = {os.fsdecode(form.other_file): case for form, case in zip(forms, cases) if form and form.other_file}
+    for case in cases if pulled else ():
+        for path in itertools.chain(*case.files.values()):
+            if (other := pulled.get(path, case)) is not case:
+                raise InvalidInput(
+                    f"{path} and the case {other.name!r} are parts of one series, which would count for each of its "
+                    "files: give each series a folder of its own, or list one file of each"
+                )

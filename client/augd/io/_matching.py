@@ -30,7 +30,8 @@ class Case(NamedTuple):
     values: dict[Hashable, Any]  # the entries that are no files
 
 
-_ByName = dict[str, list[tuple[str, tuple[str, ...]]]]  # under each folded name: the names as written, with their files
+_Named = Sequence[tuple[str, tuple[str, ...]]]  # names as written, each with its files
+_ByName = dict[str, list[tuple[str, tuple[str, ...]]]]  # the same, by their folded names
 
 
 def find_cases(files: Any, cache: Path) -> list[Case]:
@@ -51,12 +52,12 @@ def _is_path(value: object) -> bool:
 def _in_folders(folders: dict[Hashable, Path], cache: Path) -> list[Case]:
     if len(set(folders.values())) < len(folders):
         raise InvalidInput("Cases needs a folder of its own for each entry: list each case's paths in a dict instead")
-    first, *others = (_readings(_images_in(folder, cache), folder, len(folders) == 1) for folder in folders.values())
-
-    def best_for(own: _ByName) -> list[_ByName]:
-        return [own, *(max(readings, key=lambda theirs: len(own.keys() & theirs)) for readings in others)]
-
-    chosen = max(map(best_for, first), key=lambda each: sum(len(each[0].keys() & theirs) for theirs in each[1:]))
+    plain = [
+        [(stem_of(os.path.basename(path)), (path,)) for path in _images_in(each, cache)] for each in folders.values()
+    ]
+    chosen = list(map(_folded, plain))
+    if len(plain) == 1 or any(each.keys() != chosen[0].keys() for each in chosen):
+        chosen = _best_matching([_readings(*each, len(plain) == 1) for each in zip(plain, folders.values())])
     every = {name: named for by_name in chosen[::-1] for name, named in by_name.items()}
     for by_name in chosen:
         if twins := next((named for named in by_name.values() if len(named) > 1), None):
@@ -72,6 +73,16 @@ def _in_folders(folders: dict[Hashable, Path], cache: Path) -> list[Case]:
         Case(every[name][0][0], {key: by_name[name][0][1] for key, by_name in zip(folders, chosen)}, {})
         for name in sorted(every)
     ]
+
+
+def _best_matching(readings: list[list[_ByName]]) -> list[_ByName]:
+    """One of each folder's."""
+    first, *others = readings
+
+    def best_for(own: _ByName) -> list[_ByName]:
+        return [own, *(max(ways, key=lambda theirs: len(own.keys() & theirs)) for ways in others)]
+
+    return max(map(best_for, first), key=lambda each: sum(len(each[0].keys() & theirs) for theirs in each[1:]))
 
 
 def _some(names: Sequence[str]) -> str:
@@ -98,9 +109,8 @@ def _images_in(folder: Path, cache: Path) -> list[str]:
     return paths
 
 
-def _readings(paths: list[str], folder: Path, is_alone: bool) -> list[_ByName]:
+def _readings(plain: _Named, folder: Path, is_alone: bool) -> list[_ByName]:
     """The ways in which its names can be meant, the plainest first."""
-    plain: list[tuple[str, tuple[str, ...]]] = [(stem_of(os.path.basename(path)), (path,)) for path in paths]
     by_channel = _by_channel(plain)
     if is_alone and by_channel:
         counts = {len(files) for _, files in by_channel}
@@ -109,7 +119,7 @@ def _readings(paths: list[str], folder: Path, is_alone: bool) -> list[_ByName]:
                 f"the files in {folder} may be {max(counts)} cases, or the channels of one: list the cases, as "
                 "[{'image': path}, ...] or as [{'image': [path, ...]}]"
             )
-        return [_folded(by_channel if len(counts) == 1 and max(counts) <= _MOST_CHANNELS else plain)]
+        return [_folded(by_channel if max(counts) <= _MOST_CHANNELS else plain)]
     ways = [plain, by_channel] if by_channel else [plain]
     ways += [
         [(_ROLE.sub("", name), files) for name, files in way]
@@ -119,7 +129,7 @@ def _readings(paths: list[str], folder: Path, is_alone: bool) -> list[_ByName]:
     return list(map(_folded, ways))
 
 
-def _by_channel(named: Sequence[tuple[str, tuple[str, ...]]]) -> list[tuple[str, tuple[str, ...]]]:
+def _by_channel(named: _Named) -> _Named:
     """nnU-Net numbers a case's files from _0000. Empty unless every name is of that form, with no number left out."""
     groups = collections.defaultdict(list)
     for name, (path,) in named:
@@ -139,7 +149,7 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _folded(named: Sequence[tuple[str, tuple[str, ...]]]) -> _ByName:
+def _folded(named: _Named) -> _ByName:
     by_name: _ByName = {}
     for name, files in named:
         by_name.setdefault(_fold(name), []).append((name, files))
@@ -161,6 +171,7 @@ def _as_listed(listed: list[Mapping[Hashable, Any]]) -> list[Case]:
                 f"case {number} has files for {list(files)}: give every case at least one path, and paths under the "
                 "same keys as the first"
             )
+        files = {key: files[key] for key in cases[0].files} if cases else files
         cases.append(Case(values.pop("name", None), files, values))
     stems = [_stem(next(iter(case.files.values()))) for case in cases]
     names = list(map(os.path.basename, stems))

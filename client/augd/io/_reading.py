@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._for_adapters import Floats, Scan, parse_axes, parse_spacing
+from .. import Image, Pipeline
+from .._for_adapters import Floats, Scan, parse_axes, parse_spacing, read_sample
 from . import _formats
 from ._arranging import flipped, read_part
 from ._formats.stored import Array, FileToOpen, Stored, per_unit, reading, spatial_of
@@ -32,7 +33,7 @@ class Origin(NamedTuple):
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     axes: str | None = None,
     stored_axes: str | None = None,
@@ -49,7 +50,8 @@ def read(
 
     Args:
         path: A TIFF, OME-Zarr, NIfTI, MRC, PNG, JPEG, BMP or `.npy` file, a DICOM series as its folder or one of its
-            files, or anything else that nibabel or tifffile opens.
+            files, or anything else that nibabel or tifffile opens. A list of such paths on one grid is stacked
+            along C, which `axes` must then have.
         axes: The axes that you want, in order, such as `"CZYX"`. A missing C is added, and other axes of length 1 are
             dropped. By default they are the file's.
         stored_axes: The axes as the file holds them, if it does not name them or names them wrongly.
@@ -72,11 +74,27 @@ def read(
     for name, number in {"series": series or 0, "level": level, "max_bytes": max_bytes}.items():
         if not hasattr(number, "__index__") or number < 0:
             raise InvalidInput(f"{name} must be a whole number of 0 or more, not {number!r}")
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidInput(f"read takes the path of one file or folder, not a {type(path).__name__}")
+    paths = list(path) if isinstance(path, list | tuple) and path else [path]
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise InvalidInput(f"read takes the path of a file or folder, or a list of those, not {path!r:.80}")
     axes = None if axes is None else parse_axes(axes)
-    source = Source(Path(path).expanduser(), max_bytes, level, series)
-    return read_scan(source, axes, stored_axes, spacing, has_ids=False)
+    if len(paths) > 1 and "C" not in (axes or ""):
+        raise InvalidInput("a list of files is stacked along C: give `axes=` with a C, such as 'CZYX'")
+    sources = [Source(Path(os.fspath(each)).expanduser(), max_bytes, level, series) for each in paths]  # type: ignore[arg-type]
+    return stacked([read_scan(source, axes, stored_axes, spacing, has_ids=False) for source in sources])
+
+
+def stacked(scans: list[Scan]) -> Scan:
+    """Along their C. It takes the first one's place."""
+    first = scans[0]
+    if len(scans) > 1:
+        by_file = {str(scan._origin.files[0]): scan for scan in scans}
+        read_sample(Pipeline([], axes=first.axes, targets=Image(axes=first.axes)), by_file)
+        first.array = np.concatenate([np.asarray(scan.array) for scan in scans], first.axes.index("C"))
+        first._origin = first._origin._replace(
+            files=[file for scan in scans for file in scan._origin.files], is_colour=False
+        )
+    return first
 
 
 def read_scan(

@@ -81,14 +81,13 @@ class Blender:
         box = self._patches.box_of(index)
         z, y, x = (torch.from_numpy(each).to(self._device) for each in self._patches.weights_of(index))
         weights = z[:, None, None] * (y[:, None] * x)
-        inside = box.clipped(self._patches.grid)
-        for cell in self._cells_in(inside):
+        for cell in self._cells_in(box):
             if last_reader[cell] < number:
                 continue
             if cell not in self._cells:
                 self._cells[cell] = self._new_cell()
             own = self._box_of(cell)
-            shared = common(inside, own)
+            shared = common(box, own)
             window = within(shared, box)
             self._cells[cell][:, *within(shared, own)].addcmul_(scores[:, *window], weights[window])
 
@@ -114,7 +113,7 @@ class Blender:
     def _most_bytes(self, needed_by: AnyArray, last_reader: AnyArray) -> int:
         made_by: AnyArray = np.full(self._counts, _NEVER)
         for index in map(tuple, np.argwhere(needed_by < _NEVER).tolist()):
-            made = made_by[self._window(self._patches.box_of(index).clipped(self._patches.grid))]
+            made = made_by[self._window(self._patches.box_of(index))]
             np.minimum(made, needed_by[index], out=made)
         is_read, length = last_reader >= 0, last_reader.max() + 2
         changes = np.bincount(made_by[is_read], minlength=length) - np.bincount(

@@ -1,7 +1,10 @@
 """Runs a user's model on patches, and on their mirror images."""
 
 import contextlib
+import functools
+import inspect
 import itertools
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,21 +14,43 @@ import torch
 from augd_protocol.errors import InvalidInput
 
 from .._for_adapters import AnyArray, copy_into
-from ._patches import Index, Patches, within
+from ._patches import Index, Patches
 
 
 @contextlib.contextmanager
 def evaluating(model: Any) -> Iterator[None]:
-    """Each of its modules gets its own mode back, since a user may have frozen some."""
-    modes = [(module, module.training) for module in model.modules()] if isinstance(model, torch.nn.Module) else []
-    try:
-        if modes:
-            model.eval()
-        with torch.no_grad():
+    """Each module that runs is in eval mode, even inside a function, and gets its own mode back."""
+    modes: dict[torch.nn.Module, bool] = {}
+    thread = threading.get_ident()
+
+    def evaluate(module: torch.nn.Module, *_: Any) -> None:
+        if module not in modes and threading.get_ident() == thread:
+            for each in module.modules():
+                modes.setdefault(each, each.training)
+            with contextlib.suppress(NotImplementedError):  # an exported program has no modes
+                module.eval()
+
+    with contextlib.ExitStack() as hooks, torch.no_grad():
+        try:
+            for module in _modules_of(model):
+                evaluate(module)
+            if not isinstance(model, torch.nn.Module):
+                hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(evaluate))
             yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+
+
+def _modules_of(model: Any) -> list[torch.nn.Module]:
+    """Itself, or those that a method, a partial or a function names."""
+    found = [model, getattr(model, "__self__", None)]
+    if isinstance(model, functools.partial):
+        found += [*_modules_of(model.func), *model.args, *model.keywords.values()]
+    elif inspect.isfunction(model):
+        names = inspect.getclosurevars(model)
+        found += [*names.nonlocals.values(), *names.globals.values()]
+    return [each for each in found if isinstance(each, torch.nn.Module)]
 
 
 class PatchModel:
@@ -46,10 +71,10 @@ class PatchModel:
         self._flips = [each for count in range(len(flips) + 1) for each in itertools.combinations(flips, count)]
         self._partners = {own: other for pair in pairs for own, other in (pair, pair[::-1])}
         self._is_mirrored = is_mirrored
-        owner = model if isinstance(model, torch.nn.Module) else getattr(model, "__self__", None)
-        weights = [*owner.parameters(), *owner.buffers()] if isinstance(owner, torch.nn.Module) else []
+        weights = [each for module in _modules_of(model) for each in (*module.parameters(), *module.buffers())]
         self._device = weights[0].device if weights else device or torch.device("cpu")
-        self._dtype = next((each.dtype for each in weights if each.is_floating_point()), torch.float32)
+        floats = [each.dtype for each in weights if each.is_floating_point() and isinstance(model, torch.nn.Module)]
+        self._dtype = floats[0] if floats else torch.float32
 
     def __call__(self, indices: Sequence[Index]) -> torch.Tensor:
         """(N, C, Z, Y, X), as the input has them: left is left again."""
@@ -66,11 +91,9 @@ class PatchModel:
         return total if self._ndim == 3 else total[:, :, None]
 
     def _batch(self, indices: Sequence[Index]) -> torch.Tensor:
-        batch = np.zeros((len(indices), len(self._image), *self._patches.size), np.float32)
+        batch = np.empty((len(indices), len(self._image), *self._patches.size), np.float32)
         for patch, index in zip(batch, indices):
-            box = self._patches.box_of(index)
-            inside = box.clipped(self._patches.grid)
-            copy_into(patch[:, *within(inside, box)], inside.part_of(self._image))
+            copy_into(patch, self._patches.box_of(index).part_of(self._image))
         return torch.from_numpy(batch if self._ndim == 3 else batch[:, :, 0]).to(self._device, self._dtype)
 
     def _scores(self, batch: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,7 @@ _LEAST_WEIGHT = 1e-3
 
 
 class Row(NamedTuple):
-    """The patches along one axis. One that is longer than the axis starts before 0."""
+    """The patches along one axis."""
 
     starts: list[int]
     size: int
@@ -21,12 +21,12 @@ class Row(NamedTuple):
     @classmethod
     def along(cls, length: int, size: int, overlap: float) -> "Row":
         step = max(1, int(size * (1 - overlap)))
-        starts = [*range(0, length - size, step), length - size] if size <= length else [-((size - length) // 2)]
+        starts = [*range(0, length - size, step), length - size]
         bell = np.maximum(np.exp(-(((np.arange(size) - (size - 1) / 2) / (_SIGMA * size)) ** 2) / 2), _LEAST_WEIGHT)
-        total = np.zeros(max(length, size))
+        total = np.zeros(length)
         for start in starts:
-            total[max(start, 0) :][:size] += bell
-        return cls(starts, size, [(bell / total[max(start, 0) :][:size]).astype(np.float32) for start in starts])
+            total[start : start + size] += bell
+        return cls(starts, size, [(bell / total[start : start + size]).astype(np.float32) for start in starts])
 
     def touching(self, start: int, stop: int) -> slice:
         return slice(bisect.bisect_right(self.starts, start - self.size), bisect.bisect_left(self.starts, stop))

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ import torch
 
 from augd_protocol.errors import InvalidInput
 
-from .. import Image, Label, Pipeline, RandomCrop, Scores
+from .. import Image, Label, Pad, Pipeline, RandomCrop, Scores
 from .._for_adapters import (
     AnyArray,
     Box,
@@ -23,6 +24,7 @@ from .._for_adapters import (
     inverse_in_parts,
     lift,
     number_of_axes,
+    preparing_draw,
     spatial_axes,
 )
 from ._blending import Blender, Part
@@ -60,7 +62,7 @@ def predict(
         pipeline: What makes an image ready for the model, such as the `prepare` of `Cases`. A `swap` of its label is
             honoured in mirrors. Whatever it crops away gets the id 0, and scores of 0.
         patch: The size that the model takes: a number, one for each spatial axis, or a dict by axis. A smaller image is
-            padded with 0. By default the model takes the whole image.
+            padded as by `Pad`. By default the model takes the whole image.
         overlap: The share of a patch that it has in common with the next along each axis, from 0 to below 1.
         flips: The axes along which to mirror too, such as `"YX"`. The scores of every combination are averaged.
         batch_size: How many patches the model takes at once.
@@ -84,7 +86,7 @@ def predict(
     spatial, is_tensor = spatial_axes(pipeline.axes), isinstance(image, torch.Tensor)
     if not isinstance(flips, str) or not set(flips.upper()) <= set(spatial):
         raise InvalidInput(f"flips must be a string of some of the axes {spatial!r}, not {flips!r}")
-    prepared, axes, inverse = _prepared(pipeline, image.cpu() if is_tensor else image)
+    prepared, axes, inverse = _prepared(pipeline, image.cpu() if is_tensor else image, patch)
     if prepared.nbytes > _WORTH_FREEING:
         close_idle_connections()  # they hold the image twice more, in shared memory
     patches = Patches(inverse.output_shape, _patch_size(patch, spatial, inverse.output_shape), overlap)
@@ -138,7 +140,7 @@ def _axes_of(image: Any, patch: Any, model: Any) -> str:
     return {2: "YX", 3: "ZYX" if is_volume else "CYX", 4: "CZYX"}[rank]
 
 
-def _prepared(pipeline: Pipeline, image: Any) -> tuple[AnyArray, str, InverseInParts]:
+def _prepared(pipeline: Pipeline, image: Any, patch: Any) -> tuple[AnyArray, str, InverseInParts]:
     """The image as the model sees it, as (C, Z, Y, X), and the axes that it came with."""
     targets = dict(declared(pipeline.targets))
     images = [path for path, each in targets.items() if isinstance(each, Image) and not isinstance(each, Scores)]
@@ -150,12 +152,16 @@ def _prepared(pipeline: Pipeline, image: Any) -> tuple[AnyArray, str, InverseInP
         raise InvalidInput("predict needs an image whose target has no `zoom`: give it a pipeline without one")
     labels = {own[-1] if own else "label": each for own, each in targets.items() if isinstance(each, Label)}
     pipeline = dataclasses.replace(pipeline, targets=labels | {key: target})
-    draw = pipeline.draw({key: image})
+    spatial, advice = spatial_axes(pipeline.axes), "so the prediction is that of one draw: leave its augmentation out"
+    draw = preparing_draw(pipeline, {key: image}, 0, advice)
+    size = _patch_size(patch, spatial, lift(draw.shape, 1))[-len(spatial) :]
+    if any(map(operator.gt, size, draw.shape)):
+        pipeline = dataclasses.replace(pipeline, transforms=[*pipeline.transforms, Pad(size)])
+        draw = preparing_draw(pipeline, {key: image}, 0, advice)
     inverse = inverse_in_parts(draw)
     array = image.array if isinstance(image, Scan) else image
     result: Any = draw({key: image})[key] if pipeline.transforms or type(array) is not np.ndarray else array
     values = np.asarray(result.float() if getattr(result, "dtype", None) is torch.bfloat16 else result)
-    spatial = spatial_axes(pipeline.axes)
     axes = spatial if values.ndim == len(spatial) else target.axes or pipeline.axes
     if set(axes) - set("C" + spatial) or spatial_axes(axes) != spatial:
         raise InvalidInput(f"predict takes channels and the axes {spatial!r}, not {axes!r}: pass one frame at a time")

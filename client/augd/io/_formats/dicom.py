@@ -47,6 +47,8 @@ def read(request: FileToOpen) -> Stored:
             )
         affine = _affine(frames, in_plane)
     others = sorted({frame.path for frame in frames} - {request.path})
+    if first.height is not None and request.path.is_file():
+        others.append(request.path.parent)  # which may gain slices
     return Stored(
         array,
         axes + "C" * is_colour,
