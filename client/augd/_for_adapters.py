@@ -33,11 +33,12 @@ from ._samples.locations import trusted_locations
 from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample, declared, target_at
 from ._samples.scan import Scan
+from ._sharing.in_place import read_in_place
 from ._sharing.owned import OwnedBytes
 from ._stored import ByValue, migrate_dataset
 from ._transforms.base import Transform
 from ._transforms.fields import PresetSpline
-from ._transforms.preset import PresetIntensity, PresetMove
+from ._transforms.preset import PresetAreaResize, PresetIntensity, PresetMove
 from ._transport.memory import InPlace
 from ._transport.pool import close_idle as close_idle_connections
 from ._warning import warn
@@ -57,6 +58,7 @@ __all__ = [
     "InverseInParts",
     "OwnedBytes",
     "Path",
+    "PresetAreaResize",
     "PresetIntensity",
     "PresetMove",
     "PresetSpline",
@@ -89,6 +91,7 @@ __all__ = [
     "preparing_draw",
     "process_place",
     "rank_name",
+    "read_in_place",
     "read_sample",
     "run",
     "set_draws_made",

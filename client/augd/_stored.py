@@ -134,7 +134,7 @@ def _store(part: Any) -> tuple[str, dict[str, Any]]:
     fields = _fields(part)
     if isinstance(part, Run):
         fields["backward"] = list(map(_store, part.backward))
-        del fields["live"]  # only an inverse has one, and those are never stored
+        del fields["live"], fields["averaged"]  # of inverses and of adapters, whose draws are never stored
     elif isinstance(part, Dense):
         fields["field"] = part.field.values
     elif isinstance(part, LambdaStep):

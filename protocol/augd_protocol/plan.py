@@ -250,6 +250,18 @@ class Coarsen(Unary, frozen=True):
     groups: Groups = Groups()
 
 
+class Band(Unary, frozen=True):
+    """Multiplies one axis by each group's banded matrix, which may change its length.
+
+    `starts` is int32 of (groups, new length), and `weights` is float32 of (groups, taps, new length).
+    """
+
+    axis: Annotated[int, Meta(ge=0, le=2)]
+    starts: bytes
+    weights: bytes
+    groups: Groups = Groups()
+
+
 @final
 class Statistics(Unary, frozen=True):
     """Reduces each group to its minimum, maximum, mean and deviation."""
@@ -312,7 +324,19 @@ class Percentiles(Unary, frozen=True):
 
 
 Stage = (
-    Warp | Pointwise | Filter | Move | Coarsen | Statistics | Turn | Relabel | Median | Circular | Recolor | Percentiles
+    Warp
+    | Pointwise
+    | Filter
+    | Move
+    | Coarsen
+    | Band
+    | Statistics
+    | Turn
+    | Relabel
+    | Median
+    | Circular
+    | Recolor
+    | Percentiles
 )
 STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 

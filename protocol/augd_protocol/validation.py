@@ -72,6 +72,9 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
         _require_groups(stage.groups, source, stage.groups.count)
         _require_statistics(target, stage.groups.count)
         return
+    if type(stage) is plan.Band:
+        _validate_band(stage, source, target)
+        return
     _require(source.shape == target.shape, "a stage's source and target differ in shape")
     if type(stage) is plan.Relabel:
         _require(source.dtype == target.dtype, "relabel cannot change the dtype")
@@ -111,6 +114,16 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
             padded = math.prod(length + 2 for length in source.shape[1:])
             _require(padded <= plan.MAX_ELEMENTS, "a vector field is too large to turn")
             _validate_links(stage.links, arrays)
+
+
+def _validate_band(band: plan.Band, source: plan.Array, target: plan.Array) -> None:
+    _require_arithmetic(source, target)
+    _require_groups(band.groups, source, band.groups.count)
+    kept = [old == new for old, new in zip(source.shape, target.shape)]
+    _require(all(kept[: band.axis + 1] + kept[band.axis + 2 :]), "a band changes another axis than its own")
+    size = 4 * band.groups.count * target.shape[band.axis + 1]
+    taps, rest = divmod(len(band.weights), size)
+    _require(len(band.starts) == size and 0 < taps <= plan.MAX_ROW and not rest, "a band's numbers do not fit its axis")
 
 
 def _validate_warp(warp: plan.Warp, arrays: list[plan.Array]) -> None:

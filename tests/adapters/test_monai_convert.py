@@ -117,6 +117,21 @@ ANY_RANK = [
     mt.RandBiasFieldd(IMAGE, prob=0.7),
     mt.RandBiasFieldd(IMAGE, 2, (-0.3, 0.3), prob=1),
     mt.RandCoarseDropoutd(IMAGE, 2, 3, fill_value=-2, max_holes=5, max_spatial_size=6, prob=0.7),
+    mt.RandCoarseDropoutd(IMAGE, 3, 4, prob=0.7),
+    mt.RandCoarseDropoutd(IMAGE, 3, 6, dropout_holes=False, fill_value=2, prob=1),
+    mt.RandCoarseShuffled(IMAGE, 3, 4, max_holes=5, prob=0.7),
+    mt.RandGibbsNoised(IMAGE, 0.8, (0.3, 0.9)),
+    mt.RandKSpaceSpikeNoised(IMAGE, 0.8, (4, 6)),
+    mt.RandKSpaceSpikeNoised(IMAGE, 1, channel_wise=False),
+    mt.SpatialPadd(BOTH, 17, mode=("minimum", "median")),
+    mt.ResizeWithPadOrCropd(BOTH, 16, mode="mean"),
+    mt.RandZoomd(BOTH, 0.8, 0.6, 1.4),
+    mt.Resized(BOTH, 11, "longest"),
+    mt.Resized(BOTH, 25, "longest", ("bilinear", "nearest"), (True, None)),
+    mt.Resized(BOTH, 7, "longest", ("linear", "nearest-exact"), anti_aliasing=(True, False)),
+    mt.Spacingd(BOTH, (1.5, 1, 2), mode=MODES),
+    mt.Spacingd(BOTH, 0.75, mode=MODES, padding_mode="zeros", min_pixdim=0.5, max_pixdim=1.1),
+    mt.Spacingd(BOTH, 2, diagonal=True, mode=MODES, padding_mode="reflection"),
     mt.NormalizeIntensityd(IMAGE, nonzero=True, channel_wise=True),
     mt.NormalizeIntensityd(IMAGE, [1, 2], [3, 4], channel_wise=True),
     mt.NormalizeIntensityd(BOTH),
@@ -146,13 +161,33 @@ def test_each_transform_gives_what_monai_gives(transform, ndim, caplog):
     [
         [mt.RandWeightedCropd(BOTH, "weights", (7, 8, -1), 3)],
         [mt.RandAffined(BOTH, (11, 8, 14), prob=1, mode=MODES, **RANGES)],
+        [mt.Orientationd(BOTH, "PLI", labels=None)],
+        [mt.Resized(BOTH, (70, -1, 5)), mt.Resized(BOTH, (37, 40, 3), anti_aliasing=True, anti_aliasing_sigma=0.7)],
+        [mt.RandSmoothFieldAdjustIntensityd(IMAGE, (18, 15, 12), (4, 3, 5), 1, prob=0.8)],
+        [mt.RandSmoothFieldAdjustContrastd(IMAGE, (18, 15, 12), (4, 3, 5), 0, "trilinear", True, prob=1)],
+        [mt.RandSmoothDeformd(BOTH, (18, 15, 12), (4, 4, 3), 1, prob=0.8, def_range=0.2, grid_mode=MODES)],
+        [
+            mt.RandSmoothDeformd(
+                BOTH, (9, 20, 12), (3, 3, 3), 0, "trilinear", None, 1, 0.3, torch.float32, MODES, "reflection", True
+            )
+        ],
         [
             mt.RandSpatialCropd(BOTH, (9, 9, 1)),
             mt.RandGaussianSmoothd(IMAGE, prob=1),
             mt.RandRotated(BOTH, 0.2, prob=1),
         ],
     ],
-    ids=["weights", "another size", "one plane"],
+    ids=[
+        "weights",
+        "another size",
+        "turned",
+        "resized",
+        "gain",
+        "contrast",
+        "deform",
+        "deform to corners",
+        "one plane",
+    ],
 )
 def test_sizes_for_each_axis(steps):
     assert_alike(*pair(*steps), scan)
@@ -335,6 +370,10 @@ INVERTIBLE = {
     "zoom out": [mt.RandZoomd(BOTH, 1, 0.6, 0.9, ("trilinear", "nearest"), align_corners=(True, None))],
     "zoom in": [mt.RandZoomd(BOTH, 1, 1.1, 1.4, ("trilinear", "nearest-exact"))],
     "zoom and grow": [mt.RandZoomd(BOTH, 1, 1.1, 1.4, ("trilinear", "nearest"), keep_size=False)],
+    "zoom by area": [mt.RandZoomd(BOTH, 1, 0.6, 1.4)],
+    "resize": [mt.Resized(BOTH, (9, 22, 7), mode=("area", "nearest")), mt.Resized(BOTH, 30, "longest", "trilinear")],
+    "minimum": [mt.SpatialPadd(BOTH, 20, mode="minimum")],
+    "spacing": [mt.Orientationd(BOTH, "SLP", labels=None), mt.Spacingd(BOTH, (2, 1.5, 1), mode=MODES)],
     "whole voxels": [mt.RandRotate90d(BOTH, 1), mt.ResizeWithPadOrCropd(BOTH, 14, "edge"), mt.RandAxisFlipd(BOTH, 1)],
     "normalize": [mt.RandSpatialCropd(BOTH, 9), mt.Flipd(BOTH, 1), mt.NormalizeIntensityd(BOTH, nonzero=True)],
     "normalize channels": [mt.RandRotated(BOTH, 0.5, prob=1), mt.NormalizeIntensityd(IMAGE, channel_wise=True)],
@@ -432,22 +471,22 @@ class OwnFlip(mt.RandFlipd):
     ("transform", "reason"),
     [
         (OwnFlip(BOTH), "a subclass of RandFlipd"),
-        (mt.RandGibbsNoised(IMAGE), "no equivalent"),
-        (mt.OneOf([mt.RandAffined(BOTH)]), "subclass of Compose"),
-        (mt.RandZoomd(BOTH), "not area"),
+        (mt.RandZoomd(BOTH, mode="bicubic"), "not bicubic"),
+        (mt.MedianSmoothd(IMAGE, 1), "can run augd.Median"),
+        (mt.RandFlip(), "its dictionary form, RandFlipd"),
+        (mt.Spacingd(BOTH, 1, align_corners=True), "align_corners"),
         (mt.RandAffined(BOTH, mode=(3, 0)), "not 3"),
         (mt.RandAffined(BOTH, mode="bicubic"), "not bicubic"),
         (mt.RandAffined(BOTH, lazy=True), "lazy"),
         (mt.RandAffined(BOTH, device="meta"), "device"),
         (mt.RandRotated(BOTH, align_corners=True), "align_corners"),
-        (mt.SpatialPadd(BOTH, 8, mode="mean"), "not mean"),
+        (mt.SpatialPadd(BOTH, 8, mode="empty"), "not empty"),
         (mt.SpatialPadd(BOTH, 8, constant_values=((0, 1),)), "one constant"),
         (mt.RandShiftIntensityd(IMAGE, 1, factor_key="max"), "metadata"),
         (mt.RandGaussianNoised(IMAGE, dtype=np.float64), "float64"),
         (mt.RandRicianNoised(IMAGE, relative=True), "relative"),
         (mt.RandStdShiftIntensityd(IMAGE, 1, nonzero=True), "nonzero"),
         (mt.RandBiasFieldd(IMAGE, 4), "degree"),
-        (mt.RandCoarseDropoutd(IMAGE, 1, 2), "fill_value"),
         (mt.NormalizeIntensityd(IMAGE, 1), "go together"),
         (mt.ScaleIntensityRanged(IMAGE, 0, 1), "increasing numbers"),
     ],
@@ -470,7 +509,7 @@ def test_settings_that_change_meaning_leave_everything(setting, caplog):
     assert next(iter(setting)) in caplog.text
 
 
-def test_the_log_names_the_prefix_the_groups_the_differences_and_what_would_not_pay(caplog):
+def test_the_log_names_the_prefix_the_groups_and_the_differences(caplog):
     caplog.set_level(logging.INFO, "augd.monai")
     nested = mt.Compose([mt.NormalizeIntensityd(IMAGE), mt.RandGaussianNoised(IMAGE)])
     steps = (mt.GaussianSmoothd(IMAGE, 1), mt.RandFlipd(BOTH), nested)
@@ -478,9 +517,9 @@ def test_the_log_names_the_prefix_the_groups_the_differences_and_what_would_not_
     ours = convert(theirs)
     assert theirs.transforms == steps
     assert len(nested.transforms) == 2
-    assert list(map(name_of, ours.transforms[:2])) == ["GaussianSmoothd", "RandFlipd"]
+    assert list(map(name_of, ours.transforms[:2])) == ["GaussianSmoothd", "ConvertedAugmentd"]
     assert repr(ours.transforms[2].transforms) == "(Augmentd(NormalizeIntensityd, RandGaussianNoised),)"
-    expected = ["CacheDataset", "round trip", "Replaced NormalizeIntensityd, Rand", "augd's generator"]
+    expected = ["prefix=True", "Replaced RandFlipd", "Replaced NormalizeIntensityd, Rand", "augd's generator"]
     assert all(part in message for part, message in zip(expected, caplog.messages, strict=True))
     with pytest.raises(augd.InvalidInput, match="Compose"):
         convert(list(steps))
@@ -617,3 +656,12 @@ def test_a_constant_pad_after_a_rescaling_and_many_channels_on_a_thin_grid_match
     sample = {"image": torch.rand(20, 64, 64, 3)}
     ours, theirs = (each.set_random_state(0)(sample)["image"] for each in (augd.monai.convert(compose), compose))
     assert ours.min() == pytest.approx(theirs.min()) == -50
+
+
+@pytest.mark.parametrize("fill", [None, (20, 30)])
+def test_dropout_around_the_holes_keeps_monais_holes_and_fills_uniformly(fill):
+    theirs, ours = pair(mt.RandCoarseDropoutd(IMAGE, 3, 6, dropout_holes=False, fill_value=fill, prob=1))
+    image = scan()[IMAGE].numpy()
+    expected, found = (each(scan())[IMAGE].numpy() for each in (theirs, ours))
+    np.testing.assert_array_equal(found == image, expected == image)
+    assert stats.ks_2samp(found[found != image], expected[found != image]).pvalue > 0.01

@@ -14,7 +14,7 @@ from scipy import ndimage
 from torch.utils.data import ConcatDataset
 
 from augd.monai import Augmentd, convert
-from benchmarks import monai_recipes
+from benchmarks import monai_pipelines
 from tests.support.pages import code_of
 from tests.support.servers import ROOT, environment
 
@@ -68,8 +68,10 @@ def test_a_folder_without_scans_is_explained(tmp_path):
 
 
 def test_converted_recipes_give_monais_patches_and_run_under_spawn(tmp_path):
-    abdomen, brain = monai_recipes.make_abdomen(tmp_path, 48), monai_recipes.make_brain(tmp_path, (30, 30, 28))
-    recipes = [monai_recipes.btcv(24), monai_recipes.brats((24, 24, 24)), monai_recipes.spleen(24)]
+    abdomen, brain = monai_pipelines.abdomen(tmp_path, 48), monai_pipelines.brain(tmp_path, (30, 30, 28))
+    recipes = map(
+        mt.Compose, [monai_pipelines.btcv(24), monai_pipelines.brats((24, 24, 24)), monai_pipelines.spleen(24)]
+    )
     datasets = []
     for recipe, scan in zip(recipes, (abdomen, brain, abdomen)):
         # A coarser grid than the recipe's own keeps the cached prefix cheap.

@@ -71,6 +71,7 @@ BROKEN = [
     ("differ in shape", [given(), made(shape=(2, 1, 4, 3))], [plan.Filter(0, 1, 0, [[1]])]),
     ("even number", PAIR, [plan.Filter(0, 1, 0, [[]])]),
     ("one entry for each", PAIR, [plan.Filter(0, 1, 0, [[1]], Groups(1, 2))]),
+    ("do not fit its axis", PAIR, [plan.Band(0, 1, 2, bytes(4), bytes(4))]),
     ("one entry for each", PAIR, [plan.Coarsen(0, 1, [], SHAPE[1:])]),
     ("do not divide", PAIR, [pointwise("noise", [[1]] * 3, Groups(1, 3))]),
     ("wrong length", PAIR, [pointwise("bias", [[1, 2]])]),

@@ -4,6 +4,7 @@ import copy
 import math
 import random
 import struct
+from array import array as array_of
 from collections import defaultdict
 from types import SimpleNamespace
 from typing import get_args
@@ -287,6 +288,16 @@ class HostileJob:
         groups = self._groups(source)
         sizes = [self._frame() for _ in range(groups.count)]
         return plan.Coarsen(source, target, sizes, self._frame(), self._origin(), groups)
+
+    def _band(self):
+        source, axis = self._source(), self._between(0, 2)
+        groups, shape = self._groups(source), list(self._arrays[source].shape)
+        shape[axis + 1] = self._grid()[axis]
+        count = groups.count * shape[axis + 1]
+        starts = [self._choose([0, 1, 5, -1, 2**31 - 1, -(2**31)]) for _ in range(count)]
+        weights = array_of("f", self._numbers(count * self._between(1, 4)))
+        target = self._declare(self._choose(ARITHMETIC), tuple(shape))
+        return plan.Band(source, target, axis, array_of("i", starts).tobytes(), weights.tobytes(), groups)
 
     def _statistics(self):
         source = self._source()

@@ -23,6 +23,7 @@ class Run:
     framed: bool = False  # edge voxels reach the grid's outer edge undimmed
     antialias: tuple[float, float, float] = (0, 0, 0)  # sigmas for images, on the source's axes
     live: Box | None = None  # all beyond this is known to be fill
+    averaged: bool = False  # it is a lone resizing, as by torch's mode "area"
 
     @cached_property
     def whole_voxels(self) -> list[tuple[int, int, int]] | None:
@@ -71,6 +72,8 @@ class Run:
 
     def reads(self, box: Box) -> Box:
         """The source voxels on either side of every position that a box of the output reads."""
+        if self.averaged:
+            return Box.of(self.source_shape)
         if self.whole_voxels is None:
             if self._is_small_for(box.shape):
                 return Box((-1, -1, -1), minus(self.source_shape, (-1, -1, -1)))

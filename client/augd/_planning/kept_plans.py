@@ -63,7 +63,7 @@ def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given:
         if isinstance(step, Run):
             is_part = number == 0 and parts[1] is None
             reads_all = is_part or (step.keeps_every_voxel if step.whole_voxels else step.reads_all)
-            if not reads_all or step.live or Dense in map(type, step.backward):
+            if not reads_all or step.live or step.averaged or Dense in map(type, step.backward):
                 return None
             parts.append((step.shape, step.framed, step.whole_voxels is None, step.antialias))
         elif isinstance(step, IntensityStep):

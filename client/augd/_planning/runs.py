@@ -16,6 +16,7 @@ from .._geometry.run import Run
 from .._samples import dtypes
 from .._samples.targets import Image, Vectors
 from . import host
+from .averages import resize_by_area
 from .dtype_rule import interpolates
 from .effects import effect_of
 from .filters import add_blur, radius
@@ -65,6 +66,8 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
             array.make_room_for_fill()
         if run.whole_voxels is not None and array.host is not None:
             _move_on_host(array, array.host, run, output, array.fill(sees_fill))
+        elif run.averaged:
+            resize_by_area(array, run.shape, output)
         else:
             warped.append((array, sees_fill))
     if warped:

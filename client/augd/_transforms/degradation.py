@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from augd_protocol import plan
 from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Floats, Triple, lift
+from .._planning.averages import thicken
 from .._planning.effects import Effect, Pointwise, ZoomedGrid, groups_of
 from .._planning.filters import Blurring
 from .._planning.planned_array import PlannedArray
@@ -126,6 +127,16 @@ class _Coarsening(Effect[_CoarseGrid]):
         return replace(stage, sizes=[lift(list(map(int, each.shape)), 1) if each else stage.frame for each in grids])
 
 
+class _Thickening(Effect[_CoarseGrid]):
+    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
+        coarsest = map(min, zip(*(each.shape for each in self.drawn(step))))
+        return box.grown([math.ceil(1.5 * n / size) * (size < n) for n, size in zip(grid, coarsest)]).clipped(grid)
+
+    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
+        sizes = [each.shape if each else image.shape for each in self.by_group(step, image.entry)]
+        thicken(image, sizes, groups_of(image.entry, step.per))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class LowResolution(Intensity):
     """Imitates a scan of lower resolution, by downsampling an image and upsampling it again.
@@ -134,12 +145,15 @@ class LowResolution(Intensity):
     is then enlarged to `n` voxels by linear interpolation. So the shape stays the same, and labels keep their detail. A
     NaN or an infinity can spread to its neighbours.
 
-    nnU-Net uses `LowResolution((0.5, 1))`. `LowResolution((0.2, 0.5), axes="Z")` imitates thick slices.
+    nnU-Net uses `LowResolution((0.5, 1))`. `LowResolution((0.2, 0.5), axes="Z", average=True)` imitates thick
+    slices.
 
     Args:
         factor: The fraction of the voxels to keep along each axis, above 0 and at most 1: a number, a range from which
             all axes share one draw, or a dict of those by axis.
         axes: The axes that lose resolution. By default they are all spatial axes.
+        average: Whether each coarse voxel is the mean of all that it covers, as in a scanner, in place of the nearest
+            voxel. Thin structures then fade, and neither vanish nor keep their contrast.
         only: The keys of the images to change. By default it changes all images.
         per: `"C"`, `"T"` or `"TC"` gives each channel, time point or both its own draw.
         p_channel: With `per`, the probability that each channel or time point is changed.
@@ -154,11 +168,18 @@ class LowResolution(Intensity):
 
     factor: PerAxis
     axes: str | None = None
+    average: bool = field(default=False, kw_only=True)
 
     _effect = _Coarsening("coarsen", _CoarseGrid, at_zoom=_CoarseGrid.at_zoom, undershoots=True)
+    _averaging = _Thickening("thicken", _CoarseGrid, at_zoom=_CoarseGrid.at_zoom)
     _per_axis = ("factor",)
 
+    @property
+    def _chosen_effect(self) -> Effect[_CoarseGrid]:
+        return self._averaging if self.average else self._effect
+
     def _validate(self) -> None:
+        self._require_flags("average")
         self._require_axes()
         self._require_value("factor", Interval("above 0 and at most 1", 0, 1, excludes_low=True))
 

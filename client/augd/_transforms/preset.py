@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Row, Three, as_row
 from .._geometry.box import Box, Floats, Triple, lift
 from .._geometry.links import Dense, DenseField, Singles
+from .._geometry.run import Run
 from .._planning.effects import Effect, Measured, groups_of, rows_for
 from .._planning.planned_array import PlannedArray
 from .base import Transform
@@ -37,6 +38,19 @@ class PresetMove(Transform):
         builder.move(np.linalg.inv(self.backward).astype(np.float64), shape=self.shape)
         if self.field is not None:
             builder.displace(Dense(DenseField(self.field.reshape(len(self.field), *lift(self.shape, 1)))))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PresetAreaResize(Transform):
+    """As torch's mode "area", to a `shape` that is not the present one."""
+
+    shape: tuple[int, ...]
+
+    def _draw(self, builder: DrawBuilder) -> None:
+        builder.end_run()
+        builder.move(np.diag([*np.divide(self.shape, builder.grid.shape), 1]), shape=self.shape)
+        builder.end_run()
+        cast(Run, builder.steps[-1]).averaged = True
 
 
 class _Separable(NamedTuple):

@@ -3,9 +3,10 @@
 `convert` speeds up a `Compose` that you already have, and `Augmentd` runs an augd pipeline as a dictionary transform.
 """
 
+from ._collation import collate
 from ._convert import convert
 from ._transform import Augmentd
 
-__all__ = ["Augmentd", "convert"]
+__all__ = ["Augmentd", "collate", "convert"]
 
-Augmentd.__module__ = __name__  # which users' pickles then name
+Augmentd.__module__ = collate.__module__ = __name__  # which users' pickles then name

@@ -3,26 +3,49 @@
 import copy
 import inspect
 import itertools
-import math
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from monai.transforms.compose import Compose
+from monai.transforms.compose import Compose, OneOf, RandomOrder, SomeOf
 from monai.transforms.traits import RandomizableTrait
 from monai.transforms.transform import Transform
 
 from augd_protocol.errors import InvalidInput
 
-from . import _crop_rules, _intensity_rules, _normalizing, _spatial_rules  # noqa: F401  they fill RULES
+from . import _box_rules, _field_rules, _kspace_rules, _normalizing, _resizing_rules  # noqa: F401  they fill RULES
 from ._compose import ConvertedCompose
 from ._group import ConvertedAugmentd, log
 from ._rules import RULES, NoMatch, require
 from ._transform import Augmentd
 
 _LAZY = "lazy resampling interpolates and pads differently; pass lazy=False to have it converted"
+_CHOOSERS = (OneOf, SomeOf, RandomOrder)
+# MONAI's transforms that do next to no work, or that only it can do.
+_QUICK = re.compile(
+    r"(Ensure\w+|To(Tensor|Numpy|Device|MetaTensor)|FromMetaTensor|CastToType|(Copy|Select|Delete|Concat)Items|Identity"
+    r"|SqueezeDim|AsChannelLast|Transpose|SpatialCrop|(Load|Save)Image|ApplyPending)d?"
+)
+_COUNTERPARTS = {
+    "Affine": "Affine",
+    "BiasField": "BiasField",
+    "ClipIntensityPercentiles": "Rescale",
+    "GaussianSharpen": "Sharpen",
+    "GibbsNoise": "Gibbs",
+    "GridDistortion": "Elastic",
+    "KSpaceSpikeNoise": "Spike",
+    "MapLabelValue": "Relabel",
+    "MaskIntensity": "ZeroWhere",
+    "MedianSmooth": "Median",
+    "Rotate": "Rotate",
+    "SimulateLowResolution": "LowResolution",
+    "ThresholdIntensity": "Clip",
+    "Zoom": "Scale",
+}
 
 
-def convert(compose: Compose) -> Compose:
+def convert(compose: Compose, *, prefix: bool = False) -> Compose:
     """Returns a copy of a MONAI `Compose` in which augd does the work of the transforms that it supports.
 
     Each group of neighbouring supported transforms becomes one `Augmentd`. Copies of MONAI's own transforms still draw
@@ -31,12 +54,13 @@ def convert(compose: Compose) -> Compose:
     starts from the random state of the original, and shares none with it. Positions, such as the `cache_n_trans` of a
     `CacheNTransDataset`, still count the original's transforms.
 
-    The other transforms are only copied. So is everything before the first random transform, because `CacheDataset`
-    caches that. The logger `augd.monai` warns of each transform that was not converted and of each difference in the
-    results. At the level `INFO` it also says what was replaced.
+    The other transforms are only copied. The logger `augd.monai` warns of each of those that may take time. At the
+    level `INFO` it also says what was replaced, and how the results differ.
 
     Args:
         compose: A `Compose` of dictionary transforms. It is not changed.
+        prefix: Whether to convert what comes before the first random transform too, such as `Spacingd`. Use it for
+            validation and for datasets with no cache. By default that stays in MONAI, because `CacheDataset` caches it.
 
     Returns:
         A new `Compose`, to use in place of the original.
@@ -57,8 +81,10 @@ def convert(compose: Compose) -> Compose:
             f"convert takes a monai.transforms.Compose, not a {type(compose).__name__}: put your transforms in one"
         )
     result = copy.deepcopy(compose, {id(each): each for each in _not_to_copy(compose, set())})
-    cached = len(list(itertools.takewhile(_is_cached, result.transforms)))
-    return ConvertedCompose.like(result) if _regroup(result, cached) else result
+    cached = (
+        0 if prefix or isinstance(result, _CHOOSERS) else len(list(itertools.takewhile(_is_cached, result.transforms)))
+    )
+    return ConvertedCompose.like(result) if _regroup(result, cached) and type(result) is Compose else result
 
 
 def _not_to_copy(value: Any, seen: set[int]) -> Iterator[Any]:
@@ -92,11 +118,18 @@ def _regroup(compose: Compose, cached: int) -> bool:
         return False
     transforms: list[Any] = list(compose.transforms[:cached])
     if transforms:
-        log.info(
-            "Left %s in MONAI: CacheDataset caches what comes before the first random transform.", _names(transforms)
-        )
+        log.info("Left %s in MONAI: CacheDataset caches them. Without a cache, pass prefix=True.", _names(transforms))
+    if isinstance(compose, _CHOOSERS):  # each of whose transforms must keep its place
+        compose.transforms = tuple(each for transform in compose.transforms for each in _grouped([transform]))
+    else:
+        compose.transforms = (*transforms, *_grouped(compose.transforms[cached:]))
+    return True
+
+
+def _grouped(listed: Sequence[Any]) -> list[Any]:
+    transforms: list[Any] = []
     waiting: list[tuple[Any, list[str]]] = []
-    for transform in compose.transforms[cached:]:
+    for transform in listed:
         try:
             differences = _differences(transform)
         except (NoMatch, InvalidInput) as reason:
@@ -107,12 +140,14 @@ def _regroup(compose: Compose, cached: int) -> bool:
         if RULES[type(transform)].patches:
             transforms, waiting = transforms + _replaced(waiting), []
         waiting.append((transform, differences))
-    compose.transforms = (*transforms, *_replaced(waiting))
-    return True
+    return transforms + _replaced(waiting)
 
 
 def _check_settings(compose: Compose) -> None:
-    require(type(compose) is Compose, "it is a subclass of Compose, which may run its transforms in another way")
+    require(
+        type(compose) in (Compose, *_CHOOSERS),
+        "it is a subclass of Compose, which may run its transforms in another way",
+    )
     require(not compose.lazy, _LAZY)
     require(compose.map_items and not compose.unpack_items, "augd needs map_items=True and unpack_items=False")
 
@@ -121,10 +156,17 @@ def _differences(transform: Any) -> list[str]:
     kind = type(transform)
     if kind not in RULES:
         parent = next((each.__name__ for each in kind.__mro__ if each in RULES), None)
-        raise NoMatch(f"a subclass of {parent} may behave differently" if parent else "augd has no equivalent of it")
+        raise NoMatch(f"a subclass of {parent} may behave differently" if parent else _no_rule(kind.__name__))
     require(not getattr(transform, "lazy", False), _LAZY)
     require(len(set(transform.keys)) == len(transform.keys), "its keys name the same entry twice")
     return list(RULES[kind].check(transform) or ())
+
+
+def _no_rule(name: str) -> str:
+    if f"{name}d" in (each.__name__ for each in RULES):
+        return f"convert takes its dictionary form, {name}d"
+    own = _COUNTERPARTS.get(name.removeprefix("Rand").removesuffix("d"))
+    return "convert has no rule for it" + (f", though an Augmentd can run augd.{own}" if own else "")
 
 
 def _left(transform: Any, reason: str) -> Any:
@@ -133,25 +175,22 @@ def _left(transform: Any, reason: str) -> Any:
     if isinstance(transform, Compose):
         _regroup(transform, 0)
     else:
-        log.warning("Left %s in MONAI: %s.", _names([transform]), reason)
+        level = logging.INFO if _QUICK.fullmatch(type(transform).__name__) else logging.WARNING
+        log.log(level, "Left %s in MONAI: %s.", _names([transform]), reason)
     return transform
 
 
 def _replaced(waiting: list[tuple[Any, list[str]]]) -> list[Any]:
     transforms = [transform for transform, _ in waiting]
-    if all(math.isinf(RULES[type(transform)].pays_from(transform)) for transform in transforms):
-        if transforms:
-            log.warning(
-                "Left %s in MONAI: so little work takes less time than a round trip to the server.", _names(transforms)
-            )
-        return transforms
+    if not transforms:
+        return []
     log.info(
         "Replaced %s with one Augmentd, which computes in float32 and leaves NaN and infinity out of statistics.",
         _names(transforms),
     )
     for transform, differences in waiting:
         for difference in differences:
-            log.warning("%s differs once converted: %s.", _names([transform]), difference)
+            log.info("%s differs once converted: %s.", _names([transform]), difference)
     return [ConvertedAugmentd(transforms)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import Compose, Image, Pipeline, Transform
-from .._for_adapters import Floats, PresetMove, read_sample, task
+from .._for_adapters import Floats, PresetAreaResize, PresetMove, read_sample, task
 from .._for_adapters import run as run_tasks
 
 Shape = tuple[int, ...]
@@ -27,8 +27,10 @@ class _Job:
 class PendingEntry:
     """`shape` and `dtype` are those after the steps so far. `value` catches up in `run`."""
 
-    def __init__(self, value: torch.Tensor) -> None:
-        self.value = value
+    def __init__(self, value: torch.Tensor, source: Any = None) -> None:
+        """`source` is the sample's own entry, with its metadata."""
+        self.value = self._given = value
+        self.source = source
         self.channels, self.shape, self.dtype = len(value), tuple(value.shape[1:]), value.dtype
         self.backward: Floats = np.eye(value.ndim)  # from present indices to those of the group's input
         self.patch_backward: Floats | None = None
@@ -58,6 +60,10 @@ class PendingEntry:
         self._add(PresetMove(backward, shape, bool(settings), field), settings)
         self.shape, self.backward = shape, self.backward @ stated
 
+    def average(self, shape: Shape, stated: Floats) -> None:
+        self._add(PresetAreaResize(shape), {"interpolation": "linear"})
+        self.shape, self.backward = shape, self.backward @ stated
+
     def record(self, kind: str, **values: Any) -> None:
         """Call before the step."""
         self.history.append({"kind": kind, "shape": self.shape, **values})
@@ -74,6 +80,20 @@ class PendingEntry:
     def pad(self, widths: Sequence[Sequence[int]], border: str, fill: float = 0) -> None:
         shape = [n + before + after for n, (before, after) in zip(self.shape, widths)]
         self.move(translation([-before for before, _ in widths]), shape, border=border, fill=fill)
+
+    def present(self, to_change: bool = False) -> torch.Tensor:
+        """The values after the steps so far, for work that the server has no kernel for."""
+        run([self])
+        return self.value.clone() if to_change and self.is_as_given else self.value
+
+    def replace(self, value: torch.Tensor, stated: Floats | None = None) -> None:
+        """With the result of such work."""
+        self.value, self.shape, self.dtype = value, tuple(value.shape[1:]), value.dtype
+        self.backward = self.backward if stated is None else self.backward @ stated
+
+    @property
+    def is_as_given(self) -> bool:
+        return self.value is self._given
 
     def voxels(self) -> torch.Tensor:
         """The present values of each channel, in any order. After only crops and flips they are a view."""
@@ -99,12 +119,18 @@ class PendingEntry:
         job.to_float = self.dtype == torch.float32
 
 
-Entries = dict[Hashable, PendingEntry]
+class Entries(dict[Hashable, PendingEntry]):
+    """A sample's images, or a patch's."""
+
+    others: dict[Hashable, Any]  # the rest of it, such as boxes
 
 
 def run(entries: Iterable[PendingEntry]) -> None:
     """All entries' first jobs share a request, then all second ones, and so on."""
     entries = list(entries)
+    for entry in entries:
+        if not entry.channels:  # such as the masks of a patch with no boxes
+            entry.value, entry.jobs = torch.empty(0, *entry.shape), []
     while waiting := [(entry, entry.jobs.pop(0)) for entry in entries if entry.jobs]:
         tasks = []
         for entry, job in waiting:

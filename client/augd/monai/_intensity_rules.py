@@ -1,7 +1,6 @@
 """Rules for intensity steps. The rows are those that the server's operations take."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
@@ -16,18 +15,13 @@ from monai.utils.misc import ensure_tuple_rep
 from .. import Gamma, Rescale, Transform, Window
 from .._for_adapters import PresetIntensity
 from ._entries import Entries, PendingEntry
-from ._rules import LARGE, MEDIUM, each, fires, require, require_float32, rule
+from ._rules import HUGE, LARGE, MEDIUM, each, fires, is_float32, require, require_float32, rule
 
 _OTHER_NOISE = "the noise has the same distribution, but comes from augd's generator"
 _MOST_ITEMS = 1024  # holes, or points of a curve
 _CUBIC_TERMS = [powers for powers in itertools.product(range(4), repeat=3) if sum(powers) < 4]
 # Row i has the powers of x in Legendre's polynomial i.
 _LEGENDRE = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1.5, 0], [0, -1.5, 0, 2.5]])
-
-
-def _is_float32(_: Any, entry: PendingEntry) -> bool:
-    """Many steps keep an image's dtype, and cut off an integer's fraction. Only MONAI does that."""
-    return entry.dtype == torch.float32
 
 
 def _per(inner: Any) -> Any:
@@ -49,7 +43,7 @@ def _check_shift(t: Any) -> None:
     require(not any(t.factor_key), "augd does not support factor_key, which reads each image's metadata")
 
 
-@rule(mt.ShiftIntensityd, mt.RandShiftIntensityd, check=_check_shift, fits=_is_float32)
+@rule(mt.ShiftIntensityd, mt.RandShiftIntensityd, check=_check_shift, fits=is_float32)
 def _shift(t: Any, entries: Entries) -> None:
     if isinstance(t, mt.ShiftIntensityd):
         _adjust(t, entries, PresetIntensity("linear", [[1, t.shifter.offset]]))
@@ -70,7 +64,7 @@ def _check_contrast(t: Any) -> None:
     require(t.scaler.fixed_mean, "augd supports it only with fixed_mean=True")
 
 
-@rule(mt.RandScaleIntensityFixedMeand, check=_check_contrast, fits=_is_float32)
+@rule(mt.RandScaleIntensityFixedMeand, check=_check_contrast, fits=is_float32)
 def _contrast(t: Any, entries: Entries) -> None:
     if fires(t):
         factors = _drawn_for_channels(t, entries, t.scaler, "factor")
@@ -129,8 +123,8 @@ def _rician_noise(t: Any, entries: Entries) -> None:
         )
 
 
-def _filter(t: Any, entries: Entries, sigmas: Any, approx: str, sharpen: float | None = None) -> None:
-    for entry in each(t, entries):
+def smooth(entries: list[PendingEntry], sigmas: Any, approx: str, sharpen: float | None = None) -> None:
+    for entry in entries:
         weights = []
         for sigma, length in zip(ensure_tuple_rep(sigmas, len(entry.shape)), entry.shape):
             bell = gaussian_1d(torch.as_tensor(sigma), 4.0, approx)
@@ -141,7 +135,7 @@ def _filter(t: Any, entries: Entries, sigmas: Any, approx: str, sharpen: float |
 
 @rule(mt.GaussianSmoothd, pays_from=MEDIUM)
 def _fixed_smooth(t: Any, entries: Entries) -> None:
-    _filter(t, entries, t.converter.sigma, t.converter.approx)
+    smooth(each(t, entries), t.converter.sigma, t.converter.approx)
 
 
 @rule(mt.RandGaussianSmoothd, pays_from=MEDIUM)
@@ -149,7 +143,7 @@ def _smooth(t: Any, entries: Entries) -> None:
     if fires(t):
         drawn, ndim = t.rand_smooth, len(each(t, entries)[0].shape)
         drawn.randomize(None)
-        _filter(t, entries, (drawn.x, drawn.y, drawn.z)[:ndim], drawn.approx)
+        smooth(each(t, entries), (drawn.x, drawn.y, drawn.z)[:ndim], drawn.approx)
 
 
 @rule(mt.RandGaussianSharpend, pays_from=MEDIUM)
@@ -157,15 +151,15 @@ def _sharpen(t: Any, entries: Entries) -> None:
     if fires(t):
         drawn, ndim = t.rand_sharpen, len(each(t, entries)[0].shape)
         drawn.randomize(None)
-        _filter(t, entries, (drawn.x1, drawn.y1, drawn.z1)[:ndim], drawn.approx)
-        _filter(t, entries, (drawn.x2, drawn.y2, drawn.z2)[:ndim], drawn.approx, drawn.a)
+        smooth(each(t, entries), (drawn.x1, drawn.y1, drawn.z1)[:ndim], drawn.approx)
+        smooth(each(t, entries), (drawn.x2, drawn.y2, drawn.z2)[:ndim], drawn.approx, drawn.a)
 
 
 def _check_gamma(t: Any) -> None:
     require(np.min(t.adjuster.gamma) > 0, "its gamma can be 0 or negative")
 
 
-@rule(mt.AdjustContrastd, mt.RandAdjustContrastd, check=_check_gamma, fits=_is_float32, pays_from=LARGE)
+@rule(mt.AdjustContrastd, mt.RandAdjustContrastd, check=_check_gamma, fits=is_float32, pays_from=LARGE)
 def _gamma(t: Any, entries: Entries) -> None:
     inner, gamma = t.adjuster, t.adjuster.gamma
     if isinstance(t, mt.RandAdjustContrastd):
@@ -180,7 +174,7 @@ def _check_histogram(t: Any) -> None:
     require(t.shifter.num_control_points[1] <= _MOST_ITEMS, f"it can have over {_MOST_ITEMS} control points")
 
 
-@rule(mt.RandHistogramShiftd, check=_check_histogram, fits=_is_float32, pays_from=MEDIUM)
+@rule(mt.RandHistogramShiftd, check=_check_histogram, fits=is_float32, pays_from=MEDIUM)
 def _histogram(t: Any, entries: Entries) -> None:
     if fires(t):
         t.shifter.randomize(None)
@@ -206,22 +200,48 @@ def _bias(t: Any, entries: Entries) -> None:
         _adjust(t, entries, PresetIntensity("bias", [[monomials[powers] for powers in _CUBIC_TERMS]]))
 
 
-def _check_dropout(t: Any) -> None:
-    inner = t.dropper
-    require(isinstance(inner.fill_value, Real), "augd fills holes with a constant; pass one number as fill_value")
-    require(inner.dropout_holes, "augd does not support dropout_holes=False")
-    require((inner.max_holes or inner.holes) <= _MOST_ITEMS, f"it can have over {_MOST_ITEMS} holes")
+def _check_dropout(t: Any) -> Iterator[str]:
+    if not (t.dropper.dropout_holes or isinstance(t.dropper.fill_value, Real)):
+        yield "the random fill has the same distribution, but comes from a quicker generator"
 
 
-@rule(mt.RandCoarseDropoutd, check=_check_dropout, fits=_is_float32)
+@rule(mt.RandCoarseDropoutd, check=_check_dropout, fits=is_float32)
 def _dropout(t: Any, entries: Entries) -> None:
-    if fires(t):
-        t.dropper.randomize(each(t, entries)[0].shape)
-        row = [t.dropper.fill_value]
-        for _, *hole in t.dropper.hole_coords:
+    if not fires(t):
+        return
+    inner = t.dropper
+    inner.randomize(each(t, entries)[0].shape)
+    is_constant = isinstance(inner.fill_value, Real)
+    if is_constant and inner.dropout_holes and len(inner.hole_coords) <= _MOST_ITEMS:
+        row = [inner.fill_value]
+        for _, *hole in inner.hole_coords:
             box = [slice(0, 1), *hole][-3:]
             row += [part.start for part in box] + [part.stop for part in box]
         _adjust(t, entries, PresetIntensity("erase", [row]))
+    elif is_constant or inner.dropout_holes:
+        _change_holes(inner, each(t, entries))
+    else:
+        for entry in each(t, entries):
+            values = entry.present()
+            low, high = inner.fill_value or map(float, values.aminmax())
+            filled = np.random.default_rng(inner.R.randint(2**63, dtype=np.int64)).random(values.shape, np.float32)
+            result = torch.from_numpy(filled).mul_(high - low).add_(low)
+            for hole in inner.hole_coords:
+                result[hole] = values[hole]
+            entry.replace(result)
+
+
+@rule(mt.RandCoarseShuffled, fits=is_float32)
+def _shuffle(t: Any, entries: Entries) -> None:
+    if fires(t):
+        t.shuffle.randomize(each(t, entries)[0].shape)
+        _change_holes(t.shuffle, each(t, entries))
+
+
+def _change_holes(inner: Any, entries: list[PendingEntry]) -> None:
+    """Every voxel in them takes one of MONAI's own random numbers."""
+    for entry in entries:
+        entry.replace(torch.from_numpy(inner._transform_holes(entry.present(to_change=True).numpy())))
 
 
 def _scaling(
@@ -250,12 +270,12 @@ def _rising(low: Any, high: Any) -> tuple[float, float]:
     return low, high
 
 
-@_scaling(mt.ScaleIntensityRanged, "scaler", math.inf)
+@_scaling(mt.ScaleIntensityRanged, "scaler", HUGE)
 def _window(inner: Any) -> Transform:
     return Window(inner.a_min, inner.a_max, to=_rising(inner.b_min, inner.b_max), clip=bool(inner.clip))
 
 
-@_scaling(mt.ScaleIntensityd, "scaler", math.inf, "a constant image becomes minv, where MONAI multiplies it by minv")
+@_scaling(mt.ScaleIntensityd, "scaler", HUGE, "a constant image becomes minv, where MONAI multiplies it by minv")
 def _rescale(inner: Any) -> Transform:
     if inner.minv is None and inner.maxv is None:
         return PresetIntensity("linear", [[1 + (inner.factor or 0), 0]])

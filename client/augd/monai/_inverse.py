@@ -13,7 +13,8 @@ from augd_protocol.errors import InvalidInput
 
 from ._entries import PendingEntry, run
 from ._normalizing import denormalize
-from ._spatial_rules import resize, sampling
+from ._resizing_rules import resize, respace
+from ._spatial_rules import sampling
 
 
 def undo_steps(value: torch.Tensor, name: str, shape: list[int], history: list[dict[str, Any]]) -> torch.Tensor:
@@ -41,6 +42,8 @@ def undo_steps(value: torch.Tensor, name: str, shape: list[int], history: list[d
         if step["kind"] == "resampled":
             backward = np.array(step["backward"])
             entry.warp(backward, step["shape"], sampling(step["mode"], step["padding_mode"]), backward)
+        elif step["kind"] == "respaced":
+            respace(entry, np.array(step["backward"]), tuple(step["shape"]), step["mode"], step["padding_mode"])
         elif step["kind"] == "zoomed":
             resize(entry, step["shape"], step["mode"], step["align_corners"] is True)
         else:

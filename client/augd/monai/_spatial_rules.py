@@ -1,29 +1,27 @@
 """Rules for flips, rotations and resamplings. MONAI's matrices take an output index to the position that it reads."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai.config.deviceconfig import USE_COMPILED
 from monai.networks.layers.convutils import gaussian_1d
-from monai.transforms.croppad.array import CenterSpatialCrop, ResizeWithPadOrCrop
+from monai.transforms.croppad.array import CenterSpatialCrop
 from monai.transforms.spatial import dictionary as mt
 from monai.transforms.transform import RandomizableTransform
 from monai.transforms.utils import create_rotate, map_spatial_axes
 from monai.utils.misc import fall_back_tuple
 
 from .._for_adapters import Floats
-from ._crop_rules import padding, resize_by_crop_and_pad
 from ._entries import Entries, PendingEntry, Shape, translation
 from ._rules import LARGE, SMALL, dtype_name, each, fires, look_up, require, rule
+from ._separable import along_axes, filtering
 
-_GRID_MODES = {"nearest": "nearest", "bilinear": "linear", "trilinear": "linear", "linear": "linear"}
+GRID_MODES = {"nearest": "nearest", "bilinear": "linear", "trilinear": "linear", "linear": "linear"}
 _GRID_BORDERS = {"zeros": "constant", "border": "nearest", "reflection": "reflect"}
-_ZOOM_MODES = {**_GRID_MODES, "nearest-exact": "nearest"}
 
-_TIES = "halfway between two voxels, nearest interpolation takes the higher index, and torch takes the even one"
+TIES = "halfway between two voxels, nearest interpolation takes the higher index, and torch takes the even one"
 _TRUE_AFFINE = (
     "the affine is updated for the rotation, scaling and shift, and Invertd raises an error where MONAI skips it"
 )
@@ -33,17 +31,17 @@ def _axes(entry: PendingEntry, spatial_axes: Any) -> list[int]:
     return [axis - 1 for axis in map_spatial_axes(len(entry.shape) + 1, spatial_axes)]
 
 
-def _flip(entry: PendingEntry, axes: Iterable[int]) -> None:
+def flip(entry: PendingEntry, spatial_axes: Any) -> None:
     matrix = np.eye(len(entry.shape) + 1)
-    for axis in axes:
+    for axis in _axes(entry, spatial_axes):
         matrix[axis, axis], matrix[axis, -1] = -1, entry.shape[axis] - 1
     entry.move(matrix, entry.shape)
 
 
-def _turn(entry: PendingEntry, turns: int, spatial_axes: Any) -> None:
+def turn(entry: PendingEntry, turns: int, spatial_axes: Any) -> None:
     """As `torch.rot90`."""
     first, second = _axes(entry, spatial_axes)
-    _flip(entry, [[], [second], [first, second], [first]][turns % 4])
+    flip(entry, [[], [second], [first, second], [first]][turns % 4])
     if turns % 2:
         order = list(range(len(entry.shape) + 1))
         order[first], order[second] = second, first
@@ -54,7 +52,7 @@ def _turn(entry: PendingEntry, turns: int, spatial_axes: Any) -> None:
 def _flips(t: Any, entries: Entries) -> None:
     if isinstance(t, mt.Flipd) or fires(t):
         for entry in each(t, entries):
-            _flip(entry, _axes(entry, t.flipper.spatial_axis))
+            flip(entry, t.flipper.spatial_axis)
 
 
 @rule(mt.RandAxisFlipd)
@@ -63,23 +61,23 @@ def _axis_flip(t: Any, entries: Entries) -> None:
     RandomizableTransform.randomize(t.flipper, None)
     axis = t.flipper.R.randint(len(each(t, entries)[0].shape))
     for entry in each(t, entries) if fired else ():
-        _flip(entry, [axis])
+        flip(entry, [axis])
 
 
 @rule(mt.Rotate90d)
 def _fixed_turn(t: Any, entries: Entries) -> None:
     for entry in each(t, entries):
-        _turn(entry, t.rotator.k, t.rotator.spatial_axes)
+        turn(entry, t.rotator.k, t.rotator.spatial_axes)
 
 
 @rule(mt.RandRotate90d)
 def _random_turn(t: Any, entries: Entries) -> None:
     for entry in each(t, entries) if fires(t) else ():
-        _turn(entry, t._rand_k, t.spatial_axes)
+        turn(entry, t._rand_k, t.spatial_axes)
 
 
 def sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
-    interpolation = look_up("the interpolation modes", mode, _GRID_MODES)
+    interpolation = look_up("the interpolation modes", mode, GRID_MODES)
     return {
         "interpolation": interpolation,
         "border": look_up("the padding modes", padding_mode, _GRID_BORDERS),
@@ -87,29 +85,29 @@ def sampling(mode: Any, padding_mode: Any) -> dict[str, Any]:
     }
 
 
-def _check_sampling(t: Any) -> list[str]:
+def check_sampling(t: Any) -> list[str]:
     require(not USE_COMPILED, "augd reproduces torch's resampler, and MONAI is set to use its compiled one")
     chosen = [sampling(*modes)["interpolation"] for modes in zip(t.mode, t.padding_mode)]
-    return [_TIES] if "nearest" in chosen else []
+    return [TIES] if "nearest" in chosen else []
 
 
-def _check_precision(t: Any) -> None:
+def check_precision(t: Any) -> None:
     for dtype in t.dtype:
         is_float = dtype_name(dtype) in ("float32", "float64")
         require(is_float, f"augd interpolates in float32, and does not support dtype={dtype}")
 
 
-def _about_centres(matrix: Floats, source: Shape, shape: Sequence[int]) -> Floats:
+def about_centres(matrix: Floats, source: Shape, shape: Sequence[int]) -> Floats:
     return translation((np.array(source) - 1) / 2) @ matrix @ translation((1 - np.array(shape)) / 2)
 
 
 def _check_rotate(t: Any) -> list[str]:
-    _check_precision(t)
+    check_precision(t)
     require(not any(t.align_corners), "augd does not support align_corners=True in a rotation")
-    return _check_sampling(t)
+    return check_sampling(t)
 
 
-@rule(mt.RandRotated, check=_check_rotate, pays_from=SMALL)
+@rule(mt.RandRotated, check=_check_rotate, pays_from=SMALL, reads_spatial_ndim=False)
 def _rotate(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_rotate
     drawn.randomize()
@@ -120,45 +118,9 @@ def _rotate(t: Any, entries: Entries) -> None:
             ndim = len(entry.shape)
             matrix = np.asarray(create_rotate(ndim, (drawn.x,) if ndim == 2 else (drawn.x, drawn.y, drawn.z)), float)
             shape = entry.shape if drawn.keep_size else (np.abs(matrix[:-1, :-1]) @ entry.shape + 0.5).astype(int)
-            backward = _about_centres(matrix, entry.shape, shape)
+            backward = about_centres(matrix, entry.shape, shape)
             entry.record("resampled", backward=np.linalg.inv(backward).tolist(), mode=mode, padding_mode=padding_mode)
             entry.warp(backward, shape, sampling(mode, padding_mode), backward)
-
-
-def _check_zoom(t: Any) -> None:
-    _check_precision(t)
-    for mode, padding_mode, align_corners in zip(t.mode, t.padding_mode, t.align_corners):
-        is_linear = look_up("the interpolation modes", mode, _ZOOM_MODES) == "linear"
-        require(is_linear or align_corners is None, f"torch does not accept align_corners with the mode {mode}")
-        if t.rand_zoom.keep_size:
-            padding(padding_mode, t.rand_zoom.kwargs)
-
-
-def resize(entry: PendingEntry, shape: Sequence[int], mode: str, align_corners: bool) -> None:
-    """As `torch.nn.functional.interpolate`."""
-    steps = [(n - 1) / max(m - 1, 1) if align_corners else n / m for n, m in zip(entry.shape, shape)]
-    scale = np.diag([*steps, 1])
-    stated = scale if align_corners else _about_centres(scale, entry.shape, shape)
-    # torch's "nearest" rounds down from each voxel's corner, which shifts the result by half a voxel.
-    backward = translation([-0.5] * len(shape)) @ scale if mode == "nearest" else stated
-    entry.warp(backward, shape, {"interpolation": _ZOOM_MODES[mode], "border": "nearest", "fill": 0}, stated)
-
-
-@rule(mt.RandZoomd, check=_check_zoom, pays_from=LARGE)
-def _zoom(t: Any, entries: Entries) -> None:
-    fired, drawn = fires(t), t.rand_zoom
-    drawn.randomize(np.empty((0, *each(t, entries)[0].shape)))
-    for key, mode, padding_mode, align_corners in t.key_iterator(entries, t.mode, t.padding_mode, t.align_corners):
-        entry = entries[key]
-        entry.make_float()
-        if not fired:
-            continue
-        before = entry.shape
-        shape = [math.floor(n * zoom) for n, zoom in zip(before, drawn._zoom, strict=True)]
-        entry.record("zoomed", mode=mode, align_corners=bool(align_corners))
-        resize(entry, shape, mode, align_corners)
-        if drawn.keep_size:
-            resize_by_crop_and_pad(entry, ResizeWithPadOrCrop(before), padding_mode, drawn.kwargs)
 
 
 def _drawn_matrix(grid: Any, shape: Shape) -> Floats:
@@ -182,7 +144,7 @@ def _resample(t: Any, entries: Entries, shape: Shape, matrix: Floats | None, fie
 
 def _on_grid(matrix: Floats | None, source: Shape, shape: Shape) -> Floats:
     scale = np.diag([*(min(n, 2) / 2 for n in source), 1])  # MONAI counts an axis of one voxel as two
-    return _about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, source, shape)
+    return about_centres(np.eye(len(scale)) if matrix is None else scale @ matrix, source, shape)
 
 
 def _check_grid(t: Any, inner: Any) -> list[str]:
@@ -191,7 +153,7 @@ def _check_grid(t: Any, inner: Any) -> list[str]:
         device is None or torch.device(device).type == "cpu",
         f"it puts its results on the device {device}, and augd returns them on the CPU",
     )
-    return _check_sampling(t)
+    return check_sampling(t)
 
 
 @rule(mt.RandAffined, check=lambda t: _check_grid(t, t.rand_affine), pays_from=SMALL)
@@ -227,17 +189,6 @@ def _elastic_2d(t: Any, entries: Entries) -> None:
     return _resample(t, entries, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)
 
 
-def _smoothed(noise: torch.Tensor, sigma: float) -> torch.Tensor:
-    """MONAI's Gaussian filter of the last three axes, as banded matrices. They take far less time than `conv3d`."""
-    weights = gaussian_1d(torch.as_tensor(sigma), truncated=3.0)
-    reach = len(weights) // 2
-    for n in noise.shape[1:]:
-        offsets = torch.arange(n)[:, None] - torch.arange(n)
-        band = weights[(offsets + reach).clamp(0, 2 * reach)] * (offsets.abs() <= reach)
-        noise = torch.tensordot(noise, band, ([1], [0]))  # which also moves that axis to the end
-    return noise
-
-
 @rule(mt.Rand3DElasticd, check=_check_elastic, pays_from=SMALL)
 def _elastic_3d(t: Any, entries: Entries) -> None:
     fired, drawn = fires(t), t.rand_3d_elastic
@@ -245,5 +196,7 @@ def _elastic_3d(t: Any, entries: Entries) -> None:
     drawn.randomize(shape)
     if not fired:
         return _resample(t, entries, shape, None)
-    field = (_smoothed(torch.from_numpy(drawn.rand_offset), drawn.sigma) * drawn.magnitude).contiguous().numpy()
+    bell = gaussian_1d(torch.as_tensor(drawn.sigma), truncated=3.0)
+    smoothed = along_axes(torch.from_numpy(drawn.rand_offset), [filtering(n, bell) for n in shape])
+    field = smoothed.mul_(drawn.magnitude).numpy()
     return _resample(t, entries, shape, _drawn_matrix(drawn.rand_affine_grid, shape), field)

@@ -21,6 +21,7 @@ from .._for_adapters import AnyArray, OwnedBytes, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
 _MOST_IN_A_BATCH = 32  # a block takes more descriptors than torch's own memory does
+_MOST_BY_VALUE = 2**15  # bytes
 _MOST_IDLE = 4  # or as many as a batch has tensors, since they all come back together
 _SIZES_REMEMBERED = 16  # idle blocks of any other size are let go
 
@@ -42,6 +43,19 @@ def shared_bytes(size: int) -> "BatchBytes":
             memory = np.asarray(OwnedBytes(address, size, loan))
             return torch.from_numpy(memory), memory, block
     return _both(torch.UntypedStorage._new_shared(size))  # type: ignore[no-untyped-call]
+
+
+def send_small_by_value() -> None:
+    """From now on, for this worker. torch would give each field of a header its own shared memory and connection."""
+    ForkingPickler.register(torch.Tensor, _reduce_tensor)
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    if tensor.layout == torch.strided and tensor.is_cpu and tensor.untyped_storage().nbytes() <= _MOST_BY_VALUE:
+        with contextlib.suppress(RuntimeError, TypeError):  # it needs gradients, or has a dtype that NumPy lacks
+            if not (vars(tensor) or tensor.is_shared()):  # type: ignore[no-untyped-call]
+                return torch.from_numpy, (tensor.numpy(),)
+    return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
 
 
 def private_bytes(size: int) -> "BatchBytes":

@@ -34,7 +34,7 @@ class Collator(Batch):
     def _collate_arrays(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
         if (tensor := self.tensor_of(values)) is not None:
             return tensor
-        arrays: list[Any] = list(map(_plain_array, values)) if self._is_shared else [None]
+        arrays: list[Any] = list(map(plain_array, values)) if self._is_shared else [None]
         first = arrays[0]
         if first is not None and all(
             a is not None and (a.shape, a.dtype) == (first.shape, first.dtype) for a in arrays
@@ -45,7 +45,7 @@ class Collator(Batch):
     def _collate_numbers(self, values: Any, *, collate_fn_map: Any, stock: Any) -> Any:
         """Even a few class ids would cost torch's whole way of passing a tensor on."""
         tensor = _collate.collate(values, collate_fn_map=stock)
-        array = _plain_array(tensor)
+        array = plain_array(tensor)
         return tensor if array is None else self.copy_of(array)
 
 
@@ -76,15 +76,18 @@ def collate(samples: Sequence[Any]) -> Any:
         (torch.Size([2, 1, 8, 8]), ['a', 'a'])
     """
     stock = _collate.default_collate_fn_map
-    is_worker = in_worker_process() and threading.current_thread() is threading.main_thread()
-    if not (is_worker and has_stock_collators() and len(samples)) or isinstance(samples[0], Collator):
+    if not (is_worth_recycling() and len(samples)) or isinstance(samples[0], Collator):
         return _collate.collate(samples, collate_fn_map=stock)
     batch = Collator(len(samples), for_another_process=True)
     batch.samples = samples
     return batch.collate(stock)
 
 
-def _plain_array(value: Any) -> Any:
+def is_worth_recycling() -> bool:
+    return in_worker_process() and threading.current_thread() is threading.main_thread() and has_stock_collators()
+
+
+def plain_array(value: Any) -> Any:
     """None unless stacking is all that torch would do with it."""
     if type(value) is torch.Tensor:
         try:

@@ -35,8 +35,8 @@ PROGRAMS = (
     Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "channels", "pointwise")),
     Program(("filter", "long_filter"), ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}")),
     Program(
-        ("shrink", "coarsen"),
-        ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen"),
+        ("shrink", "coarsen", "band"),
+        ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen", "band"),
     ),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
     Program(

@@ -59,6 +59,9 @@ typedef struct { Layer layer; Array positions; float matrix[12]; int frame[3], a
 // `sizes` finds three ints for each group.
 typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
 
+// `starts` finds an int for each group and new voxel, and `weights` a float for each group, tap and new voxel.
+typedef struct { Array source, target; Groups groups; int axis, taps; uint starts, weights; } Band;
+
 // The target has a row of partial results for each channel.
 typedef struct { Array source, target; } Measure;
 

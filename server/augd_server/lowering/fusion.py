@@ -8,7 +8,7 @@ from ..kernels.profiles import Profile
 from .pointwise import is_positional
 
 # Their kernels write through a `Plane`.
-_CAN_MIRROR = {plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Relabel}
+_CAN_MIRROR = {plan.Warp, plan.Pointwise, plan.Filter, plan.Coarsen, plan.Band, plan.Relabel}
 _MOST_OPERATIONS = 64  # in one pass, whose work-items must not run for long
 
 

@@ -23,7 +23,7 @@ _BORDERS = {name.removesuffix("_border"): number for name, number in records.num
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
 _Positions, _Turn, _Relabel = map(records.packer, ("Positions", "Turn", "Relabel"))
-_Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
+_Filter, _Coarsen, _Band = map(records.packer, ("Filter", "Coarsen", "Band"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
 
@@ -251,6 +251,19 @@ class StageWriter:
         )
         self._call_on_tiles("coarsen", record, target.shape, 2)
 
+    def _band(self, stage: plan.Band, source: Placed, target: Placed) -> None:
+        taps = len(stage.weights) // len(stage.starts)
+        record = _Band(
+            source=source.packed,
+            target=target.packed,
+            groups=packed_groups(stage.groups),
+            axis=stage.axis,
+            taps=taps,
+            starts=self._table.add(stage.starts),
+            weights=self._table.add(stage.weights),
+        )
+        self._call_on_tiles("band", record, target.shape, 0.5 + 2 * _NUMBER_COST * taps)
+
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
         parts = self._parts.pop(stage.source, None) or self._measure(source.merged if source.interleaved else source)
         channels, _, count, _ = parts.shape
@@ -290,6 +303,7 @@ _WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
     Shrink: StageWriter._shrink,
     plan.Move: StageWriter._move,
     plan.Coarsen: StageWriter._coarsen,
+    plan.Band: StageWriter._band,
     plan.Statistics: StageWriter._statistics,
     plan.Turn: StageWriter._turn,
     plan.Relabel: StageWriter._relabel,

@@ -181,6 +181,10 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
     yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
 
+    halves = np.full((2, frame[2]), 0.5, "<f4").tobytes()
+    pairs = plan.Band(0, 1, 2, np.arange(frame[2], dtype="<i4").tobytes(), halves)
+    yield Question("averages", [image], [pairs], [(image + image.take(np.arange(frame[2]) + 1, 3, mode="clip")) / 2])
+
 
 def _about_fusion(image: Array) -> Iterator[Question]:
     image = np.tile(image[:, :2], (1, 1, 2, 2))  # long enough for a filter's unrolled loop, and to be measured in tiles

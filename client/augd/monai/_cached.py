@@ -1,0 +1,72 @@
+"""A case in a `CacheDataset`: its arrays are shared, are not copied for each read, and are searched only once.
+
+The dataset deep-copies a case before every read. A `CachedCase` is the case's first entry, so it is copied first, and
+can tell `deepcopy` to keep the entries that a converted group is about to read. The group never changes or returns
+them.
+"""
+
+import copy
+import sys
+from collections.abc import Hashable, Iterable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import share
+from .._for_adapters import OwnedBytes, read_in_place
+from ._foreground import Counts, Masks
+
+KEY = "augd_cached_case"
+_WORTH_SHARING = 2**20  # bytes
+
+
+class CachedCase(int):
+    """It is a number so that it does no harm if it reaches a collate function, and it pickles as a plain one."""
+
+    lent: tuple[Hashable, ...]
+    reader: Any  # the Compose that takes it out again
+    searched: tuple[Hashable, Counts] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> int:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_globals is vars(copy):
+            frame = frame.f_back
+        if frame is None or not is_datasets(frame, "_transform") or frame.f_locals["self"].transform is not self.reader:
+            return 0
+        case = frame.f_locals["data"]
+        kept = {id(value) for key, value in case.items() if key not in self.lent}
+        memo |= {id(case[key]): case[key] for key in self.lent if key in case and id(case[key]) not in kept}
+        return self
+
+    def counts_of(self, masks: Masks) -> Counts | None:
+        """None unless it was searched in that way, and has not been written to since."""
+        if self.searched is None or self.searched[0] != masks.identity:
+            return None
+        return self.searched[1] if all(map(read_in_place, masks.arrays)) else None
+
+
+def is_datasets(frame: FrameType, method: str) -> bool:
+    return frame.f_code.co_qualname == f"CacheDataset.{method}" and frame.f_globals["__name__"] == "monai.data.dataset"
+
+
+def for_cache(data: dict[Hashable, Any], lent: Iterable[Hashable], reader: Any) -> dict[Hashable, Any]:
+    case = CachedCase()
+    case.lent, case.reader = tuple(lent), reader
+    return {KEY: case, **data, **{key: _shared(data[key]) for key in case.lent if key in data}}
+
+
+def _shared(value: Any) -> Any:
+    is_plain = isinstance(value, torch.Tensor) and value.is_cpu and not (value.requires_grad or value.is_complex())
+    if not is_plain or value.dtype == torch.bfloat16 or value.ndim < 3 or value.nbytes < _WORTH_SHARING:
+        return value
+    array = share(value.as_subclass(torch.Tensor).numpy())
+    # torch would warn of the read-only flag. A write stays private to its process, as in any cache.
+    writable = np.asarray(OwnedBytes(array.ctypes.data, array.nbytes, array)).view(array.dtype).reshape(array.shape)
+    tensor = torch.from_numpy(writable).as_subclass(type(value))
+    vars(tensor).update(vars(value))
+    return tensor

@@ -1,0 +1,56 @@
+// A banded matrix along one axis: each voxel is a weighted sum of neighbours. A weight of 0 passes over a NaN.
+
+INLINE floatN add_weighted(floatN sum, floatN weight, floatN value) { return weight != 0.0f ? sum + weight * value : sum; }
+
+INLINE void band_along_x(__global const uchar *row, Array array, const intN *starts, __global const uchar *weights,
+                         Band stage, int count, floatN *sums) {
+    Array floats = known_as(array, FLOAT32, 4);
+    for (int v = 0; v < vectors_in(count); v++) {
+        floatN sum = 0.0f;
+        for (int k = 0; k < stage.taps; k++) {
+            floatN weight = load_values(weights, floats, k * stage.target.x + v * LANES, count - v * LANES);
+            sum = add_weighted(sum, weight, gather_values(row, array, clamp_index(starts[v] + k, array.x - 1)));
+        }
+        sums[v] = sum;
+    }
+}
+
+KERNEL(band) {
+    Memory memory = MEMORY;
+    Band stage = *RECORD(Band);
+    Tile tile;
+    if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
+
+    Array array = stage.source;
+    int axis = stage.axis, length = ALONG(axis, stage.target), last = ALONG(axis, array) - 1;
+    int group = group_of(stage.groups, tile.channel), count = tile.x_stop - tile.x, vectors = vectors_in(count);
+    __global const int *starts = IN_TABLE(int, stage.starts) + group * length;
+    __global const float *weights = IN_TABLE(float, stage.weights) + group * stage.taps * length;
+    __global const uchar *source = channel_start(memory, array, tile.channel);
+    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
+    intN along_x[VECTORS];
+    if (axis == 2) EACH_VECTOR {
+        Bits bits = load_bits((__global const uchar *)starts, 4, tile.x + v * LANES, count - v * LANES);
+        along_x[v] = clamp_index(REINTERPRET(bits.low, int), last);
+    }
+    for (int y = tile.y; y < tile.y_stop; y++) {
+        floatN sums[VECTORS], values[VECTORS];
+        if (axis == 2) {
+            __global const uchar *row = source + (size_t)index_of(array, tile.z, y, 0) * array.itemsize;
+            __global const uchar *own = (__global const uchar *)(weights + tile.x);
+            if (array.dtype == FLOAT32) band_along_x(row, known_as(array, FLOAT32, 4), along_x, own, stage, count, sums);
+            else band_along_x(row, array, along_x, own, stage, count, sums);
+        } else {
+            int at = axis ? y : tile.z, start = lesser(starts[at] > 0 ? starts[at] : 0, last);
+            EACH_VECTOR sums[v] = 0.0f;
+            for (int k = 0; k < stage.taps; k++) {
+                float weight = weights[k * length + at];
+                int from = lesser(start + k, last);
+                if (weight == 0.0f) continue;
+                load_row(source, array, index_of(array, axis ? tile.z : from, axis ? from : y, tile.x), count, values);
+                EACH_VECTOR sums[v] += weight * values[v];
+            }
+        }
+        store_row(target, y, tile.x, count, sums);
+    }
+}
