@@ -24,7 +24,7 @@ _rng = np.random.Generator(np.random.SFC64(0))
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 
 
-def _on_image(**ways):
+def on_image(**ways):
     return {name: lambda sample, way=way: sample | {"image": way(sample["image"])} for name, way in ways.items() if way}
 
 
@@ -60,7 +60,7 @@ def _linear(f, draw, dtype, limits=None):
         factor, offset = draw(x)
         return _look_up(f, x, lambda values: arithmetic(values, factor, offset), dtype)
 
-    return _on_image(
+    return on_image(
         NumPy=lambda x: cast(arithmetic(x, *draw(x)), dtype),
         OpenCV=lambda x: clipped(scaled(x, *draw(x), dtype)),
         table=f.dtype == np.uint8 and table,
@@ -98,7 +98,7 @@ def standardize(f, mean, std):
         y *= factor
         return y
 
-    return _on_image(
+    return on_image(
         NumPy=arithmetic, OpenCV=f.dtype == np.uint8 and f.layout == "last" and (lambda x: cv2.LUT(x, tables))
     )
 
@@ -123,7 +123,7 @@ def window(f, low, high):
 @stage
 def clip(f, low, high):
     limits = np.array([low, high], f.dtype)
-    return _on_image(NumPy=lambda x: x.clip(*limits))
+    return on_image(NumPy=lambda x: x.clip(*limits))
 
 
 def _gamma(x, low, high, exponent, power=np.power):
@@ -147,7 +147,7 @@ def _curves(f, draw, **functions):
         return _look_up(f, x, lambda values: function(values, *drawn), _result(f))
 
     ways = {name: lambda x, each=each: cast(each(x, *draw(x)), _result(f)) for name, each in functions.items()}
-    return _on_image(**ways, table=f.dtype.kind != "f" and table)
+    return on_image(**ways, table=f.dtype.kind != "f" and table)
 
 
 @stage
@@ -183,7 +183,7 @@ def bias_field(f, amount):
             field = powers[axis] @ field.reshape(4**axis, 4, -1)
         return cast(x * _spread(f, field.exp_().numpy().reshape(f.shape)), _result(f))
 
-    return _on_image(torch=way)
+    return on_image(torch=way)
 
 
 def _bump(f, sigma, height=1):
@@ -197,7 +197,7 @@ def _bump(f, sigma, height=1):
 
 @stage
 def brightness_gradient(f, amount, sigma):
-    return _on_image(NumPy=lambda x: cast(x + _bump(f, sigma, uniform(*amount)), _result(f)))
+    return on_image(NumPy=lambda x: cast(x + _bump(f, sigma, uniform(*amount)), _result(f)))
 
 
 @stage
@@ -209,7 +209,7 @@ def local_gamma(f, exponent, sigma):
         y += x
         return cast(y, _result(f))
 
-    return _on_image(NumPy=lambda x: way(x, np.power), torch=lambda x: way(x, _torch_power))
+    return on_image(NumPy=lambda x: way(x, np.power), torch=lambda x: way(x, _torch_power))
 
 
 @stage
@@ -228,7 +228,7 @@ def noise(f, sigma, rician=False):
         "OpenCV": lambda shape: cv2.randn(np.empty(shape, np.float32), 0, 1),
         "torch": lambda shape: torch.randn(shape).numpy(),
     }
-    return _on_image(**{name: functools.partial(way, normal) for name, normal in normals.items()})
+    return on_image(**{name: functools.partial(way, normal) for name, normal in normals.items()})
 
 
 @stage
@@ -237,7 +237,7 @@ def shot_noise(f, photons):
         drawn = uniform(*photons)
         return scaled(poisson(scaled(x, drawn, 0, f.floating)), 1 / drawn, 0, _result(f))
 
-    return _on_image(
+    return on_image(
         NumPy=functools.partial(way, lambda rates: _rng.poisson(rates).astype(np.float32)),
         torch=functools.partial(way, lambda rates: torch.poisson(torch.from_numpy(rates)).numpy()),
     )
@@ -263,7 +263,7 @@ def _blurs(f):
 
 @stage
 def blur(f, sigma):
-    return _on_image(**{name: lambda x, way=way: way(x, uniform(*sigma)) for name, way in _blurs(f).items()})
+    return on_image(**{name: lambda x, way=way: way(x, uniform(*sigma)) for name, way in _blurs(f).items()})
 
 
 @stage
@@ -272,14 +272,14 @@ def sharpen(f, amount, sigma):
         drawn, blurred = uniform(*amount), flat(blur(x, sigma))
         return cv2.addWeighted(flat(x), 1 + drawn, blurred, -drawn, 0, dtype=depth(_result(f))).reshape(x.shape)
 
-    return _on_image(**{name: functools.partial(way, blur) for name, blur in _blurs(f).items()})
+    return on_image(**{name: functools.partial(way, blur) for name, blur in _blurs(f).items()})
 
 
 @stage
 def median(f, size):
     if f.ndim == 2:  # a median is one of its inputs, so float32 loses no more than it does in augd
         narrow, way = np.float32 if f.dtype.kind == "f" else f.dtype, functools.partial(cv2.medianBlur, ksize=size)
-        return _on_image(OpenCV=lambda x: by_plane(f, way, x.astype(narrow, copy=False)).astype(f.dtype, copy=False))
+        return on_image(OpenCV=lambda x: by_plane(f, way, x.astype(narrow, copy=False)).astype(f.dtype, copy=False))
 
     def by_sorting(x):
         padded = np.pad(x, f.full([(size // 2,) * 2] * 3, (0, 0)), "symmetric")
@@ -288,7 +288,7 @@ def median(f, size):
         boxes.sort()
         return boxes[..., size**3 // 2].astype(f.dtype)
 
-    return _on_image(NumPy=by_sorting, SciPy=lambda x: ndimage.median_filter(x, size, axes=f.spatial))
+    return on_image(NumPy=by_sorting, SciPy=lambda x: ndimage.median_filter(x, size, axes=f.spatial))
 
 
 @stage
@@ -296,7 +296,7 @@ def low_resolution(f, factor):
     def way(x):
         return resized(f, resized(f, x, f.part(uniform(*factor)), cv2.INTER_NEAREST), f.shape, cv2.INTER_LINEAR)
 
-    return _on_image(OpenCV=way)
+    return on_image(OpenCV=way)
 
 
 @stage
@@ -308,7 +308,7 @@ def cutout(f, size, count):
             x[f.full([slice(at, at + length) for at, length in zip(starts, size)], slice(None))] = 0
         return x
 
-    return _on_image(NumPy=way)
+    return on_image(NumPy=way)
 
 
 @stage
@@ -318,7 +318,7 @@ def drop_planes(f, count):
         x.swapaxes(0, axis)[random.sample(range(x.shape[axis]), random.randint(*count))] = 0
         return x
 
-    return _on_image(NumPy=way)
+    return on_image(NumPy=way)
 
 
 @stage
@@ -334,7 +334,7 @@ def _interleaved(f, **ways):
     """Colour needs the channels together, so planar ones are merged. The result is a view in the input's layout."""
     if f.layout == "first":
         ways = {name: lambda x, way=way: way(cv2.merge(list(x))).transpose(2, 0, 1) for name, way in ways.items()}
-    return _on_image(**ways)
+    return on_image(**ways)
 
 
 def _albumentations(name, **options):
@@ -384,7 +384,7 @@ def ghosting(f, count, intensity):
         spectrum.swapaxes(0, axis)[step::step] *= 1 - uniform(*intensity)
         return cast(fft.irfft(spectrum, x.shape[axis], axis, overwrite_x=True), _result(f))
 
-    return _on_image(SciPy=way)
+    return on_image(SciPy=way)
 
 
 @stage
@@ -394,7 +394,7 @@ def spike(f, intensity):
         waves[0] *= uniform(*intensity) * cv2.norm(flat(x), cv2.NORM_L1) / x.size
         return cast(x + _spread(f, functools.reduce(np.multiply.outer, waves).real), _result(f))
 
-    return _on_image(NumPy=way)
+    return on_image(NumPy=way)
 
 
 @stage
@@ -406,7 +406,7 @@ def gibbs(f, keep):
             spectrum.swapaxes(0, axis)[kept + 1 : n - kept] = 0
         return cast(fft.irfftn(spectrum, f.shape, f.spatial, overwrite_x=True), _result(f))
 
-    return _on_image(SciPy=way)
+    return on_image(SciPy=way)
 
 
 @stage
@@ -421,4 +421,4 @@ def motion(f, degrees, shift):
         spectrum.swapaxes(0, axis)[edge:] = fft.rfft(moved, axis=axis).swapaxes(0, axis)[edge:] / 2
         return cast(fft.irfft(spectrum, x.shape[axis], axis, overwrite_x=True), _result(f))
 
-    return _on_image(SciPy=way)
+    return on_image(SciPy=way)

@@ -8,6 +8,7 @@ import numpy as np
 import augd
 
 from . import intensity as it
+from . import kinds
 from . import spatial as sp
 from .forms import Data
 
@@ -25,6 +26,7 @@ SCAN = Data((3,), ("int16", "float32"), ("first", "none"), (1,), (True,))
 CELLS = Data((2,), ("uint8", "uint16", "float32"), labels=(True,))
 VOLUME = Data((3,), layouts=("first", "none"), sizes=("large",))
 STACK = PAIR._replace(ndims=(3,), layouts=("first", "none"), sizes=("large",), sides=((8, 40), (160, 320), (160, 320)))
+SECTIONS = PAIR._replace(ndims=(3,), layouts=("first", "none"))
 SLIDE = PHOTO._replace(sizes=("large",), sides=((1500, 3000),) * 2)
 TILE = LABELLED._replace(ndims=(2,), sizes=("small",), sides=((56, 72),) * 2, square=True)
 
@@ -37,6 +39,7 @@ class Program(NamedTuple):
     data: Data
     steps: Callable  # from a form to augd's transforms
     stages: Callable  # from a form to the alternative's stages
+    is_film: bool = False  # the form's Z axis is time
 
 
 def _side(f, share):
@@ -172,13 +175,31 @@ RECIPES = [
         lambda f: [augd.Flip(), augd.Rot90()],
         lambda f: [sp.reorder(flips=True, turns=True)]),
 ]
+
+# For other kinds of training. They are raced against plain torch or NumPy, and are left out of the mean.
+KINDS = [
+    Program("Shift for each section", SECTIONS, lambda f: [augd.Shift((-6, 6), per="Z")],
+        lambda f: [kinds.each_plane(shift=6)]),
+    Program("Rotate for each section", SECTIONS, lambda f: [augd.Rotate((-10, 10), per="Z")],
+        lambda f: [kinds.each_plane(10)]),
+    Program("Scale for each frame", SECTIONS, lambda f: [augd.Scale((0.9, 1.1), per="T")],
+        lambda f: [kinds.each_plane(zoom=0.1)], is_film=True),
+    Program("Flip of time", SECTIONS, lambda f: [augd.Flip("T", 1)], lambda f: [kinds.flip_time()], is_film=True),
+    Program("RandomCrop with min_share", LABELLED, lambda f: [augd.RandomCrop(f.part(0.25), "label", min_share=0.6)],
+        lambda f: [kinds.crop_with_share(f.part(0.25), 0.6)]),
+    _one("DropPlanes of channels", Data(layouts=("first",), channels=(2, 4)), [1, "C"], lambda f: kinds.drop_channels()),
+    _one("Synthesize", LABELLED._replace(dtypes=("float32",), channels=(1,)), ["label"], lambda f: kinds.synthesize()),
+    Program("LowResolution averaged", ANY, lambda f: [augd.LowResolution((0.2, 0.8), average=True)],
+        lambda f: [kinds.thick_slices((0.2, 0.8))]),
+    _like("RandomConvolution", ANY, [], kinds.random_convolution),
+]
 # fmt: on
 
-PROGRAMS = STEPS + RECIPES
+PROGRAMS = STEPS + RECIPES + KINDS
 
 
 def unraced():
     """The public transforms that have no program of their own."""
     public = {name: getattr(augd, name) for name in augd.__all__}
     transforms = {name for name, each in public.items() if isinstance(each, type) and issubclass(each, augd.Transform)}
-    return sorted(transforms - CONTROL - {program.name for program in STEPS})
+    return sorted(transforms - CONTROL - {program.name for program in PROGRAMS})

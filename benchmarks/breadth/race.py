@@ -21,10 +21,11 @@ import augd.torch
 from ..host import cpu_seconds
 from ..loaders import CORES, Contender, Samples
 from ..tables import number, table
-from .programs import PROGRAMS, unraced
+from .programs import KINDS, PROGRAMS, unraced
 
 MODES = {"loader": "from a DataLoader", "call": "one call"}
 MEAN_TARGETS, WORST_TARGET = {"loader": 3, "call": 1.3}, 1.2
+KINDS_TARGET = 2
 _SAMPLES = 3
 _PROBES, _PROBE_SECONDS = 16, 0.03
 
@@ -134,7 +135,8 @@ def measure(program, form, rng, server, modes, rounds, seconds):
     targets = {"image": augd.Image(dtype=dtype.name)} if dtype.kind != "f" else None
     steps = program.steps(form)
     spacing = (1,) * form.ndim if any(isinstance(step, augd.Resample) for step in steps) else None
-    pipeline = augd.Pipeline(steps, axes=form.axes, targets=targets, spacing=spacing, server=server.address)
+    axes = form.axes.replace("Z", "T") if program.is_film else form.axes
+    pipeline = augd.Pipeline(steps, axes=axes, targets=targets, spacing=spacing, server=server.address)
     _agree(pipeline(samples[0]), expected, f"{program.name}: augd and {winner}")
     found = {"form": str(form), "batch": form.batch, "against": winner}
     if "loader" in modes:
@@ -169,7 +171,11 @@ def _report(found, seed, modes, verdicts):
         for name, row in found.items()
     ]
     table(f"CPU ms a sample, with seed {seed}", ["", "form", "fastest other way", *header], body)
-    for mode in modes:
+    apart = [name for name in found if name.rpartition(",")[0] in {program.name for program in KINDS}]
+    for name in apart if "loader" in modes else ():
+        verdicts.at_least(f"{name}, {MODES['loader']}", found[name]["loader"]["ratio"], KINDS_TARGET, "x")
+    found = {name: row for name, row in found.items() if name not in apart}
+    for mode in modes if found else ():
         ratios = sorted((row[mode]["ratio"], name) for name, row in found.items())
         lost = [[name, found[name]["form"], *_cells(found[name][mode])] for ratio, name in ratios if ratio < 1]
         title = f"augd loses {len(lost)} of {len(found)}, {MODES[mode]}"

@@ -85,12 +85,12 @@ def _entries(function, draw=tuple):
     return way
 
 
-def _cut(f, sample, start, size):
+def cut(f, sample, start, size):
     box = tuple(slice(first, first + length) for first, length in zip(start, size))
     return {name: x[f.full(box, slice(None)) if name == "image" else box] for name, x in sample.items()}
 
 
-def _place(f, sample, size, p_foreground):
+def place(f, sample, size, p_foreground):
     """Where a patch starts."""
     if random.random() >= p_foreground:
         return [random.randint(0, n - length) for n, length in zip(f.shape, size)]
@@ -104,7 +104,7 @@ def _place(f, sample, size, p_foreground):
 
 @stage
 def crop(f, size, start=None, p_foreground=0):
-    return {"NumPy": lambda sample: _cut(f, sample, start or _place(f, sample, size, p_foreground), size)}
+    return {"NumPy": lambda sample: cut(f, sample, start or place(f, sample, size, p_foreground), size)}
 
 
 @stage
@@ -223,7 +223,7 @@ def warp(
             turn[first, first] = turn[second, second] = math.cos(angle)
             turn[first, second], turn[second, first] = random.uniform(-shear, shear) - math.sin(angle), math.sin(angle)
             matrix = matrix @ turn
-        start = [at + random.uniform(-shift, shift) for at in _place(f, sample, size, p_foreground)]
+        start = [at + random.uniform(-shift, shift) for at in place(f, sample, size, p_foreground)]
         return matrix, start + centre - matrix @ centre
 
     def affine(x, name, rows, size):

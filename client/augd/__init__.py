@@ -35,6 +35,7 @@ from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.rotation import Rotate
 from ._transforms.scaling import Rescale, Window
+from ._transforms.synthesis import RandomConvolution, Synthesize
 from ._transforms.values import Brightness, Clip, Contrast, Gamma, HistogramShift
 from ._transport.control import status
 from ._warning import AugdWarning
@@ -86,6 +87,7 @@ __all__ = [
     "Pad",
     "Pipeline",
     "Points",
+    "RandomConvolution",
     "RandomCrop",
     "Relabel",
     "Resample",
@@ -104,6 +106,7 @@ __all__ = [
     "Spike",
     "Split",
     "Stain",
+    "Synthesize",
     "Target",
     "Transform",
     "Transpose",

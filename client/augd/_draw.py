@@ -1,6 +1,8 @@
 """A draw: one sample's random choices, made but not applied."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,15 @@ from augd_protocol.errors import InvalidInput
 
 from . import _inverse_fills
 from ._configuration import PickledByCopyreg
-from ._drawing import swaps
+from ._drawing import maps, swaps
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep
+from ._geometry import links
+from ._geometry.box import lift
+from ._planning.effects import made_by
 from ._run import Task, run
 from ._samples import arrays
+from ._samples.blanks import with_blanks
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
 from ._samples.targets import Image, Label, Scores, Target, Vectors
 
@@ -100,8 +106,12 @@ class Draw(PickledByCopyreg):
             if targets is None:
                 _require_one_kind_of_image(data)
         read = Sample(sample, targets, data.axes, extra_channels=given is not None)
+        if given is None and (made := made_by(data.steps)):
+            read = with_blanks(read, targets, made)
         if data.exchanges_ids:
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets)
+        if read.coordinates and data.mirrors:
+            swaps.follow_landmarks(read, data.targets)
         return _apply_on_grid(dataclasses.replace(data, targets=targets), read, "is for")
 
     def invert(self, sample: Any, targets: Any = None) -> Any:
@@ -136,9 +146,75 @@ class Draw(PickledByCopyreg):
             array([[nan,  1.,  2., nan],
                    [nan,  3.,  4., nan]])
         """
+        return self._from_output(sample, targets, self._data.inverse, "inverts from")
+
+    def transfer(self, x: Any, other: "Draw", target: Any = None) -> Any:
+        """Takes `x` from this draw's output to the output of another draw of the same sample.
+
+        It stands for `other(self.invert(x))` without the intensity transforms, but resamples once, and never makes the
+        input's grid. Wherever the two outputs do not show the same part of the input, the result is the target's
+        `fill`, so a fill of NaN marks those places. Use it to compare the features or predictions of two views.
+
+        Args:
+            x: Arrays with this draw's output `shape`, or points or boxes on that grid, as for `invert`.
+            other: A draw for the same input grid. It may come from another pipeline.
+            target: What `x` is, or its entries are, as for `invert`. A `swap` is applied if only one draw mirrors.
+
+        Raises:
+            InvalidInput: The draws are for different grids, either ran a `Lambda`, or this one cannot be inverted.
+
+        Examples:
+            >>> row = np.array([[10.0, 11, 12, 13, 14]])
+            >>> left, right = (augd.Pipeline([augd.Crop((0, x), (1, 3))], axes="YX").draw(row) for x in (0, 1))
+            >>> left.transfer(left(row), right, augd.Image(fill=np.nan))
+            array([[11., 12., nan]])
+        """
+        if not isinstance(other, Draw):
+            raise InvalidInput(f"`other` must be a Draw, not a {type(other).__name__}: write draw.transfer(x, other)")
+        ours, theirs = self._data.source, other._data.source
+        if (ours.axes, ours.shape) != (theirs.axes, theirs.shape):
+            raise InvalidInput(
+                f"this draw is for the grid {ours.axes} {ours.shape}, and the other for {theirs.axes} {theirs.shape}: "
+                "make both from the same sample"
+            )
+        return self._from_output(x, target, functools.partial(self._data.transfer_to, other._data), "transfers from")
+
+    def coordinates(self, frame: int | None = None) -> npt.NDArray[np.float32]:
+        """For each voxel of the output, the position in the input that it shows.
+
+        The result has the shape `(number of spatial axes, *shape)`, as `scipy.ndimage.map_coordinates` takes it, and
+        counts the input's indices. It includes every deformation, so it is the ground truth for registration. Subtract
+        `np.indices(shape)` for a displacement. A voxel of fill has a position too, which may lie outside the input.
+
+        Args:
+            frame: A time frame of the output. It is needed only if a transform with `per="T"` was drawn.
+
+        Raises:
+            InvalidInput: The draw ran a `Lambda`.
+
+        Examples:
+            >>> from scipy import ndimage
+            >>> image = np.random.default_rng(0).random((32, 32), np.float32)
+            >>> draw = augd.Pipeline([augd.Rotate(), augd.Elastic(2)], axes="YX").draw(image)
+            >>> moved = ndimage.map_coordinates(image, draw.coordinates(), order=1, mode="grid-constant")
+            >>> np.allclose(moved, draw(image), atol=1e-3)
+            True
+        """
+        data, ndim = self._data, len(self.shape)
+        runs = maps.runs_on_last_frames(data.steps, "has no coordinates")
+        frames = links.frames_in([link for each in runs for link in each.backward])
+        if frame is not None and not (hasattr(frame, "__index__") and 0 <= frame < (frames or np.inf)):
+            raise InvalidInput(f"frame must be the number of one of the output's time frames, from 0, not {frame!r}")
+        corners, warp = maps.positions_as_run(runs, lift(self.shape, 1), frame)
+        sample = Sample(corners[3 - ndim :].astype(np.float32), Image(border="nearest"), "CZYX")
+        alone = dataclasses.replace(data, steps=[warp], intensity_only=(), spacing_key=None)
+        positions: npt.NDArray[np.float32] = run([Task(alone, sample)])[0]
+        return positions.reshape(ndim, *self.shape)
+
+    def _from_output(self, sample: Any, targets: Any, onward: Callable[[Any], DrawData], relation: str) -> Any:
         data, given, is_lone = self._data, parse_targets(targets), arrays.rank(sample)
         targets = given if given is not None else _lone_target(data, sample) if is_lone else data.targets
-        inverse = data.inverse(targets)
+        inverse = onward(targets)
         read = Sample(sample, inverse.targets, data.axes, extra_channels=True)
         if given is None and not is_lone:
             followed = _inverse_fills.rescaled(data, inverse.targets, read)
@@ -147,10 +223,12 @@ class Draw(PickledByCopyreg):
                 read = Sample(sample, followed, data.axes, extra_channels=True)
                 for entry, earlier in zip(read.arrays, first.arrays):
                     entry.has_lost_fill = earlier.has_lost_fill
-        if data.exchanges_ids:
+        if inverse.mirrors and swaps.labels_swap(data.targets):
             swaps.refuse_unknown_images(read, data.targets)
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets, after=data.steps)
-        return _apply_on_grid(inverse, read, "inverts from")
+        if read.coordinates and inverse.mirrors:
+            swaps.follow_landmarks(read, data.targets)
+        return _apply_on_grid(inverse, read, relation)
 
     def __repr__(self) -> str:
         data = self._data

@@ -3,7 +3,7 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _hydra as hydra
@@ -41,6 +41,7 @@ from ._transforms.fields import PresetSpline
 from ._transforms.preset import PresetAreaResize, PresetIntensity, PresetMove
 from ._transport.memory import InPlace
 from ._transport.pool import close_idle as close_idle_connections
+from ._views import check_overlap, overlapping_draws
 from ._warning import warn
 
 __all__ = [
@@ -66,6 +67,7 @@ __all__ = [
     "Scan",
     "blur_radius",
     "cached_property",
+    "check_overlap",
     "chosen_server",
     "close_idle_connections",
     "containers",
@@ -101,6 +103,7 @@ __all__ = [
     "task",
     "trusted_locations",
     "under_ray",
+    "view_tasks",
     "warn",
     "with_affine",
 ]
@@ -136,6 +139,17 @@ def task(
     A pipeline takes longer to build than a small sample takes to warp, so a step that differs each time goes there.
     """
     return Task(pipeline._draw(sample, key, spacing, first), sample, allocator)
+
+
+def view_tasks(
+    pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float, allocators: Sequence[Allocator]
+) -> list[Task]:
+    """One for each key, of which the later ones have `overlap` of their voxels in the first."""
+    if overlap:
+        draws = overlapping_draws(pipeline, sample, keys, overlap)
+    else:
+        draws = [pipeline._draw(sample, key, None) for key in keys]
+    return [Task(draw, sample, allocator) for draw, allocator in zip(draws, allocators)]
 
 
 def draw_of(task: Task) -> Draw:

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,15 +18,18 @@ from ._configuration import Configuration
 from ._draw import Draw
 from ._drawing.builder import DrawBuilder, Grid
 from ._drawing.data import DrawData
+from ._drawing.overlap import FirstView
 from ._drawing.randomness import generator, parse_key
 from ._drawing.steps import Names
 from ._drawing.swaps import follow_labels
 from ._forking import cached_property
 from ._geometry.box import Floats
 from ._geometry.zoom import Zoom
+from ._planning.effects import made_by
 from ._run import Task, run
 from ._samples import left_behind
 from ._samples.axes import parse_axes, parse_spacing, spatial_axes
+from ._samples.blanks import with_blanks
 from ._samples.carried_geometry import Geometry
 from ._samples.entries import Path, describe
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
@@ -40,6 +43,7 @@ from ._transforms.parameters import is_number
 from ._transforms.random_crop import RandomCrop
 from ._transforms.reorder import Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
+from ._transforms.synthesis import Synthesize
 from ._transforms.zoom_checks import check_zoom
 from ._transport.discovery import check_server
 from ._warning import loader_worker, warn
@@ -120,11 +124,13 @@ class Pipeline(Configuration):
         if not (is_number(self.timeout) and self.timeout > 0):
             self._fail(f"timeout must be a finite number of seconds above 0, not {self.timeout!r}")
         leaves = self._leaves()
+        targets = [(path, target) for path, target in declared(self.targets) if target is not None]
         for number, leaf in enumerate(leaves):
             leaf._check_axes(spatial)
+            leaf._check_layout(self.axes, targets)
             leaf._check_after(leaves[:number])
-        for path, target in declared(self.targets):
-            if target is not None and (zoom := target._zoom_on(spatial)):
+        for path, target in targets:
+            if isinstance(target, Image | Label) and (zoom := target._zoom_on(spatial)):
                 check_zoom(leaves, spatial, path, target, zoom)
         if not all(leaf._ends_run for leaf in leaves):
             _warn_of_unused_fill(self.border, self.targets)
@@ -258,6 +264,10 @@ class Pipeline(Configuration):
         return tuple({leaf._names: None for leaf in self._leaves() if isinstance(leaf, Intensity)})
 
     @cached_property
+    def _synthesized(self) -> list[Hashable]:
+        return [leaf.into for leaf in self._leaves() if isinstance(leaf, Synthesize)]
+
+    @cached_property
     def _spacing_key(self) -> str | None:
         return self.spacing if isinstance(self.spacing, str) else None
 
@@ -284,6 +294,8 @@ class Pipeline(Configuration):
         for entry in sample.arrays:
             if entry.likelier_axes:
                 entry.check_channels()
+        if self._synthesized:
+            sample = with_blanks(sample, targets, self._synthesized)
         if sample.left_behind and not all(leaf._ends_run for leaf in self._leaves()):
             left_behind.refuse(sample.left_behind)
         if sample.has_scores:
@@ -294,7 +306,14 @@ class Pipeline(Configuration):
         sample = self._read(value)
         return Task(self._draw(sample, key, spacing), sample)
 
-    def _draw(self, sample: Sample, key: Any, spacing: Any, first_step: Transform | None = None) -> DrawData:
+    def _draw(
+        self,
+        sample: Sample,
+        key: Any,
+        spacing: Any,
+        first_step: Transform | None = None,
+        beside: FirstView | None = None,
+    ) -> DrawData:
         if not sample.arrays:
             raise InvalidInput(
                 "the sample has no image or label, so its spatial shape is unknown: add one, or apply a Draw that "
@@ -313,11 +332,18 @@ class Pipeline(Configuration):
             builder.frame = _frame(sample.geometry, None if spacing is None else source.spacing)
         if self._zooms:
             builder.suit_zooms(self._zooms)
+        builder.beside = beside
         if first_step is not None:
             first_step._add_to(builder)
         for transform in self.transforms:
             transform._add_to(builder)
         builder.finish()
+        for blank in sample.blanks:
+            if blank not in made_by(builder.steps):
+                raise InvalidInput(
+                    f"the sample has no entry {blank!r}, and this draw's Synthesize does not make all of it: give the "
+                    "sample that image, or leave `p` and `p_channel` at 1"
+                )
         if (turn := self._last_turn) and (turn[1] or loader_worker() is not None):
             _warn_of_uneven_shapes(turn[0], builder.grid)
         if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:

@@ -30,8 +30,8 @@ from ._planning.planner import Circumstances
 from ._samples import carried_geometry, containers, left_behind, one_hot
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
-from ._samples.frames import check_frames, cut_frames
-from ._samples.sample import Sample
+from ._samples.frames import check_frames, cut_frames, require_frames
+from ._samples.sample import Pairs, Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes, Image, Label
 from ._sharing.results import ResultBlock
@@ -212,7 +212,7 @@ class Task:
 
     def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
         check_frames(sample, step.total, self.draw.spacing_key)
-        return sample.like(cut_frames(sample, step.start, step.count, self.draw.border, before_swap=before_swap))
+        return sample.like(cut_frames(sample, step.sources, self.draw.border, before_swap=before_swap))
 
     def _plan_round(self, session: Session["Task"]) -> None:
         draw = self.draw
@@ -233,9 +233,13 @@ class Task:
         sample = self._sample
         if sample.left_behind and any(isinstance(step, Run) for step in steps):
             left_behind.refuse(sample.left_behind)
+        for step in steps:
+            if isinstance(step, Run) and len(step.backward) > 1 and (frames := links.frames_in(step.backward)):
+                require_frames(sample, frames)
         self._results = {}
         for entry in sample.coordinates:
-            self._results[entry.path] = _moved(entry, steps)
+            swap = sample.swaps.get(entry.path, ()) if swap_ids else ()
+            self._results[entry.path] = _moved(entry, steps, swap, None if self._ending else draw.output.shape)
         entries, max_header = sample.arrays, _USUAL_HEADER
         if sample.may_be_one_hot:
             entries = [_as_ids_if_needed(entry, bool(sample.swaps.get(entry.path))) for entry in entries]
@@ -313,12 +317,14 @@ def _grid(sample: Sample) -> tuple[int, ...] | None:
     return sample.arrays[0].grid if sample.arrays else None
 
 
-def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep]) -> Any:
-    runs = [step for step in steps if isinstance(step, Run)]
+def _moved(entry: CoordinateEntry, steps: Sequence[PlannedStep], swap: Pairs, output: tuple[int, ...] | None) -> Any:
+    """`output` is the draw's last grid, if these are its last steps."""
+    runs, target = [step for step in steps if isinstance(step, Run)], entry.target
     chain = list(itertools.chain.from_iterable(links.invert(run.backward) for run in runs))
-    grid = runs[-1].shape if runs else None
-    if isinstance(entry.target, Boxes):
-        return entry.hand_back(coordinates.move_boxes(entry.table, chain, entry.spatial), grid)
-    moved = entry.table.copy()
-    moved[:, entry.columns] = coordinates.move_points(entry.positions, chain, len(entry.spatial))
-    return entry.hand_back(moved, grid)
+    if isinstance(target, Boxes):
+        clip_to = output if target.clip else None
+        moved = coordinates.move_boxes(entry.table, chain, entry.spatial, target.shape == "ellipsoid", clip_to)
+    else:
+        moved = entry.table.copy()
+        moved[:, entry.columns] = coordinates.move_points(entry.positions, chain, len(entry.spatial), entry.frames)
+    return entry.hand_back(entry.swapped(moved, swap), runs[-1].shape if runs else None)

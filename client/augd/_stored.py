@@ -22,6 +22,7 @@ from ._drawing.data import DrawData
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, RelabelStep
 from ._formats import FORMAT, migrated, migrated_effect
 from ._geometry.links import Dense, DenseField, Linear, Spline
+from ._geometry.planes import Planes
 from ._geometry.run import Run
 from ._transforms import erasing, noise, normalizing, random_crop, rotation, scaling, values
 from ._transforms import preset as preset  # stored draws may have its effects
@@ -34,6 +35,7 @@ _PARTS: dict[str, Any] = {
     "linear": Linear,
     "spline": Spline,
     "dense": Dense,
+    "planes": Planes,
     "adjustment": IntensityStep,
     "replacement": RelabelStep,
     "call": LambdaStep,
@@ -88,7 +90,7 @@ def restore_configuration(version: int, name: str, arguments: dict[str, Any]) ->
 
 def migrate_dataset(attributes: dict[str, Any]) -> dict[str, Any]:
     """Of a dataset's wrapper, which stores every argument. One from before `keyed` existed was keyed."""
-    return {"_keyed": True, "_views": None, "_after": None} | attributes
+    return {"_keyed": True, "_views": None, "_overlap": 0, "_after": None} | attributes
 
 
 def restore_mapping(items: dict[Any, Any]) -> FrozenDict:

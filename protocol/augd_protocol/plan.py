@@ -20,8 +20,10 @@ MAX_ARRAYS = 2**16  # in one job
 MAX_LINKS = 64
 MAX_LAYERS = 1024
 MAX_WINDOW = 729  # voxels under a median
+MAX_MIXED = 64  # channels into or out of a convolution
 MAX_INTERLEAVED = 4  # channels, and bytes in an element
 TOKEN_BYTES = 16
+FRAME_AXIS = 3  # after Z, Y and X
 
 ITEMSIZE = {
     "uint8": 1,
@@ -133,14 +135,31 @@ class Field(Tagged, frozen=True):
     inverse: bool = False
 
 
-Link = Affine | Bounds | Spline | Field
+@final
+class Planes(Tagged, frozen=True):
+    """Moves q by the matrix of the nearest plane along `axis`. `matrices` is float32 of (planes, 12), from `first` on.
+
+    Along `FRAME_AXIS` there is one for each time frame, which is a group of a layer's channels.
+    """
+
+    axis: Annotated[int, Meta(ge=0, le=FRAME_AXIS)]
+    matrices: bytes
+    first: Offset = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.matrices) // 48
+
+
+Link = Affine | Bounds | Spline | Field | Planes
 Links = Annotated[list[Link], Meta(min_length=1, max_length=MAX_LINKS)]
 
 
 class Layer(WireStruct, frozen=True):
     """One array that a warp samples. `origin` is the position of its first voxel.
 
-    If there are `fills`, channel c takes its fill and its bits from entry c modulo their number.
+    If there are `fills`, channel c takes its fill and its bits from entry c modulo their number. A time frame
+    has `stride` channels.
     """
 
     source: Index
@@ -151,6 +170,7 @@ class Layer(WireStruct, frozen=True):
     fill_bits: Bits = b""
     fill_statistics: Index | None = None
     fills: Annotated[tuple[tuple[float, Bits], ...], Meta(max_length=MAX_ROW)] = ()
+    stride: Channels = 1
 
 
 @final
@@ -262,6 +282,19 @@ class Band(Unary, frozen=True):
     groups: Groups = Groups()
 
 
+class Convolution(Unary, frozen=True):
+    """Mixes each block of `inputs` channels into a block of the target's, and multiplies what is negative by `leak`.
+
+    `groups` count blocks. `weights` is float32 of (groups, outputs, 1 + inputs * Z * Y * X), with each bias first.
+    """
+
+    inputs: Annotated[int, Meta(ge=1, le=MAX_MIXED)]
+    size: tuple[Literal[1, 3], Literal[1, 3], Literal[1, 3]]
+    weights: bytes
+    leak: float = 1
+    groups: Groups = Groups()
+
+
 @final
 class Statistics(Unary, frozen=True):
     """Reduces each group to its minimum, maximum, mean and deviation."""
@@ -330,6 +363,7 @@ Stage = (
     | Move
     | Coarsen
     | Band
+    | Convolution
     | Statistics
     | Turn
     | Relabel
@@ -344,6 +378,14 @@ STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 class Job(WireStruct, frozen=True):
     arrays: list[Array]
     stages: list[Stage]
+
+
+def frames_in(links: list[Link]) -> int:
+    """The number of time frames, if each has a map of its own, and otherwise 0."""
+    for link in links:
+        if type(link) is Planes and link.axis == FRAME_AXIS:
+            return link.count
+    return 0
 
 
 def _fields(links: list[Link]) -> list[int]:

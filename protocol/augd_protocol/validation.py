@@ -75,6 +75,9 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
     if type(stage) is plan.Band:
         _validate_band(stage, source, target)
         return
+    if type(stage) is plan.Convolution:
+        _validate_convolution(stage, source, target)
+        return
     _require(source.shape == target.shape, "a stage's source and target differ in shape")
     if type(stage) is plan.Relabel:
         _require(source.dtype == target.dtype, "relabel cannot change the dtype")
@@ -90,9 +93,7 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
             _require_groups(stage.groups, source, len(stage.weights))
             _require(all(len(row) % 2 for row in stage.weights), "a filter has an even number of weights")
         case plan.Move():
-            _require_groups(stage.groups, source, len(stage.matrices))
-            is_even = stage.groups.stride in (1, source.shape[0] // stage.groups.count)
-            _require(is_even, "the channels of a moved group are not evenly spaced")
+            _require_even_groups(stage.groups, source, len(stage.matrices))
             _require_statistics(arrays[stage.fill_statistics], 1)
         case plan.Coarsen():
             _require_groups(stage.groups, source, len(stage.sizes))
@@ -114,6 +115,7 @@ def _validate_stage(stage: plan.Stage, arrays: list[plan.Array], operations: Sig
             padded = math.prod(length + 2 for length in source.shape[1:])
             _require(padded <= plan.MAX_ELEMENTS, "a vector field is too large to turn")
             _validate_links(stage.links, arrays)
+            _require(not plan.frames_in(stage.links), "vectors are turned by a map for each frame")
 
 
 def _validate_band(band: plan.Band, source: plan.Array, target: plan.Array) -> None:
@@ -126,12 +128,23 @@ def _validate_band(band: plan.Band, source: plan.Array, target: plan.Array) -> N
     _require(len(band.starts) == size and 0 < taps <= plan.MAX_ROW and not rest, "a band's numbers do not fit its axis")
 
 
+def _validate_convolution(stage: plan.Convolution, source: plan.Array, target: plan.Array) -> None:
+    is_alike = source.shape[1:] == target.shape[1:] and source.dtype == target.dtype == "float32"
+    _require(is_alike, "a convolution's source and target are not float32 on one grid")
+    blocks, rest = divmod(source.shape[0], stage.inputs)
+    _require(not (rest or target.shape[0] % blocks), "a convolution's channels do not divide into blocks")
+    numbers = stage.groups.count * (target.shape[0] // blocks) * (1 + stage.inputs * math.prod(stage.size))
+    _require(len(stage.weights) == 4 * numbers, "a convolution's weights have the wrong size")
+
+
 def _validate_warp(warp: plan.Warp, arrays: list[plan.Array]) -> None:
     _validate_links(warp.links, arrays)
-    grid = arrays[warp.layers[0].target].shape[1:]
+    grid, frames = arrays[warp.layers[0].target].shape[1:], plan.frames_in(warp.links)
     for layer in warp.layers:
         source, target = arrays[layer.source], arrays[layer.target]
         _require(target.shape == (source.shape[0], *grid), "a warp's targets do not match its sources")
+        if frames:
+            _require_even_groups(plan.Groups(layer.stride, frames), source, frames)
         if layer.method == "vote":
             _require(source.dtype == target.dtype, "vote cannot change the dtype")
         elif layer.method != "nearest" or source.dtype != target.dtype:
@@ -151,6 +164,11 @@ def _validate_links(links: list[plan.Link], arrays: list[plan.Array]) -> None:
             field = arrays[link.array]
             _require(field.dtype == "float32", "a displacement field is not float32")
             _require(field.shape[0] in (2, 3), "a displacement field has neither 2 nor 3 components")
+        elif type(link) is plan.Planes:
+            _require(0 < 48 * link.count == len(link.matrices), "the matrices of planes have the wrong size")
+            _require(
+                link.axis != plan.FRAME_AXIS or link.count == plan.frames_in(links), "links differ in their frames"
+            )
 
 
 def _validate_operation(
@@ -180,6 +198,13 @@ def _require_arithmetic(*arrays: plan.Array) -> None:
 def _require_groups(groups: plan.Groups, array: plan.Array, entries: int) -> None:
     _require(array.shape[0] % (groups.stride * groups.count) == 0, "groups do not divide the channels")
     _require(entries == groups.count, "a stage does not have one entry for each group")
+
+
+def _require_even_groups(groups: plan.Groups, array: plan.Array, entries: int) -> None:
+    _require_groups(groups, array, entries)
+    _require(
+        groups.stride in (1, array.shape[0] // groups.count), "the channels of a moved group are not evenly spaced"
+    )
 
 
 def _require_lengths(rows: list[list[float] | None], length: int, complaint: str) -> None:

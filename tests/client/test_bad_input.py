@@ -15,8 +15,8 @@ FLAT = np.zeros((4, 5), np.float32)
 
 WHEN_BUILT = [
     (lambda: augd.Flip(p=1.5), "p must be from 0 to 1"),
-    (lambda: augd.Flip("XX"), "letters Z, Y and X"),
-    (lambda: augd.Flip((0, 1)), "letters Z, Y and X"),
+    (lambda: augd.Flip("XX"), "letters Z, Y, X and T"),
+    (lambda: augd.Flip((0, 1)), "letters Z, Y, X and T"),
     (lambda: augd.Rotate((30, -30)), r"\(low, high\)"),
     (lambda: augd.Rotate(float("nan")), "finite"),
     (lambda: augd.Rotate(10, "X"), "2 to 3 of"),

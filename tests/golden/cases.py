@@ -80,6 +80,7 @@ def _steps(shape):
         "Cutout": [augd.Cutout(3, (1, 3), value=-1)],
         "Deform": [augd.Deform(field)],
         "DropPlanes": [augd.DropPlanes((1, 2))],
+        "DropPlanes-channels": [augd.DropPlanes((0, 1), "C", value=-1)],
         "Elastic": [augd.Elastic((0.3, 0.8), grid=4)],
         "Flip": [augd.Flip()],
         "Gamma": [augd.Gamma((0.7, 1.5)), augd.Gamma((0.7, 1.5), invert=True, keep_stats=True, per="C")],
@@ -89,6 +90,7 @@ def _steps(shape):
         "Lambda": [augd.Shift((-1, 1)), augd.Lambda(jitter), augd.Flip()],
         "LocalGamma": [augd.LocalGamma((1.5, 3), (3, 9))],
         "LowResolution": [augd.LowResolution((0.4, 0.9))],
+        "LowResolution-average": [augd.LowResolution((0.3, 0.9), average=True, per="C")],
         "MatrixTransform": [Squash()],
         "Median": [augd.Median({"Y": 3, "X": 4})],
         "Motion": [augd.Motion((-10, 10), (-2, 2), (1, 3), per="C")],
@@ -103,6 +105,8 @@ def _steps(shape):
         ],
         "OneOf": [augd.OneOf([augd.Rotate(), augd.Noise(0.2), augd.Flip()], [2, 2, 1])],
         "Pad": [augd.Pad(12, 4)],
+        "RandomConvolution": [augd.RandomConvolution()],
+        "RandomCrop-share": [augd.RandomCrop(4, "label", min_share=0.9)],
         "RandomCrop-ratios": [augd.RandomCrop(5, "label", ratios={0: 1, 2: 3}, within="image", jitter=0.4)],
         "RandomCrop-inside": [augd.RandomCrop(4, weights="image", inside=True), augd.Scale(augd.LogUniform(0.9, 1.2))],
         "RandomCrop": [augd.RandomCrop(5)],
@@ -124,6 +128,7 @@ def _steps(shape):
         "ShotNoise": [augd.ShotNoise((5, 20))],
         "Spike": [augd.Spike((0.1, 0.5), (1, 3))],
         "Stain": [augd.Stain(0.2, 0.1, white=4)],
+        "Synthesize": [augd.Synthesize("label", per="C")],
         "Transpose": [augd.Transpose()],
         "Window": [augd.Window((0.5, 1), (2, 3))],
         "Window-to": [augd.Window((0.5, 1), (2, 3), to=(-1, 1), clip=False)],
@@ -152,6 +157,8 @@ def _cases():
     steps = [augd.Rotate((-40, 40)), augd.Scale((0.6, 0.9), isotropic=False), augd.Elastic(0.5, grid=3)]
     for name, target in (("channel-fills", augd.Image(fill=(5, -2))), ("unstretched", augd.Vectors(stretch=False))):
         cases[f"{name}-2d"] = Case(augd.Pipeline(steps, axes="CYX", targets={"image": target}, seed=11), PLANE)
+    steps = [augd.Shift((-2, 2), per="Z"), augd.Rotate((-9, 9), per="Z", p_channel=0.5)]
+    cases["sections-3d"] = Case(augd.Pipeline(steps, targets=marks, **common), VOLUME)
     readme = [augd.Flip(), augd.Rotate((-30, 30)), augd.Scale((0.8, 1.2)), augd.Elastic(5), augd.RandomCrop(96)]
     cases["readme"] = Case(augd.Pipeline(readme, axes="ZYX"), (128, 128, 128), stride=7)
     crop_first = augd.Pipeline([readme[-1], *readme[:-1]], axes="ZYX")

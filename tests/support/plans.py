@@ -219,8 +219,15 @@ class HostileJob:
     def _field(self):
         return plan.Field(self._source(["float32"], (2, 3)), self._origin(), self._between(0, 3) == 3)
 
+    def _planes(self):
+        """Not by frame, which few layers' channels would suit."""
+        matrices = [number for _ in range(self._between(1, 3)) for number in self._affine().matrix]
+        return plan.Planes(self._between(0, 2), array_of("f", matrices).tobytes(), self._origin()[0])
+
     def _links(self):
-        any_links = [self._choose([self._affine, self._bounds, self._spline, self._field]) for _ in range(2)]
+        any_links = [
+            self._choose([self._affine, self._bounds, self._spline, self._field, self._planes]) for _ in range(2)
+        ]
         return [make() for make in self._choose([[self._affine], [self._spline, self._affine], any_links])]
 
     def _warp(self):
@@ -298,6 +305,14 @@ class HostileJob:
         weights = array_of("f", self._numbers(count * self._between(1, 4)))
         target = self._declare(self._choose(ARITHMETIC), tuple(shape))
         return plan.Band(source, target, axis, array_of("i", starts).tobytes(), weights.tobytes(), groups)
+
+    def _convolution(self):
+        source = self._source(["float32"])
+        channels, *grid = self._arrays[source].shape
+        inputs, outputs, size = self._choose([1, channels]), self._between(1, 2), [self._choose([1, 3]) for _ in grid]
+        weights = array_of("f", self._numbers(2 * outputs * (1 + inputs * math.prod(size)))).tobytes()
+        target = self._declare("float32", (channels // inputs * outputs, *grid))
+        return plan.Convolution(source, target, inputs, tuple(size), weights, self._number(), plan.Groups(1, 2))
 
     def _statistics(self):
         source = self._source()

@@ -1,7 +1,6 @@
 """A draw in the making. Transforms add to the builder, which folds neighbouring spatial steps into runs."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -15,13 +14,16 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._geometry import links
 from .._geometry.box import Floats, Triple, lift, lift_matrix
-from .._geometry.holding import Shows, shift_to_hold
 from .._geometry.inside import shift_inside
 from .._geometry.links import Dense, Linear, Link, Spline, Within
+from .._geometry.placing import Allows, Patch, Steer, product_of
+from .._geometry.planes import Planes
 from .._geometry.run import LARGEST_SIGMA, Run
 from .._geometry.zoom import Zoom, common_unit
 from .._samples.frames import cut_frames
 from .._samples.sample import Sample
+from .maps import runs_on_last_frames
+from .overlap import FirstView
 from .steps import FramesStep, IntensityStep, LambdaStep, RelabelStep, Step
 
 Note = tuple[str, dict[str, Any]]
@@ -59,12 +61,14 @@ class _Unsettled(NamedTuple):
 
 @dataclass
 class _Held:
-    """A crop that was centred on a point, which the result must show."""
+    """A crop that may still move, once all that comes after it is known."""
 
     place: int  # in the history
-    point: Sequence[float]
-    shows: Shows | None
+    steer: Steer
     note: dict[str, Any]
+    frame: float  # the time frame that matters, or NaN
+    is_promised: bool  # so that a later crop's own steering must not take its place
+    allows: Allows | None = None
     run: Run | None = None  # once that has ended
     links: slice | None = None  # the run's, in the history
     until: tuple[int, Within] | None = None  # where a later crop chose a place of its own, and the grid there
@@ -75,6 +79,7 @@ class DrawBuilder:
     frame: Floats | None = None
     ran_lambda = False  # so that later steps may meet other entries than the sample's
     _held: _Held | None = None
+    beside: FirstView | None = None  # which this draw must overlap
     zooms: Sequence[Zoom] = ()  # of the other grids that the draw must suit
     unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
 
@@ -90,7 +95,7 @@ class DrawBuilder:
         self.warped = False  # whether a step may have moved the data out of line with the grid
         self.resized = False
         self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
-        # Every move so far, with the bounds of the input, of each crop and of each run. Fields point backwards.
+        # Every move so far, with the bounds of the input, of each crop and of each run. Only matrices point forwards.
         self._history: list[Link] = []
         self._run_starts: list[int] = []  # places in the history
         self._unsettled: _Unsettled | None = None
@@ -153,21 +158,25 @@ class DrawBuilder:
         """The crop just added will move to where the run reads no fill: to any such place, or to the nearest."""
         self._unsettled = _Unsettled(len(self._history) - 2, anywhere, self.notes[-1][1])
 
-    def keep_in_crop(self, point: Sequence[float] | None, shows: Shows | None = None) -> None:
-        """The crop just added will move if later steps would lose this point, which is on the grid before it."""
-        self._held = (
-            None if point is None else _Held(len(self._history) - 2, lift(point, 0.0), shows, self.notes[-1][1])
-        )
+    def steer_crop(self, steer: Steer | None, note: dict[str, Any], frame: float, is_promised: bool) -> None:
+        """The crop just added will move as `steer` says, when the draw is complete."""
+        self._held = steer and _Held(len(self._history) - 2, steer, note, frame, is_promised)
 
     def let_go_of_crop(self) -> None:
-        """What comes next may lose the point."""
-        if self._held and self._held.until is None:
-            self._held.until = len(self._history), Within(lift(self.grid.shape, 1))
+        """What comes next may lose what it was placed for."""
+        if (held := self._held) and held.until is None and self.beside is None:
+            held.until = len(self._history), Within(lift(self.grid.shape, 1))
+            if held.is_promised:
+                self.settle_crop()
+                self._held = None
+                self._steer(held)
 
     def _move_crop(self, place: int, note: dict[str, Any], shift: Floats) -> None:
         start = lift(note["start"], 0) + shift
         note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
         self._history[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+        if place >= self._run_starts[-1]:
+            self._follow_history()
 
     def settle_crop(self) -> None:
         """Fixes the place of a crop that was waiting."""
@@ -177,8 +186,14 @@ class DrawBuilder:
         self._backward_so_far()  # refuses a map that has no inverse
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
         shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
-        shift = shift_inside(self._history, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
+        shift, allows = shift_inside(self._history, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
+        if self._held and self._held.place == place:
+            start = np.array(lift(note["start"], 0))
+            self._held.allows = lambda starts: allows(starts - start)
         self._move_crop(place, note, shift)
+
+    def _follow_history(self) -> None:
+        """Works out the present run again."""
         self._run_matrix = self._forward = _IDENTITY
         self._backward = []
         for link in self._history[self._run_starts[-1] :]:
@@ -187,18 +202,30 @@ class DrawBuilder:
                     _after(self._forward, link.matrix),
                     _after(self._run_matrix, link.matrix),
                 )
-            elif isinstance(link, Dense):
+            elif isinstance(link, Dense | Planes):
                 self._backward, self._forward = [link, *self._backward_so_far()], _IDENTITY
 
-    def cut_frames(self, start: int, count: int, total: int) -> None:
-        """The cut goes just after the last step that cares: one that draws, measures, or would relabel new frames."""
-        if (start, count) == (0, total):
+    def cut_frames(self, cut: FramesStep) -> None:
+        """It goes just after the last step that cares: one that draws, measures, or would relabel new frames.
+
+        No step but a Lambda cares for their order, so a flip costs no round trip of its own.
+        """
+        if cut == FramesStep(0, cut.total, cut.total):
             return
-        place, passed = len(self.steps), (Run, RelabelStep) if 0 <= start <= total - count else Run
-        while place and isinstance(self.steps[place - 1], passed):
+        is_inside = 0 <= cut.start <= cut.total - cut.count
+        passed = (Run, RelabelStep, IntensityStep) if cut.reverse else (Run, RelabelStep) if is_inside else Run
+        place = len(self.steps)
+        while place and isinstance(step := self.steps[place - 1], passed):
             place -= 1
-        self.steps.insert(place, FramesStep(start, count, total))
-        self.sample = self.sample.like(cut_frames(self.sample, start, count, None))
+            if isinstance(step, Run):
+                step.backward = links.on_frames(step.backward, cut.sources)
+            elif isinstance(step, IntensityStep):
+                step.rows = step.rows[::-1]
+        self.steps.insert(place, cut)
+        self._history, self._backward = (links.on_frames(each, cut.sources) for each in (self._history, self._backward))
+        if self._held:
+            self._held.frame = cut.number_of(self._held.frame)
+        self.sample = self.sample.like(cut_frames(self.sample, cut.sources, None))
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True
@@ -222,12 +249,13 @@ class DrawBuilder:
         variances: Floats = np.linalg.inv(self._run_matrix[:3, :3]) ** 2 @ np.square(lift(sigmas.tolist(), 0.0))
         return np.sqrt(variances)
 
-    def displace(self, dense: Dense) -> None:
-        self._backward = [dense, *self._backward_so_far()]
+    def displace(self, backward: Dense | Planes) -> None:
+        self._backward = [backward, *self._backward_so_far()]
         self._forward = _IDENTITY
-        self._history.append(dense)
+        self._history.append(backward)
         self.warped = True
-        self._watch_flat_axes(dense.field.reach)
+        if isinstance(backward, Dense):
+            self._watch_flat_axes(backward.field.reach)
 
     def deform_last(self, field: PendingField) -> None:
         self._fields.append((field, len(self._history)))
@@ -253,13 +281,13 @@ class DrawBuilder:
 
     def back_to_input(self) -> list[Link]:
         """The chain from the present grid to the sample's grid."""
-        earlier = [link for step in reversed(self.steps) if isinstance(step, Run) for link in step.backward]
+        earlier = [link for run in reversed(runs_on_last_frames(self.steps, None)) for link in run.backward]
         return [*self._backward_so_far(), *earlier]
 
     def from_input(self) -> list[Link]:
         """The chain from the sample's grid to the present grid, with the bounds of each grid that holds the data."""
         self._backward_so_far()  # refuses a map that has no inverse
-        return [link.inverted() if isinstance(link, Dense | Spline) else link for link in self._history]
+        return list(map(_forwards, self._history))
 
     def end_run(self) -> None:
         if self._run_matrix is _IDENTITY and not self._backward and not self._fields:
@@ -284,21 +312,34 @@ class DrawBuilder:
 
     def finish(self) -> None:
         self.end_run()
-        if not (held := self._held) or not (run := held.run) or not held.links:
-            return
+        if self._held:
+            self._steer(self._held)
+
+    def _steer(self, held: _Held) -> None:
         stop, *last = held.until or (None,)
         chain = [
-            link.inverted() if isinstance(link, Dense | Spline) else link
+            _forwards(link)
             for place, link in enumerate(self._history[held.place : stop], held.place)
             if not isinstance(link, Within) or place in self._run_starts
         ] + last
-        if len(chain) > 2 and (shift := shift_to_hold(chain, held.point, self.unit, held.shows)) is not None:
+        if not math.isnan(held.frame):
+            chain = links.at_frame(chain, held.frame)
+        shift, run = held.steer(Patch(self._history[: held.place], chain, held.allows)), held.run
+        if shift is not None:
             self._move_crop(held.place, held.note, shift)
-            moves = [link for link in self._history[held.links][::-1] if not isinstance(link, Within)]
-            backward = links.simplify([link.inverted() if isinstance(link, Linear) else link for link in moves])
-            run = self.steps[self.steps.index(held.run)] = dataclasses.replace(run, backward=backward)
-            self.matrix = functools.reduce(_after, [link.matrix for link in self._history if isinstance(link, Linear)])
-        if run.is_identity:
+        if shift is not None and run and held.links:
+            # The history's frames are numbered as the last are, and the run's may not be.
+            planes = (link for link in run.backward if isinstance(link, Planes))
+            run.backward = links.simplify(
+                [
+                    link.inverted() if isinstance(link, Linear) else next(planes) if isinstance(link, Planes) else link
+                    for link in self._history[held.links][::-1]
+                    if not isinstance(link, Within)
+                ]
+            )
+            self.steps[self.steps.index(run)] = run = dataclasses.replace(run)  # which forgets what it worked out
+            self.matrix = product_of(self._history[: self._run_starts[-1]])
+        if run and run.is_identity:
             self.steps.remove(run)
 
     def _axes_since(self, place: int) -> list[int]:
@@ -331,6 +372,11 @@ class DrawBuilder:
                 "the spatial transforms flatten the image, or their matrix is not finite: check their values"
             )
         return [matrix, *self._backward]
+
+
+def _forwards(link: Link) -> Link:
+    """Of the history."""
+    return link if isinstance(link, Linear | Within) else link.inverted()
 
 
 def _axis_order(rows: list[list[float]]) -> tuple[int, ...]:

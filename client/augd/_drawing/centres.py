@@ -9,7 +9,8 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from .._geometry import links
-from .._geometry.box import Box, Floats, lift
+from .._geometry.box import Box, Floats, lift, lift_points
+from .._geometry.coordinates import edges_of, outline
 from .._geometry.holding import Shows
 from .._geometry.links import Link, Within
 from .._geometry.run import covering
@@ -19,7 +20,7 @@ from .._samples.axes import channel_axes
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, CoordinateEntry
 from .._samples.locations import Indices
-from .._samples.targets import Label
+from .._samples.targets import Boxes, Label
 from .builder import DrawBuilder
 from .crop_sources import Listed, Source, frame_counts, with_frames
 from .steps import RelabelStep
@@ -35,6 +36,7 @@ class Centre(NamedTuple):
     position: list[float]  # on the present grid
     frame: float  # NaN if its source has no T axis
     shows: Shows | None = None
+    outline: Floats | None = None  # of a box, on the present grid
 
 
 class Search:
@@ -46,14 +48,16 @@ class Search:
         self._forward = forward
 
     def above_zero(self, source: Source) -> Centre | None:
+        if isinstance(source, CoordinateEntry) and isinstance(source.target, Boxes):
+            return self._on_a_box(source, source.target.shape == "ellipsoid")
         if isinstance(source, CoordinateEntry):
             rows = self._rng.permutation(with_frames(source.positions, source.frames))
             frames = max(frame_counts(self._builder), default=np.inf)
             return self._first_inside(rows[~((rows[:, 0] < -0.5) | (rows[:, 0] + 0.5 >= frames))])
         if isinstance(source, Listed):
             return self._among_listed(source, lambda id_: id_ > 0 and id_ not in source.ignored)
-        read = self._reader(source)
-        return self._in_array(source, lambda slab: _is_foreground(source, read(slab)), _frame_axis(source))
+        read = self.reader(source)
+        return self._in_array(source, lambda slab: is_foreground(source, read(slab)), _frame_axis(source))
 
     def per_class(self, source: Source) -> Centre | None:
         source = _with_ids(source, "per_class")
@@ -87,7 +91,7 @@ class Search:
             return dtypes.numbers(source.read(slab), source.dtype)
 
         def chances(slab: Box, values: AnyArray) -> AnyArray:
-            values = _by_frame(source, values.astype(np.promote_types(values.dtype, np.float32), copy=False), np.add)
+            values = by_frame(source, values.astype(np.promote_types(values.dtype, np.float32), copy=False), np.add)
             return values * self._mask(within, source, slab) if isinstance(within, ArrayEntry) else values
 
         def total(slab: Box) -> float:
@@ -100,10 +104,20 @@ class Search:
         sums = np.array(list(map(total, self._slabs(source))))
         return self._in_array(source, lambda slab: chances(slab, read(slab)), 0, sums)
 
+    def _on_a_box(self, source: CoordinateEntry, is_round: bool) -> Centre | None:
+        """Only its part inside the input counts."""
+        ends = np.array(self._builder.source_shape) - 0.5
+        low, high = (np.clip(each, -0.5, ends) for each in edges_of(source.table, source.spatial))
+        for row in self._rng.permutation(np.flatnonzero((high > low).all(axis=1))):
+            if found := self._first_inside(with_frames((low[row] + high[row])[None] / 2, None)):
+                points = lift_points(outline(low[row], high[row], is_round, 9 if is_round else 3))
+                return found._replace(outline=links.move(self._forward, points))
+        return None
+
     def _on_id(self, source: ArrayEntry | Listed, id_: float, counts: Floats | None = None) -> Centre | None:
         if isinstance(source, Listed):
             return self._among_listed(source, lambda other: other == id_)
-        read = self._reader(source)
+        read = self.reader(source)
         return self._in_array(source, lambda slab: read(slab) == id_, _frame_axis(source), counts)
 
     def _on_background(self, source: ArrayEntry | Listed, within: Source | None) -> Centre | None:
@@ -114,12 +128,12 @@ class Search:
             return self._among_listed(
                 source,
                 lambda id_: id_ == 0,
-                lambda row: not mask or bool(_is_foreground(mask, self._at(mask, row)).any()),
+                lambda row: not mask or bool(is_foreground(mask, self._at(mask, row)).any()),
             )
-        read = self._reader(source)
+        read = self.reader(source)
 
         def chances(slab: Box) -> AnyArray:
-            background = _by_frame(source, read(slab) == 0, np.logical_and)
+            background = by_frame(source, read(slab) == 0, np.logical_and)
             return background & self._mask(mask, source, slab) if mask else background
 
         return self._in_array(source, chances, 0)
@@ -158,12 +172,14 @@ class Search:
                 indices = np.array(np.unravel_index(chosen, values.shape)).T
                 frames = indices[:, frame_axis] if frame_axis is not None and values.shape[frame_axis] > 1 else None
                 if found := self._first_inside(with_frames(indices[:, -3:] + slabs[number].start, frames, entry.zoom)):
-                    return found._replace(shows=functools.partial(self._shows, values, slabs[number], entry.zoom))
+                    return found._replace(
+                        shows=functools.partial(self._shows, values, slabs[number], entry.zoom, found.frame)
+                    )
             sums[number] = 0
         return None
 
-    def _shows(self, chances: AnyArray, slab: Box, zoom: Zoom | None, positions: Floats) -> bool:
-        at_input = links.move(links.invert(self._forward), positions)
+    def _shows(self, chances: AnyArray, slab: Box, zoom: Zoom | None, frame: float, positions: Floats) -> bool:
+        at_input = links.move(links.invert(self._forward), positions, np.full(len(positions), frame))
         voxels = (zoom or Zoom(1, 1, 1)).nearest_voxels(at_input) - slab.start
         z, y, x = voxels[((voxels >= 0) & (voxels < slab.shape)).all(axis=1)].T
         return bool(chances[..., z, y, x].any())
@@ -192,7 +208,7 @@ class Search:
                 inside = ((positions >= -0.5) & (positions + 0.5 < link.shape)).all(axis=1)
                 if not inside.all():
                     rows, positions = rows[inside], positions[inside]
-            positions = link.move(positions)
+            positions = links.move([link], positions, rows[:, 0])
         for row, position in zip(rows, positions):
             if test is None or test(row):
                 return Centre(position[3 - len(self._builder.grid.axes) :].tolist(), row[0])
@@ -206,7 +222,7 @@ class Search:
         kept = kept if entry.zoom is None else entry.zoom.of_box(kept)
         return list(entry.slabs(kept.clipped(lift(entry.shape, 1))))
 
-    def _reader(self, entry: ArrayEntry) -> Read:
+    def reader(self, entry: ArrayEntry) -> Read:
         """Reads ids as the Relabel steps so far leave them. Planning refuses ids that the dtype cannot hold."""
         replacements = [
             [pair for pair in step.pairs if all(dtypes.holds(entry.dtype, id_) for id_ in pair)]
@@ -225,7 +241,7 @@ class Search:
     def _mask(self, entry: ArrayEntry, source: ArrayEntry, slab: Box) -> AnyArray:
         """On a slab of the source's grid."""
         under = entry.box_under(source, slab)
-        mask = _by_frame(entry, _is_foreground(entry, self._reader(entry)(under)), np.logical_or)
+        mask = by_frame(entry, is_foreground(entry, self.reader(entry)(under)), np.logical_or)
         if zoom := entry.zoom_over(source):
             for axis, (start, stop) in enumerate(slab.ranges):
                 nearest = zoom.nearest_voxels(np.arange(start, stop, dtype=np.float64)[:, None])[:, axis]
@@ -233,21 +249,21 @@ class Search:
         return mask
 
     def _at(self, entry: ArrayEntry, row: Floats) -> AnyArray:
-        values = self._reader(entry)(Box.spanning([(index, index + 1) for index in _voxel_at(row, entry.zoom)]))
+        values = self.reader(entry)(Box.spanning([(index, index + 1) for index in _voxel_at(row, entry.zoom)]))
         axis = _frame_axis(entry)
         return values if axis is None or np.isnan(row[0]) else values.take(int(row[0]), axis)
 
     def _counts_by_id(self, entry: ArrayEntry) -> dict[float, Floats]:
         """Each id above 0, with its count in each slab."""
-        slabs, read, counts = self._slabs(entry), self._reader(entry), dict[float, Floats]()
+        slabs, read, counts = self._slabs(entry), self.reader(entry), dict[float, Floats]()
         for number, slab in enumerate(slabs):
             values = read(slab)
-            for id_, count in zip(*np.unique(values[_is_foreground(entry, values)], return_counts=True)):
+            for id_, count in zip(*np.unique(values[is_foreground(entry, values)], return_counts=True)):
                 counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
         return counts
 
 
-def _is_foreground(entry: ArrayEntry, values: AnyArray) -> AnyArray:
+def is_foreground(entry: ArrayEntry, values: AnyArray) -> AnyArray:
     ignored = entry.target._ignored if isinstance(entry.target, Label) else None
     return (
         values > 0 if ignored is None or not dtypes.holds(entry.dtype, ignored) else (values > 0) & (values != ignored)
@@ -267,7 +283,7 @@ def _frame_axis(entry: ArrayEntry) -> int | None:
     return channel_axes(entry.axes).index("T") if "T" in entry.axes else None
 
 
-def _by_frame(entry: ArrayEntry, values: AnyArray, join: np.ufunc) -> AnyArray:
+def by_frame(entry: ArrayEntry, values: AnyArray, join: np.ufunc) -> AnyArray:
     """(T, Z, Y, X), with the other channels joined. T is 1 for an entry that has none."""
     frames, axis = entry.size_of("T"), _frame_axis(entry)
     values = (values if axis is None else np.moveaxis(values, axis, 0)).reshape(frames, -1, *values.shape[-3:])

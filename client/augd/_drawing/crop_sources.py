@@ -13,7 +13,7 @@ from .._samples import arrays, one_hot
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
 from .._samples.locations import Indices, Locations
-from .._samples.targets import Boxes, Image, Label, Vectors
+from .._samples.targets import Image, Label, Vectors
 from .builder import DrawBuilder
 from .steps import FramesStep, RelabelStep
 
@@ -52,8 +52,8 @@ def source_named(builder: DrawBuilder, name: Hashable, wanted_for: str) -> Sourc
                     else _kept(builder, path, value)
                 )
     entry = sample.one_named(name, f"RandomCrop: {wanted_for}")
-    if isinstance(entry.target, Boxes | Vectors) or (isinstance(entry, CoordinateEntry) and wanted_for != "foreground"):
-        wanted = "a label or points" if wanted_for == "foreground" else "an image or a label"
+    if isinstance(entry.target, Vectors) or (isinstance(entry, CoordinateEntry) and wanted_for != "foreground"):
+        wanted = "a label, points or boxes" if wanted_for == "foreground" else "an image or a label"
         raise InvalidInput(
             f"RandomCrop: the {wanted_for}, {entry.name}, is {entry.target!r} and not {wanted}: name another entry, "
             "or change its target"
@@ -111,8 +111,8 @@ def _check_frames(builder: DrawBuilder, path: Path, frames: int) -> None:
     """For a guide, which no step cuts."""
     if any(isinstance(step, FramesStep) for step in builder.steps):
         raise InvalidInput(
-            f"RandomCrop: {describe(path)} still has time frames that an earlier crop has removed: crop along T in "
-            "this RandomCrop instead"
+            f"RandomCrop: {describe(path)} still has time frames that an earlier step has removed or reversed: crop "
+            "along T in this RandomCrop, and flip T after it"
         )
     if (counts := frame_counts(builder)) and frames not in counts:
         raise InvalidInput(

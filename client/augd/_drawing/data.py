@@ -1,18 +1,19 @@
 """Everything that a draw decided, and the settings that applying it needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from augd_protocol import plan
-from augd_protocol.errors import InvalidInput
 
-from .._geometry.box import Floats
-from .._geometry.run import Run, inverse_runs
+from .._geometry.box import Floats, lift
+from .._geometry.run import inverse_runs
 from .._samples.sample import without_borders
 from .builder import Grid, Note
-from .steps import FramesStep, LambdaStep, Names, Step
+from .maps import cuts_of, runs_on_last_frames, transfer_steps
+from .steps import Names, Step
 from .swaps import labels_swap
 
 
@@ -41,17 +42,17 @@ class DrawData:
         return labels_swap(self.targets) and self.mirrors
 
     def inverse(self, targets: Any) -> "DrawData":
-        if any(isinstance(step, LambdaStep) for step in self.steps):
-            raise InvalidInput(
-                "this draw cannot be inverted: it ran a Lambda, and augd cannot know what the function did. Apply "
-                "the function outside the pipeline"
-            )
-        runs: list[Step] = [*inverse_runs([step for step in self.steps if isinstance(step, Run)])]
-        runs += [
-            FramesStep(-cut.start, cut.total, cut.count) for cut in self.steps[::-1] if isinstance(cut, FramesStep)
-        ]
-        matrix = np.linalg.inv(self.matrix).astype(np.float64)
+        runs = inverse_runs(runs_on_last_frames(self.steps, "cannot be inverted"))
+        steps: list[Step] = [*runs, *(cut.inverted() for cut in reversed(cuts_of(self.steps)))]
+        return self._onward(self.source, np.eye(4), steps, targets)
+
+    def transfer_to(self, other: "DrawData", targets: Any) -> "DrawData":
+        steps = transfer_steps(self.steps, other.steps, lift(self.output.shape, 1), lift(other.output.shape, 1))
+        return self._onward(other.output, other.matrix, steps, targets)
+
+    def _onward(self, grid: Grid, matrix: Floats, steps: Sequence[Step], targets: Any) -> "DrawData":
+        """From this draw's output to a grid to which `matrix` takes the input."""
         return replace(
-            self, source=self.output, output=self.source, matrix=matrix, steps=runs, targets=without_borders(targets),
-            border="constant", intensity_only=(),
+            self, source=self.output, output=grid, matrix=matrix @ np.linalg.inv(self.matrix), steps=list(steps),
+            targets=without_borders(targets), border="constant", intensity_only=(),
         )  # fmt: skip

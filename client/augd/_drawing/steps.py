@@ -65,11 +65,36 @@ class LambdaStep:
 
 @dataclass(frozen=True)
 class FramesStep:
-    """Keeps `count` frames from `start`, of `total`."""
+    """Keeps `count` frames from `start`, of `total`, and then may reverse them."""
 
     start: int
     count: int
     total: int
+    reverse: bool = False
+
+    @property
+    def sources(self) -> range:
+        """The old number of each new frame."""
+        return range(self.start, self.start + self.count)[:: -1 if self.reverse else 1]
+
+    def number_of(self, old: float) -> float:
+        return (old - self.sources.start) * self.sources.step
+
+    def inverted(self) -> "FramesStep":
+        start = self.start + self.count - self.total if self.reverse else -self.start
+        return FramesStep(start, self.total, self.count, self.reverse)
+
+    @staticmethod
+    def joined(steps: Sequence["FramesStep"]) -> "FramesStep | None":
+        """All as one, which also keeps the frames that one of them drops and a later one pads again."""
+        if not steps:
+            return None
+        first, last = 0, steps[-1].count - 1
+        for old in (step.sources for step in reversed(steps)):
+            first, last = old.start + old.step * first, old.start + old.step * last
+        return FramesStep(
+            min(first, last), steps[-1].count, steps[0].total, sum(step.reverse for step in steps) % 2 == 1
+        )
 
 
 PlannedStep = Run | IntensityStep | RelabelStep

@@ -9,7 +9,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._samples.entries import ArrayEntry, Path, is_named
 from .._samples.sample import Pairs, Sample, declared, target_at
-from .._samples.targets import Image, Label, Scores
+from .._samples.targets import Image, Label, Points, Scores
 from .steps import RelabelStep, Step
 
 
@@ -42,6 +42,21 @@ def follow_labels(sample: Sample, targets: Any, *, labels_too: bool = False, aft
         if choices:
             sample.swaps[entry.path] = choices.pop()
             sample.may_be_one_hot |= isinstance(target, Label) and entry.size_of("C") > 1
+
+
+def follow_landmarks(sample: Sample, targets: Any) -> None:
+    """For a mirror. Points that name no pairs take those that a pipeline's `targets` have under their key."""
+    for entry in sample.coordinates:
+        if not isinstance(entry.target, Points) or entry.target.swap is not None:
+            continue
+        if isinstance(own := target_at(targets, entry.path), Points):
+            entry.require_landmarks(own.swap or ())
+            sample.swaps[entry.path] = own.swap or ()
+        elif any(isinstance(target, Points) and target.swap for _, target in declared(targets)):
+            raise InvalidInput(
+                f"this draw mirrors, and the pipeline has landmarks with a `swap`, which {entry.name} may have to "
+                "follow: pass it under their key, or as Points(swap=[...]) with its pairs or with none"
+            )
 
 
 def refuse_unknown_images(sample: Sample, targets: Any) -> None:

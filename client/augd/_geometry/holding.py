@@ -1,4 +1,4 @@
-"""Moves a crop until the point that it was centred on outlasts all that comes after the crop."""
+"""Moves a crop until what it was centred on outlasts all that comes after the crop."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ from augd_protocol.errors import InvalidInput
 from . import links
 from .box import Floats, Triple
 from .links import Corner, Linear, Link, Within
+from .placing import Patch, product_of
 
 Shows = Callable[[Floats], bool]  # whether any of some positions is on the same object as the point
 
@@ -20,12 +21,10 @@ _SEEN = 0.499  # a position this near to a voxel's centre takes its id
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 
 
-def shift_to_hold(chain: Sequence[Link], point: Corner, unit: Triple, shows: Shows | None) -> Floats | None:
-    """What to add to the crop's start, in multiples of `unit`, or None if it can stay.
-
-    `chain` leads on from before the crop, and has a `Within` for each grid beyond which the data is lost.
-    """
-    if _is_far_inside(chain, point):
+def shift_to_hold(point: Corner, unit: Triple, shows: Shows | None, patch: Patch) -> Floats | None:
+    """What to add to the crop's start, in multiples of `unit`, or None if it can stay."""
+    chain = patch.chain
+    if len(chain) <= 2 or _is_far_inside(chain, point):
         return None
     shift = np.zeros(3)
     with contextlib.suppress(InvalidInput):  # a Deform field that folds takes the point nowhere
@@ -37,6 +36,20 @@ def shift_to_hold(chain: Sequence[Link], point: Corner, unit: Triple, shows: Sho
             shift += (
                 np.where(np.abs(step) == np.abs(step).max(), np.sign(step) * np.ceil(np.abs(step)), step.round()) * unit
             )
+    return shift if shift.any() else None
+
+
+def shift_to_hold_whole(outline: Floats, unit: Triple, patch: Patch) -> Floats | None:
+    """The same for an object, along each axis where it fits. Along any other, the patch stays within its span."""
+    shift, linear, ends = np.zeros(3), product_of(patch.chain)[:3, :3], np.array(patch.shape) - 0.5
+    with contextlib.suppress(InvalidInput):
+        for _ in range(_PASSES):
+            moved = links.move(patch.chain, outline - shift)
+            least, most = np.sort([moved.max(axis=0) - ends, moved.min(axis=0) + 0.5], axis=0)
+            if not np.abs(miss := np.clip(0, least, most)).max() > 1e-6:
+                break
+            step = np.linalg.solve(linear, miss) / unit
+            shift += np.sign(step) * np.ceil(np.abs(step) - 1e-6) * unit
     return shift if shift.any() else None
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from .box import Floats, Triple
 from .links import Linear, Link, Within
+from .placing import Allows
+from .planes import Planes
 from .zoom import Zoom
 
 _ROUNDING = 1e-9
@@ -40,9 +42,10 @@ def shift_inside(
     rng: "np.random.Generator | None",
     zooms: Sequence[Zoom],
     unit: Triple,
-) -> Floats:
-    """What to add to the start of the crop at that place in a builder's history. Without `rng`, as little as possible.
+) -> tuple[Floats, Allows]:
+    """What to add to the start of the crop at that place in a builder's history, and which other shifts would do.
 
+    Without `rng`, it is as little as possible.
     `taps` is how many voxels interpolation reads on each side. Along an axis that is too short, the patch is centred.
     The same holds on the grids of `zooms`, and the shift is a multiple of `unit` wherever there is room for one.
     """
@@ -50,7 +53,8 @@ def shift_inside(
     for zoom in zooms:
         own_history = list(map(zoom.of_bounds, history))
         limits += _limits(own_history, crop, run_starts, zoom.of_shape(shape), taps, np.multiply(unit, zoom))
-    return _shift_within(limits, rng) * unit
+    shift = _shift_within(limits, rng)
+    return shift * unit, lambda others: _misses(others / unit, limits) <= _misses(shift[None], limits) + _ROUNDING
 
 
 def _shift_within(limits: list[_Limits], rng: "np.random.Generator | None") -> Floats:
@@ -92,6 +96,8 @@ def _limits(
             back = link.inverted()
             corners, step = back.move(corners), back.matrix[:3, :3]
             reach, whole, linear = np.abs(step) @ reach, step @ whole, step @ linear if place < crop else linear
+        elif isinstance(link, Planes):
+            reach = reach + link.reach_over(corners)
         elif not isinstance(link, Within):
             reach = reach + link.bound((0, 0, 0), (0, 0, 0))[1]
         elif place < crop:

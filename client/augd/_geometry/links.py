@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeGuard
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +19,7 @@ from augd_protocol.errors import InvalidInput
 from .._forking import cached_property
 from . import newton
 from .box import Floats, Triple, lift, product
+from .planes import Planes
 
 Singles = npt.NDArray[np.float32]
 
@@ -248,13 +249,31 @@ class Dense(_Displacement):
             )
 
 
-Link = Linear | Within | Spline | Dense
+Link = Linear | Within | Spline | Dense | Planes
 
 
-def move(links: Sequence[Link], points: Floats) -> Floats:
+def move(links: Sequence[Link], points: Floats, frames: Floats | None = None) -> Floats:
     for link in links:
-        points = link.move(points)
+        points = link.move(points, frames) if isinstance(link, Planes) else link.move(points)
     return points
+
+
+def _is_by_frame(link: Link) -> TypeGuard[Planes]:
+    return type(link) is Planes and link.is_by_frame
+
+
+def frames_in(links: Sequence[Link]) -> int:
+    """The number of time frames, if each has a map of its own, and otherwise 0."""
+    return next((len(link.matrices) for link in links if _is_by_frame(link)), 0)
+
+
+def at_frame(links: Sequence[Link], frame: float) -> list[Link]:
+    return [Linear(link.matrices[link.nearest(frame)]) if _is_by_frame(link) else link for link in links]
+
+
+def on_frames(links: Sequence[Link], sources: npt.ArrayLike) -> list[Link]:
+    """For new frames, each of which was one of the old."""
+    return [link.taken(sources) if _is_by_frame(link) else link for link in links]
 
 
 def bound(links: Sequence[Link], low: Corner, high: Corner) -> Range:

@@ -16,6 +16,8 @@ from .._forking import cached_property
 from . import links
 from .box import Floats, Triple
 from .links import Linear, Link, Spline, Within
+from .placing import Starts
+from .planes import Planes
 
 _ROUNDING = 1e-6
 _CANDIDATES = 64
@@ -81,7 +83,7 @@ class PatchRoom:
         for link in reversed(links.simplify(forward)):
             if isinstance(link, Within):
                 self._windows.append(_Window(link.shape, back, linear, lengths, framed))
-            elif not isinstance(link, Spline):  # an elastic field leaves the data about where it was
+            elif not isinstance(link, Spline | Planes):  # which leave the data about where it was
                 back = [*back, inverse := link.inverted()]
                 linear = inverse.matrix[:3, :3] @ linear if isinstance(inverse, Linear) else linear
 
@@ -110,9 +112,18 @@ class PatchRoom:
         starts /= (unit := np.array(self._unit, np.float64))
         return self._best(np.where(_CORNERS, np.ceil(starts - _ROUNDING), np.floor(starts + _ROUNDING)) * unit)
 
+    def starts(self) -> Starts:
+        """To within a voxel, since no start may put the patch exactly in place."""
+        window = self._windows[0]
+        middle = window.to_grid @ -window.offsets(np.zeros((1, 3)))[0]
+        reach = np.abs(window.to_grid) @ window.spread
+        return Starts(middle - reach, middle + reach, self._unit, lambda starts: self._misses(starts) <= 1)
+
+    def _misses(self, starts: Floats) -> Floats:
+        misses: Floats = sum(np.square(window.steps_inside(starts)).sum(axis=1) for window in self._windows)  # type: ignore[assignment]
+        return misses
+
     def _best(self, starts: Floats) -> list[int]:
         """The first that is in place, or else the one that is nearest to it."""
-        misses = np.zeros(len(starts))
-        for window in self._windows:
-            misses += np.square(window.steps_inside(starts)).sum(axis=1)
+        misses = self._misses(starts)
         return [int(index) for index in starts[(misses <= misses.min() + _ROUNDING**2).argmax()].tolist()]

@@ -99,17 +99,22 @@ def covering(low: Corner, high: Corner) -> Box:
     return Box.spanning(ranges)
 
 
-def inverse_runs(runs: Sequence[Run]) -> list[Run]:
-    """Runs that take the last output back to the first input, with fill wherever some run lost it."""
-    if all(run.whole_voxels for run in runs):
-        return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
+def forward_chain(runs: Sequence[Run]) -> list[Link]:
+    """From the first input to the last output, with the bounds of each output."""
     chain: list[Link] = []
     for run in runs:
         for link in run.backward:
             if isinstance(link, Dense):
                 link.require_unfolded()
         chain += [*links.invert(run.backward), Within(run.shape)]
-    first, last = runs[0], runs[-1]
+    return chain
+
+
+def inverse_runs(runs: Sequence[Run]) -> list[Run]:
+    """Runs that take the last output back to the first input, with fill wherever some run lost it."""
+    if all(run.whole_voxels for run in runs):
+        return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
+    chain, first, last = forward_chain(runs), runs[0], runs[-1]
     seen = covering(*links.bound_of_grid(links.invert(chain), last.shape))
     # The framed border does the work of the last bounds.
     backward = links.simplify(chain[:-1])

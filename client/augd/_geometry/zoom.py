@@ -16,6 +16,7 @@ from augd_protocol.errors import InvalidInput
 from . import links
 from .box import Box, Floats, Triple, lift
 from .links import Dense, Linear, Link, Spline, Within
+from .planes import Planes
 from .run import Run
 
 MOST = 64  # the finest zoom, and the largest denominator of one
@@ -121,6 +122,13 @@ class Zoom(NamedTuple):
             control = link.control * np.array(self, np.float32).reshape(3, 1, 1, 1)
             shape, reach = self.of_shape(link.shape), link.reach * np.array(self)
             return [_ZoomedSpline(control, shape, reach, link.scale, self, inverse=link.inverse)]
+        if isinstance(link, Planes):
+            each = 1 if link.is_by_frame else self[link.axis]
+            if each % 1:
+                raise InvalidInput(
+                    f"this draw moves each section on its own, so a zoom along Z must be whole, not {self}"
+                )
+            return [Planes(link.axis, self.of_matrix(link.matrices).repeat(int(each), 0), self.of_shape(link.shape))]
         return [Linear(self.inverse.matrix), link, Linear(self.matrix)]
 
 

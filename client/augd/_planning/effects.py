@@ -14,7 +14,7 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
 from .._drawing.randomness import digest
-from .._drawing.steps import IntensityStep, Row, V, as_row, reader_of
+from .._drawing.steps import IntensityStep, Row, Step, V, as_row, reader_of
 from .._geometry.box import Box, Triple
 from .._geometry.zoom import Zoom
 from .._samples.entries import ArrayEntry, is_named
@@ -32,6 +32,12 @@ def effect_of(step: IntensityStep) -> "Effect[Any]":
             f"this draw has a transform of kind {step.kind!r}, which this release does not have: upgrade augd"
         )
     return _BY_KIND[step.kind]
+
+
+def made_by(steps: Sequence[Step]) -> list[Hashable]:
+    """The keys of the images that these steps make from nothing."""
+    replacing = (step for step in steps if isinstance(step, IntensityStep) and effect_of(step).replaces_image)
+    return [key for step in replacing if all(None not in frame for frame in step.rows) for key in step.only or ()]
 
 
 class ZoomedGrid(NamedTuple):
@@ -65,6 +71,7 @@ class Effect(abc.ABC, Generic[V]):
     """
 
     measures = False  # whether it takes statistics of a whole array
+    replaces_image = False  # whether its result owes nothing to the image's values
     renews_values = False  # whether it passes all that depends on a step's values to `PlannedArray.renewed_by`
     # The argument that names another entry for it to read, and the target that this entry must have.
     reference_argument: tuple[str, type[Target]] = ("reference", Image)

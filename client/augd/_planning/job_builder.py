@@ -12,6 +12,7 @@ from augd_protocol.errors import LimitExceeded
 
 from .._geometry.box import Box, Floats, Triple, lift, minus
 from .._geometry.links import Dense, Spline, Within
+from .._geometry.planes import Planes
 from .._geometry.run import Run, reached
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
@@ -169,6 +170,8 @@ def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple)
             chain.append(_spline(link, origin))
         elif isinstance(link, Dense):
             chain.append(_field(link, job, reached(run.backward[:number], output), origin))
+        elif isinstance(link, Planes):
+            chain.append(_planes(link, job, reached(run.backward[:number], output), origin))
         elif isinstance(link, Within):
             chain.append(_bounds(link.shape, 0.5, origin))
         else:
@@ -218,3 +221,12 @@ def _field(dense: Dense, job: JobBuilder, read_at: Box, origin: Triple) -> plan.
     return plan.Field(
         job.add_input(host, "float32", (len(values), *box.shape)), minus(box.start, origin), dense.inverse
     )
+
+
+def _planes(planes: Planes, job: JobBuilder, read_at: Box, origin: Triple) -> plan.Planes:
+    used = planes.reached(*read_at)
+    matrices = planes.matrices[used, :3].copy()
+    job.make_room_for_weights(matrices.size // 2, "a draw for each section or frame")
+    matrices[..., 3] += matrices[..., :3] @ origin - origin
+    first = 0 if planes.is_by_frame else min(max(used.start - origin[planes.axis], -plan.MAX_AXIS), plan.MAX_AXIS)
+    return plan.Planes(planes.axis, matrices.astype(_WIRE_FLOAT).tobytes(), first)

@@ -15,6 +15,7 @@ from augd_protocol import plan
 from .._drawing.steps import IntensityStep, PlannedStep
 from .._geometry.box import Box, lift, minus
 from .._geometry.links import Dense
+from .._geometry.planes import Planes
 from .._geometry.run import Run
 from .._samples.entries import ArrayEntry
 from .._samples.targets import Vectors
@@ -30,6 +31,7 @@ _MOST_KEPT, _MOST_SEEN = 256, 4096
 _MOST_ENTRIES, _MOST_STAGES = 16, 64
 _NO_JOB = JobBuilder(0)  # only a dense field would add to it
 _ORIGIN = (0, 0, 0)
+_TABLES = frozenset([Dense, Planes])  # links that add to a job
 
 _kept: dict[Hashable, "_KeptPlan | None"] = {}
 _seen: set[int] = set()  # an outline that holds random numbers never comes again, and is not worth keeping
@@ -63,7 +65,7 @@ def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given:
         if isinstance(step, Run):
             is_part = number == 0 and parts[1] is None
             reads_all = is_part or (step.keeps_every_voxel if step.whole_voxels else step.reads_all)
-            if not reads_all or step.live or step.averaged or Dense in map(type, step.backward):
+            if not reads_all or step.live or step.averaged or not _TABLES.isdisjoint(map(type, step.backward)):
                 return None
             parts.append((step.shape, step.framed, step.whole_voxels is None, step.antialias))
         elif isinstance(step, IntensityStep):

@@ -114,6 +114,15 @@ class PlannedArray:
     def hold_on_host(self, host: HostArray) -> None:
         self.host, self.dtype, self._index = host, host.dtype, None
 
+    def start_blank(self, shape: Triple, box: Box) -> None:
+        """Drops its values for zeros, which the device spreads from one voxel."""
+        one = self.entry.channels, 1, 1, 1
+        source = self.job.add_input(HostArray(functools.partial(np.zeros, one, np.float32), "float32"), "float32", one)
+        self.shape, self.box, self.dtype, self.host = shape, box, "float32", None
+        self._index = self.job.add_array("float32", (self.entry.channels, *box.shape))
+        spread = plan.Layer(source, self._index, "nearest")
+        self.job.stages.append(plan.Warp([plan.Affine(np.eye(3, 4).ravel().tolist())], "constant", [spread]))
+
     def convert_on_host(self, dtype: str) -> None:
         assert self.host is not None
         source = self.dtype

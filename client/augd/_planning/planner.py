@@ -3,21 +3,21 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
 
 from .._drawing.steps import IntensityStep, Names, PlannedStep
-from .._geometry.box import Box
+from .._geometry.box import Box, lift
 from .._geometry.run import Run
 from .._samples.dtypes import AnyArray
-from .._samples.entries import ArrayEntry, Path
+from .._samples.entries import ArrayEntry, Path, is_named
 from .._samples.sample import Pairs
 from . import host
 from .dtype_rule import DtypeRule, dtype_rule
-from .effects import effect_of
+from .effects import effect_of, rows_for
 from .filters import add_blur
 from .job_builder import HostArray, JobBuilder
 from .labels import add_relabel, add_swap
@@ -74,13 +74,20 @@ class _Planner:
         else:
             for array in arrays:
                 self._start_from_sample(array, boxes[0][array])
-        for arrays[0].job.step_number, (step, after) in enumerate(zip(steps, boxes[1:])):
+        waiting, grid = _replaced_unread(steps, arrays), lift(arrays[0].entry.grid, 1)
+        for arrays[0].job.step_number, (step, before, after) in enumerate(zip(steps, boxes, boxes[1:])):
             if isinstance(step, Run):
+                grid = step.shape
                 for group in groups:
-                    add_run(group[0].entry.own_run(step), group, after[group[0]])
+                    if live := [array for array in group if array not in waiting]:
+                        add_run(group[0].entry.own_run(step), live, after[group[0]])
             elif isinstance(step, IntensityStep):
-                effect_of(step).add_stages(step, arrays)
-                effect_of(step).follow_with_fills(step, arrays)
+                for array in [array for array, first in waiting.items() if first is step]:
+                    array.start_blank(array.entry.own_shape(grid), before[array])
+                    del waiting[array]
+                live = [array for array in arrays if array not in waiting]
+                effect_of(step).add_stages(step, live)
+                effect_of(step).follow_with_fills(step, live)
             else:
                 for array in arrays:
                     if step.applies_to(array.entry):
@@ -119,6 +126,20 @@ class _Planner:
         for array, last_part in zip(group, made):
             array.shape, array.box = shape, box
             array.hold_on_host(HostArray(functools.partial(join, array.entry), last_part.dtype))
+
+
+def _replaced_unread(steps: Sequence[PlannedStep], arrays: list[PlannedArray]) -> dict[PlannedArray, IntensityStep]:
+    """The images that a step replaces before any other has measured them. No work is done on those until then."""
+    found: dict[PlannedArray, IntensityStep] = {}
+    references: list[Hashable] = []
+    for step in steps:
+        if isinstance(step, IntensityStep):
+            references += [] if step.reference is None else [step.reference]
+            for array in arrays if effect_of(step).replaces_image else ():
+                is_read = any(is_named(array.entry.path, name) for name in references)
+                if step.applies_to(array.entry) and not is_read and None not in rows_for(step, array.entry):
+                    found.setdefault(array, step)
+    return found
 
 
 def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from augd_protocol import plan
 
@@ -118,6 +118,8 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
             bits = dtypes.scalar(fill, array.dtype).tobytes()
             layers.append(plan.Layer(source, target, method, offset, float(fill), bits, measured))
     chain = chain_on_wire(run, job, output, origin)
+    if plan.frames_in(chain):
+        layers = [replace(layer, stride=array.entry.size_of("C")) for layer, (array, _) in zip(layers, warped)]
     for first in range(0, len(layers), plan.MAX_LAYERS):
         warp = plan.Warp(chain, border, layers[first : first + plan.MAX_LAYERS])
         job.stages.append(warped[0][0].renewed_by(None, warp))
@@ -131,7 +133,7 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
 def _without_bounds(chain: list[plan.Link]) -> list[plan.Link]:
     """The Jacobian at the last voxel inside a grid needs the position of the first one outside."""
     return [
-        msgspec.structs.replace(link, wanted=None) if isinstance(link, plan.Spline) else link
+        replace(link, wanted=None) if isinstance(link, plan.Spline) else link
         for link in chain
         if not isinstance(link, plan.Bounds)
     ]

@@ -87,7 +87,7 @@ def without(value: Any, path: Path) -> Any:
         parent = (items_of(parent) or {})[key]
     if isinstance(parent, Mapping) and path:
         rest = {key: item for key, item in parent.items() if key != path[-1]}
-        if type(parent) is not dict and (rest := _mapping_like(parent, rest)).keys() == parent.keys():  # type: ignore[assignment]
+        if type(parent) is not dict and (rest := mapping_like(parent, rest)).keys() == parent.keys():  # type: ignore[assignment]
             del rest[path[-1]]
         return rebuild(value, {path[:-1]: rest})
     if not (path and is_dataclass(parent)):
@@ -104,7 +104,7 @@ def _rebuild(value: Any, path: Path, replacements: dict[Path, Any], touched: set
         return value
     if isinstance(value, Mapping):
         items = {key: _rebuild(item, (*path, key), replacements, touched) for key, item in value.items()}
-        return items if type(value) is dict else _mapping_like(value, items)
+        return items if type(value) is dict else mapping_like(value, items)
     if not isinstance(value, tuple | list) and is_dataclass(value):
         # Not dataclasses.replace: __post_init__ may convert or normalise, and must not do so twice.
         same_kind = copy.copy(value)
@@ -118,7 +118,7 @@ def _rebuild(value: Any, path: Path, replacements: dict[Path, Any], touched: set
     return type(value)(*rebuilt) if hasattr(value, "_fields") else type(value)(rebuilt)
 
 
-def _mapping_like(old: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+def mapping_like(old: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
     # A shallow copy of some mappings shares its store with the input, which must not change.
     if not isinstance(old, MutableMapping) or not (isinstance(old, dict) or hasattr(old, "__copy__")):
         return items

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -283,8 +283,10 @@ class CoordinateEntry:
         self.table = dtypes.numbers(data[...], dtype).astype(np.float64)
         if self.table.shape == (0,):
             self.table = self.table.reshape(0, width)
-        if self.table.ndim != 2 or self.table.shape[1] < width:
-            raise InvalidInput(f"{self.name} has shape {self.table.shape}, but {target!r} needs the shape (N, {width})")
+        self._shape = shape = self.table.shape
+        if len(shape) not in ((2,) if isinstance(target, Boxes) else (2, 3)) or shape[-1] < width:
+            raise InvalidInput(f"{self.name} has shape {shape}, but {target!r} needs the shape (N, {width})")
+        self.table = self.table.reshape(-1, shape[-1])
         # Half precision cannot tell neighbouring voxels apart, and integers cannot hold what lies between.
         self._dtype = "float32" if dtypes.is_float(dtype) and dtype != "float64" else "float64"
 
@@ -296,9 +298,26 @@ class CoordinateEntry:
     def frames(self) -> AnyArray | None:
         return None if self.frame_column is None else self.table[:, self.frame_column]
 
+    def require_landmarks(self, swap: Sequence[tuple[int, int]]) -> None:
+        count = self._shape[-2] if len(self._shape) > 1 else 1
+        if len(self.table) and not all(0 <= row < count for pair in swap for row in pair):
+            raise InvalidInput(
+                f"{self.name} has {count} landmarks, so not every number in swap={list(swap)} has one: count them from "
+                "0, and give the table the shape (objects, landmarks, columns)"
+            )
+
+    def swapped(self, table: AnyArray, swap: Sequence[tuple[int, int]]) -> AnyArray:
+        if not (swap and len(table)):
+            return table
+        objects, pairs = table.reshape(-1, self._shape[-2], table.shape[1]).copy(), np.array(swap)
+        objects[:, pairs] = objects[:, pairs[:, ::-1]]
+        return objects.reshape(table.shape)
+
     def hand_back(self, table: AnyArray, grid: tuple[int, ...] | None) -> Any:
         """`grid` is the one that the table now lies on, or None if nothing has moved it."""
-        return arrays.hand_back(np.array(table, self._dtype, order="C"), self._dtype, self._is_tensor)
+        return arrays.hand_back(
+            np.array(table, self._dtype, order="C").reshape(self._shape), self._dtype, self._is_tensor
+        )
 
     def _as_array(self, value: Any) -> Any:
         value = _hydra.plain_lists(value)

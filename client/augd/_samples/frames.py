@@ -30,23 +30,39 @@ def count_frames(sample: Sample, wanted_by: str) -> int:
     return next(iter(counts))
 
 
-def cut_frames(sample: Sample, start: int, count: int, border: str | None, *, before_swap: bool = False) -> Any:
-    """The sample's value with `count` frames from `start`. Beyond its ends, they are made by the border.
+def require_frames(sample: Sample, count: int) -> None:
+    """For a draw that moves each of `count` frames on its own."""
+    cause = "this draw moves each time frame on its own, and"
+    for entry in sample.arrays:
+        if "T" not in entry.axes or entry.size_of("T") != count:
+            raise InvalidInput(
+                f"{cause} {entry.name} does not have those {count} frames, reading its axes as {entry.axes!r}: repeat "
+                "it along T, or declare it as Keep() if it is meant to stay"
+            )
+        if 1 < entry.size_of("C") < entry.channels // count:
+            raise InvalidInput(f"{cause} {entry.name} has a further axis besides T and C: join it with C")
+    for table in sample.coordinates:
+        if table.frame_column is None:
+            raise InvalidInput(f"{cause} {table.name} does not say which it is in: use points, as Points(axes='TYX')")
+
+
+def cut_frames(sample: Sample, frames: range, border: str | None, *, before_swap: bool = False) -> Any:
+    """The sample's value with these frames, which may run backwards. Beyond its ends, they are made by the border.
 
     With no border they are 0, so that a crop's search finds nothing there. `before_swap` says that labels' ids are
     still to be swapped, so new frames must hold the id that will then become the fill.
     """
     cut: dict[Path, Any] = {
-        entry.path: _cut(entry, start, count, border, sample.swaps.get(entry.path, ()) if before_swap else ())
+        entry.path: _cut(entry, frames, border, sample.swaps.get(entry.path, ()) if before_swap else ())
         for entry in sample.arrays
         if "T" in entry.axes
     }
     for path, (target, values) in sample.per_frame.items():
-        cut[path] = _cut_values(path, target, values, np.arange(start, start + count), border)
+        cut[path] = _cut_values(path, target, values, np.array(frames), border)
     for entry in sample.coordinates:
         if entry.frame_column is not None:
             table = entry.table.copy()
-            table[:, entry.frame_column] -= start
+            table[:, entry.frame_column] = (table[:, entry.frame_column] - frames.start) * frames.step + 0.0
             cut[entry.path] = entry.hand_back(table, None)
     return containers.rebuild(sample.value, cut)
 
@@ -73,9 +89,9 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
         is_inside = any(path[:depth] in known or path[:depth] in tables for depth in range(len(path) + 1))
         if not is_inside and not any(each[: len(path)] == path for each in known):
             raise InvalidInput(
-                f"{describe(path)} has as many items as there are frames, and a crop along T would leave it behind: "
-                "declare it as augd.Label(axes='T') to crop it too, or as augd.Keep() if it is meant to stay. Points "
-                "go in one table, as Points(axes='TYX')"
+                f"{describe(path)} has as many items as there are frames, and a crop or flip along T would leave it "
+                "behind: declare it as augd.Label(axes='T') to move it too, or as augd.Keep() if it is meant to stay. "
+                "Points go in one table, as Points(axes='TYX')"
             )
 
 
@@ -98,16 +114,18 @@ def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArra
     return arrays.hand_back(cut.read((slice(None),) * len(cut.shape)).copy(), dtype, is_tensor)
 
 
-def _cut(entry: ArrayEntry, start: int, count: int, border: str | None, swap: Pairs) -> Any:
+def _cut(entry: ArrayEntry, numbers: range, border: str | None, swap: Pairs) -> Any:
     axis, source = entry.axes.index("T"), entry.source
     data, dtype, is_tensor = arrays.open_array(source, entry.name)
+    start, count = min(numbers), len(numbers)
     is_inside, is_lazy = 0 <= start <= data.shape[axis] - count, not (is_tensor or isinstance(source, np.ndarray))
     if is_inside and not is_lazy:
         cut = source[(*(slice(None),) * axis, slice(start, start + count))]
+        if numbers.step < 0:
+            cut = cut.flip(axis) if is_tensor else np.flip(cut, axis)
     else:
         border = border and (getattr(entry.target, "border", None) or border)
-        numbers = np.arange(start, start + count)
-        frames = _sources(numbers, data.shape[axis], border)
+        frames = _sources(np.array(numbers), data.shape[axis], border)
         is_filled = border == "constant" and not is_inside
         fill = _fill_of(entry, swap) if is_filled else np.zeros((), dtypes.storage(dtype))
         cut = _Frames(data, axis, frames, fill)

@@ -93,6 +93,7 @@ class Sample:
     """A user's sample, with the entries that a pipeline moves picked out."""
 
     geometry: Geometry | None = None
+    blanks: tuple[Hashable, ...] = ()  # the keys of images that it lacked, and that a step must make
     has_scores = False
     may_be_one_hot = False  # whether a label would have to be moved as its ids
 
@@ -110,7 +111,7 @@ class Sample:
         self.arrays: list[ArrayEntry] = []
         self.coordinates: list[CoordinateEntry] = []
         self.left_behind: list[LeftBehind] = []
-        self.swaps: dict[Path, Pairs] = {}  # the ids or channels that trade places in a mirror
+        self.swaps: dict[Path, Pairs] = {}  # the ids, channels or landmarks that trade places in a mirror
         self.per_frame: dict[Path, tuple[Image | Label, Any]] = {}  # entries with a T axis and no spatial one
         self.guides: dict[Path, Any] = {}  # Locations and kept entries, which a crop may consult
         self.axes = axes
@@ -150,10 +151,10 @@ class Sample:
             self.require_canvas(self.arrays[0].grid)
 
     def like(self, value: Any) -> "Sample":
-        """Another value, read in the same way."""
+        """Another value, read in the same way. Any further arrays come last."""
         other = Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
         other.guides, other.geometry, other.swaps = self.guides, self.geometry, self.swaps
-        other.may_be_one_hot = self.may_be_one_hot
+        other.may_be_one_hot, other.has_scores = self.may_be_one_hot, self.has_scores
         for new, old in zip(other.arrays, self.arrays):
             new.came_as, new.has_lost_fill = old.came_as, old.has_lost_fill
         return other
@@ -208,7 +209,7 @@ class Sample:
         elif self._has_vision and vision.target_of(value):
             self._add_typed(path, *vision.open_typed(path, target, value, self.axes))
         elif isinstance(target, Points | Boxes) and not _holds_tables(value):
-            self.coordinates.append(CoordinateEntry(path, target, value, self.axes))
+            self._add_table(CoordinateEntry(path, target, value, self.axes))
         elif isinstance(value, tuple | list):
             self._walk_sequence(value, target, implied, path)
         elif arrays.rank(value) >= 2:
@@ -278,7 +279,13 @@ class Sample:
         if isinstance(entry, ArrayEntry):
             self._add_entry(entry)
         else:
-            self.coordinates.append(entry)
+            self._add_table(entry)
+
+    def _add_table(self, entry: CoordinateEntry) -> None:
+        self.coordinates.append(entry)
+        if swap := getattr(entry.target, "swap", None):
+            entry.require_landmarks(swap)
+            self.swaps[entry.path] = swap
 
     def _add_entry(self, entry: ArrayEntry) -> None:
         self.arrays.append(entry)

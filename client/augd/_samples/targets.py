@@ -317,7 +317,7 @@ class Points(Target):
 
     The table has one row for each point, and may have none. Its first columns are array indices in the order of the
     spatial axes, so they are `(y, x)` for `"YX"`. The centre of the first voxel is at 0. Further columns, such as a
-    class, are carried along.
+    class, are carried along. It may also have the shape `(objects, landmarks, columns)`.
 
     Points are never clipped or dropped, so they can end up outside the output. A border that reflects or wraps the
     image makes no copies of them. They are moved in float64, and through a deformation they are accurate to 0.001
@@ -325,6 +325,8 @@ class Points(Target):
 
     Args:
         axes: The names of the first columns, if they are in another order or include time, such as `"XY"` or `"TYX"`.
+        swap: Pairs of landmarks that trade places when a draw mirrors the sample, such as `[(0, 1)]` for the left and
+            right eye. They number the rows of each object, or of the table if that has two axes.
 
     Examples:
         >>> aug = augd.Pipeline([augd.Flip("X", p=1)], axes="YX", targets={"spots": augd.Points()})
@@ -333,9 +335,11 @@ class Points(Target):
     """
 
     axes: str | None = field(default=None, kw_only=True)
+    swap: Sequence[tuple[int, int]] | None = field(default=None, kw_only=True)
 
     def _validate(self) -> None:
         self._parse_own_axes(self.axes)
+        self._check_swap(self.swap)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -346,11 +350,14 @@ class Boxes(Target):
     in 3D. Unlike `Points`, boxes always have X first and are measured at pixel edges, so the first pixel spans 0 to 1.
     Further columns, such as a class, are carried along.
 
-    As with `Points`, boxes are never clipped or dropped, and come back as float32 or float64. Under a deformation, the
-    outline is sampled at most a voxel apart, with up to 1,025 samples along an edge in 2D and 33 in 3D.
+    As with `Points`, boxes are never dropped, and come back as float32 or float64. Under a deformation, the outline is
+    sampled at most a voxel apart, with up to 1,025 samples along an edge in 2D and 33 in 3D, or 257 across sections.
 
     Args:
         format: `"xyxy"` for 2D boxes, or `"xyzxyz"` for 3D boxes.
+        shape: What a box stands for. A rotated `"box"` grows, up to twice its area in 2D. With `"ellipsoid"`, it is the
+            ellipse or ellipsoid inside the box that moves, so the box of a lesion or a nucleus stays tight.
+        clip: Whether to cut the boxes to the output's grid. One that lies wholly outside then has a size of 0.
 
     Examples:
         >>> aug = augd.Pipeline([augd.Flip("X", p=1)], axes="YX", targets={"boxes": augd.Boxes()})
@@ -359,8 +366,14 @@ class Boxes(Target):
     """
 
     format: Literal["xyxy", "xyzxyz"] = "xyxy"
+    _: KW_ONLY
+    shape: Literal["box", "ellipsoid"] = "box"
+    clip: bool = False
 
     def _validate(self) -> None:
+        self._require_flags("clip")
+        if self.shape not in ("box", "ellipsoid"):
+            self._fail(f"shape must be 'box' or 'ellipsoid', not {self.shape!r}")
         self._set("format", str(self.format).lower())
         if self.format not in ("xyxy", "xyzxyz"):
             self._fail(f"format must be 'xyxy' or 'xyzxyz', not {self.format!r}")

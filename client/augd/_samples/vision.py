@@ -116,5 +116,5 @@ class OnCanvas(CoordinateEntry):
 
     def hand_back(self, table: AnyArray, grid: tuple[int, ...] | None) -> Any:
         sizes = dict(zip(self.spatial, (grid or self.canvas or ())[-2:]))
-        tensor = super().hand_back((table @ np.linalg.inv(self._to_table).T).reshape(self._shape), grid)
+        tensor = super().hand_back(table @ np.linalg.inv(self._to_table).T, grid)
         return sys.modules[MODULE].wrap(tensor, like=self._like, canvas_size=(sizes["Y"], sizes["X"]))

@@ -11,9 +11,12 @@ import numpy as np
 
 from .._configuration import Configuration, FrozenDict, thaw
 from .._drawing.builder import DrawBuilder, Grid
+from .._drawing.steps import FramesStep
 from .._geometry.box import Floats, lift
 from .._samples.axes import SPATIAL
+from .._samples.entries import Path
 from .._samples.frames import count_frames
+from .._samples.targets import Target
 from . import parameters
 from .parameters import CHANCE, Interval, Sizes, is_number, is_whole, sizes_per_axis
 
@@ -50,13 +53,14 @@ class Transform(Configuration):
     _ends_run: ClassVar[bool] = False
     _per_axis: ClassVar[tuple[str, ...]] = ()  # arguments that may be a dict of axes
     _sizes: ClassVar[tuple[str, ...]] = ()  # arguments that may also list one value for each axis
-    _other_axes: ClassVar[str] = ""  # that its dicts may name, besides the spatial ones
+    _other_axes: ClassVar[str] = ""  # that it may name, besides the spatial ones
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_number("p", CHANCE)
         for name in _ENTRY_KEYS:
-            if isinstance(key := getattr(self, name, None), float) and key != key:
+            key = getattr(self, name, None)
+            if any(isinstance(part, float) and part != part for part in (key if isinstance(key, tuple) else [key])):
                 self._fail(f"{name} must be the key of an entry, not NaN")
 
     def _draw(self, builder: DrawBuilder) -> None:
@@ -86,6 +90,13 @@ class Transform(Configuration):
                 self._fail(f"{name}={value} must be one number, or one for each of {spatial!r}; it is never a range")
         if missing := set(named) - set(spatial + self._other_axes):
             self._fail(f"there is no axis {min(missing)}: the pipeline's spatial axes are {spatial!r}")
+
+    def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
+        """Checks the arguments against all of a pipeline's axes, and the targets that it declares."""
+
+    def _require_axis(self, name: str, axes: str, targets: list[tuple[Path, Target]]) -> None:
+        if name not in axes + "".join(getattr(target, "axes", None) or "" for _, target in targets):
+            self._fail(f"there is no axis {name}: the pipeline's axes are {axes!r}")
 
     @property
     def _rescales(self) -> bool:
@@ -137,8 +148,6 @@ class Transform(Configuration):
             self._fail(f"{name} must be {description}, not {thaw(value)!r}")
 
     def _axis_key(self, name: str, key: Any) -> str:
-        if isinstance(key, str) and key.upper() in list(self._other_axes):
-            return key.upper()
         return self._letters(f"a key of {name}", key, 1, 1)
 
     def _require_axes(self, least: int = 1, most: int = 3) -> None:
@@ -148,9 +157,10 @@ class Transform(Configuration):
 
     def _letters(self, name: str, text: Any, least: int, most: int) -> str:
         letters = text.upper() if isinstance(text, str) else "?"
-        if not (least <= len(letters) <= most and len(set(letters) & set(SPATIAL)) == len(letters)):
+        known = SPATIAL + self._other_axes
+        if not (least <= len(letters) <= most and len(set(letters) & set(known)) == len(letters)):
             count = str(least) if least == most else f"{least} to {most}"
-            self._fail(f"{name} must be {count} of the letters Z, Y and X, not {text!r}")
+            self._fail(f"{name} must be {count} of the letters {', '.join(known[:-1])} and {known[-1]}, not {text!r}")
         return letters
 
 
@@ -182,16 +192,17 @@ def translation(offsets: list[float] | list[int]) -> Floats:
 def move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
     matrix, first = IDENTITIES[4].copy(), 3 - len(physical)
     matrix[first:3, first:3] = physical
-    move_lifted_about_centre(builder, matrix)
+    builder.move(about_centre(builder, matrix))
 
 
-def move_lifted_about_centre(builder: DrawBuilder, physical: Floats) -> None:
-    """`physical` is 4 x 4. At this size `dot` takes half the time of `@`."""
+def about_centre(builder: DrawBuilder, physical: Floats) -> Floats:
+    """Between indices. Both are 4 x 4. At this size `dot` takes half the time of `@`."""
     to_physical, to_indices = _physical_space(builder.grid.shape, builder.grid.spacing)
     if builder.frame is not None:
         upright = _upright(builder.frame / builder.grid.spacing, builder.grid.axes)
         to_physical, to_indices = upright @ to_physical, to_indices @ np.linalg.inv(upright)
-    builder.move(to_indices.dot(physical).dot(to_physical))
+    matrix: Floats = to_indices.dot(physical).dot(to_physical)
+    return matrix
 
 
 def _upright(frame: Floats, axes: str) -> Floats:
@@ -232,5 +243,5 @@ class BaseCrop(Transform):
         return count_frames(builder.sample, type(self).__name__)
 
     def _cut_frames(self, builder: DrawBuilder, start: int, count: int) -> None:
-        builder.cut_frames(start, count, self._frames(builder))
+        builder.cut_frames(FramesStep(start, count, self._frames(builder)))
         builder.note(self, first_frame=start, frames=count)

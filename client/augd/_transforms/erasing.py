@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from augd_protocol.plan import MAX_AXIS
+
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep
+from .._drawing.steps import IntensityStep, as_row
 from .._geometry.box import lift
 from .._planning.effects import Pointwise, ZoomedGrid
+from .._samples.entries import Path
+from .._samples.sample import Sample
+from .._samples.targets import Target
 from .intensity import Drawn, Intensity
 from .parameters import ANY, Sizes, draw_count, sizes_per_axis
 
@@ -98,10 +103,12 @@ class DropPlanes(_Erasing):
     `x[indices] = value`. Labels are not changed. It imitates the missing sections of serial electron microscopy, for
     which `DropPlanes((0, 2), axes="Z")` is typical.
 
+    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept.
+
     Args:
         count: The number of planes, from 0 to 1,024. A pair draws a whole number, with both ends included. If the axis
             has fewer planes, all of them are erased.
-        axes: The axes to pick from. By default they are all spatial axes.
+        axes: The axes to pick from, or `"C"` alone. By default they are all spatial axes.
         value: The number that erased voxels get, in the image's own units.
         only: The keys of the images to change. By default it changes all images.
         per: `"C"`, `"T"` or `"TC"` gives each channel, time point or both its own draw.
@@ -118,9 +125,44 @@ class DropPlanes(_Erasing):
     count: int | tuple[int, int]
     axes: str | None = None
 
+    _other_axes = "C"
+
     def _validate(self) -> None:
         self._require_axes()
         self._require_holes()
+        if "C" in (self.axes or "") and (self.axes != "C" or "C" in str(self.per).upper()):
+            self._fail("axes='C' picks among the channels, so it goes with no other axis, and not with per='C'")
+
+    def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
+        if self.axes == "C":
+            self._require_axis("C", axes, targets)
+
+    def _draw(self, builder: DrawBuilder) -> None:
+        if self.axes != "C":
+            return super()._draw(builder)
+        step, dropped = self._without_channels(builder.sample, builder.rng)
+        self._add_step(step, builder)
+        return builder.note(self, **({"per_T": dropped} if self.per else {"C": dropped[0]}))
+
+    def _fitted(self, step: IntensityStep, sample: Sample, seed: int) -> list[IntensityStep]:
+        if self.axes != "C":
+            return super()._fitted(step, sample, seed)
+        self._check_entries(sample)
+        return [self._without_channels(sample, np.random.default_rng(seed))[0]]
+
+    def _without_channels(self, sample: Sample, rng: "np.random.Generator") -> tuple[IntensityStep, list[list[int]]]:
+        """The step, and each frame's dropped channels. The one that is sure to stay is one that every image has."""
+        per = f"{self.per or ''}C"
+        frames, channels = self._counts(sample, per)
+        fewest = min((image.size_of("C") for image in sample.arrays if self._acts_on(image)), default=1)
+        dropped = []
+        for _ in range(frames):
+            count = draw_count(self.count, rng) if self.p_channel == 1 or rng.random() < self.p_channel else 0
+            others = np.delete(np.arange(channels), rng.integers(fewest))
+            dropped.append(sorted(rng.permutation(others)[:count].tolist()))
+        everywhere = as_row(self._holes([([0] * 3, [MAX_AXIS] * 3)]))
+        rows = [[everywhere if channel in each else None for channel in range(channels)] for each in dropped]
+        return IntensityStep(self._effect.kind, rows, per, per, self._names), dropped
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid, rng = builder.grid, builder.rng

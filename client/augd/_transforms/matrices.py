@@ -10,8 +10,9 @@ import numpy as np
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats, lift
 from . import parameters
-from .base import IDENTITIES, HasLengths, Transform, move_about_centre, move_lifted_about_centre, translation
+from .base import IDENTITIES, HasLengths, Transform, about_centre, move_about_centre, translation
 from .parameters import ANY, POSITIVE, PerAxis
+from .per_plane import PerPlane, Shown
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,7 +63,7 @@ class MatrixTransform(Transform):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Scale(Transform):
+class Scale(PerPlane):
     """Zooms the content in or out about the centre of the grid.
 
     The content at the offset `d` from the centre moves to `factor * d`, so a factor above 1 enlarges it. The shape and
@@ -76,6 +77,9 @@ class Scale(Transform):
         axes: The axes to scale. By default they are all spatial axes.
         isotropic: Whether all axes share one draw. With `False`, or with a dict, each axis draws its own factor.
         inverse: Whether to divide by the factor, as libraries do that draw the size of the region to read.
+        per: `"Z"` gives each section its own draw, within its plane, and `"T"` each time frame. See
+            [Sections and frames](../geometry.md#sections-and-frames).
+        p_channel: With `per`, the probability that each section or frame is moved.
         p: The probability that the transform is applied.
 
     Examples:
@@ -97,18 +101,18 @@ class Scale(Transform):
         self._require_value("factor", POSITIVE)
         self._require_flags("isotropic", "inverse")
 
-    def _draw(self, builder: DrawBuilder) -> None:
-        factors = parameters.draw_per_axis(self.factor, builder.rng, builder.grid.axes, self.axes, 1, self.isotropic)
+    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+        scaled = self.axes or (self.per and axes)
+        factors = parameters.draw_per_axis(self.factor, builder.rng, builder.grid.axes, scaled, 1, self.isotropic)
         if self.inverse:
             factors = [1 / factor for factor in factors]
         matrix = IDENTITIES[4].copy()
         matrix[0, 0], matrix[1, 1], matrix[2, 2] = lift(factors, 1.0)
-        move_lifted_about_centre(builder, matrix)
-        builder.note(self, **dict(zip(builder.grid.axes, factors)))
+        return about_centre(builder, matrix), dict(zip(builder.grid.axes, factors))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Shift(HasLengths):
+class Shift(PerPlane, HasLengths):
     """Translates the content along each axis.
 
     The result is `out[i] = in[i - amount]`, with `amount` converted to voxels, so a positive amount moves the content
@@ -122,6 +126,9 @@ class Shift(HasLengths):
         amount: The distance: a number, a range from which each axis draws its own, or a dict of those by axis.
         axes: The axes to move along. By default they are all spatial axes that have more than one plane.
         units: `"spacing"` reads `amount` in the units of the pipeline's `spacing`, and `"voxels"` in voxels.
+        per: `"Z"` gives each section its own draw, within its plane, and `"T"` each time frame. See
+            [Sections and frames](../geometry.md#sections-and-frames).
+        p_channel: With `per`, the probability that each section or frame is moved.
         p: The probability that the transform is applied.
 
     Examples:
@@ -146,11 +153,10 @@ class Shift(HasLengths):
         self._require_axes()
         self._require_value("amount", ANY)
 
-    def _draw(self, builder: DrawBuilder) -> None:
-        axes = self.axes or builder.deep_axes
-        amounts = parameters.draw_per_axis(self.amount, builder.rng, builder.grid.axes, axes, 0, together=False)
-        builder.move(translation(self._in_voxels(amounts, builder.grid)))
-        builder.note(self, **dict(zip(builder.grid.axes, amounts)))
+    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+        grid = builder.grid
+        amounts = parameters.draw_per_axis(self.amount, builder.rng, grid.axes, self.axes or axes, 0, together=False)
+        return translation(self._in_voxels(amounts, grid)), dict(zip(grid.axes, amounts))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,8 +1,11 @@
 """The crop that draws its own place."""
 
+import functools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
 
 from augd_protocol.plan import MAX_AXIS
 
@@ -10,10 +13,17 @@ from .._configuration import FrozenDict, thaw
 from .._drawing.builder import DrawBuilder
 from .._drawing.centres import Centre, Search
 from .._drawing.crop_sources import source_named
+from .._drawing.maps import cuts_of
+from .._drawing.shares import ForegroundShare
+from .._drawing.steps import FramesStep
 from .._geometry import links
 from .._geometry.box import lift
+from .._geometry.holding import shift_to_hold, shift_to_hold_whole
 from .._geometry.links import Within
 from .._geometry.patch_room import PatchRoom
+from .._geometry.placing import Starts, Steer
+from .._samples.entries import ArrayEntry, Path, describe, is_named
+from .._samples.targets import Boxes, Points, Target
 from .base import BaseCrop
 from .parameters import CHANCE, Interval, Sizes, is_number
 
@@ -41,8 +51,9 @@ class RandomCrop(BaseCrop):
     Args:
         size: The size in voxels: a number, one for each spatial axis, or a dict by axis. It is never a range. A dict
             may name T, to crop in time, and an axis that it leaves out keeps its length.
-        foreground: The key of a label, of points or of `Locations`. The patch is centred on one of its voxels above 0
-            that is not the label's `fill`, or on one of its points.
+        foreground: The key of a label, of points, of boxes or of `Locations`. The patch is centred on one of its voxels
+            above 0 that is not the label's `fill`, or on one of its points or boxes. It holds that box whole along each
+            axis where it fits, even after later spatial transforms.
         p_foreground: The probability that a patch is centred on the foreground.
         per_class: Whether to first pick one of the ids present, with equal probability, so that small classes are seen
             as often as large ones.
@@ -57,6 +68,10 @@ class RandomCrop(BaseCrop):
         inside: Whether to place the patch so that it holds no fill, allowing for all the spatial transforms that it is
             fused with. The array must be large enough for that. It goes before holding the chosen voxel, so an object
             in a corner can be missed.
+        min_share: The least part of the patch that is foreground, from 0 to 1, by the label `foreground` or else by
+            the mask `within`. The patch is then not centred, but lies at any place that has as much, or else at one of
+            the fullest. A warped patch's share is estimated on 4,096 points, and after a rotation or along T a rare
+            place can be missed.
         p: The probability that the transform is applied.
 
     Examples:
@@ -85,6 +100,7 @@ class RandomCrop(BaseCrop):
     weights: Hashable | None = None
     jitter: float = 0
     inside: bool = False
+    min_share: float = 0
 
     _sizes = ("size",)
 
@@ -107,6 +123,18 @@ class RandomCrop(BaseCrop):
             self._fail("jitter moves a patch off a chosen centre, and needs `foreground`, `within` or `weights`")
         if self.ratios is not None:
             self._check_ratios()
+        self._require_number("min_share", CHANCE)
+        if self.min_share and (self.foreground is None) == (self.within is None):
+            self._fail("min_share needs one of `foreground` and `within`, to say what counts")
+        if self.min_share and (self.per_class or self.ratios or self.jitter or self.weights is not None):
+            self._fail(
+                "min_share chooses no centre, so per_class, ratios, weights and jitter have no effect: drop them"
+            )
+
+    def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
+        for path, target in targets if self.min_share else ():
+            if isinstance(target, Points | Boxes) and self.foreground is not None and is_named(path, self.foreground):
+                self._fail(f"min_share counts voxels, and {describe(path)} is {target!r}: name a label")
 
     def _check_ratios(self) -> None:
         if self.foreground is None or self.per_class or self.p_foreground != 1:
@@ -139,7 +167,8 @@ class RandomCrop(BaseCrop):
         room = PatchRoom(builder.from_input(), lift(size, 1), builder.resized, builder.unit) if builder.warped else None
         if room is not None and room.is_just(lift(grid.shape, 1)):
             room = None
-        centre = self._centre(builder, beyond_grid=room is not None) if self._has_centre else None
+        is_centred = self._has_centre and not self.min_share and builder.beside is None
+        centre = self._centre(builder, beyond_grid=room is not None) if is_centred else None
         if centre is not None:
             start = self._start_around([math.floor(along + 0.5) for along in centre.position], size, builder, room)
         elif self.inside:
@@ -150,16 +179,39 @@ class RandomCrop(BaseCrop):
             start = room.anywhere(builder.rng)[-len(size) :]
         self._cut(builder, start, size)
         if self.inside:
-            builder.keep_in_crop(None)
             builder.keep_crop_inside(anywhere=centre is None)
-        elif centre is not None:
-            builder.keep_in_crop(centre.position, centre.shows)
+        note, frame = builder.notes[-1][1], math.nan if centre is None else centre.frame
         if count := self._along_time(self.size):
-            total = self._frames(builder)
-            if centre is None or math.isnan(centre.frame):
-                self._cut_frames(builder, _anywhere(builder, total, count), count)
-            else:
-                self._cut_frames(builder, self._around(builder, math.floor(centre.frame + 0.5), total, count), count)
+            first = self._first_frame(builder, frame, count)
+            self._cut_frames(builder, first, count)
+            frame -= first
+        steer = self._steer(builder, centre, lambda: room.starts() if room else _starts(grid.shape, size, builder))
+        if steer or self.inside:
+            builder.steer_crop(steer, note, frame, is_promised=self.min_share > 0)
+
+    def _first_frame(self, builder: DrawBuilder, frame: float, count: int) -> int:
+        total = self._frames(builder)
+        if builder.beside and builder.beside.frames:
+            so_far = FramesStep.joined(cuts_of(builder.steps)) or FramesStep(0, total, total)
+            return int(min(so_far.number_of(builder.beside.frames[end]) for end in (0, -1)))
+        if math.isnan(frame):
+            return _anywhere(builder, total, count)
+        return self._around(builder, math.floor(frame + 0.5), total, count)
+
+    def _steer(self, builder: DrawBuilder, centre: Centre | None, starts: Callable[[], Starts]) -> Steer | None:
+        if builder.beside:
+            return functools.partial(builder.beside.shift_of, starts(), builder.rng)
+        if self.min_share and builder.rng.random() < self.p_foreground:
+            name = "within" if self.foreground is None else "foreground"
+            entry = source_named(builder, getattr(self, name), name)
+            if not isinstance(entry, ArrayEntry):
+                self._fail(f"min_share counts every voxel, so `{name}` must name a label or a mask, and not Locations")
+            return ForegroundShare(entry, Search(builder, []).reader(entry), self.min_share, starts(), builder.rng)
+        if centre is None or self.inside:
+            return None
+        if centre.outline is not None:
+            return functools.partial(shift_to_hold_whole, centre.outline, builder.unit)
+        return functools.partial(shift_to_hold, lift(centre.position, 0.0), builder.unit, centre.shows)
 
     def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> Centre | None:
         foreground, within, weights = (
@@ -200,6 +252,11 @@ class RandomCrop(BaseCrop):
     def _jittered(self, builder: DrawBuilder, index: int, length: int) -> int:
         most = int(self.jitter * length)
         return index - length // 2 + (int(builder.rng.integers(-most, most + 1)) if most else 0)
+
+
+def _starts(shape: tuple[int, ...], size: tuple[int, ...], builder: DrawBuilder) -> Starts:
+    room = np.subtract(lift(shape, 1), lift(size, 1), dtype=np.float64)
+    return Starts(np.minimum(room, 0), np.maximum(room, 0), builder.unit)
 
 
 def _anywhere(builder: DrawBuilder, total: int, length: int, unit: int = 1) -> int:

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._drawing.builder import DrawBuilder
+from .._drawing.steps import FramesStep
 from .._geometry.box import Floats, lift_matrix
+from .._samples.entries import Path, describe
+from .._samples.frames import count_frames
+from .._samples.targets import Target, Vectors
 from .base import Transform
 from .parameters import draw_count, is_whole
 
@@ -41,7 +45,7 @@ class Flip(Transform):
         axes: The axes that may be mirrored, such as `"X"` or `"YX"`. By default they are all spatial axes. `"LR"`,
             `"AP"` or `"SI"` picks the axis that runs most nearly left-right, anterior-posterior or superior-inferior in
             the patient. These three need the image's affine, which a MetaTensor and a TorchIO subject
-            have.
+            have. Time is reversed only if you name `"T"`, which exchanges no `swap`.
         p: The probability that an axis is mirrored. Unlike in other transforms, it applies to each axis on its own, and
             its default is 0.5.
 
@@ -56,6 +60,8 @@ class Flip(Transform):
     axes: str | None = None
     p: float = field(default=0.5, kw_only=True)
 
+    _other_axes = "T"
+
     def __init__(self, axes: str | None = None, p: float = 0.5) -> None:
         self._set("axes", axes)
         super().__init__(p=p)
@@ -64,7 +70,18 @@ class Flip(Transform):
         if isinstance(self.axes, str) and self.axes.upper() in _ANATOMICAL:
             self._set("axes", self.axes.upper())
         else:
-            self._require_axes()
+            self._require_axes(most=4)
+
+    def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
+        if "T" not in (self.axes or ""):
+            return
+        self._require_axis("T", axes, targets)
+        for path, target in targets:
+            if isinstance(target, Vectors) and target.stretch and "T" in (target.axes or axes):
+                self._fail(
+                    f"{describe(path)} may be a flow from each frame to the next, which reversing time would make "
+                    "wrong: leave T out, or if it holds only directions, declare it as Vectors(stretch=False)"
+                )
 
     def _check_axes(self, spatial: str) -> None:
         if self.axes not in _ANATOMICAL:
@@ -91,7 +108,11 @@ class Flip(Transform):
         if axes in _ANATOMICAL:
             axes = self._axis_in_patient(builder, _ANATOMICAL[axes])
         if flipped := "".join(name for name in axes if builder.rng.random() < self.p):
-            _reorder(builder, list(range(len(spatial))), [spatial.index(name) for name in flipped])
+            if "T" in flipped:
+                frames = count_frames(builder.sample, "Flip")
+                builder.cut_frames(FramesStep(0, frames, frames, reverse=True))
+            if flipped != "T":
+                _reorder(builder, list(range(len(spatial))), [spatial.index(name) for name in flipped if name != "T"])
             builder.note(self, axes=flipped)
 
 

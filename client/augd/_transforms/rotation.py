@@ -12,8 +12,9 @@ from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats
 from .._warning import warn
 from . import parameters
-from .base import IDENTITIES, Transform, move_about_centre, move_lifted_about_centre
+from .base import IDENTITIES, about_centre
 from .parameters import ANY, PerAxis, ends, is_number
+from .per_plane import PerPlane, Shown
 
 
 def _looks_like_radians(angle: float, is_range: bool) -> bool:
@@ -24,7 +25,7 @@ def _looks_like_radians(angle: float, is_range: bool) -> bool:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Rotate(Transform):
+class Rotate(PerPlane):
     """Rotates the content about the centre of the grid.
 
     In the plane of two axes, such as `"YX"`, the content at the offset `(y, x)` from the centre moves to
@@ -46,6 +47,9 @@ class Rotate(Transform):
             default the rotation is uniform over all orientations.
         axes: Two axes to rotate in their plane only, or three. By default they are all spatial axes, but a
             volume of one plane is rotated within it.
+        per: `"Z"` gives each section its own draw, within its plane, and `"T"` each time frame. See
+            [Sections and frames](../geometry.md#sections-and-frames).
+        p_channel: With `per`, the probability that each section or frame is moved.
         p: The probability that the transform is applied.
 
     Examples:
@@ -89,14 +93,12 @@ class Rotate(Transform):
         letters = self._letters(f"a key of {name}", key, 1, 2)
         return letters if len(letters) == 2 else "ZYX".replace(letters, "")
 
-    def _draw(self, builder: DrawBuilder) -> None:
-        spatial = builder.grid.axes
-        axes = self.axes or builder.deep_axes
+    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+        spatial, axes = builder.grid.axes, self.axes or axes
         if self.degrees is None and len(axes) == 3:
-            linear = _uniform_rotation(builder.rng)
-            builder.note(self, matrix=linear.tolist())
-            move_about_centre(builder, linear)
-            return
+            matrix = IDENTITIES[4].copy()
+            matrix[:3, :3] = _uniform_rotation(builder.rng)
+            return about_centre(builder, matrix), {"matrix": matrix[:3, :3].tolist()}
         planes: Any = self.degrees
         if not isinstance(planes, dict):
             planes = dict.fromkeys(_planes(axes), (-180, 180) if planes is None else planes)
@@ -104,8 +106,7 @@ class Rotate(Transform):
         for plane, value in planes.items():
             angles[plane] = parameters.draw(value, builder.rng)
             turns.append(plane_rotation(spatial, plane, angles[plane]))
-        builder.note(self, **angles)
-        move_lifted_about_centre(builder, functools.reduce(np.ndarray.dot, turns[::-1] or [IDENTITIES[4]]))
+        return about_centre(builder, functools.reduce(np.ndarray.dot, turns[::-1] or [IDENTITIES[4]])), angles
 
 
 @functools.cache

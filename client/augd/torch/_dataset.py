@@ -32,6 +32,8 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         views: If given, each item is a list of this many independent draws of one sample, which is read only once. This
             is for self-supervised learning, and the limit is 1,024. If the draws are keyed, view `v` has the key
             `(-1 - v, epoch, index)`, which no other draw can have.
+        overlap: The least part of each later view's voxels that lie in the first view, from 0 to 1. See
+            [Overlapping views](../patches.md#overlapping-views).
         after: A function that takes each augmented sample or view, and returns the sample to pass on. It runs in the
             worker. Use it to make distance maps, flows or masks from the augmented label. It may be a lambda, even
             with spawned workers. It gets its own copy of the entries that pass through.
@@ -54,12 +56,13 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         pipeline: Pipeline,
         *,
         views: int | None = None,
+        overlap: float = 0,
         after: Callable[[Any], Any] | None = None,
         keyed: bool = False,
     ) -> None:
         if not hasattr(dataset, "__getitem__") or isinstance(dataset, torch.utils.data.IterableDataset):
             raise InvalidInput("AugmentedDataset needs a map-style dataset: use AugmentedIterable for an iterable one")
-        super().__init__(dataset, pipeline, views, after, keyed)
+        super().__init__(dataset, pipeline, views, overlap, after, keyed)
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch, and calls the wrapped dataset's `set_epoch` if it has one.

@@ -36,6 +36,8 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
             unchanged.
         pipeline: The pipeline to apply.
         views: If given, each item is a list of this many independent draws of one sample. The limit is 1,024.
+        overlap: The least part of each later view's voxels that lie in the first view, from 0 to 1. See
+            [Overlapping views](../patches.md#overlapping-views).
         after: A function that takes each augmented sample or view, and returns the sample to pass on. It runs in the
             worker, and gets its own copy of the entries that pass through.
 
@@ -55,13 +57,14 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
         pipeline: Pipeline,
         *,
         views: int | None = None,
+        overlap: float = 0,
         after: Callable[[Any], Any] | None = None,
     ) -> None:
         if not isinstance(dataset, Iterable):
             raise InvalidInput(
                 "AugmentedIterable needs a dataset with __iter__: use AugmentedDataset for a map-style one"
             )
-        super().__init__(dataset, pipeline, views, after, keyed=False)
+        super().__init__(dataset, pipeline, views, overlap, after, keyed=False)
         match_class(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

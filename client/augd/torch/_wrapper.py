@@ -12,6 +12,7 @@ from .. import Pipeline
 from .._for_adapters import (
     NEW_ARRAYS,
     ByValue,
+    check_overlap,
     containers,
     draws_made,
     migrate_dataset,
@@ -19,7 +20,7 @@ from .._for_adapters import (
     read_sample,
     run,
     set_draws_made,
-    task,
+    view_tasks,
 )
 from ._collation import Collator
 from ._epoch import NO_EPOCH, Epoch
@@ -35,7 +36,13 @@ class Wrapper(Forwarding):
     dataset = HeldDataset()
 
     def __init__(
-        self, dataset: Any, pipeline: Pipeline, views: int | None, after: Callable[[Any], Any] | None, keyed: bool
+        self,
+        dataset: Any,
+        pipeline: Pipeline,
+        views: int | None,
+        overlap: float,
+        after: Callable[[Any], Any] | None,
+        keyed: bool,
     ) -> None:
         name = type(self).__name__
         if not isinstance(pipeline, Pipeline):
@@ -48,7 +55,9 @@ class Wrapper(Forwarding):
             raise InvalidInput(f"views must be None or a whole number from 1 to {_MOST_VIEWS}, not {views!r}")
         if after is not None and not callable(after):
             raise InvalidInput(f"after must be a function that takes a sample and returns one, not {after!r}")
+        check_overlap(overlap, views, pipeline)
         self.dataset = dataset
+        self._overlap = overlap
         self.pipeline = pipeline
         self._keyed = bool(keyed)
         self._views = None if views is None else operator.index(views)
@@ -127,11 +136,14 @@ class Wrapper(Forwarding):
         tasks, sources = [], []
         for row in rows:
             sample = read_sample(self.pipeline, samples[row])
+            own_keys, allocators = [], []
             for view in [None] if views is None else range(views):
-                key = _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
-                allocator = NEW_ARRAYS if batch is None else batch.row(row, view)
-                tasks.append(task(self.pipeline, sample, key, allocator=allocator))
+                own_keys.append(
+                    _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
+                )
+                allocators.append(NEW_ARRAYS if batch is None else batch.row(row, view))
                 sources.append(samples[row])
+            tasks += view_tasks(self.pipeline, sample, own_keys, self._overlap, allocators)
         results = run(tasks)
         # An entry that passes through is still the dataset's, and every view's. Only stock collation cannot change it.
         if self._after is not None or (views is not None and batch is None):

@@ -165,6 +165,7 @@ INLINE bool find_tile(uint unit, Array array, int channels, Tile *tile) {
 
 INLINE int index_of(Array array, int z, int y, int x) { return z * array.plane_step + y * array.row_step + x; }
 
+#define ALONG(axis, holder) ((axis) == 0 ? (holder).z : (axis) == 1 ? (holder).y : (holder).x)
 #define VECTORS (TILE_X / LANES)
 #define EACH_VECTOR for (int v = 0; v < vectors; v++)
 

@@ -2,7 +2,6 @@
 
 typedef struct { int channel, z, y, x; } Corner;
 
-#define ALONG(axis, holder) ((axis) == 0 ? (holder).z : (axis) == 1 ? (holder).y : (holder).x)
 #define EACH_SUM UNROLLED for (int r = 0; r < TILE_Y; r++)
 
 // Boxes are numbered in C order.

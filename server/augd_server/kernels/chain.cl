@@ -148,9 +148,23 @@ INLINE bool read_run(Memory memory, __global const Link *link, Position p, Posit
     return true;
 }
 
+INLINE floatN row_in_each_lane(__global const float *m, intN first, Position p) {
+#define NUMBER(k) REINTERPRET(GATHER(uint, m, first + k), float)
+    return NUMBER(0) * p.z + NUMBER(1) * p.y + NUMBER(3) + NUMBER(2) * p.x;
+}
+
 INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     __global const float *m = link->numbers;
-    if (link->kind == AFFINE_LINK) {
+    if (link->kind == PLANES_LINK) {
+        intN first = 12 * clamp_index(floor_index(tame(ALONG(link->axis, p) - m[0] + 0.501f)), link->count - 1);
+        m = IN_TABLE(float, link->matrices);
+        if (some(first != first_lane(first))) {
+            Position moved = {row_in_each_lane(m, first, p), row_in_each_lane(m + 4, first, p), row_in_each_lane(m + 8, first, p)};
+            return moved;
+        }
+        m += first_lane(first);
+    }
+    if (link->kind == AFFINE_LINK || link->kind == PLANES_LINK) {
         Position moved = {m[0] * p.z + m[1] * p.y + m[3] + m[2] * p.x, m[4] * p.z + m[5] * p.y + m[7] + m[6] * p.x,
                           m[8] * p.z + m[9] * p.y + m[11] + m[10] * p.x};
         return moved;

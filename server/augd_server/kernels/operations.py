@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 _HEADING = re.compile(r"^OPERATION\((\w+), row\((.*?)\), reads\((.*?)\)\)", re.MULTILINE)
-FILES = ("operations", "scaling", "artefacts")
+FILES = ("operations", "scaling", "artefacts", "synthesis")
 _SOURCE = "".join(Path(__file__).with_name(f"{stem}.cl").read_text("utf-8") for stem in FILES)
 
 

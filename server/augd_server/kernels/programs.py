@@ -38,6 +38,7 @@ PROGRAMS = (
         ("shrink", "coarsen", "band"),
         ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen", "band"),
     ),
+    Program(("convolution",), ("convolution",)),
     Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
     Program(
         ("median", "tally", "narrow"),

@@ -4,7 +4,7 @@
 enum Dtype { UINT8, INT8, UINT16, INT16, FLOAT16, BFLOAT16, FLOAT32, UINT32, INT32, UINT64, INT64, FLOAT64 };
 enum Border { CONSTANT, NEAREST_BORDER, REFLECT, MIRROR, WRAP, FRAMED };
 enum Method { COPY, NEAREST, LINEAR, CUBIC, VOTE };
-enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK };
+enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK, PLANES_LINK };
 
 // An array that is absent has no channels. The steps are in elements. Only a warp's layers and `gather` may have gaps
 // between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
@@ -16,7 +16,8 @@ typedef struct { int stride, count; } Groups;
 typedef struct { int shape[3]; float scale[3], offset[3]; uint control; } Spline;
 
 // `numbers` is a matrix, or a box (low, high). For a displacement it is the box wanted, then the origin.
-typedef struct { Array field; float numbers[12]; Spline spline; int kind, inverse; } Link;
+// For planes it is the first one's position, and `matrices` finds `count` of them, for `axis`.
+typedef struct { Array field; float numbers[12]; Spline spline; int kind, inverse, axis, count; uint matrices; } Link;
 typedef struct { uint links; int count; } Chain;
 
 // The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
@@ -61,6 +62,9 @@ typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; u
 
 // `starts` finds an int for each group and new voxel, and `weights` a float for each group, tap and new voxel.
 typedef struct { Array source, target; Groups groups; int axis, taps; uint starts, weights; } Band;
+
+// `weights` finds a bias and the kernels of all `inputs`, for each group and each of a block's `outputs`.
+typedef struct { Array source, target; Groups groups; int inputs, outputs, size[3]; float leak; uint weights; } Convolution;
 
 // The target has a row of partial results for each channel.
 typedef struct { Array source, target; } Measure;

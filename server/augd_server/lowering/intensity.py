@@ -17,6 +17,7 @@ from .scratch import Scratch
 from .table import Placed, Table, as_one_channel, packed_groups
 
 _Median, _Circular = map(records.packer, ("Median", "Circular"))
+_Band, _Convolution = map(records.packer, ("Band", "Convolution"))
 _Tally, _Narrow = map(records.packer, ("Tally", "Narrow"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
@@ -128,3 +129,32 @@ def percentiles(
         record = _Narrow(searches=searches, target=target.packed, shares=shares, round=digit, first=first)
         yield KernelCall("narrow", table.add(record), count * team, bins_cost / team)
     scratch.release(room)
+
+
+def band(stage: plan.Band, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
+    taps = len(stage.weights) // len(stage.starts)
+    record = _Band(
+        source=source.packed,
+        target=target.packed,
+        groups=packed_groups(stage.groups),
+        axis=stage.axis,
+        taps=taps,
+        starts=table.add(stage.starts),
+        weights=table.add(stage.weights),
+    )
+    return on_tiles("band", table.add(record), target.shape, 0.5 + taps / 5, profile)
+
+
+def convolution(stage: plan.Convolution, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
+    record = _Convolution(
+        source=source.packed,
+        target=target.packed,
+        groups=packed_groups(stage.groups),
+        inputs=stage.inputs,
+        outputs=target.shape[0] * stage.inputs // source.shape[0],
+        size=stage.size,
+        leak=min(max(stage.leak, -1e30), 1e30),
+        weights=table.add(stage.weights),
+    )
+    cost = 0.5 + stage.inputs * math.prod(stage.size) / 10
+    return on_tiles("convolution", table.add(record), target.shape, cost, profile)

@@ -25,6 +25,7 @@ def is_read(step: fusion.Step, index: int, array: Placed, profile: Profile) -> b
         # A warp along the axes goes by rows, and not by pixels.
         turns = len(step.links) > 1 or not isinstance(link := step.links[0], plan.Affine) or link.matrix[6] != 0
         are_pixels = array.dtype == "uint8" and array.shape[0] > 2 and profile is not GPU
+        turns &= not plan.frames_in(step.links)
         return turns and are_pixels and all(each.method == "linear" for each in step.layers if each.source == index)
     if type(step) is plan.Statistics:
         return step.groups.count == 1

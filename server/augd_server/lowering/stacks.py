@@ -1,7 +1,10 @@
-"""A warp that turns every plane alike, as a warp of one plane with many channels. The CPU then maps that plane once."""
+"""Warps of a stack, restated as other warps on other views of the same memory."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from augd_protocol import plan
@@ -17,7 +20,10 @@ class Flattened(NamedTuple):
 
 
 def flattened(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | None:
-    """Each channel becomes a layer, whose channels are its planes."""
+    """A warp that turns every plane alike, as one of a plane with many channels. The CPU then maps that plane once.
+
+    Each channel becomes a layer, whose channels are its planes.
+    """
     link, (_, planes, y, x) = warp.links[0], arrays[warp.layers[0].target].shape
     if len(warp.links) > 1 or type(link) is not plan.Affine or y * x < _LEAST_PLANE:
         return None
@@ -46,3 +52,40 @@ def _planes_of(array: Placed, channel: int, first: int, count: int) -> Placed:
     channel_step, plane_step, row_step = array.steps or (z * y * x, y * x, x)
     place = array.place + (channel * channel_step + first * plane_step) * plan.ITEMSIZE[array.dtype]
     return Placed(place, array.dtype, (count, 1, y, x), (plane_step, plane_step, row_step))
+
+
+def frame_by_frame(warp: plan.Warp, arrays: dict[int, Placed]) -> Iterator[Flattened]:
+    """For a warp with a map for each time frame. Its matrices are multiplied, so that most take the fast kernel."""
+    count = plan.frames_in(warp.links)
+    fields = {link.array: arrays[link.array] for link in warp.links if type(link) is plan.Field}
+    for frame in range(count):
+        chain: list[plan.Link] = []
+        own = (_at_frame(link, frame) for link in warp.links)
+        for is_affine, neighbours in itertools.groupby(own, lambda link: type(link) is plan.Affine):
+            links = list(neighbours)
+            chain += [plan.Affine(affine_part(links))] if is_affine else links
+        layers, parts = [], dict(fields)
+        for layer in warp.layers:
+            numbers: list[int | None] = []
+            for index in (layer.source, layer.target, layer.fill_statistics):
+                numbers.append(None if index is None else -1 - len(parts))
+                if index is not None:
+                    whole, groups = arrays[index], plan.Groups(layer.stride, count)
+                    parts[-1 - len(parts)] = whole.group(groups, frame) if whole.shape[0] > 1 else whole
+            layers.append(replace(layer, source=numbers[0], target=numbers[1], fill_statistics=numbers[2]))
+        yield Flattened(plan.Warp(chain, warp.border, layers), parts)
+
+
+def _at_frame(link: plan.Link, frame: int) -> plan.Link:
+    if type(link) is plan.Planes and link.axis == plan.FRAME_AXIS:
+        return plan.Affine(np.frombuffer(link.matrices, "<f4", 12, 48 * frame).tolist())
+    return link
+
+
+def affine_part(links: Iterable[plan.Link]) -> list[float]:
+    product = np.eye(4)
+    for link in links:
+        if type(link) is plan.Affine:
+            product[:3] = np.reshape(link.matrix, (3, 4)) @ product
+    numbers: list[float] = product[:3].ravel().tolist()
+    return numbers

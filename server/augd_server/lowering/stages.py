@@ -23,7 +23,7 @@ _BORDERS = {name.removesuffix("_border"): number for name, number in records.num
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
 _Positions, _Turn, _Relabel = map(records.packer, ("Positions", "Turn", "Relabel"))
-_Filter, _Coarsen, _Band = map(records.packer, ("Filter", "Coarsen", "Band"))
+_Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
 
@@ -72,10 +72,12 @@ class StageWriter:
 
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
+        if plan.frames_in(warp.links):
+            for frame in stacks.frame_by_frame(warp, self._arrays):
+                self._write_on(*frame)
+            return
         if z > 1 and self._profile is not GPU and (flat := stacks.flattened(warp, self._arrays)):
-            writer = StageWriter(self._profile, self._table, self._scratch, flat.arrays)
-            writer.write(flat.warp)
-            self.calls += writer.calls
+            self._write_on(*flat)
             return
         cost, count, shares = 0.0, 1, []
         for layer in warp.layers:
@@ -93,7 +95,7 @@ class StageWriter:
             if type(first) is plan.Spline:
                 spline = self._table.add_spline(first, matrix)
         else:
-            kernel, chain, matrix = "chained_warp", self._chain(warp.links), _affine_part(warp.links)
+            kernel, chain, matrix = "chained_warp", self._chain(warp.links), stacks.affine_part(warp.links)
             cost += _chain_cost(warp.links)
         record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
@@ -104,9 +106,12 @@ class StageWriter:
         for group, matrix in enumerate(stage.matrices):
             parts = [array.group(stage.groups, group) for array in (source, target)]
             arrays = dict(enumerate([*parts, self._arrays[stage.fill_statistics]]))
-            writer = StageWriter(self._profile, self._table, self._scratch, arrays)
-            writer.write(plan.Warp([matrix], "constant", [layer]))
-            self.calls += writer.calls
+            self._write_on(plan.Warp([matrix], "constant", [layer]), arrays)
+
+    def _write_on(self, warp: plan.Warp, arrays: dict[int, Placed]) -> None:
+        writer = StageWriter(self._profile, self._table, self._scratch, arrays)
+        writer.write(warp)
+        self.calls += writer.calls
 
     def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
         return self._layer_between(self._arrays[layer.source], self._arrays[layer.target], layer, share)
@@ -130,6 +135,7 @@ class StageWriter:
 
     def _link(self, link: plan.Link) -> bytes:
         field, spline, inverse = ABSENT, ABSENT, False
+        axis = count = matrices = 0
         match link:
             case plan.Affine():
                 kind, numbers = "affine_link", link.matrix
@@ -142,8 +148,20 @@ class StageWriter:
             case plan.Field():
                 kind, numbers = "field_link", [*_EVERYWHERE.low, *_EVERYWHERE.high, *link.origin]
                 field, inverse = self._arrays[link.array].packed, link.inverse
+            case plan.Planes():
+                kind, numbers, axis, count = "planes_link", [link.first], link.axis, link.count
+                matrices = self._table.add(link.matrices)
         numbers = [*numbers, *[0.0] * (12 - len(numbers))]
-        return _Link(field=field, numbers=numbers, spline=spline, kind=_LINK_KINDS[kind], inverse=inverse)
+        return _Link(
+            field=field,
+            numbers=numbers,
+            spline=spline,
+            kind=_LINK_KINDS[kind],
+            inverse=inverse,
+            axis=axis,
+            count=count,
+            matrices=matrices,
+        )
 
     def _turn(self, stage: plan.Turn, source: Placed, target: Placed) -> None:
         match stage.links:
@@ -182,8 +200,8 @@ class StageWriter:
         record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(new))
         self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
 
-    def _median(self, stage: plan.Median, source: Placed, target: Placed) -> None:
-        self.calls.append(intensity.median(stage, source, target, self._table, self._profile))
+    def _one_call(self, stage: Any, source: Placed, target: Placed) -> None:
+        self.calls.append(_ONE_CALL[type(stage)](stage, source, target, self._table, self._profile))
 
     def _circular(self, stage: plan.Circular, source: Placed, target: Placed) -> None:
         addend = None if stage.addend is None else self._arrays[stage.addend]
@@ -251,19 +269,6 @@ class StageWriter:
         )
         self._call_on_tiles("coarsen", record, target.shape, 2)
 
-    def _band(self, stage: plan.Band, source: Placed, target: Placed) -> None:
-        taps = len(stage.weights) // len(stage.starts)
-        record = _Band(
-            source=source.packed,
-            target=target.packed,
-            groups=packed_groups(stage.groups),
-            axis=stage.axis,
-            taps=taps,
-            starts=self._table.add(stage.starts),
-            weights=self._table.add(stage.weights),
-        )
-        self._call_on_tiles("band", record, target.shape, 0.5 + 2 * _NUMBER_COST * taps)
-
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
         parts = self._parts.pop(stage.source, None) or self._measure(source.merged if source.interleaved else source)
         channels, _, count, _ = parts.shape
@@ -296,6 +301,11 @@ class StageWriter:
         self._scratch.release(parts)
 
 
+_ONE_CALL: dict[type, Callable[[Any, Placed, Placed, Table, Profile], KernelCall]] = {
+    plan.Median: intensity.median,
+    plan.Band: intensity.band,
+    plan.Convolution: intensity.convolution,
+}
 _WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
     plan.Pointwise: StageWriter._pointwise,
     plan.Filter: StageWriter._filter,
@@ -303,11 +313,10 @@ _WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
     Shrink: StageWriter._shrink,
     plan.Move: StageWriter._move,
     plan.Coarsen: StageWriter._coarsen,
-    plan.Band: StageWriter._band,
     plan.Statistics: StageWriter._statistics,
     plan.Turn: StageWriter._turn,
     plan.Relabel: StageWriter._relabel,
-    plan.Median: StageWriter._median,
+    **dict.fromkeys(_ONE_CALL, StageWriter._one_call),
     plan.Circular: StageWriter._circular,
     plan.Percentiles: StageWriter._percentiles,
 }
@@ -354,15 +363,6 @@ def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]]
 def _tie_nudge(source: Placed) -> float:
     """A little more than float32's error in a position. Resizing lands on exact halves, which must all round up."""
     return min(max(*source.shape[1:], 256), 4096) / 2**22
-
-
-def _affine_part(links: list[plan.Link]) -> list[float]:
-    product = np.eye(4)
-    for link in links:
-        if type(link) is plan.Affine:
-            product[:3] = np.reshape(link.matrix, (3, 4)) @ product
-    numbers: list[float] = product[:3].ravel().tolist()
-    return numbers
 
 
 def _chain_cost(links: list[plan.Link]) -> float:

@@ -181,6 +181,10 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     middle_plane = np.repeat(image[:, 2:3], frame[0], axis=1)
     yield Question("low resolution", [image], [plan.Coarsen(0, 1, [(1, *frame[1:])], frame)], [middle_plane])
 
+    difference = plan.Convolution(0, 1, 1, (1, 1, 3), np.array([0.5, 1, -1, 0], "<f4").tobytes(), 0.25)
+    slopes = 0.5 + image.take(np.arange(frame[2]) - 1, 3, mode="clip") - image
+    yield Question("a convolution", [image], [difference], [np.maximum(slopes, slopes / 4)])
+
     halves = np.full((2, frame[2]), 0.5, "<f4").tobytes()
     pairs = plan.Band(0, 1, 2, np.arange(frame[2], dtype="<i4").tobytes(), halves)
     yield Question("averages", [image], [pairs], [(image + image.take(np.arange(frame[2]) + 1, 3, mode="clip")) / 2])

@@ -1,0 +1,66 @@
+"""A link with a matrix for each section of a stack, or for each time frame."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from augd_protocol.plan import FRAME_AXIS
+
+from .box import Floats, Triple
+
+
+@dataclass(eq=False)
+class Planes:
+    """A position takes the matrix of the nearest plane along `axis`, and none of those changes that coordinate.
+
+    So it inverts exactly, plane by plane. Along `FRAME_AXIS`, the caller says which frame a position is in.
+    """
+
+    axis: int
+    matrices: Floats  # (planes, 4, 4)
+    shape: Triple  # of the grid that they were drawn on
+
+    @property
+    def is_by_frame(self) -> bool:
+        return self.axis == FRAME_AXIS
+
+    def move(self, points: Floats, frames: Floats | None = None) -> Floats:
+        """A point that is in no particular frame stays."""
+        if (along := frames if self.is_by_frame else points[:, self.axis]) is None:
+            return points
+        own = self.matrices[self.nearest(along)]
+        moved = np.einsum("nij,nj->ni", own[:, :3, :3], points) + own[:, :3, 3]
+        return np.where(np.isnan(along)[:, None], points, moved)
+
+    def nearest(self, positions: npt.ArrayLike) -> npt.NDArray[np.intp]:
+        """Halves round up in spite of float32, as on the device."""
+        return np.asarray(np.floor(np.nan_to_num(positions) + 0.501).clip(0, len(self.matrices) - 1), np.intp)
+
+    def reached(self, low: Sequence[float], high: Sequence[float]) -> slice:
+        """The planes between two corners."""
+        if self.is_by_frame:
+            return slice(0, len(self.matrices))
+        first, last = self.nearest([low[self.axis] - 0.01, high[self.axis] + 0.01]).tolist()
+        return slice(first, last + 1)
+
+    def bound(self, low: Sequence[float], high: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
+        own = self.matrices[self.reached(low, high), :3]
+        centres = own[..., :3] @ np.add(low, high) / 2 + own[..., 3]
+        radii = np.abs(own[..., :3]) @ np.subtract(high, low) / 2
+        return (centres - radii).min(axis=0).tolist(), (centres + radii).max(axis=0).tolist()
+
+    def reach_over(self, points: Floats) -> Floats:
+        """The furthest that anything among these points, or on its own grid, moves along each axis."""
+        corners = np.array([*points, *itertools.product(*((0, n - 1) for n in self.shape))]).T
+        reach: Floats = np.abs((self.matrices[:, :3, :3] - np.eye(3)) @ corners + self.matrices[:, :3, 3:]).max((0, 2))
+        return reach
+
+    def inverted(self) -> "Planes":
+        return dataclasses.replace(self, matrices=np.linalg.inv(self.matrices).astype(np.float64))
+
+    def taken(self, planes: npt.ArrayLike) -> "Planes":
+        return dataclasses.replace(self, matrices=self.matrices[self.nearest(planes)])

@@ -1,0 +1,55 @@
+"""The draws of several views of one sample, each of which overlaps the first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from augd_protocol.errors import InvalidInput
+
+from ._drawing.data import DrawData
+from ._drawing.maps import cuts_of
+from ._drawing.overlap import FirstView
+from ._drawing.randomness import digest
+from ._drawing.steps import FramesStep
+from ._geometry.box import lift
+from ._pipeline import Pipeline
+from ._samples.sample import Sample
+from ._transforms.parameters import is_number
+from ._transforms.random_crop import RandomCrop
+
+_TRIES, _FIRST_TRIES = 8, 32
+
+
+def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
+    if not (is_number(overlap) and 0 <= overlap <= 1):
+        raise InvalidInput(f"overlap must be from 0 to 1, as a part of each view's voxels, not {overlap!r}")
+    crops = [leaf for leaf in pipeline._leaves() if isinstance(leaf, RandomCrop)]
+    if overlap and not (crops and views and views > 1):
+        raise InvalidInput("overlap places the crops of several views: pass views=2, and a pipeline with a RandomCrop")
+    if overlap and crops[-1].min_share:
+        raise InvalidInput("overlap and RandomCrop's min_share would both place the later views: drop one of them")
+
+
+def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float) -> list[DrawData]:
+    """One for each key. A view that no crop could bring near enough, as one that zooms far out, is drawn again."""
+    for attempt in range(_FIRST_TRIES):
+        draws = [pipeline._draw(sample, _again(keys[0], attempt), None)]
+        cut = FramesStep.joined(cuts_of(draws[0].steps))
+        first = FirstView(draws[0].matrix, lift(draws[0].output.shape, 1), cut.sources if cut else None, overlap)
+        for key in keys[1:]:
+            tries = (
+                pipeline._draw(sample, _again(key, attempt * _TRIES + n), None, None, first) for n in range(_TRIES)
+            )
+            if not (
+                draw := next((each for each in tries if first.accepts(each.matrix, lift(each.output.shape, 1))), None)
+            ):
+                break
+            draws.append(draw)
+        else:
+            return draws
+    raise InvalidInput(
+        f"no draw of this pipeline gave views with overlap={overlap}: lower it, or rotate, scale and shift by less"
+    )
+
+
+def _again(key: Any, attempt: int) -> Any:
+    return key if key is None or not attempt else digest("again", attempt, key)

@@ -1,0 +1,143 @@
+"""Crops that promise something of their patch: a share of foreground, a whole box, or overlap with another view."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_array_equal
+from scipy import ndimage, spatial
+from torch.utils.data import DataLoader
+
+import augd
+from augd.torch import AugmentedDataset, AugmentedIterable
+
+pytestmark = pytest.mark.usefixtures("server")
+
+
+def axes_of(array):
+    return "ZYX"[-array.ndim :]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_patch_has_its_share_wherever_one_exists_and_is_otherwise_the_fullest(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(5, 90, 2) if seed % 2 else rng.integers(4, 40, 3)
+    noise = ndimage.gaussian_filter(rng.random(shape), 2)
+    label, size = np.uint8(noise > np.quantile(noise, rng.uniform(0.6, 0.99))), rng.integers(2, 9, len(shape))
+    padded = np.pad(label, [(max(0, more),) * 2 for more in size - shape])
+    best = sliding_window_view(padded, size).mean(axis=tuple(range(-len(shape), 0))).max()
+    for share in (best / 2, best, min(best + 0.1, 1)):
+        steps = [augd.Flip(), augd.RandomCrop(size, "label", min_share=share), augd.Flip()]
+        patch = augd.Pipeline(steps, axes=axes_of(label))({"label": label}, key=seed)["label"]
+        assert patch.mean() >= min(share, best) - 1e-9
+
+
+def test_all_places_with_the_share_are_as_likely_and_p_foreground_counts():
+    mask = np.zeros((1, 400), np.uint8)
+    mask[:, 20:24] = mask[:, 300:306] = 1
+    sample = {"image": np.arange(400.0)[None], "mask": mask}
+    aug = augd.Pipeline([augd.RandomCrop((1, 4), within="mask", min_share=1)], axes="YX")
+    starts, counts = np.unique([aug(sample, key=key)["image"][0, 0] for key in range(200)], return_counts=True)
+    assert (starts.tolist(), counts.min() > 30) == ([20, 300, 301, 302], True)
+    aug = augd.Pipeline([augd.RandomCrop((1, 4), "mask", 0.5, min_share=1)], axes="YX")
+    assert 30 < sum(aug(sample, key=key)["mask"].all() for key in range(100)) < 70
+
+
+AROUND = {
+    "warped after": lambda crop: [crop, augd.Rotate(), augd.Scale((0.8, 1.2)), augd.Shift((-9, 9)), augd.Elastic(1)],
+    "warped before": lambda crop: [augd.Rotate(), augd.Scale((0.8, 1.2)), crop],
+    "resampled": lambda crop: [augd.Resample(0.8), crop, augd.Noise(0), augd.Flip()],
+}
+
+
+@pytest.mark.parametrize("shape", [(150, 170), (70, 80, 90)])
+@pytest.mark.parametrize("around", AROUND)
+@pytest.mark.parametrize("inside", [False, True])
+def test_the_share_is_that_of_the_warped_patch(shape, around, inside):
+    label = np.zeros(shape, np.uint8)
+    label[(slice(22, 50),) * len(shape)] = 3
+    steps = AROUND[around](augd.RandomCrop(18, "label", min_share=0.7, inside=inside))
+    aug = augd.Pipeline(steps, axes=axes_of(label), spacing=1, targets={"label": augd.Label(fill=9)})
+    for key in range(5):
+        patch = aug({"label": label}, key=key)["label"]
+        assert (patch == 3).mean() >= 0.7
+        assert not (inside and (patch == 9).any())
+
+
+def test_the_share_goes_by_earlier_ids_and_holds_before_a_second_crop():
+    label = np.full((60, 60), 5, np.uint8)
+    label[40:50, 10:20] = 0
+    label[44, 14] = 2
+    steps = [augd.Relabel({5: 0, 0: 1}), augd.RandomCrop(10, "label", min_share=1), augd.RandomCrop(4, "label")]
+    assert all(augd.Pipeline(steps, axes="YX")({"label": label}, key=key)["label"].all() for key in range(9))
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+@pytest.mark.parametrize("around", [*AROUND, "alone"])
+def test_a_box_that_fits_is_held_whole(ndim, around):
+    low = np.array([[1, 30, 55], [50, 2, 20]])[:, :ndim]
+    boxes, target = np.hstack([low, low + [9, 11, 6][:ndim]]), augd.Boxes("xyzxyz" if ndim == 3 else "xyxy")
+    crop = augd.RandomCrop(26, "boxes", jitter=0.5)
+    steps = AROUND[around](crop) if around in AROUND else [crop]
+    aug = augd.Pipeline(steps, axes="ZYX"[-ndim:], spacing=1, targets={"boxes": target})
+    held = set()
+    for key in range(12):
+        moved = aug({"image": np.zeros((62,) * ndim, np.uint8), "boxes": boxes}, key=key)["boxes"]
+        [row] = np.flatnonzero(((moved > -0.1) & (moved < 26.1)).all(axis=1))
+        held.add(row)
+    assert held == {0, 1}
+
+
+def test_a_patch_lies_within_a_box_that_is_too_large_and_anywhere_if_there_is_none():
+    aug = augd.Pipeline([augd.RandomCrop(8, "boxes", jitter=0.5)], axes="YX", targets={"boxes": augd.Boxes()})
+    for key in range(9):
+        [[left, top, right, bottom]] = aug({"image": np.zeros((50, 50)), "boxes": [[20, 9, 29, 15]]}, key=key)["boxes"]
+        assert left <= 0 <= top < bottom <= 8 <= right
+    assert aug({"image": np.zeros((50, 50)), "boxes": []})["boxes"].shape == (0, 4)
+
+
+def shared_part(first, other):
+    """Of views whose channels are the input's indices, by the hull of the first one's voxels."""
+    ours, theirs = (np.asarray(each, float).reshape(len(each), -1).T for each in (first, other))
+    hull = spatial.ConvexHull(ours, qhull_options="QJ").equations
+    return ((theirs @ hull[:, :-1].T + hull[:, -1]).max(axis=1) <= 0.5).mean()
+
+
+@pytest.mark.parametrize("shape", [(200, 230), (60, 70, 80)])
+@pytest.mark.parametrize("around", [*AROUND, "alone"])
+def test_each_view_overlaps_the_first(shape, around):
+    crop = augd.RandomCrop(14, inside=True)
+    steps = [each for each in AROUND.get(around, lambda crop: [crop])(crop) if not isinstance(each, augd.Elastic)]
+    aug = augd.Pipeline(steps, axes="C" + "ZYX"[-len(shape) :], spacing=1, targets=augd.Image(fill=np.nan), seed=0)
+    dataset = AugmentedDataset([np.indices(shape, np.float32)] * 12, aug, views=3, overlap=0.5, keyed=True)
+    dataset.set_epoch(0)
+    parts = [shared_part(first, other) for first, *others in map(dataset.__getitem__, range(12)) for other in others]
+    assert 0.49 < min(parts) < 0.62 < max(parts)
+    assert_array_equal(dataset[3], dataset[3])
+
+
+def test_overlapping_views_reach_every_offset_and_share_frames_in_a_loader():
+    aug = augd.Pipeline([augd.Flip("T"), augd.RandomCrop({"T": 2, "X": 8})], axes="TYX", seed=0)
+    film = np.arange(900.0).reshape(9, 1, 100)
+    [(first, second)] = DataLoader(AugmentedIterable([film] * 300, aug, views=2, overlap=0.75), 300)
+    assert torch.unique(second.amin((1, 2, 3)) - first.amin((1, 2, 3))).tolist() == [-2, -1, 0, 1, 2]
+
+
+def test_promises_that_cannot_be_kept_are_refused():
+    def views(*steps, **options):
+        return AugmentedDataset([np.zeros((40, 40))], augd.Pipeline(steps, axes="YX"), **{"views": 2} | options)
+
+    label, share = np.ones((9, 9), int), augd.RandomCrop(4, "where", min_share=0.5)
+    for call, cause in [
+        (lambda: views(augd.RandomCrop(8), overlap=2), "from 0 to 1"),
+        (lambda: views(augd.RandomCrop(8), overlap=0.5, views=None), "pass views=2"),
+        (lambda: views(augd.Flip(), overlap=0.5), "with a RandomCrop"),
+        (lambda: views(share, overlap=0.5), "drop one"),
+        (lambda: views(augd.RandomCrop(40), augd.Shift((-999, 999)), overlap=1)[0], "lower it"),
+        (lambda: augd.RandomCrop(4, min_share=0.5), "what counts"),
+        (lambda: augd.RandomCrop(4, "label", per_class=True, min_share=0.5), "no effect"),
+        (lambda: augd.Pipeline([share], axes="YX", targets={"where": augd.Points()}), "name a label"),
+        (lambda: augd.Pipeline([share], axes="YX")({"label": label, "where": augd.locations(label)}), "not Locations"),
+    ]:
+        with pytest.raises(augd.InvalidInput, match=cause):
+            call()

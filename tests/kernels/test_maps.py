@@ -1,0 +1,110 @@
+"""A draw's coordinates, and transfers between two draws, against SciPy on both profiles."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+import augd
+from tests.support import oracle
+
+pytestmark = pytest.mark.usefixtures("each_profile")
+
+SHAPES = [(60, 71), (30, 34, 41)]
+NAN = augd.Image(fill=np.nan)
+
+
+def pipeline(steps, shape, **options):
+    return augd.Pipeline(steps, axes="ZYX"[-len(shape) :], **options)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_coordinates_are_the_oracles_positions(shape, rng):
+    steps = [augd.Resample(1.3), augd.Flip(), augd.RandomCrop(20), augd.Rotate(), augd.Elastic(2)]
+    image = rng.random(shape, np.float32)
+    draw = pipeline(steps, shape, spacing=(2, 1, 1.5)[-len(shape) :]).draw(image, key=0)
+    found = draw.coordinates()
+    assert (found.shape, found.dtype) == ((len(shape), *draw.shape), np.float32)
+    assert_allclose(found, oracle.source_positions(draw), atol=2e-4)
+
+
+def test_whole_positions_are_exact_across_runs_and_deep_in_a_slide():
+    slide = np.broadcast_to(np.uint8(0), (90_000, 70_000))
+    steps = [augd.Crop((80_001, 60_003), (5, 7)), augd.Noise(1), augd.Flip("X", p=1)]
+    expected = np.indices((5, 7))[..., ::-1] + np.reshape([80_001, 60_003], (2, 1, 1))
+    assert_array_equal(pipeline(steps, slide.shape).draw(slide).coordinates(), expected)
+    assert_array_equal(pipeline([], (1, 3)).draw(np.zeros((1, 3))).coordinates(), np.indices((1, 3)))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("key", range(3))
+def test_a_transfer_gives_what_the_other_view_shows_wherever_both_show_it(shape, key):
+    steps = [augd.RandomCrop(26), augd.Flip(), augd.Rotate((-30, 30)), augd.Scale((0.8, 1.2)), augd.Elastic(1)]
+    ours, theirs = (pipeline(steps, shape).draw(np.zeros(shape), key=(key, view)) for view in range(2))
+    wanted = oracle.source_positions(theirs)
+    found = ours.transfer(oracle.source_positions(ours).astype(np.float32), theirs, NAN)
+    on_ours = ours(wanted.reshape(len(shape), -1).T, augd.Points()).T.reshape(wanted.shape)
+    in_input = np.all([(at >= -0.5) & (at < n - 0.5) for at, n in zip(wanted, shape)], axis=0)
+    clearance = np.minimum(on_ours + 0.5, 25.5 - on_ours).min(axis=0)
+    is_clear = (np.abs(clearance) > 0.01) & oracle.clear_of_ties(wanted)
+    assert_array_equal(np.isfinite(found[0])[is_clear], (in_input & (clearance > 0))[is_clear])
+    inner = in_input & (clearance > 0.5)
+    assert_allclose(found[:, inner], wanted[:, inner], atol=0.02)
+
+
+def test_a_transfer_resamples_once(rng):
+    image = rng.random((40, 40), np.float32)
+    small, turned = (pipeline([step], image.shape).draw(image) for step in (augd.Scale(2), augd.Rotate(20)))
+    matrix = small.matrix @ np.linalg.inv(turned.matrix)
+    found = small.transfer(image, turned, NAN)
+    expected = ndimage.affine_transform(image, matrix, order=1, mode="nearest")
+    assert 0.2 < np.isfinite(found).mean() < 0.3
+    assert_allclose(found[np.isfinite(found)], expected[np.isfinite(found)], atol=1e-4)
+
+
+def test_a_transfer_never_makes_the_inputs_grid_and_copies_whole_voxels():
+    slide = np.broadcast_to(np.uint8(0), (2**22, 2**22))
+    ours, theirs = (
+        pipeline([augd.Crop(2**21 + at, 4), *more], (1, 1)).draw(slide)
+        for at, more in [(0, []), (1, [augd.Flip("Y", 1)])]
+    )
+    ids = 2**60 + np.arange(16).reshape(4, 4)
+    assert_array_equal(ours.transfer(ids, theirs), np.pad(ids[1:, 1:], (0, 1))[::-1])
+
+
+@pytest.mark.parametrize("flips", [(0, 1), (1, 0), (1, 1)])
+def test_ids_scores_and_landmarks_are_swapped_if_only_one_view_mirrors(flips):
+    targets = {
+        "label": augd.Label(swap=[(1, 2)]),
+        "eyes": augd.Points(swap=[(0, 1)]),
+        "scores": augd.Scores(axes="CYX"),
+    }
+    label = np.array([[1, 0, 0, 2, 2]])
+    sample = {"label": label, "eyes": np.array([[0.0, 0], [0, 3]]), "scores": np.eye(3)[label].transpose(2, 0, 1)}
+    ours, theirs = (pipeline([augd.Flip("X", p)], (1, 5), targets=targets).draw(sample) for p in flips)
+    for key, found in ours.transfer(ours(sample), theirs).items():
+        assert_array_equal(found, theirs(sample)[key])
+
+
+def test_a_transfer_follows_cuts_and_flips_of_time():
+    film = np.arange(1.0, 7).reshape(6, 1, 1)
+    lists = [augd.Crop({"T": 1}, {"T": 3}), augd.Flip("T", 1)], [augd.Flip("T", 1), augd.Crop({"T": 1}, {"T": 3})]
+    ours, theirs = (augd.Pipeline(steps, axes="TYX").draw(film) for steps in lists)
+    assert (ours(film).ravel().tolist(), theirs(film).ravel().tolist()) == ([4, 3, 2], [5, 4, 3])
+    assert ours.transfer(ours(film), theirs).ravel().tolist() == [0, 4, 3]
+
+
+def test_what_has_no_answer_is_refused():
+    image = np.zeros((4, 4))
+    plain, other = (pipeline([], (4, 4)).draw(each) for each in (image, image[1:]))
+    unknown = pipeline([augd.Lambda(lambda sample, _: sample)], (4, 4)).draw(image)
+    for call, cause in [
+        (lambda: plain.transfer(image, other), "the same sample"),
+        (lambda: plain.transfer(plain, image), "must be a Draw"),
+        (lambda: plain.transfer(image[1:], plain), "transfers from the grid"),
+        (lambda: plain.transfer(image, unknown), "Lambda"),
+        (unknown.coordinates, "Lambda"),
+        (lambda: plain.coordinates(-1), "frame must be"),
+    ]:
+        with pytest.raises(augd.InvalidInput, match=cause):
+            call()
