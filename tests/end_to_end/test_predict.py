@@ -173,3 +173,27 @@ def test_a_small_image_is_padded_with_its_fill_and_a_random_pipeline_is_warned_o
     assert seen[0].ravel().tolist() == [1, 0, 1]
     with pytest.warns(augd.AugdWarning, match="is random"):
         predict(torch.nn.Identity(), np.ones((2, 4, 4)), augd.Pipeline([augd.Rotate()], axes="CYX"))
+
+
+@pytest.mark.parametrize(("steps", "patch"), [([], 16), ([augd.Pad(16)], None)])
+def test_padding_is_not_blended_into_the_edge(steps, patch):
+    pipeline = augd.Pipeline([augd.Resize(6), *steps], axes="YX")
+    assert_allclose(predict(torch.nn.Identity(), np.ones((24, 24)), pipeline, patch=patch, output="scores"), 1, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("kind", ["compiled", "held and compiled", "method", "frozen", "unassigned"])
+def test_models_as_people_wrap_them(kind, rng):
+    model, image = network(2), rng.random((2, 6, 6), np.float32)
+    expected = model(torch.from_numpy(image)).detach()
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    held = [compiled]
+    wrapped = {
+        "compiled": lambda: lambda x: compiled(x),
+        "held and compiled": lambda: lambda x: held[0](x),
+        "method": lambda: model.double().forward,
+        "frozen": lambda: torch.jit.freeze(torch.jit.script(model.eval())),
+        "unassigned": lambda: lambda x: model(x) if len(x) else scores,
+    }[kind]()
+    scores = predict(wrapped, image, output="scores")
+    assert_allclose(scores, expected, atol=1e-6)

@@ -125,6 +125,24 @@ def test_a_change_to_a_file_beside_the_named_one_is_noticed():
         "own = type(np)('own')\nown.K = {}\nstep = augd.Lambda(lambda sample, _: {{'image': sample['image'] + own.K}})",
         "class A:\n K = {}\nclass B(A): pass\nstep = augd.Lambda(lambda own, _: {{'image': own['image'] + B.K}})",
         "class Add:\n def __call__(self, own, _): return {{'image': own['image'] + {}}}\nstep = augd.Lambda(Add())",
+        *(
+            setup + "\nstep = augd.Lambda(lambda own, _: {{'image': " + result + "}})"
+            for setup, result in [
+                ("import enum\nchosen = enum.Enum('Amount', 'A B')({})", "own['image'] + chosen.value"),
+                ("both = [[1], [2]]\npair = [both[{} - 1], both]", "own['image'] + pair[0][0]"),
+                (
+                    "import types\nheld = types.SimpleNamespace(a=np.zeros(9999))\nheld.a[99] = {}",
+                    "own['image'] + held.a[99]",
+                ),
+                ("class A:\n __slots__ = 'k'\na = A()\na.k = {}", "own['image'] + a.k"),
+                ("import operator\nadd = operator.methodcaller('__add__', {})", "add(own['image'])"),
+                (
+                    "import SimpleITK\nf = SimpleITK.ShiftScaleImageFilter()\nf.SetShift({})",
+                    "own['image'] + f.GetShift()",
+                ),
+                ("import numba\nadd = numba.njit(lambda x: x + {})", "add(own['image'])"),
+            ]
+        ),
     ],
 )
 def test_a_changed_prepare_is_noticed_and_the_same_one_is_not_run_again(source):
@@ -163,3 +181,15 @@ def test_a_cache_among_the_images_is_no_case_and_a_pickle_outlives_it():
     stored = pickle.dumps(build(cache="images/cache"))
     shutil.rmtree("images/cache")
     assert [sample["name"] for sample in pickle.loads(stored)] == ["00"]
+
+
+def test_a_package_that_is_installed_again_is_noticed(tmp_path):
+    folder_of(1)
+    site = tmp_path / "site-packages"
+    (record := site / "own-1.dist-info" / "RECORD").parent.mkdir(parents=True)
+    record.with_name("METADATA").write_text("Name: own\nVersion: 1\n")
+    use = f"sys.path.append({str(site)!r}); import own; prepare = augd.Pipeline([augd.Lambda(own.add)], axes='ZYX')"
+    for amount in (1, 20):
+        (site / "own.py").write_text(f"K = {amount}\ndef add(sample, rng): return {{'image': sample['image'] + K}}")
+        record.write_text(f"own.py,sha256={amount},70\n")
+        assert start(use).communicate()[0].strip() == f"[{VOLUME.min() + amount}]"

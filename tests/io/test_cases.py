@@ -210,6 +210,19 @@ def test_a_dicom_series_is_one_case_and_may_grow():
     write_series("images", VOLUME, numbers=[0, 1, 2])
     with pytest.raises(augd.InvalidInput, match="parts of one series"):
         Cases({"image": "images"}, axes="ZYX", cache="cache")
-    cases = Cases([{"image": "images/IM0"}], axes="ZYX", cache="cache")
+    cases = Cases([{"image": "images/IM0"}], axes="ZYX", cache="images/cache")
     write_series("images", VOLUME, numbers=[3, 4])
     assert cases[0]["image"].size == VOLUME.size
+
+
+def test_a_grey_palette_is_a_grey_image():
+    greys = VOLUME[4].astype(np.uint8)
+    PIL.Image.fromarray(greys).quantize().save("a.png")
+    assert_array_equal(Cases([{"image": "a.png"}], axes="YX", cache="cache")[0]["image"], greys)
+
+
+@pytest.mark.parametrize("table", [[[1, 2, 3]], [np.ones(3)], np.ones((1, 3))])
+def test_a_table_is_not_left_behind_by_prepare(table):
+    save("a.nii")
+    with pytest.raises(augd.InvalidInput, match="leave it behind"):
+        Cases([{"image": "a.nii", "dots": table}], axes="ZYX", prepare=augd.Pipeline([augd.Resample(2)], axes="ZYX"))

@@ -344,3 +344,30 @@ def test_a_grey_palette_gives_its_greys_and_imods_bytes_are_unsigned():
         file.seek(152)
         file.write(b"IMOD")
     assert_array_equal(read("a.mrc").array, greys)
+
+
+def test_each_image_of_a_tiff_has_its_own_spacing():
+    sizes = {"PhysicalSizeX": 2, "PhysicalSizeY": 2, "PhysicalSizeZ": 5}
+    tifffile.imwrite("flat.ome.tif", STACK[:1], metadata={"axes": "ZYX", **sizes})
+    assert read("flat.ome.tif", axes="ZYX").spacing == (5, 2, 2)
+    for plane, count in ((STACK[0], 1e4), (STACK[0, 1:], 4e4)):
+        tifffile.imwrite("two.tif", plane, append=True, resolution=(count, count), resolutionunit="CENTIMETER")
+    assert [read("two.tif", series=number).spacing for number in (0, 1)] == [(1, 1), (0.25, 0.25)]
+
+
+def test_appended_planes_that_are_compressed_differently_are_no_stack():
+    for number, plane in enumerate(np.tile(STACK, (2, 1, 1))):
+        tifffile.imwrite("a.tif", plane, append=True, compression="zlib" if number == 3 else None)
+    assert "series" in refusal("a.tif", axes="ZYX")
+
+
+@pytest.mark.parametrize("name", ["a.img", "a.img.gz"])
+def test_an_analyze_file_has_the_orientation_of_its_mat_file(name):
+    turned = nifti(codes="LPS")
+    nib.save(nib.Spm2AnalyzeImage(np.asarray(turned.dataobj), turned.affine), name)
+    assert_array_equal(read(name, axes="ZYX").array, VOLUME)
+
+
+def test_a_lone_coronal_slice_is_a_volume_one_voxel_thick():
+    write_series("ct", VOLUME[:1], ImageOrientationPatient=[-1, 0, 0, 0, 0, 1])
+    assert_array_equal(read("ct", axes="CZYX").array, VOLUME[0][None, :, None])

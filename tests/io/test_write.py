@@ -125,6 +125,8 @@ def test_a_file_with_no_orientation_gives_its_prediction_none():
     nib.save(nib.AnalyzeImage(VOLUME.T, RAS), "a.img")
     for name in ("a.tif", "a.img"):
         scan = read(name, axes="ZYX")
+        write("b.tif", scan.array, like=scan)
+        assert_array_equal(tifffile.imread("b.tif"), VOLUME)
         write("b.nii", scan.array, like=scan)
         assert_array_equal(SimpleITK.GetArrayFromImage(written := SimpleITK.ReadImage("b.nii")), VOLUME)
         assert (written.GetDirection(), written.GetSpacing()[::-1]) == (

@@ -114,6 +114,8 @@ def inverse_runs(runs: Sequence[Run]) -> list[Run]:
     """Runs that take the last output back to the first input, with fill wherever some run lost it."""
     if all(run.whole_voxels for run in runs):
         return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
+    if runs[-1].keeps_every_voxel:  # Padding is cut off first, or it would be blended into the edge.
+        return [*inverse_runs(runs[-1:]), *inverse_runs(runs[:-1])]
     chain, first, last = forward_chain(runs), runs[0], runs[-1]
     seen = covering(*links.bound_of_grid(links.invert(chain), last.shape))
     # The framed border does the work of the last bounds.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import BinaryIO
 
@@ -53,9 +54,13 @@ _headers = msgspec.msgpack.Decoder(Header)
 
 
 def stamps_of(paths: Iterable[str | os.PathLike[str]]) -> list[Stamp]:
-    """A folder stands for all that it holds."""
+    """A folder stands for all that it holds, and `folder/*` for the names of its files."""
     stamps = []
     for path in map(os.fsencode, paths):
+        if os.path.basename(path) == b"*":
+            names = sorted(each.name for each in os.scandir(os.path.dirname(path)) if each.is_file())
+            stamps.append((path, len(names), zlib.crc32(b"/".join(names)), 0))
+            continue
         inside = (
             [
                 os.path.join(folder, name)

@@ -87,7 +87,7 @@ class Decoder:
     def refuse_what_would_stay(self, case: Case) -> None:
         for key, value in case.values.items() if self.prepare is not None else ():
             target = self._target(key)
-            is_moved = isinstance(target, Points | Boxes) or number_of_axes(value) >= 2
+            is_moved = isinstance(target, Points | Boxes) or _is_table(value)
             if is_moved and not isinstance(target, Keep):
                 raise InvalidInput(
                     f"the {key} of {case.name!r} is no file, so `prepare` would leave it behind: save it as one, or "
@@ -138,6 +138,12 @@ class Decoder:
                 f"{scan._origin.files[0]} has {channels} channels, and axes={self.axes!r} has no C: write "
                 f"axes={scan.axes!r}"
             )
+
+
+def _is_table(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(row, list | tuple) or number_of_axes(row) > 0 for row in value)
+    return number_of_axes(value) >= 2
 
 
 def _as_ids(scan: Scan, path: Path) -> Array:

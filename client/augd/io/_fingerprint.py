@@ -1,13 +1,16 @@
 """A digest of settings that is the same in every process, and changes with the code and values that they hold.
 
 A pickle would name an imported function and miss a change to it. The user's own code is followed wherever it leads.
-An installed library's counts by its name, and by the code of what is named directly.
+An installed package's counts by its name, and by the hashes of its files that the installer recorded.
 """
 
 import contextlib
 import dataclasses
 import functools
 import hashlib
+import importlib.metadata
+import random
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -21,12 +24,14 @@ _NO_BEHAVIOUR = ("__module__", "__doc__", "__dict__", "__weakref__", "__slotname
 
 def fingerprint(value: object) -> str:
     summary, waiting = hashlib.blake2b(digest_size=12), [value]
-    seen: dict[int, object] = {}  # which holds them, so that no other gets the same id
+    seen: dict[int, tuple[int, object]] = {}  # which holds them, so that no other gets the same id
     while waiting:
         item = waiting.pop()
-        contents = [] if isinstance(item, _PLAIN) or id(item) in seen else _contents(item)
+        if id(item) in seen:
+            item = ("again", seen[id(item)][0])
+        contents = [] if isinstance(item, _PLAIN) else _contents(item)
         if not isinstance(item, (*_PLAIN, tuple, frozenset, types.CodeType)):  # Python may share those by chance
-            seen[id(item)] = item
+            seen[id(item)] = len(seen), item
         summary.update(
             repr(item if isinstance(item, _PLAIN) else (type(item).__qualname__, len(contents))).encode() + b"\0"
         )
@@ -36,15 +41,15 @@ def fingerprint(value: object) -> str:
 
 def _contents(value: object) -> list[object]:
     if isinstance(value, Mapping):
-        return [each for pair in value.items() for each in pair]
+        return [type(value), *(each for pair in value.items() for each in pair)]
     if isinstance(value, list | tuple):
-        return list(value)
+        return [*value] if type(value) is tuple else [type(value), *value]
     if isinstance(value, set | frozenset):
         return [*sorted(map(repr, value))]
     if isinstance(value, types.CodeType):
         return [value.co_code, *value.co_names, *value.co_consts]
     if isinstance(value, types.FunctionType):
-        reached = _reached_by(value) if _is_users(value.__module__) else []
+        reached = _reached_by(value) if _is_users(value.__module__) else [_installed(value.__module__)]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *_closure_of(value), *reached]
     if isinstance(value, types.MethodType | staticmethod | classmethod):
         return [value.__func__, getattr(value, "__self__", None)]
@@ -52,31 +57,61 @@ def _contents(value: object) -> list[object]:
         return [value.fget]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
-    if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
-        return [value.__name__]
+    if isinstance(value, types.ModuleType):
+        return [value.__name__, _installed(value.__name__)]
+    if isinstance(value, types.BuiltinFunctionType | np.ufunc):
+        return [value.__name__, getattr(value, "__self__", None)]
     if isinstance(value, type):
         own = [vars(kind) for kind in value.__mro__ if _is_users(kind.__module__)]
-        return [value.__qualname__, *(item for each in own for item in each.items() if item[0] not in _NO_BEHAVIOUR)]
+        members = (item for each in own for item in each.items() if item[0] not in _NO_BEHAVIOUR)
+        return [value.__qualname__, *(_installed(kind.__module__) for kind in value.__mro__), *members]
     if hasattr(value, "__array__") and hasattr(value, "shape"):
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         values = array.tolist() if array.dtype == object else hashlib.blake2b(array.tobytes()).digest()
         return [array.shape, array.dtype, values]
+    if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
+        return []  # libraries hold one whether they draw from it or not, and each process seeds it anew
     if dataclasses.is_dataclass(value):
         return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
-    # A library's object, such as a path or a logger, shows what it is. Its insides may hold the time or a process's id.
-    shows_itself = type(value).__repr__ is not object.__repr__ and " at 0x" not in repr(value)
-    if shows_itself and not (_is_users(type(value).__module__) or callable(value)):
-        return [repr(value)]
-    return [type(value), getattr(value, "__dict__", None)]
+    if hasattr(type(value), "__call__") and hasattr(value, "__wrapped__") and not _is_users(type(value).__module__):  # noqa: B004
+        return [type(value), value.__wrapped__]  # a compiler's or a cache's own state differs in each process
+    return [type(value), *_state_of(value)]
+
+
+def _state_of(value: object) -> list[object]:
+    """What a pickle would hold. The settings of a compiled library's object may show only in what it prints."""
+    printed = "" if _is_users(type(value).__module__) else re.sub(r"0x[0-9a-fA-F]+", "", str(value))
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception:  # each library has its own way to refuse
+        return [printed, getattr(value, "__dict__", None)]
+    return [printed, *(list(each) if isinstance(each, Iterator) else each for each in reduced)]
 
 
 @functools.cache
 def _is_users(module: str | None) -> bool:
-    if module == "__main__":  # whatever launched it
-        return True
     top = (module or "").partition(".")[0]
-    file = Path(getattr(sys.modules.get(module or ""), "__file__", None) or "")
-    return top not in (*sys.stdlib_module_names, "augd") and {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return top == "__main__" or not (top in (*sys.stdlib_module_names, "augd") or _installed(module))
+
+
+@functools.cache
+def _installed(module: str | None) -> str:
+    """A digest of the package that a module came with, or nothing if no installer put it where it is."""
+    top = (module or "").partition(".")[0]
+    file = Path(
+        getattr(sys.modules.get(top), "__file__", None)
+        or getattr(sys.modules.get(module or ""), "__file__", None)
+        or ""
+    )
+    if top == "augd" or {"site-packages", "dist-packages"}.isdisjoint(file.parts):
+        return ""
+    found = map(importlib.metadata.distribution, sorted(set(_distributions().get(top, ()))))
+    lines = [line for each in found for line in (each.version, *(each.read_text("RECORD") or "").splitlines())]
+    files = [line for line in lines if line.startswith(top) and ".pyc," not in line and ".dist-info" not in line]
+    return hashlib.blake2b(repr([top, *lines[:1], *files]).encode()).hexdigest()
+
+
+_distributions = functools.cache(importlib.metadata.packages_distributions)
 
 
 def _closure_of(function: types.FunctionType) -> Iterator[object]:

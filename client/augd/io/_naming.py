@@ -34,7 +34,8 @@ def name_axes(file: Stored, wanted: str | None, given: str | None, is_volume: bo
         spare = (set("XYZ") - set(long)).pop(), (set("XYZ") - set(wanted)).pop()
         renaming = str.maketrans("".join(long) + spare[0], "".join(sorted(spatial_of(wanted))) + spare[1])
         axes, reversed_axes, of_affine = (each.translate(renaming) for each in (axes, reversed_axes, of_affine))
-    _require_fit(file, axes, wanted)
+    flat = "".join(file.flat_axes).translate(str.maketrans("XYZ", of_affine or "XYZ"))
+    _require_fit(file, axes, wanted, flat)
     return Naming(axes, wanted, reversed_axes, of_affine)
 
 
@@ -92,10 +93,10 @@ def _nearest_ras(affine: Floats, name: str) -> tuple[str, str]:
     return letters, "".join(letter for letter, sign in zip(letters, signs) if sign < 0)
 
 
-def _require_fit(file: Stored, axes: str, wanted: str) -> None:
+def _require_fit(file: Stored, axes: str, wanted: str, flat: str) -> None:
     shape = tuple(file.array.shape)
     extra = [axis for axis, length in zip(axes, shape) if axis not in wanted and length > 1]
-    if (lacking := set(wanted) - {"C", *axes, *file.flat_axes}) or extra:
+    if (lacking := set(wanted) - {"C", *axes, *flat}) or extra:
         cause = f"leaves out its {extra[0]}" if extra else f"has a {min(lacking)} that it lacks"
         raise InvalidInput(
             f"{file.name} has the axes {axes.upper()!r} and shape {shape}, and axes={wanted!r} {cause}: change `axes`, "

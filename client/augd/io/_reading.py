@@ -30,6 +30,7 @@ class Origin(NamedTuple):
     naming: Naming
     header: Any
     is_colour: bool
+    is_medical: bool
 
 
 def read(
@@ -119,7 +120,7 @@ def read_scan(
             array = _loaded(file, naming, request)
     scan = Scan(array, naming.wanted, sizes, unit, affine)
     files = [each.absolute() for each in (request.path, *file.others)]
-    scan._origin = Origin(files, naming, file.header, file.is_colour)
+    scan._origin = Origin(files, naming, file.header, file.is_colour, file.is_medical)
     scan._is_turned = bool(naming.reversed_axes) or naming.of_affine not in ("", "XYZ")
     return scan
 
@@ -155,7 +156,8 @@ def _spacing(file: Stored, naming: Naming, affine: Floats | None, given: Any) ->
     if affine is not None:
         stated = dict(zip(spatial, np.linalg.norm(affine[:3, :3], axis=0).tolist()))
     else:
-        stated = {naming.stored[number]: size * (factor or 1) for number, size in file.spacing.items()}
+        own = file.flat_axes | {naming.stored[number]: size for number, size in file.spacing.items()}
+        stated = {axis: size * (factor or 1) for axis, size in own.items()}
     # Headers hold float32, in which 0.8 is 0.800000012.
     sizes = {axis: float(f"{stated[axis]:.7g}") for axis in spatial if 0 < stated.get(axis, 0) < math.inf}
     unit = unit if is_medical or (factor and sizes) else ""

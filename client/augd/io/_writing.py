@@ -149,7 +149,7 @@ def _write_tiff(path: Path, values: Array, axes: str, like: Scan, naming: Naming
     held = [axis for axis in held if lengths[axis] > 1 or axis in "XYZ"]
     # OME's X and Y are the columns and rows of a page, whatever they are in the patient.
     fastest_first = naming.of_affine or (
-        naming.stored[::-1] + "Z" if like._origin and not like._origin.header else "XYZ"
+        naming.stored[::-1] + "Z" if like._origin and not like._origin.is_medical else "XYZ"
     )
     columns, rows, *planes = [axis for axis in dict.fromkeys(spatial_of(fastest_first)) if axis in held]
     names = dict(zip([columns, rows, *planes], "XYZ"))

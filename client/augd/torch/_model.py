@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,9 +25,10 @@ def evaluating(model: Any) -> Iterator[None]:
     thread = threading.get_ident()
 
     def evaluate(module: torch.nn.Module, *_: Any) -> None:
-        if module not in modes and threading.get_ident() == thread:
+        if not torch.compiler.is_compiling() and module not in modes and threading.get_ident() == thread:
             for each in module.modules():
-                modes.setdefault(each, each.training)
+                if hasattr(each, "training"):  # a frozen script has no mode
+                    modes.setdefault(each, each.training)
             with contextlib.suppress(NotImplementedError):  # an exported program has no modes
                 module.eval()
 
@@ -35,6 +37,8 @@ def evaluating(model: Any) -> Iterator[None]:
             for module in _modules_of(model):
                 evaluate(module)
             if not isinstance(model, torch.nn.Module):
+                hooks.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", ".*global hooks on modules")  # that it runs twice, which is harmless
                 hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(evaluate))
             yield
         finally:
@@ -48,8 +52,12 @@ def _modules_of(model: Any) -> list[torch.nn.Module]:
     if isinstance(model, functools.partial):
         found += [*_modules_of(model.func), *model.args, *model.keywords.values()]
     elif inspect.isfunction(model):
-        names = inspect.getclosurevars(model)
-        found += [*names.nonlocals.values(), *names.globals.values()]
+        for cell in model.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not yet assigned
+                found.append(cell.cell_contents)
+        found += map(model.__globals__.get, model.__code__.co_names)
+        if hasattr(model, "__wrapped__"):
+            found += _modules_of(model.__wrapped__)
     return [each for each in found if isinstance(each, torch.nn.Module)]
 
 
@@ -73,7 +81,8 @@ class PatchModel:
         self._is_mirrored = is_mirrored
         weights = [each for module in _modules_of(model) for each in (*module.parameters(), *module.buffers())]
         self._device = weights[0].device if weights else device or torch.device("cpu")
-        floats = [each.dtype for each in weights if each.is_floating_point() and isinstance(model, torch.nn.Module)]
+        is_module = any(isinstance(each, torch.nn.Module) for each in (model, getattr(model, "__self__", None)))
+        floats = [each.dtype for each in weights if each.is_floating_point() and is_module]
         self._dtype = floats[0] if floats else torch.float32
 
     def __call__(self, indices: Sequence[Index]) -> torch.Tensor:

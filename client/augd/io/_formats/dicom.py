@@ -48,7 +48,7 @@ def read(request: FileToOpen) -> Stored:
         affine = _affine(frames, in_plane)
     others = sorted({frame.path for frame in frames} - {request.path})
     if first.height is not None and request.path.is_file():
-        others.append(request.path.parent)  # which may gain slices
+        others.append(request.path.with_name("*"))  # the folder's list, which may gain slices
     return Stored(
         array,
         axes + "C" * is_colour,
@@ -60,7 +60,7 @@ def read(request: FileToOpen) -> Stored:
         affine=affine,
         others=others,
         is_medical=True,
-        flat_axes="Z" * (axis == "Z"),
+        flat_axes={"Z": 0} if axis == "Z" and len(frames) == 1 else {},
     )
 
 

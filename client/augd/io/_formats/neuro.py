@@ -66,22 +66,17 @@ def _stored(scan: Any, request: FileToOpen) -> Stored:
     else:
         is_as_stored = type(proxy) is ArrayProxy and (proxy.slope, proxy.inter) == (1, 0)
         array = _Scaled(proxy, shape, dtype if is_as_stored else np.promote_types(dtype, np.float32))
+    names = {part: holder.filename for part, holder in scan.file_map.items()}
+    files = {part: Path(name) for part, name in names.items() if name and os.path.exists(name)}
     unit, header = "mm", scan.header if isinstance(scan, nibabel.Nifti1Pair) else None
     if header is not None:
         unit = {1: "m", 2: "mm", 3: "µm"}.get(int(header["xyzt_units"]) & 7, "")
         if not (header["qform_code"] or header["sform_code"] or request.is_preview):
             affine = None  # nibabel makes one up
-    elif isinstance(scan, nibabel.AnalyzeImage) and not (
-        request.is_preview or request.path.with_suffix(".mat").exists()
-    ):
+    elif isinstance(scan, nibabel.AnalyzeImage) and not (request.is_preview or "mat" in files):
         affine = None  # programs disagree about which way such a file lies
     spacing = {axes.index(axis): float(size) for axis, size in zip(spatial, scan.header.get_zooms()) if axis in axes}
-    files = {
-        Path(holder.filename)
-        for holder in scan.file_map.values()
-        if holder.filename and os.path.exists(holder.filename)
-    }
-    others = sorted(files - {request.path})
+    others = sorted(set(files.values()) - {request.path})
     return Stored(
         array,
         axes,

@@ -23,7 +23,7 @@ def read(request: FileToOpen) -> Stored:
             return _deep(picture, request)
         is_grey = picture.mode in ("1", "L", "F") or picture.mode.startswith("I")
         colours = np.frombuffer(picture.palette.palette, np.uint8) if picture.mode == "P" else None
-        has_greys = colours is not None and request.has_one_channel and _are_grey(colours, picture.palette.rawmode)
+        has_greys = colours is not None and not request.has_ids and _are_grey(colours, picture.palette.rawmode)
         as_it_is = is_grey or (colours is not None and (request.has_ids or request.has_one_channel) and not has_greys)
         mode = picture.mode if as_it_is else "L" if picture.mode == "LA" or has_greys else "RGB"
         request.admit((picture.height, picture.width), {"1": 1, "L": 1, "P": 1, "I;16": 2, "RGB": 3}.get(mode, 4))

@@ -47,7 +47,8 @@ class Stored:
     header: Any = None  # a NIfTI's, with both of its forms
     others: list[Path] = field(default_factory=list)  # the files besides the one named that it came from
     either_way: str = ""  # two letters that the format uses for the same axis
-    flat_axes: str = ""  # any that it names, but that have length 1 and are not in the array
+    # Any that it names, but that have length 1 and are not in the array. Each has its spacing, or 0.
+    flat_axes: dict[str, float] = field(default_factory=dict)
     is_medical: bool = False
     notes: list[str] = field(default_factory=list)
     group: str = ""  # the image's own folder inside a Zarr store

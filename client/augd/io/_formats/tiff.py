@@ -94,7 +94,7 @@ def _is_appended(tiff: tifffile.TiffFile) -> bool:
     """tifffile makes a series of each plane that is written by itself."""
     if not tiff.is_shaped or len(tiff.series) < 2:
         return False
-    return len({(each.shape, each.dtype) for each in tiff.series}) == 1 and len(tiff.series[0]) == 1
+    return len({(each.shape, each.keyframe.hash) for each in tiff.series}) == 1 and len(tiff.series[0]) == 1
 
 
 def _members(xml: str, path: Path) -> list[Path]:
@@ -122,7 +122,7 @@ def _stored(request: FileToOpen) -> tuple[Stored, str | None]:
     spacing = {places.index(a): size * finest.get(a, 1) / own.get(a, 1) for a, size in sizes.items() if a in places}
     is_colour = "S" in series.axes and series.keyframe.photometric in _COLOUR_SPACES
     array = _pixels(series, request)
-    flat = series.get_axes(False) if series.kind == "ome" else ""
+    flat = {axis: sizes.get(axis, 0) for axis in series.get_axes(False) if series.kind == "ome" and axis not in own}
     stored = Stored(array, axes, spacing, unit, is_colour, reads_by_parts=True, others=others, flat_axes=flat)
     return stored, _lack(tiff, series)
 
@@ -152,7 +152,7 @@ def _lengths(tiff: tifffile.TiffFile, series: int) -> Lengths:
         return {axis: (float((tiff.lsm_metadata or {})[f"VoxelSize{axis}"]) * 1e6, "µm") for axis in "XYZ"}
     if tiff.is_svs and not series and (found := re.search(r"\|\s*MPP = ([\d.]+)", tiff.pages.first.description)):
         return dict.fromkeys("XY", (float(found[1]), "µm"))
-    page = tiff.pages.first
+    page = tiff.series[series].keyframe
     if page.resolutionunit in _MICRONS and min(page.resolution) * _FINEST_PRINT > _MICRONS[page.resolutionunit]:
         return {axis: (_MICRONS[page.resolutionunit] / count, "µm") for axis, count in zip("XY", page.resolution)}
     return {}
