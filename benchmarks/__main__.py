@@ -75,7 +75,10 @@ def run_steps(server, verdicts):
     warp = next(iter(found.values()))
     for name in ("Noise", "Gamma", "Blur"):
         verdicts.at_most(f"{name}, against the elastic warp", found[name] / warp, 0.5, "x")
-    return found
+    jobs = steps.whole_jobs_ms(server)
+    table("Both processes' CPU time for 128³ voxels", ["", "ms"], [[name, number(ms)] for name, ms in jobs.items()])
+    verdicts.at_most(*next(iter(jobs.items())), 40, " ms")
+    return found | jobs
 
 
 def run_host(server, verdicts):

@@ -14,6 +14,7 @@ from PIL import Image
 import augd
 from examples import gallery_subjects as subjects
 from examples.gallery_drawing import GAP, Panel, draw_plane, draw_volume, lay_out, with_few_colours
+from examples.gallery_maps import draw_maps
 from examples.gallery_subjects import Sample, Subject
 
 WIDTH = 256  # of a 2D panel; a volume takes two such cells
@@ -159,6 +160,23 @@ SHEETS: dict[str, tuple[Subject, list[str]]] = {
             "Color(saturation=1.8)",
         ],
     ),
+    "3d-sections": (
+        STACK,
+        [
+            "Shift((-2, 2), per='Z')",
+            "Shift((-6, 6), per='Z', p_channel=0.2)",
+            "Rotate((-15, 15), per='Z')",
+        ],
+    ),
+    "synthesis": (
+        replace(CT_SLICE, window=None),
+        [
+            "Synthesize('label')",
+            "Synthesize('label'), key=3",
+            "Synthesize('label'),\nLowResolution(0.2, 'Y',\naverage=True)",
+            *(f"Normalize(), RandomConvolution(), key={key}" for key in (1, 2, 3, 4)),
+        ],
+    ),
     "labels": (
         CT_SLICE,
         ["Relabel({1: 0, 3: 1})", "ZeroWhere('label', 1)", "Lambda(lambda s, rng:\ns | {'image':\n-400 - s['image']})"],
@@ -240,11 +258,12 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=default, help="where to save them (default: docs/images)")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for name, (subject, expressions) in SHEETS.items():
+    sheets = {name: draw_sheet(*each) for name, each in SHEETS.items()} | {"maps": draw_maps(WIDTH)}
+    for name, sheet in sheets.items():
         # Without subsampling, JPEG keeps the colour of thin outlines.
-        draw_sheet(subject, expressions).save(folder / f"gallery-{name}.jpg", quality=88, subsampling=0, optimize=True)
+        sheet.save(folder / f"gallery-{name}.jpg", quality=88, subsampling=0, optimize=True)
     with_few_colours(draw_readme()).save(folder / "readme.png")
-    print(f"Saved {len(SHEETS) + 1} pictures in {folder}")
+    print(f"Saved {len(sheets) + 1} pictures in {folder}")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ class Draw(PickledByCopyreg):
             if targets is None:
                 _require_one_kind_of_image(data)
         read = Sample(sample, targets, data.axes, extra_channels=given is not None)
-        if given is None and (made := made_by(data.steps)):
+        if given is None and (made := made_by(data.steps, read)):
             read = with_blanks(read, targets, made)
         if data.exchanges_ids:
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets)
@@ -146,7 +146,7 @@ class Draw(PickledByCopyreg):
             array([[nan,  1.,  2., nan],
                    [nan,  3.,  4., nan]])
         """
-        return self._from_output(sample, targets, self._data.inverse, "inverts from")
+        return self._from_output(sample, targets, self._data.inverse, "inverts from", self._data.targets)
 
     def transfer(self, x: Any, other: "Draw", target: Any = None) -> Any:
         """Takes `x` from this draw's output to the output of another draw of the same sample.
@@ -177,7 +177,9 @@ class Draw(PickledByCopyreg):
                 f"this draw is for the grid {ours.axes} {ours.shape}, and the other for {theirs.axes} {theirs.shape}: "
                 "make both from the same sample"
             )
-        return self._from_output(x, target, functools.partial(self._data.transfer_to, other._data), "transfers from")
+        rival = other._data.targets if self._data.mirrors or other._data.mirrors else self._data.targets
+        onward = functools.partial(self._data.transfer_to, other._data)
+        return self._from_output(x, target, onward, "transfers from", rival)
 
     def coordinates(self, frame: int | None = None) -> npt.NDArray[np.float32]:
         """For each voxel of the output, the position in the input that it shows.
@@ -211,7 +213,10 @@ class Draw(PickledByCopyreg):
         positions: npt.NDArray[np.float32] = run([Task(alone, sample)])[0]
         return positions.reshape(ndim, *self.shape)
 
-    def _from_output(self, sample: Any, targets: Any, onward: Callable[[Any], DrawData], relation: str) -> Any:
+    def _from_output(
+        self, sample: Any, targets: Any, onward: Callable[[Any], DrawData], relation: str, rival: Any
+    ) -> Any:
+        """`rival` is the targets of whatever else may have exchanged left and right."""
         data, given, is_lone = self._data, parse_targets(targets), arrays.rank(sample)
         targets = given if given is not None else _lone_target(data, sample) if is_lone else data.targets
         inverse = onward(targets)
@@ -223,6 +228,8 @@ class Draw(PickledByCopyreg):
                 read = Sample(sample, followed, data.axes, extra_channels=True)
                 for entry, earlier in zip(read.arrays, first.arrays):
                     entry.has_lost_fill = earlier.has_lost_fill
+        if rival is not data.targets:
+            swaps.require_same_pairs(read, data.targets, rival)
         if inverse.mirrors and swaps.labels_swap(data.targets):
             swaps.refuse_unknown_images(read, data.targets)
             swaps.follow_labels(read, data.targets, labels_too=targets is not data.targets, after=data.steps)

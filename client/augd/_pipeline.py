@@ -25,7 +25,6 @@ from ._drawing.swaps import follow_labels
 from ._forking import cached_property
 from ._geometry.box import Floats
 from ._geometry.zoom import Zoom
-from ._planning.effects import made_by
 from ._run import Task, run
 from ._samples import left_behind
 from ._samples.axes import parse_axes, parse_spacing, spatial_axes
@@ -43,7 +42,7 @@ from ._transforms.parameters import is_number
 from ._transforms.random_crop import RandomCrop
 from ._transforms.reorder import Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
-from ._transforms.synthesis import Synthesize
+from ._transforms.synthesis import Synthesize, always_makes
 from ._transforms.zoom_checks import check_zoom
 from ._transport.discovery import check_server
 from ._warning import loader_worker, warn
@@ -296,6 +295,11 @@ class Pipeline(Configuration):
                 entry.check_channels()
         if self._synthesized:
             sample = with_blanks(sample, targets, self._synthesized)
+            for blank in (key for key in sample.blanks if not any(always_makes(step, key) for step in self.transforms)):
+                raise InvalidInput(
+                    f"the sample has no entry {blank!r}, and in some draws Synthesize does not make all of it: give "
+                    "the sample that image, or leave `p` and `p_channel` at 1"
+                )
         if sample.left_behind and not all(leaf._ends_run for leaf in self._leaves()):
             left_behind.refuse(sample.left_behind)
         if sample.has_scores:
@@ -338,12 +342,6 @@ class Pipeline(Configuration):
         for transform in self.transforms:
             transform._add_to(builder)
         builder.finish()
-        for blank in sample.blanks:
-            if blank not in made_by(builder.steps):
-                raise InvalidInput(
-                    f"the sample has no entry {blank!r}, and this draw's Synthesize does not make all of it: give the "
-                    "sample that image, or leave `p` and `p_channel` at 1"
-                )
         if (turn := self._last_turn) and (turn[1] or loader_worker() is not None):
             _warn_of_uneven_shapes(turn[0], builder.grid)
         if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:

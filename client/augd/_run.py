@@ -22,15 +22,18 @@ from ._drawing.data import DrawData
 from ._drawing.randomness import digest
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, PlannedStep
 from ._geometry import coordinates, links
+from ._geometry.planes import Planes
 from ._geometry.run import Run
+from ._planning.effects import made_by
 from ._planning.job_builder import HeaderTooSmall
 from ._planning.kept_plans import plan_jobs
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
 from ._planning.planner import Circumstances
 from ._samples import carried_geometry, containers, left_behind, one_hot
+from ._samples.blanks import with_blanks
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
-from ._samples.frames import check_frames, cut_frames, require_frames
+from ._samples.frames import check_frames, cut_frames, refuse_vectors, require_frames
 from ._samples.sample import Pairs, Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes, Image, Label
@@ -212,6 +215,8 @@ class Task:
 
     def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
         check_frames(sample, step.total, self.draw.spacing_key)
+        if step.reverse:
+            refuse_vectors(sample, reverses_time=True)
         return sample.like(cut_frames(sample, step.sources, self.draw.border, before_swap=before_swap))
 
     def _plan_round(self, session: Session["Task"]) -> None:
@@ -234,8 +239,10 @@ class Task:
         if sample.left_behind and any(isinstance(step, Run) for step in steps):
             left_behind.refuse(sample.left_behind)
         for step in steps:
-            if isinstance(step, Run) and len(step.backward) > 1 and (frames := links.frames_in(step.backward)):
-                require_frames(sample, frames)
+            if isinstance(step, Run) and len(step.backward) > 1 and Planes in map(type, step.backward):
+                refuse_vectors(sample)
+                if frames := links.frames_in(step.backward):
+                    require_frames(sample, frames)
         self._results = {}
         for entry in sample.coordinates:
             swap = sample.swaps.get(entry.path, ()) if swap_ids else ()
@@ -263,6 +270,7 @@ class Task:
         if isinstance(ending, LambdaStep):
             self._lambda_seed = ending.seed
             sample = _run_lambda(ending, sample.made_of(containers.unshared(value, self._given.value)))
+            sample = with_blanks(sample, self.draw.targets, made_by(self.draw.steps[self._next_step :], sample))
         for entry in sample.arrays:
             entry.has_lost_fill = _outsizes(entry) > (
                 2 if entry.path in lost else 20 if entry.path in suited else np.inf

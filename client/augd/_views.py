@@ -1,22 +1,20 @@
 """The draws of several views of one sample, each of which overlaps the first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from augd_protocol.errors import InvalidInput
 
 from ._drawing.data import DrawData
-from ._drawing.maps import cuts_of
 from ._drawing.overlap import FirstView
 from ._drawing.randomness import digest
-from ._drawing.steps import FramesStep
 from ._geometry.box import lift
 from ._pipeline import Pipeline
 from ._samples.sample import Sample
 from ._transforms.parameters import is_number
 from ._transforms.random_crop import RandomCrop
 
-_TRIES, _FIRST_TRIES = 8, 32
+_TRIES, _FIRST_TRIES, _STRICT_TRIES = 8, 32, 4
 
 
 def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
@@ -33,15 +31,12 @@ def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], o
     """One for each key. A view that no crop could bring near enough, as one that zooms far out, is drawn again."""
     for attempt in range(_FIRST_TRIES):
         draws = [pipeline._draw(sample, _again(keys[0], attempt), None)]
-        cut = FramesStep.joined(cuts_of(draws[0].steps))
-        first = FirstView(draws[0].matrix, lift(draws[0].output.shape, 1), cut.sources if cut else None, overlap)
+        first = FirstView(draws[0].matrix, lift(draws[0].output.shape, 1), draws[0].steps, overlap)
         for key in keys[1:]:
             tries = (
                 pipeline._draw(sample, _again(key, attempt * _TRIES + n), None, None, first) for n in range(_TRIES)
             )
-            if not (
-                draw := next((each for each in tries if first.accepts(each.matrix, lift(each.output.shape, 1))), None)
-            ):
+            if (draw := _best_of(tries, first, attempt < _STRICT_TRIES)) is None:
                 break
             draws.append(draw)
         else:
@@ -49,6 +44,17 @@ def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], o
     raise InvalidInput(
         f"no draw of this pipeline gave views with overlap={overlap}: lower it, or rotate, scale and shift by less"
     )
+
+
+def _best_of(tries: Iterable[DrawData], first: FirstView, is_strict: bool) -> DrawData | None:
+    """If every try loses too much to fill or to moving planes, the crop alone must do in the end."""
+    found = None
+    for draw in tries:
+        if first.accepts(draw.matrix, shape := lift(draw.output.shape, 1), draw.steps):
+            if first.confirms(shape, draw.steps):
+                return draw
+            found = None if is_strict else draw
+    return found
 
 
 def _again(key: Any, attempt: int) -> Any:

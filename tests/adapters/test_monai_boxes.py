@@ -1,5 +1,7 @@
 """MONAI's detection transforms, converted and not, from one random state."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import monai.apps.detection.transforms.dictionary as detection
 import monai.transforms as mt
 import numpy as np
@@ -63,3 +65,16 @@ def test_boxes_and_images_invert_as_in_monai(step):
     expected, found = theirs(scan()), ours(scan())
     assert_same(found, expected)
     assert_same(ours.inverse(found), theirs.inverse(expected))
+
+
+def test_clipping_alone_stays_in_monai():
+    theirs = mt.Compose([mt.Identityd("image"), detection.ClipBoxToImaged("box", "kind", "image")])
+    assert_same(convert(theirs, prefix=True)(scan()), theirs(scan()))
+
+
+def test_threads_may_share_a_transform():
+    theirs = mt.Compose([detection.RandFlipBoxd(*KEYS, 1, 0)])
+    expected, ours = theirs(scan()), convert(theirs)
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(ours, [scan() for _ in range(60)]):
+            assert_same(found, expected)

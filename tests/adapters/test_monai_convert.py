@@ -12,6 +12,7 @@ import pytest
 import torch
 from monai.data import CacheNTransDataset, Dataset, MetaTensor, list_data_collate, set_track_meta
 from monai.data.test_time_augmentation import TestTimeAugmentation
+from monai.networks.layers import GaussianFilter
 from scipy import ndimage, stats
 
 import augd
@@ -372,6 +373,7 @@ INVERTIBLE = {
     "zoom and grow": [mt.RandZoomd(BOTH, 1, 1.1, 1.4, ("trilinear", "nearest"), keep_size=False)],
     "zoom by area": [mt.RandZoomd(BOTH, 1, 0.6, 1.4)],
     "resize": [mt.Resized(BOTH, (9, 22, 7), mode=("area", "nearest")), mt.Resized(BOTH, 30, "longest", "trilinear")],
+    "smooth field": [mt.Flipd(BOTH, 0), mt.RandSmoothDeformd(BOTH, (18, 15, 12), (4, 4, 3), prob=1, grid_mode=MODES)],
     "minimum": [mt.SpatialPadd(BOTH, 20, mode="minimum")],
     "spacing": [mt.Orientationd(BOTH, "SLP", labels=None), mt.Spacingd(BOTH, (2, 1.5, 1), mode=MODES)],
     "whole voxels": [mt.RandRotate90d(BOTH, 1), mt.ResizeWithPadOrCropd(BOTH, 14, "edge"), mt.RandAxisFlipd(BOTH, 1)],
@@ -665,3 +667,15 @@ def test_dropout_around_the_holes_keeps_monais_holes_and_fills_uniformly(fill):
     expected, found = (each(scan())[IMAGE].numpy() for each in (theirs, ours))
     np.testing.assert_array_equal(found == image, expected == image)
     assert stats.ks_2samp(found[found != image], expected[found != image]).pvalue > 0.01
+
+
+@pytest.mark.parametrize(("shape", "sigma", "factor"), [((200, 200), 8, 0.42 / 8), ((48, 48, 48), 4, 0.25 / 4**1.5)])
+def test_the_manuals_amount_matches_blurred_noise(shape, sigma, factor, rng):
+    if len(shape) == 2:
+        theirs = ndimage.gaussian_filter(rng.uniform(-1, 1, (9, *shape)), (0, sigma, sigma))
+    else:
+        noise = torch.from_numpy(rng.uniform(-1, 1, (1, 9, *shape))).float()
+        theirs = GaussianFilter(3, sigma, 3.0)(noise).numpy()  # as Rand3DElastic blurs its offsets
+    step = augd.Elastic(factor * 10, grid=round(1 + shape[0] / (1.7 * sigma)))
+    draws = [augd.Pipeline([step], axes="ZYX"[-len(shape) :]).draw(np.zeros(shape), key=key) for key in range(3)]
+    assert np.std([draw.coordinates() - np.indices(shape) for draw in draws]) == pytest.approx(10 * theirs.std(), 0.2)

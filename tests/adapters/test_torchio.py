@@ -205,3 +205,13 @@ def test_torchio_2_is_refused_by_name(monkeypatch):
     monkeypatch.delitem(sys.modules, "augd.torchio")
     with pytest.raises(ImportError, match="2.0.0a2 is installed.*torchio<2"):
         importlib.import_module("augd.torchio")
+
+
+def test_a_synthesized_image_lies_where_its_label_does():
+    label, pipeline = torch.ones(1, *SHAPE, dtype=torch.uint8), augd.recipes.synthseg(8, axes="CXYZ")
+    subject = Augment(pipeline)(tio.Subject(label=tio.LabelMap(tensor=label, affine=AFFINE)))
+    tracked = {"label": monai.data.MetaTensor(label, affine=torch.from_numpy(AFFINE))}
+    for result in (subject, Augmentd(pipeline)(tracked), pipeline(tracked)):
+        assert result["image"].shape == (1, 8, 8, 8)
+        np.testing.assert_allclose(result["image"].affine, result["label"].affine)
+        assert not np.allclose(result["image"].affine, AFFINE)

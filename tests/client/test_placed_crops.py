@@ -141,3 +141,71 @@ def test_promises_that_cannot_be_kept_are_refused():
     ]:
         with pytest.raises(augd.InvalidInput, match=cause):
             call()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([augd.Deform(np.full((2, 90, 90), 15, np.float32))], []),
+        ([augd.Crop(0, 50), augd.Noise(0), augd.Pad(80)], []),
+        ([augd.Elastic(5), augd.Noise(0)], []),
+        ([augd.Shift((-8, 8), per="T")], []),
+        ([], [augd.Shift((-8, 8), per="T")]),
+        ([], [augd.Noise(0), augd.Shift((-3, 3))]),
+    ],
+)
+def test_the_share_counts_what_fields_planes_and_earlier_runs_leave(before, after):
+    label = np.zeros((4, 90, 90), np.uint8)
+    label[:, 30:70, 30:70] = 1
+    aug = augd.Pipeline([*before, augd.RandomCrop(16, "label", min_share=0.6), *after], axes="TYX")
+    assert min(aug({"label": label}, key=key)["label"].mean() for key in range(12)) > 0.57
+
+
+@pytest.mark.parametrize("guide", ["label", "kept"])
+def test_the_share_is_searched_for_along_time(guide):
+    label = np.zeros((40, 30, 30), np.uint8)
+    label[:, 0, 0] = label[4:9, 10:25, 10:25] = 1
+    crop = augd.RandomCrop({"T": 4, "Y": 8, "X": 8}, guide, min_share=0.7)
+    aug = augd.Pipeline(
+        [augd.Flip("T"), crop, augd.Crop({"T": 0}, {"T": 3})], axes="TYX", targets={"kept": augd.Keep()}
+    )
+    assert min(aug({"label": label, "kept": label}, key=key)["label"].mean() for key in range(12)) >= 2 / 3
+
+
+def test_locations_follow_earlier_steps_along_time():
+    label = np.zeros((20, 30, 30), np.uint8)
+    label[5, 7, 9] = label[19, 20, 20] = 1
+    steps = [augd.Crop({"T": 2}, {"T": 12}), augd.Flip("T"), augd.RandomCrop({"T": 1, "Y": 2, "X": 2}, "where")]
+    sample = {"label": label, "where": augd.locations(label)}
+    assert all(augd.Pipeline(steps, axes="TYX")(sample, key=key)["label"].any() for key in range(8))
+
+
+@pytest.mark.parametrize(
+    ("inside", "after"), [(True, []), (True, [augd.Shift((-4, 4))]), (False, [augd.Noise(0), augd.Scale(0.5)])]
+)
+def test_a_box_is_whole_in_a_patch_without_fill_and_before_zooming_out(inside, after):
+    image = np.zeros((100, 100), np.float32)
+    image[44:56, 44:56] = 1
+    steps = [augd.RandomCrop(16, "boxes", jitter=0.4, inside=inside), *after]
+    aug = augd.Pipeline(steps, axes="YX", targets={"boxes": augd.Boxes()})
+    for key in range(10):
+        patch = aug({"image": image, "boxes": [[44, 44, 56, 56]]}, key=key)
+        assert patch["image"].sum() == pytest.approx(144 if inside else 36, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [augd.RandomCrop(48), augd.Flip(), augd.RandomCrop(32)],
+        [augd.RandomCrop(32), augd.Noise(0), augd.Shift((-8, 8))],
+        [augd.RandomCrop(32), augd.Shift((-8, 8), per="T")],
+        [augd.RandomCrop({"T": 6, "Y": 32, "X": 32}), augd.CenterCrop({"T": 2})],
+        [augd.RandomCrop({"T": 4, "Y": 32, "X": 32}), augd.Flip("T"), augd.Crop({"T": 0}, {"T": 2})],
+    ],
+)
+def test_views_share_their_voxels_whatever_follows_the_crop(steps):
+    ids = np.arange(1, 1 + 9 * 400 * 400, dtype=np.int32).reshape(9, 400, 400)
+    dataset = AugmentedDataset([{"label": ids}], augd.Pipeline(steps, axes="TYX", seed=0), views=2, overlap=0.5)
+    for _ in range(10):
+        first, second = (np.asarray(view["label"]) for view in dataset[0])
+        assert np.isin(second, first[first > 0]).mean() > 0.47

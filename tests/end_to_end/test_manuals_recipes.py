@@ -7,6 +7,7 @@ import pytest
 import torch
 import zarr
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import augd
 from tests.support.pages import code_of
@@ -107,3 +108,45 @@ def test_views_differ_repeat_with_the_epoch_and_hold_no_padding(recipe):
     assert not np.array_equal(pairs[0], pairs[1])
     for key in range(10):
         assert_allclose(spatial_part(views["view"])(np.ones((1, 50, 70), np.float32), key=key), 1, atol=1e-5)
+    assert views["target"].shape == (16, 64, 64)
+    assert_allclose(views["target"][~np.isnan(views["target"])], 1, atol=1e-5)
+
+
+def test_the_field_takes_the_moving_image_to_the_fixed_one(recipe):
+    pair = recipe("registration")
+    moved = ndimage.map_coordinates(
+        pair["moving"], np.indices((48, 64, 64)) + pair["field"], order=1, mode="grid-constant"
+    )
+    assert (pair["fixed"] - moved).std() == pytest.approx(0.01, rel=0.05)
+    assert (pair["fixed"] - pair["moving"]).std() > 0.02
+
+
+def test_sections_slip_with_their_labels(recipe):
+    sections = recipe("sections")
+    sample = {"image": sections["neurons"].astype(np.float32), "label": sections["neurons"]}
+    patches = [sections["train"](sample, key=key) for key in range(6)]
+    assert sum(len(np.unique(patch["label"], axis=0)) > 1 for patch in patches) > 3
+    for patch in patches:
+        assert (patch["label"] > 0).mean() >= 0.58
+        kept = patch["image"].any(axis=(1, 2))
+        assert (np.rint(patch["image"]) == patch["label"])[kept].mean() > 0.95
+
+
+def test_a_nodules_box_stays_tight(recipe):
+    detection = recipe("detection")
+    sample = {"image": detection["nodule"].astype(np.float32), "boxes": np.array([[32, 32, 32, 48, 48, 48]])}
+    for key in range(8):
+        patch = detection["train"](sample, key=key)
+        (cuts,) = ndimage.find_objects(np.uint8(patch["image"] > 0.5))
+        assert_allclose(
+            patch["boxes"][0], [*(cut.start for cut in cuts[::-1]), *(cut.stop for cut in cuts[::-1])], atol=1
+        )
+
+
+def test_a_synthetic_scan_shows_its_label(recipe):
+    synthesis = recipe("synthesis")
+    patch, other = synthesis["patch"], synthesis["other_scanner"]
+    assert (patch["image"].shape, set(np.unique(patch["label"]))) == ((1, 64, 64, 64), {0, 1, 2, 3})
+    assert 0 <= patch["image"].min() < patch["image"].max() <= 1.0001
+    assert np.array_equal(other["label"], patch["label"])
+    assert np.mean(other["image"] ** 2) == pytest.approx(1, rel=1e-3)

@@ -71,6 +71,13 @@ def test_the_scaling_colour_and_mri_steps_are_saved_and_pickled(path):
     assert augd.Pipeline.load(path) == everything.INTENSITY == pickle.loads(pickle.dumps(everything.INTENSITY))
 
 
+def test_the_steps_for_other_kinds_of_training_are_saved_and_pickled(path):
+    pipeline = augd.Pipeline.load(golden := GOLDEN.with_name("kinds.json"))
+    pipeline.save(path)
+    assert path.read_text() == golden.read_text()
+    assert pickle.loads(pickle.dumps(pipeline)) == pipeline
+
+
 def test_saving_writes_the_golden_file(path):
     everything.PIPELINE.save(path)
     assert path.read_text() == as_saved_today(GOLDEN)

@@ -18,7 +18,7 @@ FOLDER = Path(__file__).with_name("keyed")
 # Devices round float32 differently. This is a share of the image's largest magnitude.
 IMAGE_TOLERANCE = 1e-4
 # Matrices, control points and bias weights pass through BLAS, whose last bits depend on the processor.
-_DERIVED = {"matrix", "control", "reach", "bias", "motion", "stain", "gradient", "local_gamma"}
+_DERIVED = {"matrix", "matrices", "control", "reach", "bias", "motion", "stain", "gradient", "local_gamma"}
 _DERIVED_TOLERANCE = 1e-5
 
 PLANE, VOLUME = (13, 18), (6, 8, 11)

@@ -108,3 +108,21 @@ def test_what_has_no_answer_is_refused():
     ]:
         with pytest.raises(augd.InvalidInput, match=cause):
             call()
+
+
+def test_a_transfer_leaves_out_frames_that_the_other_draw_dropped_and_padded():
+    film = np.arange(1.0, 7).reshape(6, 1, 1)
+    whole, other = (
+        augd.Pipeline(steps, axes="TYX").draw(film)
+        for steps in ([augd.Flip("T", 1)], [augd.Crop({"T": 2}, {"T": 2}), augd.Pad({"T": 6})])
+    )
+    assert whole.transfer(whole(film), other).ravel().tolist() == [0, 0, 3, 4, 0, 0]
+
+
+def test_ids_between_pipelines_of_different_swaps_need_their_own():
+    label, swapping = np.array([[1, 0, 2]]), {"label": augd.Label(swap=[(1, 2)])}
+    plain = augd.Pipeline([], axes="YX").draw({"label": label})
+    mirrored = augd.Pipeline([augd.Flip("X", 1)], axes="YX", targets=swapping).draw({"label": label})
+    with pytest.raises(augd.InvalidInput, match="different `swap`s"):
+        plain.transfer(label, mirrored, augd.Label())
+    assert plain.transfer(label, mirrored, swapping["label"]).tolist() == [[1, 0, 2]]

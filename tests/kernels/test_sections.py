@@ -180,3 +180,11 @@ def test_a_drift_refuses_an_entry_that_lacks_its_frames():
     ]:
         with pytest.raises(augd.InvalidInput, match=cause):
             call()
+
+
+@pytest.mark.parametrize("step", [augd.Shift(1, per="Z"), augd.Shift(1, per="T"), augd.Flip("T", 1)])
+def test_a_draw_refuses_vectors_as_its_pipeline_would(step):
+    draw = augd.Pipeline([step], axes="TCZYX").draw(np.zeros((2, 1, 4, 4, 4)))
+    for use in (draw, draw.invert):
+        with pytest.raises(augd.InvalidInput, match="this draw (moves each|reverses time)"):
+            use(np.ones((2, 3, 4, 4, 4)), augd.Vectors())

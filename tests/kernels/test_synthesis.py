@@ -176,3 +176,26 @@ def test_channels_are_dropped_evenly_and_one_is_always_kept():
     for arguments, axes, cause in [(["CX"], "CYX", "no other axis"), (["C"], "YX", "no axis C")]:
         with pytest.raises(augd.InvalidInput, match=cause):
             augd.Pipeline([augd.DropPlanes(1, *arguments)], axes=axes)
+
+
+def test_averaging_keeps_a_constant_exact():
+    for factor in (0.03, 0.07, 0.11):
+        aug = augd.Pipeline([augd.LowResolution(factor, average=True)], axes="YX")
+        assert_array_equal(aug(np.full((200, 300), 3, np.float32)), 3)
+
+
+@pytest.mark.parametrize(
+    "step", [augd.Synthesize("label", p=0.9), augd.OneOf([augd.Synthesize("label"), augd.Blur(1)])]
+)
+def test_an_image_that_only_some_draws_make_is_refused_in_all(step):
+    for key in range(6):
+        with pytest.raises(augd.InvalidInput, match="in some draws"):
+            augd.Pipeline([step], axes="YX")({"label": np.eye(4, dtype=int)}, key=key)
+
+
+def test_a_draw_makes_the_image_wherever_it_meets_the_label():
+    label, only_label = np.eye(4, dtype=int), augd.Lambda(lambda sample, _: {"label": sample["label"]})
+    made = augd.Pipeline([only_label, augd.Synthesize("label", std=0)], axes="YX")({"label": label})
+    assert is_function_of(made["image"], label)
+    draw = augd.Pipeline([augd.Flip("X", 1), augd.Synthesize("label")], axes="YX").draw({"label": label})
+    assert draw({"mask": label}).keys() == {"mask"}

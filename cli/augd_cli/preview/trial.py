@@ -191,7 +191,7 @@ class Trial:
         return changes
 
     def _restated(self, step: Any) -> Any:
-        """The step without the sizes that name T, since only one frame is augmented."""
+        """The step without what names T, since only one frame is augmented."""
         if hasattr(step, "transforms"):
             return dataclasses.replace(step, transforms=list(map(self._restated, step.transforms)))
         sizes = {name: getattr(step, name, None) for name in ("start", "size", "multiple")}
@@ -200,6 +200,10 @@ class Trial:
             for name, by_axis in sizes.items()
             if isinstance(by_axis, Mapping) and "T" in by_axis
         }
+        if isinstance(step, augd.Shift | augd.Rotate | augd.Scale) and step.per == "T":
+            changes |= {"per": None, "p": step.p * step.p_channel, "p_channel": 1}
+        if isinstance(step, augd.Flip) and step.axes and "T" in step.axes:
+            changes |= {"axes": step.axes.replace("T", "")} if step.axes != "T" else {"axes": None, "p": 0}
         if self.subject.is_large and isinstance(step, augd.RandomCrop):
             changes |= self._without_searches(step)
         return dataclasses.replace(step, **changes) if changes else step

@@ -1,5 +1,6 @@
 """A draw in the making. Transforms add to the builder, which folds neighbouring spatial steps into runs."""
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -69,6 +70,7 @@ class _Held:
     frame: float  # the time frame that matters, or NaN
     is_promised: bool  # so that a later crop's own steering must not take its place
     allows: Allows | None = None
+    cuts: tuple[FramesStep, ...] = ()  # after it
     run: Run | None = None  # once that has ended
     links: slice | None = None  # the run's, in the history
     until: tuple[int, Within] | None = None  # where a later crop chose a place of its own, and the grid there
@@ -164,7 +166,7 @@ class DrawBuilder:
 
     def let_go_of_crop(self) -> None:
         """What comes next may lose what it was placed for."""
-        if (held := self._held) and held.until is None and self.beside is None:
+        if (held := self._held) and held.until is None:
             held.until = len(self._history), Within(lift(self.grid.shape, 1))
             if held.is_promised:
                 self.settle_crop()
@@ -225,7 +227,16 @@ class DrawBuilder:
         self._history, self._backward = (links.on_frames(each, cut.sources) for each in (self._history, self._backward))
         if self._held:
             self._held.frame = cut.number_of(self._held.frame)
+            self._held.cuts += (cut,) * (self._held.until is None)
         self.sample = self.sample.like(cut_frames(self.sample, cut.sources, None))
+
+    def if_cut(self, cut: FramesStep) -> "tuple[DrawBuilder, Patch]":
+        """For a search alone: this builder as it would be after that cut along T, and the crop just added."""
+        trial = copy.copy(self)
+        trial.steps, trial._history = [*self.steps, cut], links.on_frames(self._history, cut.sources)
+        trial.sample = self.sample.like(cut_frames(self.sample, cut.sources, None))
+        place = len(self._history) - 2
+        return trial, Patch(trial._losing(0, place), [*trial._losing(place, None), Within(lift(self.grid.shape, 1))])
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True
@@ -315,16 +326,22 @@ class DrawBuilder:
         if self._held:
             self._steer(self._held)
 
+    def _losing(self, start: int, stop: int | None) -> list[Link]:
+        """A part of the history, forwards, with only the bounds beyond which data is lost."""
+        return [
+            _forwards(link)
+            for place, link in enumerate(self._history[start:stop], start)
+            if not isinstance(link, Within) or place in self._run_starts
+        ]
+
     def _steer(self, held: _Held) -> None:
         stop, *last = held.until or (None,)
-        chain = [
-            _forwards(link)
-            for place, link in enumerate(self._history[held.place : stop], held.place)
-            if not isinstance(link, Within) or place in self._run_starts
-        ] + last
+        chain = self._losing(held.place, stop) + last
         if not math.isnan(held.frame):
             chain = links.at_frame(chain, held.frame)
-        shift, run = held.steer(Patch(self._history[: held.place], chain, held.allows)), held.run
+        cut = FramesStep.joined(held.cuts)
+        patch = Patch(self._losing(0, held.place), chain, held.allows, cut.sources if cut else None)
+        shift, run = held.steer(patch), held.run
         if shift is not None:
             self._move_crop(held.place, held.note, shift)
         if shift is not None and run and held.links:

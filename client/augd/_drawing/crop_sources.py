@@ -12,9 +12,11 @@ from .._geometry.zoom import Zoom
 from .._samples import arrays, one_hot
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
+from .._samples.frames import cut_entry
 from .._samples.locations import Indices, Locations
 from .._samples.targets import Image, Label, Vectors
 from .builder import DrawBuilder
+from .maps import cuts_of
 from .steps import FramesStep, RelabelStep
 
 _KEPT = Image()  # which no Relabel applies to
@@ -68,7 +70,8 @@ def _kept(builder: DrawBuilder, path: Path, value: object) -> ArrayEntry:
             f"RandomCrop: {describe(path)} must be an array on the sample's grid, {builder.source_shape}"
         )
     if "T" in entry.axes:
-        _check_frames(builder, path, entry.size_of("T"))
+        for cut in _cuts_of_guide(builder, path, entry.size_of("T")):
+            entry = ArrayEntry(path, _KEPT, cut_entry(entry, cut.sources, None, ()), builder.sample.axes, False)
     return entry
 
 
@@ -85,9 +88,10 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations, wanted_for: 
             f"{builder.source_shape}: make them from this sample's label, and pass `axes` if the label has axes of "
             "its own"
         )
-    if "T" in axes:
-        _check_frames(builder, path, shape[axes.index("T")])
-    ids = list(locations.counts)
+    ids, counts, voxels = list(locations.counts), list(locations.counts.values()), list(locations.voxels.values())
+    for cut in _cuts_of_guide(builder, path, shape[axes.index("T")]) if "T" in axes else ():
+        kept = [_in_frames(each, axes.index("T"), cut) for each in voxels]
+        counts, voxels = [n * len(new) // max(len(old), 1) for n, new, old in zip(counts, kept, voxels)], kept
     for step in builder.steps:
         if isinstance(step, RelabelStep) and (step.only is None or any(is_named(path, name) for name in step.only)):
             replaced = dict[float, float](step.pairs)
@@ -96,29 +100,25 @@ def _listed(builder: DrawBuilder, path: Path, locations: Locations, wanted_for: 
     # They do not say which label they were made from.
     labels = [entry.target for entry in builder.sample.arrays if isinstance(entry.target, Label)]
     ignored = {label._ignored for label in labels if wanted_for == "foreground"}
-    return Listed(
-        ids,
-        list(locations.counts.values()),
-        list(locations.voxels.values()),
-        columns,
-        frame_column,
-        zooms.get(grid),
-        ignored,
-    )
+    return Listed(ids, counts, voxels, columns, frame_column, zooms.get(grid), ignored)
 
 
-def _check_frames(builder: DrawBuilder, path: Path, frames: int) -> None:
-    """For a guide, which no step cuts."""
-    if any(isinstance(step, FramesStep) for step in builder.steps):
-        raise InvalidInput(
-            f"RandomCrop: {describe(path)} still has time frames that an earlier step has removed or reversed: crop "
-            "along T in this RandomCrop, and flip T after it"
-        )
-    if (counts := frame_counts(builder)) and frames not in counts:
+def _in_frames(voxels: Indices, column: int, cut: FramesStep) -> Indices:
+    moved = voxels.astype(np.int64)
+    moved[:, column] = (moved[:, column] - cut.sources.start) * cut.sources.step
+    kept: Indices = moved[(moved[:, column] >= 0) & (moved[:, column] < cut.count)]
+    return kept
+
+
+def _cuts_of_guide(builder: DrawBuilder, path: Path, frames: int) -> list[FramesStep]:
+    """Those so far along T, which a search must apply itself, since no step cuts a guide."""
+    cuts = cuts_of(builder.steps)
+    if (counts := {cuts[0].total} if cuts else frame_counts(builder)) and frames not in counts:
         raise InvalidInput(
             f"RandomCrop: {describe(path)} has {frames} frames, but the sample has {max(counts)}: make it from this "
             "sample's time frames, or without a T axis"
         )
+    return cuts
 
 
 def frame_counts(builder: DrawBuilder) -> set[int]:

@@ -53,14 +53,29 @@ def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple
     """From the output of `steps`, on a grid of `source`, to that of `others`, with fill wherever either lacks it."""
     ours, theirs = (runs_on_last_frames(each, "cannot transfer") for each in (steps, others))
     onward = forward_chain(ours)
-    cut = FramesStep.joined([*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)])
+    cuts = [*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)]
+    cut = FramesStep.joined(cuts)
     chain = [link for run in reversed(theirs) for link in (*run.backward, Within(run.source_shape))]
     chain += links.on_frames(onward, cut.sources) if cut else onward
     run = Run(source, shape, links.simplify(_without_idle_bounds(chain[: -1 if ours else None], shape)), framed=True)
     seen = covering(*links.bound_of_grid(links.invert([*chain, Within(source)]), source)).clipped(shape)
     if run.whole_voxels is None and seen != Box.of(shape):
         run.live = seen
-    return [cut, run] if cut else [run]
+    return [*_surviving(cuts, cut), run] if cut else [run]
+
+
+def _surviving(cuts: Sequence[FramesStep], joined: FramesStep) -> list[FramesStep]:
+    """`joined`, without the frames that one of the cuts drops and a later one pads again."""
+    frames = {frame: frame for frame in range(joined.total)}
+    for cut in cuts:
+        frames = {new: frames[old] for new, old in enumerate(cut.sources) if old in frames}
+    if not frames:
+        return [dataclasses.replace(joined, start=joined.total)]
+    first, count = min(frames.values()), len(frames)
+    return [
+        FramesStep(first, count, joined.total),
+        dataclasses.replace(joined, start=joined.start - first, total=count),
+    ]
 
 
 def _without_idle_bounds(chain: Sequence[Link], shape: Triple) -> list[Link]:

@@ -1,13 +1,19 @@
 """Places a view's crop so that it shows enough of what the first view shows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from .._geometry import links
 from .._geometry.box import Floats, Triple
-from .._geometry.placing import Patch, Starts, inverse_of, lattice, moves_whole_voxels, product_of
+from .._geometry.links import Dense, Linear, Link, Spline, Within
+from .._geometry.placing import Patch, Starts, inverse_of, lattice, moves_whole_voxels, product_of, traced
+from .maps import cuts_of, runs_on_last_frames
+from .steps import FramesStep, Step
 
 _CELLS = 256
+_GOLDEN = 0.618034
 _CANDIDATES, _ROUNDS = 16, 4
 _MARGIN = 0.02  # for the error of cells that a slanting edge cuts
 
@@ -17,14 +23,42 @@ class FirstView(NamedTuple):
 
     matrix: Floats  # from the input to its output
     shape: Triple
-    frames: range | None  # of the input, if it was cut along T
+    steps: Sequence[Step]
     overlap: float
 
-    def accepts(self, matrix: Floats, shape: Triple) -> bool:
+    def accepts(self, matrix: Floats, shape: Triple, steps: Sequence[Step]) -> bool:
+        """By their matrices and time frames."""
+        ours, theirs = (FramesStep.joined(cuts_of(each)) for each in (self.steps, steps))
+        if ours and theirs and ours.count == theirs.count and ours.start != theirs.start:
+            return False
         return bool(self._accepted(self.matrix @ inverse_of(matrix), shape, np.zeros((1, 3)))[0])
 
+    def confirms(self, shape: Triple, steps: Sequence[Step]) -> bool:
+        """By all that their matrices leave out, but for elastic fields, which move little and are slow to invert."""
+        ours, theirs = (_to_input(each) for each in (self.steps, steps))
+        if all(isinstance(link, Linear) for link in (*ours, *theirs)):
+            return True
+        if any(isinstance(link, Dense) and link.field.first_fold for link in ours):
+            return True
+        points = lattice(shape, 4 * _CELLS)[0]
+        # Frames take turns, in an order that no row of the lattice has.
+        counts = links.frames_in(ours), links.frames_in(theirs)
+        frames = np.floor(np.arange(len(points)) * _GOLDEN % 1 * max(counts))
+        at_input = traced(theirs, points, frames)
+        if _reverses(self.steps) != _reverses(steps):
+            frames = max(counts) - 1 - frames
+        shown = traced([*links.invert(ours), Within(self.shape)], at_input, frames)
+        return bool(np.isfinite(shown[:, 0]).mean() >= min(self.overlap + _MARGIN, 1))
+
+    def clip_of(self, count: int) -> range | None:
+        """The input's frames that it had after its cut to that many, or else in the end."""
+        cuts = cuts_of(self.steps)
+        last = next((number for number, cut in enumerate(cuts, 1) if cut.count == count), len(cuts))
+        cut = FramesStep.joined(cuts[:last])
+        return cut.sources if cut else None
+
     def shift_of(self, starts: Starts, rng: "np.random.Generator", patch: Patch) -> Floats | None:
-        """To a start that is as likely as any other that would do."""
+        """To a start that is as likely as any other that would do, or else to the nearest, for a later crop's sake."""
         to_first = self.matrix @ inverse_of(product_of(patch.earlier))
         from_first, from_own = inverse_of(to_first), inverse_of(product_of(patch.chain))
         (middle, reach), (own_middle, own_reach) = _extent(from_first, self.shape), _extent(from_own, patch.shape)
@@ -42,7 +76,7 @@ class FirstView(NamedTuple):
             if (accepted := self._accepted(to_first @ from_own, patch.shape, shifts @ to_first[:3, :3].T)).any():
                 shift: Floats = shifts[accepted.argmax()]
                 return shift
-        return None
+        return shifts[-1] if len(shifts) else None
 
     def _accepted(self, to_first: Floats, shape: Triple, offsets: Floats) -> np.ndarray:
         """Each cell counts for the part of it that lies inside, which is exact if the two views' axes are parallel."""
@@ -55,6 +89,16 @@ class FirstView(NamedTuple):
         needed = self.overlap if moves_whole_voxels(to_first) else min(self.overlap + _MARGIN, 1)
         accepted: np.ndarray = inside.prod(axis=1).mean(axis=1) >= needed - 1e-9
         return accepted
+
+
+def _to_input(steps: Sequence[Step]) -> list[Link]:
+    runs = runs_on_last_frames(steps, None)
+    chain = [link for run in reversed(runs) for link in (*run.backward, Within(run.source_shape))]
+    return [link for link in chain[:-1] if not isinstance(link, Spline)]
+
+
+def _reverses(steps: Sequence[Step]) -> bool:
+    return sum(cut.reverse for cut in cuts_of(steps)) % 2 == 1
 
 
 def _extent(matrix: Floats, shape: Triple) -> tuple[Floats, Floats]:

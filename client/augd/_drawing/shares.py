@@ -10,11 +10,12 @@ import numpy as np
 
 from .._geometry import links
 from .._geometry.box import Box, Floats, lift, minus
-from .._geometry.links import Linear, Within
-from .._geometry.placing import Patch, Starts, corners_of, inverse_of, lattice, moves_whole_voxels, product_of
+from .._geometry.links import Corner, Linear, Link, Within
+from .._geometry.placing import Patch, Starts, corners_of, inverse_of, lattice, moves_whole_voxels, product_of, traced
 from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry
 from .centres import by_frame, is_foreground
+from .steps import FramesStep
 
 _POINTS = 4096  # on which a warped patch's share is estimated
 _MARGIN = 0.03  # for the error of that
@@ -33,32 +34,46 @@ class ForegroundShare:
         rng: "np.random.Generator",
     ) -> None:
         self._entry, self._read, self._least, self._starts, self._rng = entry, read, least, starts, rng
-        self._shape = lift(entry.shape, 1)
+        self._shape, self._frames = lift(entry.shape, 1), range(entry.size_of("T"))
 
     def __call__(self, patch: Patch) -> Floats | None:
         """To a start that would do, or else to the best that was seen."""
-        to_entry = inverse_of(product_of(patch.earlier))
-        if self._entry.zoom:
-            to_entry = self._entry.zoom.matrix @ to_entry
-        share_at, needed = self._measure(patch, to_entry)
-        best, most = patch.start, -1.0
+        shift = self.search(patch)[0] - patch.start
+        return shift if shift.any() else None
+
+    def search(self, patch: Patch) -> tuple[Floats, float]:
+        """That start, and by how much its share falls short."""
+        if patch.frames is not None and "T" in self._entry.axes:
+            self._frames = patch.frames
+        back = links.invert(patch.earlier) + ([Linear(self._entry.zoom.matrix)] if self._entry.zoom else [])
+        to_entry, first = product_of(back), patch.start
+        share_at, needed = self._measure(patch, back, to_entry)
+        best, most = first, -1.0
         for start in self._candidates(patch, to_entry, needed):
-            if (share := share_at(to_entry[:3, :3] @ (start - patch.start))) > most:
+            if (share := share_at(start - first)) > most:
                 best, most = start, share
             if share >= needed - 1e-9:
-                break
-        return best - patch.start if (best != patch.start).any() else None
+                return best, 0
+        return best, needed - most
 
-    def _measure(self, patch: Patch, to_entry: Floats) -> tuple[Callable[[Floats], float], float]:
-        """The patch's share once it has moved by some of the entry's voxels, and the share that will do."""
-        back, voxels = to_entry @ inverse_of(product_of(patch.chain)), math.prod(patch.shape)
-        if moves_whole_voxels(back) and all(isinstance(link, Linear | Within) for link in patch.chain):
-            low, high = np.round(Linear(back).bound((0, 0, 0), minus(patch.shape, (1, 1, 1))))
-            return lambda offset: self._count(_box(low + offset, high + offset)) / voxels, self._least
-        points = lattice(patch.shape, _POINTS)[0]
-        positions = links.move([*links.invert(patch.chain), Linear(to_entry)], points)
+    def counts_by_frame(self) -> Floats:
+        slabs = self._entry.slabs(Box.of(self._shape))
+        counts: Floats = np.sum([np.count_nonzero(self._mask(self._read(slab)), (1, 2, 3)) for slab in slabs], 0)
+        return counts
+
+    def _measure(self, patch: Patch, back: list[Link], to_entry: Floats) -> tuple[Callable[[Floats], float], float]:
+        """The patch's share once its start has moved, and the share that will do."""
+        to_cut, voxels = links.invert(patch.chain), math.prod(patch.shape)
+        is_straight = all(isinstance(link, Linear | Within) for link in (*to_cut, *back))
+        if is_straight and moves_whole_voxels(to_entry @ product_of(to_cut)):
+            edges = np.array(links.bound_of_grid(to_cut, patch.shape))
+            return lambda shift: self._count(*links.bound(back, *(edges + shift).tolist())) / voxels, self._least
+        count = links.frames_in([*to_cut, *back])
+        points = lattice(patch.shape, max(_POINTS // (count or 1), 64))[0]
         needed = self._least if len(points) == voxels else min(self._least + _MARGIN, 1)
-        return lambda offset: self._count_at(np.floor(positions + offset + 0.5).astype(np.intp)) / len(points), needed
+        frames = np.arange(count, dtype=np.float64).repeat(len(points)) if count else None
+        positions = traced(to_cut, np.tile(points, (count or 1, 1)), frames)
+        return lambda shift: self._count_at(traced(back, positions + shift, frames), frames) / len(positions), needed
 
     def _candidates(self, patch: Patch, to_entry: Floats, needed: float) -> Iterator[Floats]:
         starts = self._starts._replace(allows=patch.allows or self._starts.allows)
@@ -87,7 +102,7 @@ class ForegroundShare:
         for start in range(firsts.start[axis], firsts.stop[axis], step):
             part = firsts.along(axis, start, min(start + step, firsts.stop[axis]))
             sums = _window_sums(self._counts_in(_box(np.array(part.start), part.stop + size - 2)), size)
-            enough = np.flatnonzero(sums >= needed * size.prod() * self._entry.size_of("T") - 1e-6)
+            enough = np.flatnonzero(sums >= needed * size.prod() * len(self._frames) - 1e-6)
             chosen = self._rng.choice(enough, min(len(enough), _MOST_FOUND), replace=False)
             *some, best = np.transpose(np.unravel_index([*chosen, sums.argmax()], sums.shape)) + part.start
             fullest = max(fullest, (int(sums.max()), best), key=lambda each: each[0])
@@ -96,26 +111,37 @@ class ForegroundShare:
         return np.array([*(found[each] for each in np.argsort(keys)[:_MOST_FOUND]), fullest[1]], np.float64)
 
     def _mask(self, values: AnyArray) -> AnyArray:
-        """(T, Z, Y, X)"""
-        return by_frame(self._entry, is_foreground(self._entry, values), np.logical_or)
+        """(T, Z, Y, X), in the frames that the patch ends with."""
+        mask = by_frame(self._entry, is_foreground(self._entry, values), np.logical_or)
+        if self._frames == range(len(mask)):
+            return mask
+        frames = np.array(self._frames)
+        kept: AnyArray = mask.take(frames, 0, mode="clip") & ((frames >= 0) & (frames < len(mask)))[:, None, None, None]
+        return kept
 
     def _inside(self, box: Box) -> Box | None:
         is_outside = any(stop <= 0 or start >= n for (start, stop), n in zip(box.ranges, self._shape))
         return None if is_outside else box.clipped(self._shape)
 
-    def _count(self, box: Box) -> float:
-        inside = self._inside(box)
-        return 0 if inside is None else np.count_nonzero(self._mask(self._read(inside))) / self._entry.size_of("T")
+    def _count(self, low: Corner, high: Corner) -> float:
+        """Between two outer edges."""
+        ranges = [(max(round(a + 0.5), 0), min(round(b + 0.5), n)) for a, b, n in zip(low, high, self._shape)]
+        if any(stop <= start for start, stop in ranges):
+            return 0
+        return np.count_nonzero(self._mask(self._read(Box.spanning(ranges)))) / len(self._frames)
 
-    def _count_at(self, voxels: AnyArray) -> float:
-        voxels = voxels[((voxels >= 0) & (voxels < self._shape)).all(axis=1)]
+    def _count_at(self, positions: Floats, frames: Floats | None) -> float:
+        """Each in its own frame, or else on average over all."""
+        is_inside = ((positions >= -0.5) & (positions + 0.5 < self._shape)).all(axis=1)
+        voxels = np.floor(positions[is_inside] + 0.5).astype(np.intp)
         if not len(voxels):
             return 0
         box = _box(voxels.min(axis=0), voxels.max(axis=0))
         z, y, x = (voxels - box.start).T
-        return np.count_nonzero(self._mask(self._read(box)[..., z, y, x][..., None, None, :])) / self._entry.size_of(
-            "T"
-        )
+        mask = self._mask(self._read(box)[..., z, y, x][..., None, None, :])[:, 0, 0]
+        if frames is not None:
+            mask = np.take_along_axis(mask, frames[None, is_inside].astype(np.intp) % len(mask), 0)
+        return np.count_nonzero(mask) / len(mask)
 
     def _counts_in(self, box: Box) -> AnyArray:
         """For each voxel, the frames in which it is foreground."""
@@ -133,6 +159,30 @@ class ForegroundShare:
                 for along, part, found in zip(seen, slab.slices, (mask.any((0, 2, 3)), plane.any(1), plane.any(0))):
                     along[part] |= found
         return _box(*np.transpose([np.flatnonzero(along)[[0, -1]] for along in seen])) if seen[0].any() else None
+
+
+def first_frame(
+    search: Callable[[FramesStep], tuple[ForegroundShare, Patch]], count: int, total: int, rng: "np.random.Generator"
+) -> int:
+    """Of a clip in which a patch has its share: one of a few at random, or else of those with the most foreground."""
+    found = []
+    for first in _clips(search, count, total, rng):
+        share, patch = search(FramesStep(first, count, total))
+        found.append((share.search(patch)[1], first))
+        if not found[-1][0]:
+            break
+    return min(found)[1]
+
+
+def _clips(
+    search: Callable[[FramesStep], tuple[ForegroundShare, Patch]], count: int, total: int, rng: "np.random.Generator"
+) -> Iterator[int]:
+    counts = np.broadcast_to(search(FramesStep(0, total, total))[0].counts_by_frame(), total)
+    held = np.convolve(counts, np.ones(count), "valid")
+    firsts = rng.permutation(np.flatnonzero(held >= min(held.max(), 1)))
+    yield from firsts[:_MOST_FOUND].tolist()
+    rest = firsts[_MOST_FOUND:]
+    yield from rest[np.argsort(-held[rest], kind="stable")[:_MOST_FOUND]].tolist()
 
 
 def _box(first: AnyArray, last: AnyArray) -> Box:

@@ -59,6 +59,23 @@ def follow_landmarks(sample: Sample, targets: Any) -> None:
             )
 
 
+def require_same_pairs(sample: Sample, ours: Any, theirs: Any) -> None:
+    """For entries that go from one pipeline's output to another's, and name no pairs themselves."""
+    for entry in sample.named(()):
+        if getattr(entry.target, "swap", ()) is not None:
+            continue
+        kind = Points if isinstance(entry.target, Points) else Label
+        own, other = (
+            {target.swap for _, target in declared(each) if isinstance(target, kind) and target.swap}
+            for each in (ours, theirs)
+        )
+        if own != other:
+            raise InvalidInput(
+                f"the two draws' pipelines have different `swap`s, so it is unknown which {entry.name} follows: pass "
+                f"{type(entry.target).__name__}(swap=[...]) with its pairs, or with none"
+            )
+
+
 def refuse_unknown_images(sample: Sample, targets: Any) -> None:
     """For the inverse of a mirror. A prediction that passed for an image would keep left and right exchanged."""
     for entry in sample.arrays:

@@ -41,15 +41,24 @@ def shift_to_hold(point: Corner, unit: Triple, shows: Shows | None, patch: Patch
 
 def shift_to_hold_whole(outline: Floats, unit: Triple, patch: Patch) -> Floats | None:
     """The same for an object, along each axis where it fits. Along any other, the patch stays within its span."""
-    shift, linear, ends = np.zeros(3), product_of(patch.chain)[:3, :3], np.array(patch.shape) - 0.5
+    shift, chain = np.zeros(3), patch.chain
+    grids = [
+        (chain[:place], np.array(link.shape) - 0.5) for place, link in enumerate(chain) if isinstance(link, Within)
+    ]
     with contextlib.suppress(InvalidInput):
         for _ in range(_PASSES):
-            moved = links.move(patch.chain, outline - shift)
-            least, most = np.sort([moved.max(axis=0) - ends, moved.min(axis=0) + 0.5], axis=0)
-            if not np.abs(miss := np.clip(0, least, most)).max() > 1e-6:
+            before = shift
+            for way, ends in grids:
+                moved = links.move(way, outline - shift)
+                least, most = np.sort([moved.max(axis=0) - ends, moved.min(axis=0) + 0.5], axis=0)
+                if np.abs(miss := np.clip(0, least, most)).max() > 1e-6:
+                    step = np.linalg.solve(product_of(way)[:3, :3], miss) / unit
+                    shift = shift + np.sign(step) * np.ceil(np.abs(step) - 1e-6) * unit
+            if shift is before:
                 break
-            step = np.linalg.solve(linear, miss) / unit
-            shift += np.sign(step) * np.ceil(np.abs(step) - 1e-6) * unit
+    if patch.allows and shift.any():  # as far as it can go and hold no fill
+        shifts = np.round(np.linspace(shift, 0, _PASSES) / unit) * unit
+        shift = next(iter(shifts[patch.allows(patch.start + shifts)]), shifts[-1])
     return shift if shift.any() else None
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import numpy.typing as npt
 
+from . import links
 from .box import Floats, Triple
 from .links import Linear, Link, Within
 
@@ -43,9 +44,12 @@ class Starts(NamedTuple):
 
 
 class Patch(NamedTuple):
+    """Both chains point forwards, and have a `Within` for each grid beyond which the data is lost."""
+
     earlier: Sequence[Link]  # from the input to the grid that is cut
-    chain: Sequence[Link]  # on from there, with a `Within` for each grid beyond which the data is lost, and at its end
+    chain: Sequence[Link]  # on from there, to a last `Within`
     allows: Allows | None = None  # if it must hold no fill
+    frames: range | None = None  # those of its time frames that later steps keep, if they cut any
 
     @property
     def start(self) -> Floats:
@@ -63,6 +67,16 @@ def product_of(chain: Sequence[Link]) -> Floats:
     """Of its matrices, which leaves out fields and planes."""
     matrices = [link.matrix for link in reversed(chain) if isinstance(link, Linear)]
     return functools.reduce(np.ndarray.dot, matrices, np.eye(4))
+
+
+def traced(chain: Sequence[Link], points: Floats, frames: Floats | None = None) -> Floats:
+    """Moves points, and makes NaN of any that leave a grid on the way."""
+    for link in chain:
+        if isinstance(link, Within):
+            is_inside = ((points >= -0.5) & (points + 0.5 < link.shape)).all(axis=1, keepdims=True)
+            points = np.where(is_inside, points, np.nan)
+        points = links.move([link], points, frames)
+    return points
 
 
 def inverse_of(matrix: Floats) -> Floats:

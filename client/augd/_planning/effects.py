@@ -18,6 +18,7 @@ from .._drawing.steps import IntensityStep, Row, Step, V, as_row, reader_of
 from .._geometry.box import Box, Triple
 from .._geometry.zoom import Zoom
 from .._samples.entries import ArrayEntry, is_named
+from .._samples.sample import Sample
 from .._samples.targets import Image, Target
 from .planned_array import PlannedArray
 
@@ -34,10 +35,11 @@ def effect_of(step: IntensityStep) -> "Effect[Any]":
     return _BY_KIND[step.kind]
 
 
-def made_by(steps: Sequence[Step]) -> list[Hashable]:
-    """The keys of the images that these steps make from nothing."""
+def made_by(steps: Sequence[Step], sample: Sample) -> list[Hashable]:
+    """The keys of the images that these steps make from nothing but a label that the sample has."""
     replacing = (step for step in steps if isinstance(step, IntensityStep) and effect_of(step).replaces_image)
-    return [key for step in replacing if all(None not in frame for frame in step.rows) for key in step.only or ()]
+    whole = (step for step in replacing if all(None not in frame for frame in step.rows))
+    return [key for step in whole if sample.named(step.reference) for key in step.only or ()]
 
 
 class ZoomedGrid(NamedTuple):

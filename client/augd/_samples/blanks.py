@@ -8,7 +8,7 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from .._geometry.box import lift
-from . import arrays, containers
+from . import arrays, carried_geometry, containers
 from .sample import Sample, target_at
 
 
@@ -30,6 +30,8 @@ def with_blanks(sample: Sample, targets: Any, keys: Iterable[Hashable]) -> Sampl
         shape = [sizes.get(axis, 1) for axis in target.axes or sample.axes]
         zeros = np.lib.stride_tricks.as_strided(np.zeros(1, np.float32), shape, [0] * len(shape))
         blanks[key] = arrays.hand_back(zeros, "float32", first.is_tensor)
+        if carried_geometry.is_meta_tensor(first) and first.affine is not None and zoom == first.zoom:
+            blanks[key] = carried_geometry.with_affine(blanks[key], type(first.source), first.source, first.affine)
     whole = sample.like(containers.mapping_like(value, {**value, **blanks}))
     whole.blanks = tuple(missing)
     return whole

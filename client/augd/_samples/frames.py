@@ -11,7 +11,7 @@ from . import arrays, containers, dtypes
 from .dtypes import AnyArray
 from .entries import ArrayEntry, Path, describe
 from .sample import Pairs, Sample
-from .targets import Image, Label
+from .targets import Image, Label, Vectors
 
 
 def count_frames(sample: Sample, wanted_by: str) -> int:
@@ -46,6 +46,23 @@ def require_frames(sample: Sample, count: int) -> None:
             raise InvalidInput(f"{cause} {table.name} does not say which it is in: use points, as Points(axes='TYX')")
 
 
+def refuse_vectors(sample: Sample, *, reverses_time: bool = False) -> None:
+    """For a draw that moves planes apart, or else one that reverses time. Its pipeline refuses declared ones."""
+    for entry in sample.arrays:
+        if not isinstance(entry.target, Vectors):
+            continue
+        if not reverses_time:
+            raise InvalidInput(
+                f"this draw moves each section or frame on its own, and {entry.name} holds vectors, whose ends may lie "
+                "in different ones: use a pipeline without `per`"
+            )
+        if entry.target.stretch and "T" in entry.axes:
+            raise InvalidInput(
+                f"this draw reverses time, and {entry.name} may be a flow from each frame to the next: leave T out of "
+                "Flip, or if it holds only directions, pass Vectors(stretch=False)"
+            )
+
+
 def cut_frames(sample: Sample, frames: range, border: str | None, *, before_swap: bool = False) -> Any:
     """The sample's value with these frames, which may run backwards. Beyond its ends, they are made by the border.
 
@@ -53,7 +70,7 @@ def cut_frames(sample: Sample, frames: range, border: str | None, *, before_swap
     still to be swapped, so new frames must hold the id that will then become the fill.
     """
     cut: dict[Path, Any] = {
-        entry.path: _cut(entry, frames, border, sample.swaps.get(entry.path, ()) if before_swap else ())
+        entry.path: cut_entry(entry, frames, border, sample.swaps.get(entry.path, ()) if before_swap else ())
         for entry in sample.arrays
         if "T" in entry.axes
     }
@@ -114,7 +131,7 @@ def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArra
     return arrays.hand_back(cut.read((slice(None),) * len(cut.shape)).copy(), dtype, is_tensor)
 
 
-def _cut(entry: ArrayEntry, numbers: range, border: str | None, swap: Pairs) -> Any:
+def cut_entry(entry: ArrayEntry, numbers: range, border: str | None, swap: Pairs) -> Any:
     axis, source = entry.axes.index("T"), entry.source
     data, dtype, is_tensor = arrays.open_array(source, entry.name)
     start, count = min(numbers), len(numbers)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -14,14 +14,14 @@ from .._drawing.builder import DrawBuilder
 from .._drawing.centres import Centre, Search
 from .._drawing.crop_sources import source_named
 from .._drawing.maps import cuts_of
-from .._drawing.shares import ForegroundShare
+from .._drawing.shares import ForegroundShare, first_frame
 from .._drawing.steps import FramesStep
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.holding import shift_to_hold, shift_to_hold_whole
 from .._geometry.links import Within
 from .._geometry.patch_room import PatchRoom
-from .._geometry.placing import Starts, Steer
+from .._geometry.placing import Patch, Starts, Steer
 from .._samples.entries import ArrayEntry, Path, describe, is_named
 from .._samples.targets import Boxes, Points, Target
 from .base import BaseCrop
@@ -70,8 +70,8 @@ class RandomCrop(BaseCrop):
             in a corner can be missed.
         min_share: The least part of the patch that is foreground, from 0 to 1, by the label `foreground` or else by
             the mask `within`. The patch is then not centred, but lies at any place that has as much, or else at one of
-            the fullest. A warped patch's share is estimated on 4,096 points, and after a rotation or along T a rare
-            place can be missed.
+            the fullest. A warped patch's share is estimated on 4,096 points, and a rare place can be missed after
+            a warp, or among more than 16 clips along T.
         p: The probability that the transform is applied.
 
     Examples:
@@ -181,37 +181,50 @@ class RandomCrop(BaseCrop):
         if self.inside:
             builder.keep_crop_inside(anywhere=centre is None)
         note, frame = builder.notes[-1][1], math.nan if centre is None else centre.frame
+
+        def starts() -> Starts:
+            return room.starts() if room else _starts(grid.shape, size, builder)
+
+        has_share = self.min_share > 0 and builder.beside is None and builder.rng.random() < self.p_foreground
         if count := self._along_time(self.size):
-            first = self._first_frame(builder, frame, count)
+            first = self._first_frame(builder, frame, count, starts() if has_share else None)
             self._cut_frames(builder, first, count)
             frame -= first
-        steer = self._steer(builder, centre, lambda: room.starts() if room else _starts(grid.shape, size, builder))
+        steer: Steer | None = None
+        if builder.beside:
+            steer = functools.partial(builder.beside.shift_of, starts(), builder.rng)
+        elif has_share:
+            steer = self._share(builder, starts())
+        elif centre is not None and centre.outline is not None:
+            steer = functools.partial(shift_to_hold_whole, centre.outline, builder.unit)
+        elif centre is not None and not self.inside:
+            steer = functools.partial(shift_to_hold, lift(centre.position, 0.0), builder.unit, centre.shows)
         if steer or self.inside:
-            builder.steer_crop(steer, note, frame, is_promised=self.min_share > 0)
+            builder.steer_crop(steer, note, frame, is_promised=self.min_share > 0 or builder.beside is not None)
 
-    def _first_frame(self, builder: DrawBuilder, frame: float, count: int) -> int:
+    def _first_frame(self, builder: DrawBuilder, frame: float, count: int, starts: Starts | None) -> int:
+        """`starts` are given if the clip must have a share of foreground."""
         total = self._frames(builder)
-        if builder.beside and builder.beside.frames:
+        if builder.beside and (frames := builder.beside.clip_of(count)):
             so_far = FramesStep.joined(cuts_of(builder.steps)) or FramesStep(0, total, total)
-            return int(min(so_far.number_of(builder.beside.frames[end]) for end in (0, -1)))
+            return int(min(so_far.number_of(frames[end]) for end in (0, -1)))
+        if starts is not None and count < total:
+
+            def search(cut: FramesStep) -> tuple[ForegroundShare, Patch]:
+                trial, patch = builder.if_cut(cut)
+                return self._share(trial, starts), patch
+
+            return first_frame(search, count, total, builder.rng)
         if math.isnan(frame):
             return _anywhere(builder, total, count)
         return self._around(builder, math.floor(frame + 0.5), total, count)
 
-    def _steer(self, builder: DrawBuilder, centre: Centre | None, starts: Callable[[], Starts]) -> Steer | None:
-        if builder.beside:
-            return functools.partial(builder.beside.shift_of, starts(), builder.rng)
-        if self.min_share and builder.rng.random() < self.p_foreground:
-            name = "within" if self.foreground is None else "foreground"
-            entry = source_named(builder, getattr(self, name), name)
-            if not isinstance(entry, ArrayEntry):
-                self._fail(f"min_share counts every voxel, so `{name}` must name a label or a mask, and not Locations")
-            return ForegroundShare(entry, Search(builder, []).reader(entry), self.min_share, starts(), builder.rng)
-        if centre is None or self.inside:
-            return None
-        if centre.outline is not None:
-            return functools.partial(shift_to_hold_whole, centre.outline, builder.unit)
-        return functools.partial(shift_to_hold, lift(centre.position, 0.0), builder.unit, centre.shows)
+    def _share(self, builder: DrawBuilder, starts: Starts) -> ForegroundShare:
+        name = "within" if self.foreground is None else "foreground"
+        entry = source_named(builder, getattr(self, name), name)
+        if not isinstance(entry, ArrayEntry):
+            self._fail(f"min_share counts every voxel, so `{name}` must name a label or a mask, and not Locations")
+        return ForegroundShare(entry, Search(builder, []).reader(entry), self.min_share, starts, builder.rng)
 
     def _centre(self, builder: DrawBuilder, beyond_grid: bool) -> Centre | None:
         foreground, within, weights = (

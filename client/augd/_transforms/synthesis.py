@@ -19,6 +19,8 @@ from .._planning.planned_array import PlannedArray
 from .._samples.entries import ArrayEntry, Path
 from .._samples.sample import BY_KEY
 from .._samples.targets import Image, Label, Target
+from .base import Transform
+from .control import OneOf
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, LogUniform, Split, Value, ends, is_whole
 
@@ -132,6 +134,13 @@ class Synthesize(Intensity):
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         step.reference, step.number = self.label, int(builder.rng.integers(2**63))
         return step
+
+
+def always_makes(transform: Transform, key: Hashable) -> bool:
+    if isinstance(transform, Synthesize):
+        return transform.into == key and transform.p == transform.p_channel == 1
+    makes = [always_makes(each, key) for each in getattr(transform, "transforms", ())]
+    return transform.p == 1 and (all if isinstance(transform, OneOf) else any)(makes)
 
 
 class _Network(NamedTuple):

@@ -1,5 +1,6 @@
 """Rules for MONAI's detection transforms. Each runs on the boxes itself, beside images that have no channels."""
 
+import copy
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from monai.apps.detection.transforms import dictionary as mt
 from monai.transforms.croppad.array import Crop
+from monai.utils.enums import TraceKeys
 from monai.utils.misc import fall_back_tuple
 
 from ._crop_rules import check_padding
@@ -19,21 +21,23 @@ from ._spatial_rules import flip, turn
 _INDICES = "augd_foreground", "augd_background"
 
 
-def _on_boxes(t: Any, entries: Entries, others: dict[Hashable, Any], **settings: Any) -> Any:
-    """What the transform returns under other `settings`."""
-    own = {name: getattr(t, name) for name in settings}
-    vars(t).update(settings)
-    try:
-        return t(others | {key: torch.empty(0, *entry.shape) for key, entry in entries.items()})
-    finally:
-        vars(t).update(own)
+def _on_boxes(t: Any, entries: Entries, others: dict[Hashable, Any], **settings: Any) -> tuple[Any, Any]:
+    """A copy of the transform with other `settings`, as threads may share it, and what that copy returns."""
+    own = copy.copy(t)
+    vars(own).update(settings)
+    # The transform itself will invert the boxes, by the id in their history and by what it drew last.
+    own.get_transform_info = lambda: type(t).get_transform_info(own) | {TraceKeys.ID: id(t)}
+    moved = own(others | {key: torch.empty(0, *entry.shape) for key, entry in entries.items()})
+    del own.get_transform_info
+    vars(t).update({name: value for name, value in vars(own).items() if name not in settings})
+    return own, moved
 
 
-def _move_boxes(t: Any, entries: Entries) -> bool:
-    """Says whether the transform fired."""
-    moved = _on_boxes(t, entries, entries.others, **({"image_keys": ()} if hasattr(t, "image_keys") else {}))
+def _move_boxes(t: Any, entries: Entries) -> Any:
+    """Gives the transform with what it drew, or None if it did not fire."""
+    drawn, moved = _on_boxes(t, entries, entries.others, **({"image_keys": ()} if hasattr(t, "image_keys") else {}))
     entries.others |= {key: value for key, value in moved.items() if key not in entries}
-    return getattr(t, "_do_transform", True)
+    return drawn if getattr(drawn, "_do_transform", True) else None
 
 
 def _check_images(t: Any) -> None:
@@ -53,8 +57,9 @@ def _flip(t: Any, entries: Entries) -> None:
 
 @rule(mt.RandRotateBox90d, **_OF_IMAGES)
 def _turn(t: Any, entries: Entries) -> None:
-    for entry in each(t, entries) if _move_boxes(t, entries) else ():
-        turn(entry, t._rand_k, t.spatial_axes)
+    drawn = _move_boxes(t, entries)
+    for entry in each(t, entries) if drawn else ():
+        turn(entry, drawn._rand_k, t.spatial_axes)
 
 
 def _check_zoom(t: Any) -> None:
@@ -86,9 +91,10 @@ def _patches(t: Any, data: dict[Hashable, Any], entries: Entries, found: Any) ->
     given = data.pop(t.fg_indices_key, None), data.pop(t.bg_indices_key, None)
     boxes = {key: data[key] for key in (t.box_keys, *t.label_keys)} | dict(zip(_INDICES, found or given))
     settings = {"fg_indices_key": _INDICES[0], "bg_indices_key": _INDICES[1], "thresh_image_key": None}
-    for cropped, centre in zip(_on_boxes(t, entries, boxes, **settings), t.centers):
+    drawn, patches = _on_boxes(t, entries, boxes, **settings)
+    for cropped, centre in zip(patches, drawn.centers):
         others = {key: value for key, value in cropped.items() if key not in entries}
-        yield Patch(Crop.compute_slices(centre, t.spatial_size), None, others)
+        yield Patch(Crop.compute_slices(centre, drawn.spatial_size), None, others)
 
 
 RULES[mt.RandCropBoxByPosNegLabeld] = Rule(patches=_patches, masks=_centres_near_boxes, pays_from=LARGE)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from monai.apps.detection.transforms.dictionary import ClipBoxToImaged
 from monai.transforms.compose import Compose, OneOf, RandomOrder, SomeOf
 from monai.transforms.traits import RandomizableTrait
 from monai.transforms.transform import Transform
@@ -182,8 +183,8 @@ def _left(transform: Any, reason: str) -> Any:
 
 def _replaced(waiting: list[tuple[Any, list[str]]]) -> list[Any]:
     transforms = [transform for transform, _ in waiting]
-    if not transforms:
-        return []
+    if all(isinstance(each, ClipBoxToImaged) for each in transforms):  # which changes no image
+        return transforms
     log.info(
         "Replaced %s with one Augmentd, which computes in float32 and leaves NaN and infinity out of statistics.",
         _names(transforms),

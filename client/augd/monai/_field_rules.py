@@ -89,7 +89,8 @@ def _deform(t: Any, entries: Entries) -> None:
         in_voxels = field.numpy() * ((shape - 1) / 2).astype(np.float32).reshape(-1, *[1] * len(shape))
         dtype = entry.dtype
         entry.make_float()
-        entry.record("deformed")
+        if (shape != old).any():  # otherwise MONAI's inverse passes over it
+            entry.record("deformed")
         entry.warp(backward, shape.tolist(), settings, np.eye(len(backward)), in_voxels)
         if dtype != entry.dtype:
             entry.replace(entry.present().to(dtype))

@@ -149,7 +149,7 @@ class Augmentd(Randomizable, MapTransform, InvertibleTransform):
         tasks = [task(self.pipeline, sample, key, spacing=spacing) for key in keys]
         for draw, result in zip(map(draw_of, tasks), run(tasks)):
             moved = {
-                key: self._tracked(result[key], data[key], entry, draw)
+                key: self._tracked(result[key], data.get(key, sample.value[key]), entry, draw)
                 for entry in entries
                 if (key := entry.path[0]) in result
             }

@@ -167,4 +167,8 @@ def _write(subject: Any, images: Mapping[str, Any], result: Mapping[str, Any], g
         elif not isinstance(value, torchio.Image):  # Locations, which are left out
             del subject[name]
             vars(subject).pop(name, None)
+    for name in [name for name in result if name not in subject]:  # which Synthesize has made
+        like = subject[next(iter(images))]
+        subject[name] = torchio.ScalarImage(tensor=like.data, affine=like.affine)  # type: ignore[no-untyped-call]
+        replace_data(subject[name], result[name], (grids[1], grids[1]), np.eye(4))
     subject.update_attributes()

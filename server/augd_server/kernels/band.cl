@@ -1,4 +1,7 @@
-// A banded matrix along one axis: each voxel is a weighted sum of neighbours. A weight of 0 passes over a NaN.
+// A banded matrix along one axis: each voxel is a weighted mean of neighbours. A weight of 0 passes over a NaN.
+
+// It sums differences from the first neighbour, so a constant stays exact. A label's ids may be truncated afterwards.
+INLINE floatN pivot_of(floatN first) { return fabs(first) < INFINITY ? first : (floatN)0.0f; }
 
 INLINE floatN add_weighted(floatN sum, floatN weight, floatN value) { return weight != 0.0f ? sum + weight * value : sum; }
 
@@ -6,12 +9,14 @@ INLINE void band_along_x(__global const uchar *row, Array array, const intN *sta
                          Band stage, int count, floatN *sums) {
     Array floats = known_as(array, FLOAT32, 4);
     for (int v = 0; v < vectors_in(count); v++) {
-        floatN sum = 0.0f;
+        floatN sum = 0.0f, pivot = 0.0f;
         for (int k = 0; k < stage.taps; k++) {
             floatN weight = load_values(weights, floats, k * stage.target.x + v * LANES, count - v * LANES);
-            sum = add_weighted(sum, weight, gather_values(row, array, clamp_index(starts[v] + k, array.x - 1)));
+            floatN value = gather_values(row, array, clamp_index(starts[v] + k, array.x - 1));
+            if (k == 0) pivot = pivot_of(value);
+            sum = add_weighted(sum, weight, value - pivot);
         }
-        sums[v] = sum;
+        sums[v] = pivot + sum;
     }
 }
 
@@ -42,14 +47,17 @@ KERNEL(band) {
             else band_along_x(row, array, along_x, own, stage, count, sums);
         } else {
             int at = axis ? y : tile.z, start = lesser(starts[at] > 0 ? starts[at] : 0, last);
-            EACH_VECTOR sums[v] = 0.0f;
+            floatN pivots[VECTORS];
+            EACH_VECTOR sums[v] = pivots[v] = 0.0f;
             for (int k = 0; k < stage.taps; k++) {
                 float weight = weights[k * length + at];
                 int from = lesser(start + k, last);
                 if (weight == 0.0f) continue;
                 load_row(source, array, index_of(array, axis ? tile.z : from, axis ? from : y, tile.x), count, values);
-                EACH_VECTOR sums[v] += weight * values[v];
+                if (k == 0) EACH_VECTOR pivots[v] = pivot_of(values[v]);
+                EACH_VECTOR sums[v] += weight * (values[v] - pivots[v]);
             }
+            EACH_VECTOR sums[v] += pivots[v];
         }
         store_row(target, y, tile.x, count, sums);
     }
