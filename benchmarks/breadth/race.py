@@ -135,7 +135,9 @@ def measure(program, form, rng, server, modes, rounds, seconds):
     targets = {"image": augd.Image(dtype=dtype.name)} if dtype.kind != "f" else None
     steps = program.steps(form)
     spacing = (1,) * form.ndim if any(isinstance(step, augd.Resample) for step in steps) else None
-    axes = form.axes.replace("Z", "T") if program.is_film else form.axes
+    axes = form.axes
+    if program.is_film:
+        axes, targets = axes.replace("Z", "T"), (targets or {}) | {"label": augd.Label(axes="TYX")}
     pipeline = augd.Pipeline(steps, axes=axes, targets=targets, spacing=spacing, server=server.address)
     _agree(pipeline(samples[0]), expected, f"{program.name}: augd and {winner}")
     found = {"form": str(form), "batch": form.batch, "against": winner}

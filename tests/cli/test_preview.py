@@ -92,8 +92,9 @@ def test_the_sheet_uses_the_window():
         augd.Pipeline([augd.Rot90(1)], axes="YX", targets=augd.Image(dtype="bfloat16")),
         augd.Pipeline([augd.RandomCrop(4, 1)], axes="XYZ", targets=(augd.Image(), augd.Points(), augd.Boxes())),
         augd.Pipeline([augd.Normalize("b", mask="m")], axes="ZYX", targets={"a": augd.Image(), "b": augd.Image()}),
+        augd.recipes.synthseg(6),
     ],
-    ids=["nnunet", "implied keys", "2D", "tuple", "reference and mask"],
+    ids=["nnunet", "implied keys", "2D", "tuple", "reference and mask", "synthesis"],
 )
 def test_pipelines_of_every_form_work_with_and_without_a_label(pipeline):
     tifffile.imwrite("a.tif", VOLUME, metadata={"axes": "ZYX"})
@@ -126,6 +127,7 @@ def test_guides_may_have_nested_names(targets):
 def test_guides_get_stand_ins_and_crops_leave_time_alone():
     crop = augd.RandomCrop({"T": 5, "Y": 3, "X": 3}, "where", ratios={2: 1}, within="body")
     steps = [augd.Normalize(mask="brain"), augd.OneOf([crop]), augd.Pad({"T": 8}), augd.RandomCrop(3, weights="map")]
+    steps += [augd.Flip("T"), augd.Shift(0, per="T")]
     pipeline = augd.Pipeline(steps, axes="TYX", targets={"body": augd.Keep(), "tracks": augd.Points(axes="TYX")})
     found = findings(VOLUME[0], IDS[0], pipeline, draws=3)
     assert [(view.shape, view.planes[0].label[1, 1]) for view in found.views[1:]] == [((3, 3), 2)] * 3

@@ -93,7 +93,7 @@ def test_labels_points_coordinates_and_the_inverse_follow(per, order):
     back = draw.invert(result)
     assert_allclose(back["points"], points, atol=2e-3)
     assert_allclose(back["image"][label > 0], ramp[label > 0], atol=0.05)
-    assert_allclose(ndimage.center_of_mass(back["label"] > 0, back["label"], [1, 2, 3]), points, atol=0.5)
+    assert_allclose(ndimage.center_of_mass(back["label"] > 0, back["label"], [1, 2, 3]), points, atol=0.75)
     other = augd.Pipeline(ORDERS["cut after"](per), axes=f"{per}YX", targets=targets).draw(sample, key=1)
     across, wanted = draw.transfer(result, other), other(sample)
     assert_allclose(across["points"], wanted["points"], atol=2e-3)

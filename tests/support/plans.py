@@ -1,6 +1,7 @@
 """Plans built by hand: a few plain ones, and random ones that are valid but hold the worst numbers."""
 
 import copy
+import itertools
 import math
 import random
 import struct
@@ -220,7 +221,6 @@ class HostileJob:
         return plan.Field(self._source(["float32"], (2, 3)), self._origin(), self._between(0, 3) == 3)
 
     def _planes(self):
-        """Not by frame, which few layers' channels would suit."""
         matrices = [number for _ in range(self._between(1, 3)) for number in self._affine().matrix]
         return plan.Planes(self._between(0, 2), array_of("f", matrices).tobytes(), self._origin()[0])
 
@@ -242,6 +242,11 @@ class HostileJob:
             origin = self._origin() if self._between(0, 2) == 2 else (0, 0, 0)
             fills = tuple((self._number(), self._bits()) for _ in range(source % 4))
             layers.append(plan.Layer(source, target, method, origin, self._number(), self._bits(), measured, fills))
+        if not self._between(0, 3) and not any(layer.fill_statistics is not None for layer in layers):
+            frames = math.gcd(*(self._arrays[layer.source].shape[0] for layer in layers))
+            rows = [[1, 0, 0, 0, 0, *self._numbers(3), 0, *self._numbers(3)] for _ in range(frames)]
+            by_frame = plan.Planes(plan.FRAME_AXIS, array_of("f", itertools.chain(*rows)).tobytes())
+            links = [by_frame, *links * self._flag()]
         return plan.Warp(links, self._choose(get_args(plan.Border)), layers)
 
     def _shrinking(self):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -222,7 +222,7 @@ class Search:
         kept = kept if entry.zoom is None else entry.zoom.of_box(kept)
         return list(entry.slabs(kept.clipped(lift(entry.shape, 1))))
 
-    def reader(self, entry: ArrayEntry) -> Read:
+    def reader(self, entry: ArrayEntry) -> Callable[..., AnyArray]:
         """Reads ids as the Relabel steps so far leave them. Planning refuses ids that the dtype cannot hold."""
         replacements = [
             [pair for pair in step.pairs if all(dtypes.holds(entry.dtype, id_) for id_ in pair)]
@@ -230,8 +230,8 @@ class Search:
             if isinstance(step, RelabelStep) and step.applies_to(entry)
         ]
 
-        def read(slab: Box) -> AnyArray:
-            values = entry.read(slab)
+        def read(slab: Box, indices: tuple[Any, ...] = ()) -> AnyArray:
+            values = entry.read(slab)[..., *indices]
             for pairs in replacements:
                 values = dtypes.replace_ids(values, entry.dtype, pairs)
             return dtypes.numbers(values, entry.dtype)

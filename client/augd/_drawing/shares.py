@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._geometry import links
-from .._geometry.box import Box, Floats, lift, minus
+from .._geometry.box import Box, Floats, Triple, lift, minus
 from .._geometry.links import Corner, Linear, Link, Within
 from .._geometry.placing import Patch, Starts, corners_of, inverse_of, lattice, moves_whole_voxels, product_of, traced
 from .._samples.dtypes import AnyArray
@@ -20,15 +20,16 @@ from .steps import FramesStep
 _POINTS = 4096  # on which a warped patch's share is estimated
 _MARGIN = 0.03  # for the error of that
 _TRIES, _MOST_FOUND = 16, 8
+_GLANCES, _GLANCED, _GLANCE_ERROR = 4, 64, 0.15
 
 
 class ForegroundShare:
-    """`read` gives a box of the entry's ids."""
+    """`read` gives a box of the entry's ids, or those at some indices of it."""
 
     def __init__(
         self,
         entry: ArrayEntry,
-        read: Callable[[Box], AnyArray],
+        read: Callable[..., AnyArray],
         least: float,
         starts: Starts,
         rng: "np.random.Generator",
@@ -77,12 +78,21 @@ class ForegroundShare:
 
     def _candidates(self, patch: Patch, to_entry: Floats, needed: float) -> Iterator[Floats]:
         starts = self._starts._replace(allows=patch.allows or self._starts.allows)
+        back = to_entry @ inverse_of(product_of(patch.chain))
+
+        def promising(starts: Starts, count: int) -> Floats:
+            """Many more can be tried if a glance rules out most."""
+            if not self._entry.is_in_memory:
+                return starts.drawn(self._rng, count)
+            drawn = starts.drawn(self._rng, _GLANCES * count)
+            shares = self._glance(back, patch.shape, (drawn - patch.start) @ to_entry[:3, :3].T)
+            return drawn[shares >= needed - _GLANCE_ERROR][:count]
+
         yield patch.start
-        yield from starts.drawn(self._rng, _TRIES)
+        yield from promising(starts, _TRIES)
         if (filled := self._bounds_of_foreground()) is None:
             return
         # The search is for an upright window with the patch's volume, which is the patch unless that is turned.
-        back = to_entry @ inverse_of(product_of(patch.chain))
         size = np.maximum(np.sqrt(back[:3, :3] ** 2 @ np.square(patch.shape)).round(), 1)
         first = Linear(back).move((np.array([patch.shape]) - 1) / 2)[0] - (size - 1) / 2
         to_window = np.eye(4)
@@ -92,8 +102,15 @@ class ForegroundShare:
         allowed = np.round(Linear(to_window).bound(starts.low.tolist(), starts.high.tolist()))
         low, high = (np.clip(ends, *allowed) for ends in (filled.start + held - size, filled.stop - held))
         around = from_window.move(corners_of(low, high))
-        yield from starts.between(around.min(axis=0), around.max(axis=0)).drawn(self._rng, 2 * _TRIES)
+        yield from promising(starts.between(around.min(axis=0), around.max(axis=0)), 2 * _TRIES)
         yield from starts.nearest(from_window.move(self._best_windows(_box(low, high), size.astype(int), needed)))
+
+    def _glance(self, back: Floats, shape: Triple, offsets: Floats) -> Floats:
+        """The rough share of the patch at each offset, from a few voxels."""
+        points, grid = Linear(back).move(lattice(shape, _GLANCED)[0]).T + 0.5, np.array(self._shape)[:, None, None]
+        z, y, x = np.minimum(np.maximum((offsets.T[:, :, None] + points[:, None]).astype(np.intp), 0), grid - 1)
+        shares: Floats = self._mask(self._read(Box.of(self._shape), (z[None], y[None], x[None]))).mean(axis=(0, 1, 3))
+        return shares
 
     def _best_windows(self, firsts: Box, size: AnyArray, needed: float) -> Floats:
         """Where some windows start that hold enough, and then the fullest. It takes a few windows' depth at a time."""
@@ -138,7 +155,7 @@ class ForegroundShare:
             return 0
         box = _box(voxels.min(axis=0), voxels.max(axis=0))
         z, y, x = (voxels - box.start).T
-        mask = self._mask(self._read(box)[..., z, y, x][..., None, None, :])[:, 0, 0]
+        mask = self._mask(self._read(box, (z[None, None], y, x)))[:, 0, 0]
         if frames is not None:
             mask = np.take_along_axis(mask, frames[None, is_inside].astype(np.intp) % len(mask), 0)
         return np.count_nonzero(mask) / len(mask)

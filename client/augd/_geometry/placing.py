@@ -83,6 +83,7 @@ def inverse_of(matrix: Floats) -> Floats:
     return Linear(matrix).inverted().matrix
 
 
+@functools.lru_cache(maxsize=32)
 def lattice(shape: Triple, most: int) -> tuple[Floats, Floats]:
     """The centres of up to about `most` equal cells that fill a grid, and their size."""
     counts = np.minimum(shape, round(most ** (1 / max(sum(n > 1 for n in shape), 1))))

@@ -38,7 +38,7 @@ class Planes:
 
     def nearest(self, positions: npt.ArrayLike) -> npt.NDArray[np.intp]:
         """Halves round up in spite of float32, as on the device."""
-        return np.asarray(np.floor(np.nan_to_num(positions) + 0.501).clip(0, len(self.matrices) - 1), np.intp)
+        return np.asarray(np.fmin(np.fmax(np.add(positions, 0.501), 0), len(self.matrices) - 1), np.intp)
 
     def reached(self, low: Sequence[float], high: Sequence[float]) -> slice:
         """The planes between two corners."""

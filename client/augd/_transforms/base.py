@@ -182,10 +182,14 @@ class HasLengths(Transform):
 IDENTITIES = {size: np.eye(size) for size in (3, 4)}  # np.eye is slow beside a small image's whole draw
 
 
-def translation(offsets: list[float] | list[int]) -> Floats:
-    """As 4 x 4."""
-    matrix = IDENTITIES[4].copy()
-    matrix[0, 3], matrix[1, 3], matrix[2, 3] = lift(offsets, 0)
+def identity(count: int | None) -> Floats:
+    """A new 4 x 4 matrix, or a stack of that many."""
+    return IDENTITIES[4].copy() if count is None else IDENTITIES[4][None].repeat(count, 0)
+
+
+def translation(offsets: list[float] | list[int], count: int | None = None) -> Floats:
+    matrix = identity(count)
+    matrix[..., 0, 3], matrix[..., 1, 3], matrix[..., 2, 3] = lift(offsets, 0)
     return matrix
 
 
@@ -196,12 +200,14 @@ def move_about_centre(builder: DrawBuilder, physical: Floats) -> None:
 
 
 def about_centre(builder: DrawBuilder, physical: Floats) -> Floats:
-    """Between indices. Both are 4 x 4. At this size `dot` takes half the time of `@`."""
+    """Between indices. Both are 4 x 4, or stacks of those. At this size `dot` takes half the time of `@`."""
     to_physical, to_indices = _physical_space(builder.grid.shape, builder.grid.spacing)
     if builder.frame is not None:
         upright = _upright(builder.frame / builder.grid.spacing, builder.grid.axes)
         to_physical, to_indices = upright @ to_physical, to_indices @ np.linalg.inv(upright)
-    matrix: Floats = to_indices.dot(physical).dot(to_physical)
+    matrix: Floats = (
+        to_indices.dot(physical).dot(to_physical) if physical.ndim == 2 else to_indices @ physical @ to_physical
+    )
     return matrix
 
 

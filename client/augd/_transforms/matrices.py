@@ -10,7 +10,7 @@ import numpy as np
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats, lift
 from . import parameters
-from .base import IDENTITIES, HasLengths, Transform, about_centre, move_about_centre, translation
+from .base import IDENTITIES, HasLengths, Transform, about_centre, identity, move_about_centre, translation
 from .parameters import ANY, POSITIVE, PerAxis
 from .per_plane import PerPlane, Shown
 
@@ -101,13 +101,15 @@ class Scale(PerPlane):
         self._require_value("factor", POSITIVE)
         self._require_flags("isotropic", "inverse")
 
-    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+    def _matrix(self, builder: DrawBuilder, axes: str, count: int | None) -> tuple[Floats, Shown]:
         scaled = self.axes or (self.per and axes)
-        factors = parameters.draw_per_axis(self.factor, builder.rng, builder.grid.axes, scaled, 1, self.isotropic)
+        factors = parameters.draw_per_axis(
+            self.factor, builder.rng, builder.grid.axes, scaled, 1, self.isotropic, count
+        )
         if self.inverse:
             factors = [1 / factor for factor in factors]
-        matrix = IDENTITIES[4].copy()
-        matrix[0, 0], matrix[1, 1], matrix[2, 2] = lift(factors, 1.0)
+        matrix = identity(count)
+        matrix[..., 0, 0], matrix[..., 1, 1], matrix[..., 2, 2] = lift(factors, 1.0)
         return about_centre(builder, matrix), dict(zip(builder.grid.axes, factors))
 
 
@@ -153,10 +155,10 @@ class Shift(PerPlane, HasLengths):
         self._require_axes()
         self._require_value("amount", ANY)
 
-    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+    def _matrix(self, builder: DrawBuilder, axes: str, count: int | None) -> tuple[Floats, Shown]:
         grid = builder.grid
-        amounts = parameters.draw_per_axis(self.amount, builder.rng, grid.axes, self.axes or axes, 0, together=False)
-        return translation(self._in_voxels(amounts, grid)), dict(zip(grid.axes, amounts))
+        amounts = parameters.draw_per_axis(self.amount, builder.rng, grid.axes, self.axes or axes, 0, False, count)
+        return translation(self._in_voxels(amounts, grid), count), dict(zip(grid.axes, amounts))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,5 +1,6 @@
 """Parameters: a number is fixed, a pair is a uniform range, and a dict sets axes one by one."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -131,6 +132,18 @@ def draw(value: Any, rng: "np.random.Generator") -> float:
     return float(low + (high - low) * rng.random())
 
 
+def draw_several(value: Any, rng: "np.random.Generator", count: int) -> Any:
+    """An array, from the same distribution as `draw`."""
+    if isinstance(value, np.ndarray):
+        return value
+    low, high = ends(value) or (0, 0)
+    if isinstance(value, LogUniform):
+        return np.minimum(low * (high / low) ** rng.random(count), high)
+    return np.interp(
+        rng.random(count), (0, 0.5, 1), (low, value.at if isinstance(value, Split) else (low + high) / 2, high)
+    )
+
+
 def draw_count(value: Any, rng: "np.random.Generator") -> int:
     """A pair includes both of its ends."""
     return int(rng.integers(value[0], value[1] + 1)) if isinstance(value, tuple) else int(value)
@@ -143,15 +156,20 @@ def draw_per_axis(
     limited_to: str | None,
     neutral: float,
     together: bool,
-) -> list[float]:
-    """One number for each spatial axis. `together` gives all of them the same draw, unless a dict says otherwise."""
+    count: int | None = None,
+) -> list[Any]:
+    """One number for each spatial axis, or an array of `count`.
+
+    `together` gives all of them the same draw, unless a dict says otherwise.
+    """
+    pick = draw if count is None else functools.partial(draw_several, count=count)
     if isinstance(value, dict):
-        return [draw(value[axis], rng) if axis in value else neutral for axis in spatial]
+        return [pick(value[axis], rng) if axis in value else neutral for axis in spatial]
     if together:
-        value = draw(value, rng)
+        value = pick(value, rng)
         if limited_to is None:
             return [value] * len(spatial)
-    return [draw(value, rng) if axis in (limited_to or spatial) else neutral for axis in spatial]
+    return [pick(value, rng) if axis in (limited_to or spatial) else neutral for axis in spatial]
 
 
 def sizes_per_axis(value: Any, spatial: str, unchanged: Sequence[Any]) -> tuple[Any, ...]:

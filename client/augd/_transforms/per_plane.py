@@ -40,8 +40,8 @@ class PerPlane(Transform):
         if self.per == "Z" and "Z" in "".join([getattr(self, "axes", None) or "", *(by_axis[0] if by_axis else ())]):
             self._fail("with per='Z', each section stays in its plane: move it only along Y and X")
 
-    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
-        """One draw, as 4 x 4 between indices. It moves along `axes`, unless its own arguments name others."""
+    def _matrix(self, builder: DrawBuilder, axes: str, count: int | None) -> tuple[Floats, Shown]:
+        """One draw as 4 x 4 between indices, or a stack of `count`. It moves along `axes`, unless it names others."""
         raise NotImplementedError
 
     def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
@@ -63,7 +63,7 @@ class PerPlane(Transform):
 
     def _draw(self, builder: DrawBuilder) -> None:
         if self.per is None:
-            matrix, shown = self._matrix(builder, builder.deep_axes)
+            matrix, shown = self._matrix(builder, builder.deep_axes, None)
             builder.move(matrix)
             builder.note(self, **shown)
             return
@@ -74,12 +74,10 @@ class PerPlane(Transform):
         else:
             axis = grid.axes.index("Z")
             count = grid.shape[axis]
-        axes, rng = builder.deep_axes.replace(self.per, ""), builder.rng
-        drawn = [
-            self._matrix(builder, axes)
-            if self.p_channel == 1 or rng.random() < self.p_channel
-            else (IDENTITIES[4], None)
-            for _ in range(count)
-        ]
-        builder.displace(Planes(axis, np.array([matrix for matrix, _ in drawn]), lift(grid.shape, 1)).inverted())
-        builder.note(self, **{f"per_{self.per}": [shown for _, shown in drawn]})
+        matrices, shown = self._matrix(builder, builder.deep_axes.replace(self.per, ""), count)
+        is_moved = builder.rng.random(count) < self.p_channel
+        matrices[~is_moved] = IDENTITIES[4]
+        builder.displace(Planes(axis, matrices, lift(grid.shape, 1)).inverted())
+        columns = [np.asarray(each).tolist() if np.ndim(each) else [each] * count for each in shown.values()]
+        rows = [dict(zip(shown, row)) if moved else None for moved, *row in zip(is_moved.tolist(), *columns)]
+        builder.note(self, **{f"per_{self.per}": rows})

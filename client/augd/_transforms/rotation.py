@@ -12,7 +12,7 @@ from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats
 from .._warning import warn
 from . import parameters
-from .base import IDENTITIES, about_centre
+from .base import about_centre, identity
 from .parameters import ANY, PerAxis, ends, is_number
 from .per_plane import PerPlane, Shown
 
@@ -93,20 +93,23 @@ class Rotate(PerPlane):
         letters = self._letters(f"a key of {name}", key, 1, 2)
         return letters if len(letters) == 2 else "ZYX".replace(letters, "")
 
-    def _matrix(self, builder: DrawBuilder, axes: str) -> tuple[Floats, Shown]:
+    def _matrix(self, builder: DrawBuilder, axes: str, count: int | None) -> tuple[Floats, Shown]:
         spatial, axes = builder.grid.axes, self.axes or axes
         if self.degrees is None and len(axes) == 3:
-            matrix = IDENTITIES[4].copy()
-            matrix[:3, :3] = _uniform_rotation(builder.rng)
-            return about_centre(builder, matrix), {"matrix": matrix[:3, :3].tolist()}
+            matrix = identity(count)
+            for each in matrix.reshape(-1, 4, 4):
+                each[:3, :3] = _uniform_rotation(builder.rng)
+            return about_centre(builder, matrix), {"matrix": matrix[..., :3, :3].tolist()}
         planes: Any = self.degrees
         if not isinstance(planes, dict):
             planes = dict.fromkeys(_planes(axes), (-180, 180) if planes is None else planes)
         angles, turns = {}, []
         for plane, value in planes.items():
-            angles[plane] = parameters.draw(value, builder.rng)
-            turns.append(plane_rotation(spatial, plane, angles[plane]))
-        return about_centre(builder, functools.reduce(np.ndarray.dot, turns[::-1] or [IDENTITIES[4]])), angles
+            rng = builder.rng
+            angles[plane] = parameters.draw(value, rng) if count is None else parameters.draw_several(value, rng, count)
+            turns.append(plane_rotation(spatial, plane, angles[plane], count))
+        product = np.ndarray.dot if count is None else np.matmul
+        return about_centre(builder, functools.reduce(product, turns[::-1] or [identity(count)])), angles
 
 
 @functools.cache
@@ -114,17 +117,17 @@ def _planes(axes: str) -> tuple[str, ...]:
     return tuple(first + second for first, second in itertools.combinations(axes, 2))
 
 
-def plane_rotation(spatial: str, plane: str, degrees: float) -> Floats:
-    """As 4 x 4."""
-    radians = math.radians(degrees)
-    cos, sin = math.cos(radians), math.sin(radians)
-    if degrees % 90 == 0:
+def plane_rotation(spatial: str, plane: str, degrees: Any, count: int | None = None) -> Floats:
+    """As 4 x 4, or a stack of those for an array of `count` angles."""
+    maths: Any = math if count is None else np
+    cos, sin = maths.cos(maths.radians(degrees)), maths.sin(maths.radians(degrees))
+    if count is None and degrees % 90 == 0:
         cos, sin = round(cos), round(sin)
     lifted = spatial.rjust(3)
     first, second = lifted.index(plane[0]), lifted.index(plane[1])
-    rotation = IDENTITIES[4].copy()
-    rotation[first, first] = rotation[second, second] = cos
-    rotation[first, second], rotation[second, first] = -sin, sin
+    rotation = identity(count)
+    rotation[..., first, first] = rotation[..., second, second] = cos
+    rotation[..., first, second], rotation[..., second, first] = -sin, sin
     return rotation
 
 

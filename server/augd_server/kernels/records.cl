@@ -21,8 +21,8 @@ typedef struct { Array field; float numbers[12]; Spline spline; int kind, invers
 typedef struct { uint links; int count; } Chain;
 
 // The layers follow it. The spline is already multiplied by the matrix. For a chain, the matrix is only a
-// hint of which way the positions run.
-typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers; } Warp;
+// hint of which way the positions run. If it is `by_plane`, `matrices` finds one for each output plane, in its place.
+typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layers, by_plane; uint matrices; } Warp;
 // `fills` finds `fill_count` of `Fill`, which the channels take in turn. On a GPU the channels go `per_share` to a
 // work-item, from the warp's `first_share` on.
 typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2], fills, fill_count;

@@ -132,7 +132,7 @@ INLINE void find_across(Array array, int method, int border, floatN position, Ac
 }
 
 static __attribute__((noinline)) bool stretch_layer(Memory memory, __global const Warp *record, int number, Tile tile) {
-    Warp warp = *record;
+    Warp warp = warp_of_plane(memory, record, tile.z);
     Layer layer = layers_of(record)[number];
     int method = layer.method, border = method == COPY && warp.border == FRAMED ? CONSTANT : warp.border;
     // As these dtypes, any bits come through a float unchanged.

@@ -10,6 +10,12 @@
 
 INLINE __global const Layer *layers_of(__global const Warp *warp) { return (__global const Layer *)(warp + 1); }
 
+INLINE Warp warp_of_plane(Memory memory, __global const Warp *record, int z) {
+    Warp warp = *record;
+    if (warp.by_plane) for (int k = 0; k < 12; k++) warp.matrix[k] = (IN_TABLE(float, warp.matrices))[12 * z + k];
+    return warp;
+}
+
 INLINE bool has_spline(Warp warp) { return warp.spline.shape[0] != 0; }
 
 INLINE void take_channel_fill(Source *source, Memory memory, Layer layer, int channel) {

@@ -348,11 +348,11 @@ INLINE bool is_flat(const Block *block) {
 WARP_KERNEL {
     Memory memory = MEMORY;
     __global const Warp *record = RECORD(Warp);
-    Warp warp = *record;
     Array grid = layers_of(record)->target;
     Tile tile;
     if (!find_tile(UNIT, grid, 1, &tile)) return;
 
+    Warp warp = warp_of_plane(memory, record, tile.z);
     ulong stretched = 0;
 #ifndef CHAINED
     if (keeps_to_axes(warp)) stretched = stretch_layers(memory, record, tile);

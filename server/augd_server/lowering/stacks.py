@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from msgspec.structs import replace
 
 from augd_protocol import plan
@@ -52,6 +53,57 @@ def _planes_of(array: Placed, channel: int, first: int, count: int) -> Placed:
     channel_step, plane_step, row_step = array.steps or (z * y * x, y * x, x)
     place = array.place + (channel * channel_step + first * plane_step) * plan.ITEMSIZE[array.dtype]
     return Placed(place, array.dtype, (count, 1, y, x), (plane_step, plane_step, row_step))
+
+
+def matrices_by_plane(links: list[plan.Link], depth: int) -> bytes | None:
+    """One for each output plane, if that decides which of each link's matrices applies. They take the fast kernel."""
+    if not all(type(link) in (plan.Affine, plan.Planes) for link in links) or plan.Planes not in map(type, links):
+        return None
+    product, planes = np.eye(4)[None].repeat(depth, 0), np.arange(depth)
+    with np.errstate(all="ignore"):
+        for link in links:
+            if type(link) is plan.Affine:
+                product[:, :3] = np.reshape(link.matrix, (3, 4)) @ product
+            elif type(link) is plan.Planes:
+                row = product[:, link.axis]
+                if row[:, 1:3].any():
+                    return None
+                nearest = np.floor(row[:, 0] * planes + row[:, 3] - link.first + 0.501).astype(np.intp)
+                product[:, :3] = _matrices(link).take(nearest, 0, mode="clip") @ product
+        return product[:, :3].astype("<f4").tobytes()
+
+
+def _matrices(link: plan.Planes) -> npt.NDArray[np.float32]:
+    return np.frombuffer(link.matrices, "<f4").reshape(-1, 3, 4)
+
+
+def frames_as_planes(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | None:
+    """A 2D film with a map for each frame, as a stack with one for each plane. That takes one launch."""
+    count, links = plan.frames_in(warp.links), list[plan.Link]()
+    for link in warp.links:
+        if type(link) is plan.Planes and link.axis == plan.FRAME_AXIS:
+            matrices, link = _matrices(link), plan.Planes(0, link.matrices)
+        elif type(link) is plan.Affine:
+            matrices = np.reshape(link.matrix, (1, 3, 4))
+        else:
+            return None
+        if (matrices[:, 0] != (1, 0, 0, 0)).any() or matrices[:, 1:, 0].any():
+            return None
+        links.append(link)
+    layers: list[plan.Layer] = []
+    stacks: list[Placed] = []
+    for layer in warp.layers:
+        if layer.fills or layer.fill_statistics is not None or layer.origin[0]:
+            return None
+        layers.append(replace(layer, source=len(stacks), target=len(stacks) + 1, stride=1))
+        for array in arrays[layer.source], arrays[layer.target]:
+            channels, z, y, x = array.shape
+            step, _, row_step = array.steps or (y * x, y * x, x)
+            if z > 1 or array.interleaved or array.mirrored & 1 or step * channels >= 2**31:
+                return None
+            steps = (step * count, step) if layer.stride == 1 else (step, step * layer.stride)
+            stacks.append(array._replace(shape=(channels // count, count, y, x), steps=(*steps, row_step)))
+    return Flattened(plan.Warp(links, warp.border, layers), dict(enumerate(stacks)))
 
 
 def frame_by_frame(warp: plan.Warp, arrays: dict[int, Placed]) -> Iterator[Flattened]:

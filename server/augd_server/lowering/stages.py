@@ -73,7 +73,8 @@ class StageWriter:
     def _warp(self, warp: plan.Warp) -> None:
         _, z, y, x = self._arrays[warp.layers[0].target].shape
         if plan.frames_in(warp.links):
-            for frame in stacks.frame_by_frame(warp, self._arrays):
+            stack = stacks.frames_as_planes(warp, self._arrays)
+            for frame in [stack] if stack else stacks.frame_by_frame(warp, self._arrays):
                 self._write_on(*frame)
             return
         if z > 1 and self._profile is not GPU and (flat := stacks.flattened(warp, self._arrays)):
@@ -87,17 +88,27 @@ class StageWriter:
         if self._profile is GPU:
             shares, count = _shares(warp, [channels for _, channels in shares])
             cost /= count
-        kernel, chain, spline = "warp", ABSENT, ABSENT
+        kernel, chain, spline, matrices = "warp", ABSENT, ABSENT, None
         first, last, length = warp.links[0], warp.links[-1], len(warp.links)
         is_smooth = length == 2 and type(first) is plan.Spline and not first.inverse and first.scale[2] >= 0
         if type(last) is plan.Affine and (length == 1 or is_smooth):
             matrix = last.matrix
             if type(first) is plan.Spline:
                 spline = self._table.add_spline(first, matrix)
+        elif self._profile is not GPU and (by_plane := stacks.matrices_by_plane(warp.links, z)):
+            matrix, matrices = _IDENTITY, self._table.add(by_plane)
         else:
             kernel, chain, matrix = "chained_warp", self._chain(warp.links), stacks.affine_part(warp.links)
             cost += _chain_cost(warp.links)
-        record = _Warp(chain=chain, matrix=matrix, spline=spline, border=_BORDERS[warp.border], layers=len(warp.layers))
+        record = _Warp(
+            chain=chain,
+            matrix=matrix,
+            spline=spline,
+            border=_BORDERS[warp.border],
+            layers=len(warp.layers),
+            by_plane=matrices is not None,
+            matrices=matrices or 0,
+        )
         self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
 
     def _move(self, stage: plan.Move, source: Placed, target: Placed) -> None:
