@@ -34,7 +34,7 @@ from ._samples.sample import BY_KEY as TARGETS_BY_KEY
 from ._samples.sample import Sample, declared, target_at
 from ._samples.scan import Scan
 from ._sharing.in_place import read_in_place
-from ._sharing.owned import OwnedBytes
+from ._sharing.results import OwnedBytes
 from ._stored import ByValue, migrate_dataset
 from ._transforms.base import Transform
 from ._transforms.fields import PresetSpline

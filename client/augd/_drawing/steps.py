@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, get_origin
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -109,32 +109,3 @@ Three = Sequence[float]  # for Z, Y and X
 
 class Nothing(NamedTuple):
     pass
-
-
-def as_row(values: tuple[Any, ...]) -> list[float]:
-    row: list[float] = []
-    for value in values:
-        if type(value) is float:
-            row.append(value)
-        elif isinstance(value, list | tuple):
-            row += map(float, value)
-        elif value is not None:
-            row.append(float(value))
-    return row
-
-
-def reader_of(values: type[V]) -> Callable[[Sequence[float]], V]:
-    places: list[int | slice] = []
-    start = 0
-    kind: Any
-    for kind in values.__annotations__.values():
-        places.append(
-            slice(start, None) if get_origin(kind) is list else slice(start, start + 3) if kind == Three else start
-        )
-        start += 3 if kind == Three else 1
-
-    def read(row: Sequence[float]) -> V:
-        made: V = values(*[row[place] if type(place) is slice or place < len(row) else None for place in places])  # type: ignore[arg-type]
-        return made
-
-    return read

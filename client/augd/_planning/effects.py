@@ -8,13 +8,13 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, get_origin
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
 from .._drawing.randomness import digest
-from .._drawing.steps import IntensityStep, Row, Step, V, as_row, reader_of
+from .._drawing.steps import IntensityStep, Row, Step, Three, V
 from .._geometry.box import Box, Triple
 from .._geometry.zoom import Zoom
 from .._samples.entries import ArrayEntry, is_named
@@ -33,6 +33,35 @@ def effect_of(step: IntensityStep) -> "Effect[Any]":
             f"this draw has a transform of kind {step.kind!r}, which this release does not have: upgrade augd"
         )
     return _BY_KIND[step.kind]
+
+
+def as_row(values: tuple[Any, ...]) -> list[float]:
+    row: list[float] = []
+    for value in values:
+        if type(value) is float:
+            row.append(value)
+        elif isinstance(value, list | tuple):
+            row += map(float, value)
+        elif value is not None:
+            row.append(float(value))
+    return row
+
+
+def reader_of(values: type[V]) -> Callable[[Sequence[float]], V]:
+    places: list[int | slice] = []
+    start = 0
+    kind: Any
+    for kind in values.__annotations__.values():
+        places.append(
+            slice(start, None) if get_origin(kind) is list else slice(start, start + 3) if kind == Three else start
+        )
+        start += 3 if kind == Three else 1
+
+    def read(row: Sequence[float]) -> V:
+        made: V = values(*[row[place] if type(place) is slice or place < len(row) else None for place in places])  # type: ignore[arg-type]
+        return made
+
+    return read
 
 
 def made_by(steps: Sequence[Step], sample: Sample) -> list[Hashable]:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._geometry.box import Box, Triple, fold, lift
+from .._geometry.box import Box, Triple, fold
 from .._geometry.run import Run
 from .._samples import dtypes
 from .._samples.dtypes import AnyArray
-from .._samples.entries import ArrayEntry
 
 Moves = Sequence[tuple[int, int, int]]
 
@@ -33,14 +32,6 @@ def read_wrapped(read: Callable[[Box], AnyArray], box: Box, shape: Triple, axis:
 def _wrapped_ranges(first: int, count: int, length: int) -> list[tuple[int, int]]:
     start = first % length
     return [(start, start + count)] if start + count <= length else [(start, length), (0, start + count - length)]
-
-
-def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:
-    """Of a box that may wrap around the entry's grid."""
-    shape = lift(entry.shape, 1)
-    if box is box.clipped(shape):
-        return functools.partial(entry.read, box)
-    return functools.partial(read_wrapped, entry.read, box, shape)
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """A job under construction: the host arrays that go into it, and a run's links in coordinates that stay small."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -19,9 +20,18 @@ from .._samples.dtypes import AnyArray
 from .._samples.entries import ArrayEntry
 from .._sharing.in_place import read_in_place
 from .._transport.memory import InPlace
+from .host import read_wrapped
 
 _FLOAT_BYTES = 9  # in msgpack
 _MOST_INTERLEAVED_BYTES = 2**26  # the server may need room for a second copy, whose channels lie apart
+
+
+def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:
+    """Of a box that may wrap around the entry's grid."""
+    shape = lift(entry.shape, 1)
+    if box is box.clipped(shape):
+        return functools.partial(entry.read, box)
+    return functools.partial(read_wrapped, entry.read, box, shape)
 
 
 class HostArray(NamedTuple):

@@ -21,7 +21,7 @@ from .._samples.entries import ArrayEntry
 from .._samples.targets import Vectors
 from . import host
 from .effects import effect_of
-from .job_builder import HostArray, Input, JobBuilder, Renew, chain_on_wire
+from .job_builder import HostArray, Input, JobBuilder, Renew, chain_on_wire, reader
 from .outputs import Output, PlannedJob
 from .planned_array import PlannedArray
 from .planner import Circumstances, plan_anew
@@ -209,4 +209,4 @@ def _host(
             held = change.held if step else box
             change = host.VoxelMove(step, steps[step], held, change.wanted, change.border, change.fill)
         changes.append(change)
-    return HostArray(host.reader(entry, box), array.dtype, entry, tuple(changes))
+    return HostArray(reader(entry, box), array.dtype, entry, tuple(changes))

@@ -19,7 +19,7 @@ from . import host
 from .dtype_rule import DtypeRule, dtype_rule
 from .effects import effect_of, rows_for
 from .filters import add_blur
-from .job_builder import HostArray, JobBuilder
+from .job_builder import HostArray, JobBuilder, reader
 from .labels import add_relabel, add_swap
 from .outputs import Part, PlannedJob
 from .planned_array import PlannedArray
@@ -96,7 +96,7 @@ class _Planner:
     def _start_from_sample(self, array: PlannedArray, box: Box) -> None:
         entry = array.entry
         array.box = box
-        array.hold_on_host(HostArray(host.reader(entry, box), entry.dtype, entry))
+        array.hold_on_host(HostArray(reader(entry, box), entry.dtype, entry))
         if array.rule.start != entry.dtype:
             array.convert_on_host(array.rule.start)
         # Swapping first leaves the fill as it is.

@@ -54,11 +54,6 @@ def walk(value: Any, is_leaf: Callable[[Any], object] = lambda _: False) -> Iter
 
 def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:
     """Copies the containers on the way to each replaced entry, and shares all others with `value`."""
-    if type(value) is dict and set(map(len, replacements)) == {1}:
-        rebuilt = value.copy()
-        for (key,), item in replacements.items():
-            rebuilt[key] = item
-        return rebuilt
     touched = {path[:depth] for path in replacements for depth in range(len(path))}
     return _rebuild(value, (), replacements, touched)
 

@@ -187,6 +187,8 @@ class Sample:
     def rebuild(self, replacements: dict[Path, Any]) -> Any:
         if self._restores:
             replacements = replacements | {path: back(replacements[path]) for path, back in self._restores.items()}
+        if type(self.value) is dict and set(map(len, replacements)) == {1}:
+            return self.value | {key: item for (key,), item in replacements.items()}
         return containers.rebuild(self.value, replacements)
 
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:

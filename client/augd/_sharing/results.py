@@ -12,10 +12,17 @@ import numpy.typing as npt
 
 from .. import _system
 from .._forking import no_forks
-from .owned import OwnedBytes
 
 _MOST_BLOCKS, _MOST_BYTES = 16, 128 * 2**20  # a program that keeps its results gets ordinary memory past these
 _DROP_AFTER = 64  # results in a row that went elsewhere
+
+
+class OwnedBytes:
+    """`np.asarray` of it has it as the base of every view, so it and its `owners` live until the last is dropped."""
+
+    def __init__(self, address: int, size: int, owners: object) -> None:
+        self.__array_interface__ = {"version": 3, "data": (address, False), "shape": (size,), "typestr": "|u1"}
+        self._owners = owners
 
 
 class ResultBlock:

@@ -11,9 +11,9 @@ import numpy as np
 from augd_protocol.plan import MAX_AXIS
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, as_row
+from .._drawing.steps import IntensityStep
 from .._geometry.box import lift
-from .._planning.effects import Pointwise, ZoomedGrid
+from .._planning.effects import Pointwise, ZoomedGrid, as_row
 from .._samples.entries import Path
 from .._samples.sample import Sample
 from .._samples.targets import Target

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.randomness import digest
-from .._drawing.steps import IntensityStep, Names, Row, as_row, takes_intensity
-from .._planning.effects import Effect
+from .._drawing.steps import IntensityStep, Names, Row, takes_intensity
+from .._planning.effects import Effect, as_row
 from .._samples.entries import ArrayEntry
 from .._samples.sample import Sample
 from .base import Transform

@@ -11,11 +11,11 @@ import numpy as np
 from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, Row, Three, as_row
+from .._drawing.steps import IntensityStep, Row, Three
 from .._geometry.box import Box, Floats, Triple, lift
 from .._geometry.links import Dense, DenseField, Singles
 from .._geometry.run import Run
-from .._planning.effects import Effect, Measured, groups_of, rows_for
+from .._planning.effects import Effect, Measured, as_row, groups_of, rows_for
 from .._planning.planned_array import PlannedArray
 from .base import Transform
 

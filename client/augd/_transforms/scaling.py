@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from augd_protocol import plan
 
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, as_row
-from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, limits_around, unchanged
+from .._drawing.steps import IntensityStep
+from .._planning.effects import Effect, Limits, Measured, Pointwise, as_row, groups_of, limits_around, unchanged
 from .._planning.planned_array import PlannedArray
 from .intensity import Drawn, Intensity
 from .parameters import ANY, Value, draw, ends, is_number
