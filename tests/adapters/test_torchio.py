@@ -211,7 +211,8 @@ def test_a_synthesized_image_lies_where_its_label_does():
     label, pipeline = torch.ones(1, *SHAPE, dtype=torch.uint8), augd.recipes.synthseg(8, axes="CXYZ")
     subject = Augment(pipeline)(tio.Subject(label=tio.LabelMap(tensor=label, affine=AFFINE)))
     tracked = {"label": monai.data.MetaTensor(label, affine=torch.from_numpy(AFFINE))}
-    for result in (subject, Augmentd(pipeline)(tracked), pipeline(tracked)):
+    old = tio.Subject(image=tio.ScalarImage(tensor=label), label=tio.LabelMap(tensor=label, affine=AFFINE))
+    for result in (subject, Augment(pipeline, include=["label"])(old), Augmentd(pipeline)(tracked), pipeline(tracked)):
         assert result["image"].shape == (1, 8, 8, 8)
         np.testing.assert_allclose(result["image"].affine, result["label"].affine)
         assert not np.allclose(result["image"].affine, AFFINE)

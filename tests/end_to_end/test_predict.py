@@ -197,3 +197,17 @@ def test_models_as_people_wrap_them(kind, rng):
     }[kind]()
     scores = predict(wrapped, image, output="scores")
     assert_allclose(scores, expected, atol=1e-6)
+
+
+def test_a_module_inside_compiled_code_is_in_eval_mode_too():
+    class Wrapper:
+        def __init__(self):
+            self.held = [torch.nn.BatchNorm2d(2)]
+
+        def run(self, x):
+            return self.held[0](x)
+
+    compiled = torch.compile((wrapper := Wrapper()).run, backend="eager")
+    for model in (compiled, lambda x: compiled(x)):
+        assert_allclose(predict(model, np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
+    assert (wrapper.held[0].training, wrapper.held[0].num_batches_tracked) == (True, 0)

@@ -140,6 +140,8 @@ def test_a_change_to_a_file_beside_the_named_one_is_noticed():
                     "import SimpleITK\nf = SimpleITK.ShiftScaleImageFilter()\nf.SetShift({})",
                     "own['image'] + f.GetShift()",
                 ),
+                ("def f(): pass\nf.k = {}", "own['image'] + f.k"),
+                ("class A(dict): pass\na = A()\na.k = {}", "own['image'] + a.k"),
                 ("import numba\nadd = numba.njit(lambda x: x + {})", "add(own['image'])"),
             ]
         ),

@@ -126,3 +126,9 @@ def test_ids_between_pipelines_of_different_swaps_need_their_own():
     with pytest.raises(augd.InvalidInput, match="different `swap`s"):
         plain.transfer(label, mirrored, augd.Label())
     assert plain.transfer(label, mirrored, swapping["label"]).tolist() == [[1, 0, 2]]
+
+
+def test_padding_is_not_blended_into_what_is_transferred():
+    image = np.ones((24, 24), np.float32)
+    padded, whole = (augd.Pipeline(steps, axes="YX").draw(image) for steps in ([augd.Resize(6), augd.Pad(16)], []))
+    assert_allclose([padded.transfer(padded(image), whole), padded.invert(padded(image))], 1, 1e-6)

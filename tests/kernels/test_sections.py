@@ -188,3 +188,10 @@ def test_a_draw_refuses_vectors_as_its_pipeline_would(step):
     for use in (draw, draw.invert):
         with pytest.raises(augd.InvalidInput, match="this draw (moves each|reverses time)"):
             use(np.ones((2, 3, 4, 4, 4)), augd.Vectors())
+
+
+@pytest.mark.parametrize("per", "ZT")
+def test_a_right_angle_is_exact(per, rng):
+    image, target = rng.random((2, 6, 6), np.float32), augd.Image(fill=np.nan)
+    turned = augd.Pipeline([augd.Rotate(90, per=per)], axes=per + "YX", targets=target)(image)
+    assert_array_equal(turned, np.rot90(image, axes=(1, 2)))

@@ -1,6 +1,7 @@
 """The maps between a draw's input and its output, and between the outputs of two draws."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from augd_protocol.errors import InvalidInput
 from .._geometry import links
 from .._geometry.box import Box, Floats, Triple, minus
 from .._geometry.links import Linear, Link, Within
-from .._geometry.run import Run, covering, forward_chain
+from .._geometry.run import Run, covering, forward_chain, inverse_runs
 from .steps import FramesStep, LambdaStep, Step
 
 
@@ -52,6 +53,10 @@ def positions_as_run(runs: Sequence[Run], shape: Triple, frame: int | None) -> t
 def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple, shape: Triple) -> list[Step]:
     """From the output of `steps`, on a grid of `source`, to that of `others`, with fill wherever either lacks it."""
     ours, theirs = (runs_on_last_frames(each, "cannot transfer") for each in (steps, others))
+    unpadding: list[Run] = []  # or the padding would be blended into the edge
+    while ours and ours[-1].keeps_every_voxel and math.prod(source) > math.prod(ours[-1].source_shape):
+        source = ours[-1].source_shape
+        unpadding += inverse_runs([ours.pop()])
     onward = forward_chain(ours)
     cuts = [*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)]
     cut = FramesStep.joined(cuts)
@@ -61,7 +66,7 @@ def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple
     seen = covering(*links.bound_of_grid(links.invert([*chain, Within(source)]), source)).clipped(shape)
     if run.whole_voxels is None and seen != Box.of(shape):
         run.live = seen
-    return [*_surviving(cuts, cut), run] if cut else [run]
+    return [*(_surviving(cuts, cut) if cut else ()), *unpadding, run]
 
 
 def _surviving(cuts: Sequence[FramesStep], joined: FramesStep) -> list[FramesStep]:

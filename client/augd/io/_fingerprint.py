@@ -41,15 +41,16 @@ def fingerprint(value: object) -> str:
 
 def _contents(value: object) -> list[object]:
     if isinstance(value, Mapping):
-        return [type(value), *(each for pair in value.items() for each in pair)]
+        items = (each for pair in value.items() for each in pair)
+        return [type(value), _own_attributes(value), getattr(value, "default_factory", None), *items]
     if isinstance(value, list | tuple):
-        return [*value] if type(value) is tuple else [type(value), *value]
+        return [*value] if type(value) is tuple else [type(value), _own_attributes(value), *value]
     if isinstance(value, set | frozenset):
         return [*sorted(map(repr, value))]
     if isinstance(value, types.CodeType):
         return [value.co_code, *value.co_names, *value.co_consts]
     if isinstance(value, types.FunctionType):
-        reached = _reached_by(value) if _is_users(value.__module__) else [_installed(value.__module__)]
+        reached = [vars(value), *_reached_by(value)] if _is_users(value.__module__) else [_installed(value.__module__)]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *_closure_of(value), *reached]
     if isinstance(value, types.MethodType | staticmethod | classmethod):
         return [value.__func__, getattr(value, "__self__", None)]
@@ -68,7 +69,7 @@ def _contents(value: object) -> list[object]:
     if hasattr(value, "__array__") and hasattr(value, "shape"):
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         values = array.tolist() if array.dtype == object else hashlib.blake2b(array.tobytes()).digest()
-        return [array.shape, array.dtype, values]
+        return [array.shape, array.dtype, values, np.ma.getmask(value) if np.ma.isMaskedArray(value) else None]
     if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
         return []  # libraries hold one whether they draw from it or not, and each process seeds it anew
     if dataclasses.is_dataclass(value):
@@ -78,14 +79,17 @@ def _contents(value: object) -> list[object]:
     return [type(value), *_state_of(value)]
 
 
+def _own_attributes(value: object) -> object:
+    return getattr(value, "__dict__", None) if _is_users(type(value).__module__) else None
+
+
 def _state_of(value: object) -> list[object]:
-    """What a pickle would hold. The settings of a compiled library's object may show only in what it prints."""
-    printed = "" if _is_users(type(value).__module__) else re.sub(r"0x[0-9a-fA-F]+", "", str(value))
-    try:
-        reduced = value.__reduce_ex__(4)
-    except Exception:  # each library has its own way to refuse
-        return [printed, getattr(value, "__dict__", None)]
-    return [printed, *(list(each) if isinstance(each, Iterator) else each for each in reduced)]
+    """What a pickle would hold. The settings of a SWIG object, such as SimpleITK's, show only in what it prints."""
+    attributes = getattr(value, "__dict__", {})
+    if "this" not in attributes:
+        with contextlib.suppress(Exception):  # each library has its own way to refuse
+            return [list(each) if isinstance(each, Iterator) else each for each in value.__reduce_ex__(4)]
+    return [re.sub(r"0x[0-9a-fA-F]+", "", str(value)), attributes]
 
 
 @functools.cache

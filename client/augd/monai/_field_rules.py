@@ -72,7 +72,7 @@ def _check_deform(t: Any) -> Iterator[str]:
     require(min(inner.sfield.spatial_size) > 1, "an axis has one voxel")
     if "nearest" in [sampling(mode, inner.grid_padding_mode)["interpolation"] for mode in t.grid_mode]:
         yield TIES
-    yield "Invertd raises an error where MONAI skips it"
+    yield "if it changes the size, Invertd raises an error where MONAI skips it"
 
 
 @rule(mt.RandSmoothDeformd, check=_check_deform, pays_from=SMALL)

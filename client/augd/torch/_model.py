@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import threading
+import types
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from augd_protocol.errors import InvalidInput
 
 from .._for_adapters import AnyArray, copy_into
 from ._patches import Index, Patches
+
+_DEEPEST, _MOST_HELD = 4, 256
 
 
 @contextlib.contextmanager
@@ -34,7 +37,7 @@ def evaluating(model: Any) -> Iterator[None]:
 
     with contextlib.ExitStack() as hooks, torch.no_grad():
         try:
-            for module in _modules_of(model):
+            for module in _modules_of(model, _DEEPEST):  # the hook does not reach into compiled code
                 evaluate(module)
             if not isinstance(model, torch.nn.Module):
                 hooks.enter_context(warnings.catch_warnings())
@@ -46,19 +49,31 @@ def evaluating(model: Any) -> Iterator[None]:
                 module.training = mode
 
 
-def _modules_of(model: Any) -> list[torch.nn.Module]:
-    """Itself, or those that a method, a partial or a function names."""
-    found = [model, getattr(model, "__self__", None)]
-    if isinstance(model, functools.partial):
-        found += [*_modules_of(model.func), *model.args, *model.keywords.values()]
-    elif inspect.isfunction(model):
-        for cell in model.__closure__ or ():
+def _modules_of(model: Any, depth: int = 1) -> list[torch.nn.Module]:
+    """Itself, or those that it holds or names within that many steps. The nearest come first."""
+    found, level = {id(model): model}, [model]
+    for _ in range(depth):
+        level = [each for holder in level for each in itertools.islice(_held_by(holder), _MOST_HELD)]
+        level = [found.setdefault(id(each), each) for each in level if id(each) not in found]
+    return [each for each in found.values() if isinstance(each, torch.nn.Module)]
+
+
+def _held_by(holder: Any) -> Iterator[Any]:
+    if isinstance(holder, functools.partial):
+        yield from (*_held_by(holder.func), holder.func, *holder.args, *holder.keywords.values())
+    elif inspect.ismethod(holder):
+        yield from (holder.__self__, holder.__func__)
+    elif inspect.isfunction(holder) and hasattr(holder, "__wrapped__"):
+        yield from (*_held_by(holder.__wrapped__), holder.__wrapped__)
+    if inspect.isfunction(holder):
+        for cell in holder.__closure__ or ():
             with contextlib.suppress(ValueError):  # not yet assigned
-                found.append(cell.cell_contents)
-        found += map(model.__globals__.get, model.__code__.co_names)
-        if hasattr(model, "__wrapped__"):
-            found += _modules_of(model.__wrapped__)
-    return [each for each in found if isinstance(each, torch.nn.Module)]
+                yield cell.cell_contents
+        yield from map(holder.__globals__.get, holder.__code__.co_names)
+    elif isinstance(holder, dict | list | tuple):
+        yield from holder.values() if isinstance(holder, dict) else holder
+    elif not isinstance(holder, torch.nn.Module | type | types.ModuleType):
+        yield from getattr(holder, "__dict__", {}).values()
 
 
 class PatchModel:

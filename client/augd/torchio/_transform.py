@@ -162,12 +162,13 @@ def _write(subject: Any, images: Mapping[str, Any], result: Mapping[str, Any], g
             is_shared = sum(other is value for other in subject.values()) > 1
             subject[name] = copy.deepcopy(value) if is_shared else value
             replace_data(subject[name], result[name], grids, backward)
-        elif name in result:
+        elif name in result and not isinstance(value, torchio.Image):
             subject[name] = result[name]
         elif not isinstance(value, torchio.Image):  # Locations, which are left out
             del subject[name]
             vars(subject).pop(name, None)
-    for name in [name for name in result if name not in subject]:  # which Synthesize has made
+    made = [name for name in result if name not in subject or isinstance(subject[name], torchio.Image)]
+    for name in [name for name in made if name not in images]:  # by Synthesize
         like = subject[next(iter(images))]
         subject[name] = torchio.ScalarImage(tensor=like.data, affine=like.affine)  # type: ignore[no-untyped-call]
         replace_data(subject[name], result[name], (grids[1], grids[1]), np.eye(4))
