@@ -12,6 +12,7 @@ from augd_protocol.errors import InvalidInput
 
 from . import _hydra
 from ._axis_names import by_axis
+from ._forking import compute_now
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
 _PLAIN = frozenset({int, float, bool, str, type(None)})
@@ -63,6 +64,7 @@ class Configuration(PickledByCopyreg):
             value = getattr(self, field.name)
             self._set(field.name, _hydra.plain_lists(value) if field.metadata.get("array") else freeze(value))
         self._validate()
+        compute_now(self)
 
     def _validate(self) -> None:
         """Checks the arguments, as far as they can be checked alone."""

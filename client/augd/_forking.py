@@ -37,4 +37,16 @@ class cached_property(Generic[T]):
         return value
 
 
+def compute_now(instance: object) -> None:
+    """Its cached properties. MONAI's loader walks each `__dict__` below a dataset while other threads already read."""
+    kind: type = type(instance)
+    for name in _cached_names(kind):
+        getattr(instance, name)
+
+
+@functools.cache
+def _cached_names(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name, value in vars(base).items() if isinstance(value, cached_property)]
+
+
 on_fork(before=no_forks.acquire, after_in_parent=no_forks.release, after_in_child=no_forks.release)

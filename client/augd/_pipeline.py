@@ -257,7 +257,7 @@ class Pipeline(Configuration):
     def _leaves(self) -> list[Transform]:
         return [leaf for transform in self.transforms for leaf in transform._leaves()]
 
-    # What the transforms alone decide is worked out once, and on first use, since a subclass unpickles without it.
+    # What the transforms alone decide is worked out once. A subclass may unpickle without it.
     @cached_property
     def _intensity_only(self) -> tuple[Names, ...]:
         return tuple({leaf._names: None for leaf in self._leaves() if isinstance(leaf, Intensity)})

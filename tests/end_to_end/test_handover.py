@@ -144,3 +144,12 @@ def test_a_worker_lets_go_of_one_huge_batch():
     (worker,) = loader._iterator._workers
     mapped = [each.size for each in psutil.Process(worker.pid).memory_maps(grouped=False) if "augd-batch" in each.path]
     assert 0 < sum(mapped) < 2**20
+
+
+def test_a_first_read_adds_no_attribute_that_monais_threads_could_be_walking():
+    aug = augd.Pipeline([augd.Rotate()], axes="YX", targets=augd.Image())
+    dataset = augd.torch.AugmentedDataset([np.ones((4, 4))], aug, keyed=True)
+    dataset.set_epoch(0)
+    names = [list(vars(each)) for each in (dataset, aug, aug.targets, *aug.transforms)]
+    assert dataset[0].shape == (4, 4)
+    assert [list(vars(each)) for each in (dataset, aug, aug.targets, *aug.transforms)] == names

@@ -156,7 +156,7 @@ def layers_of(network: Any, channels: int, grid: Triple) -> Iterator[tuple[npt.N
     widths = [channels, *[int(network.channels)] * (len(network.sizes) - 1), channels]
     for inputs, outputs, size in zip(widths, widths[1:], network.sizes):
         shape = outputs, inputs, *(int(size) if n > 1 else 1 for n in grid)
-        first, second = (bits.random_raw((2, math.prod(shape) + outputs)) + 0.5) / 2**64
+        first, second = (bits.random_raw((2, math.prod(shape) + outputs)) + 0.5) / 2.0**64
         normal = (np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)).astype(np.float32)
         yield normal[outputs:].reshape(shape), normal[:outputs]
 

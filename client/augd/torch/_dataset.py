@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Dataset, default_collate
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import cached_property, digest
+from .._for_adapters import cached_property, compute_now, digest
 from ._collation import Collator, collate
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
@@ -63,6 +63,8 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         if not hasattr(dataset, "__getitem__") or isinstance(dataset, torch.utils.data.IterableDataset):
             raise InvalidInput("AugmentedDataset needs a map-style dataset: use AugmentedIterable for an iterable one")
         super().__init__(dataset, pipeline, views, overlap, after, keyed)
+        if keyed:
+            compute_now(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch, and calls the wrapped dataset's `set_epoch` if it has one.
