@@ -146,7 +146,7 @@ def test_a_worker_lets_go_of_one_huge_batch():
     assert 0 < sum(mapped) < 2**20
 
 
-def test_a_first_read_adds_no_attribute_that_monais_threads_could_be_walking():
+def test_a_first_read_adds_no_attribute_that_monais_threads_could_be_walking(server):
     aug = augd.Pipeline([augd.Rotate()], axes="YX", targets=augd.Image())
     dataset = augd.torch.AugmentedDataset([np.ones((4, 4))], aug, keyed=True)
     dataset.set_epoch(0)
