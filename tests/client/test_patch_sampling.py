@@ -232,3 +232,12 @@ def test_a_rotation_in_radians_warns(degrees):
 @pytest.mark.parametrize("degrees", [(-1, 1), (-3, 3), (-5, 5), (0, 0), (-2.5, 2.5), 0.3, 90, (-180, 180), None])
 def test_a_rotation_in_degrees_does_not(degrees):
     assert augd.Rotate(degrees).degrees == degrees
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_every_one_of_a_few_scattered_voxels_is_as_likely_a_centre(order):
+    chosen = np.array([0, 2999, 3000, 5999, 6000, 7777, INDEX.size - 1])
+    label = np.isin(INDEX, chosen).astype(np.uint8, order)
+    found, counts = np.unique(centres([augd.RandomCrop(1, "label")], label=label), return_counts=True)
+    assert found.tolist() == chosen.tolist()
+    assert stats.chisquare(counts).pvalue > 1e-3

@@ -30,6 +30,7 @@ Test = Callable[[Floats], bool]
 
 # Earlier steps may have left some voxels out of bounds, so several candidates are drawn.
 _CANDIDATES = 64
+_WORTH_HALVING = 2**12  # voxels
 
 
 class Centre(NamedTuple):
@@ -186,7 +187,11 @@ class Search:
 
     def _drawn_from(self, chances: AnyArray) -> Iterator[Indices]:
         if chances.dtype == bool:
-            yield from self._few_then_all(np.flatnonzero(chances))
+            flat = chances.ravel()
+            for ranks in self._few_then_all(int(np.count_nonzero(flat))):
+                # The first nearly always does, and is found without listing the others.
+                yield np.array([_index_of_rank(flat, rank) for rank in ranks[:1].tolist()], np.intp)
+                yield np.flatnonzero(flat)[ranks[1:]]
             return
         rows = chances.reshape(-1, chances.shape[-1])
         picked = _in_proportion(_row_sums(rows), self._rng)
@@ -195,10 +200,9 @@ class Search:
         found = np.flatnonzero(chances)
         yield found[np.argsort(self._rng.exponential(size=len(found)) / chances.ravel()[found])]
 
-    def _few_then_all(self, population: Indices | int) -> Iterator[Indices]:
-        size = population if isinstance(population, int) else len(population)
+    def _few_then_all(self, size: int) -> Iterator[Indices]:
         for count in sorted({min(_CANDIDATES, size), size}):
-            yield self._rng.choice(population, count, replace=False)
+            yield self._rng.choice(size, count, replace=False)
 
     def _first_inside(self, rows: Floats, test: Test | None = None) -> Centre | None:
         """`rows` are (frame, Z, Y, X) on the input's grid."""
@@ -306,3 +310,13 @@ def _row_sums(chances: AnyArray) -> Floats:
 def _in_proportion(weights: AnyArray, rng: "np.random.Generator") -> int:
     sums = np.cumsum(weights, dtype=np.float64)
     return min(int(np.searchsorted(sums, rng.random() * sums[-1], "right")), int(np.flatnonzero(weights)[-1]))
+
+
+def _index_of_rank(mask: AnyArray, rank: int) -> int:
+    """As `np.flatnonzero(mask)[rank]`. Counting is many times faster than listing."""
+    start = 0
+    while len(mask) > _WORTH_HALVING:
+        half = len(mask) // 2
+        before = int(np.count_nonzero(mask[:half]))
+        mask, start, rank = (mask[:half], start, rank) if rank < before else (mask[half:], start + half, rank - before)
+    return start + int(np.flatnonzero(mask)[rank])
