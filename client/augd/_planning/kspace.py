@@ -13,7 +13,7 @@ from .._geometry.box import Box, Floats, Triple
 from .effects import Effect, groups_of
 from .planned_array import PlannedArray
 
-# Gives the factor for each plane of k-space, from their numbers in the order of `np.fft.fftshift`.
+# Gives the factor for each plane of k-space, from their numbers after `np.fft.fftshift`, listed in any order.
 Mask = Callable[[Floats], Floats]
 
 
@@ -56,7 +56,7 @@ def _weights(length: int, mask: Mask | None) -> Row:
     """The real part of the weights gives the real part of the result, since the image is real."""
     if mask is None:
         return None
-    weights = np.fft.ifft(np.fft.ifftshift(mask(np.arange(length, dtype=np.float64)))).real
+    weights = np.fft.ifft(mask((np.arange(length, dtype=np.float64) + length // 2) % length)).real
     # What should be 0 would otherwise be small enough to make subnormal products, which are slow.
     row: list[float] = np.where(np.abs(weights) < 1e-12, 0, weights).tolist()
     return row

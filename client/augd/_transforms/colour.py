@@ -53,7 +53,8 @@ class _Recoloring(Effect[_Mixture]):
             return dtypes.integer_range(entry.came_as)[1]
         values = entry.probe()
         # What could pass for black on a larger scale may have a few bright pixels that the probe stepped over.
-        is_dark = not (values.max() > 255 or (values.max() > 0.25 and (values % 1).any()))
+        brightest = values.max()
+        is_dark = not (brightest > 255 or (brightest > 0.25 and (values != np.trunc(values)).any()))
         if is_dark and entry.channels * math.prod(entry.shape) <= _WORTH_READING:
             values = dtypes.numbers(entry.read(Box.of(lift(entry.shape, 1))), entry.dtype)
         values = values[np.isfinite(values)]

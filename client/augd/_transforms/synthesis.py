@@ -188,7 +188,7 @@ class _Convolving(Effect[_Network]):
         some, source = next(filter(None, networks)), plain
         layers = list(zip(*(layers_of(each or some, mixed, image.shape) for each in networks)))
         for number, by_group in enumerate(layers, 1):
-            size = np.max([weights.shape for weights, _ in by_group], axis=0).tolist()
+            size = list(map(max, zip(*(weights.shape for weights, _ in by_group))))
             job.make_room_for_weights(len(by_group) * math.prod(size) // 2, "RandomConvolution")
             numbers = np.array([_as_rows(weights, biases, size) for weights, biases in by_group], "<f4").tobytes()
             is_last, shape = number == len(layers), (entry.channels // mixed * size[0], *image.shape)
