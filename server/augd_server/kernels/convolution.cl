@@ -2,6 +2,10 @@
 
 INLINE floatN shifted_run(__global const uchar *row, Array floats, int x) {
     if (x >= 0 && x + LANES <= floats.x) return load_values(row, floats, x, LANES);
+#if LANES > 1
+    if (x == -1 && floats.x >= LANES) return load_values(row, floats, 0, LANES).s00123456789abcde;
+    if (x > 0 && x - 1 + LANES == floats.x) return load_values(row, floats, x - 1, LANES).s123456789abcdeff;
+#endif
     return gather_values(row, floats, clamp_index(LANE_INDEX + x, floats.x - 1));
 }
 

@@ -80,23 +80,57 @@ INLINE Statistics measured_as(Part part, bool plain) {
     return finished(s, scale);
 }
 
-INLINE Statistics measured_plainly(Part part, int dtype, int itemsize) {
-    part.array = known_as(part.array, dtype, itemsize);
-    return measured_as(part, true);
+#if LANES > 1
+
+// Sums of whole numbers are exact, so one pass will do. Those of `wide` hold the squares of MEASURED voxels.
+#define MEASURED_WHOLE(type, wide)                                                                  \
+    INLINE Statistics measured_##type(Part part) {                                                  \
+        type low = ((__global const type *)part.base)[part.first], high = low;                      \
+        int sum = 0;                                                                                \
+        wide squares = 0;                                                                           \
+        for (int run = 0; run < part.runs; run++) {                                                 \
+            __global const type *row = (__global const type *)part.base + (part.first + run * part.stride); \
+            for (int at = 0; at < part.length; at++) {                                              \
+                type value = row[at];                                                               \
+                low = value < low ? value : low;                                                    \
+                high = value > high ? value : high;                                                 \
+                sum += value;                                                                       \
+                squares += (uint)value * (uint)value;                                               \
+            }                                                                                       \
+        }                                                                                           \
+        return from_sums(part.runs * part.length, low, high, sum, squares);                         \
+    }
+
+INLINE Statistics from_sums(int count, int low, int high, int sum, long squares) {
+    long pivot = sum / count, rest = sum - pivot * count;
+    // This is `count` times the squares about the mean.
+    float spread = (float)(squares * count - (long)sum * sum) / count;
+    Statistics s = {count, low, high, pivot, (float)rest / count, sqrt(spread / count), spread, 0.0f};
+    return s;
 }
 
+MEASURED_WHOLE(uchar, uint)
+MEASURED_WHOLE(ushort, ulong)
+MEASURED_WHOLE(short, ulong)
+
+#endif
+
 INLINE Statistics measured(Part part) {
-    if (LANES > 1 && part.length == part.stride) {
+#if LANES > 1
+    if (part.length == part.stride) {
         part.length *= part.runs;
         part.runs = 1;
     }
-    if (LANES > 1 && part.length % LANES == 0) {
-        Statistics s = {-1.0f};
-        if (part.array.dtype == FLOAT32) s = measured_plainly(part, FLOAT32, 4);
-        else if (part.array.dtype == UINT8) s = measured_plainly(part, UINT8, 1);
-        else if (part.array.dtype == UINT16) s = measured_plainly(part, UINT16, 2);
-        else if (part.array.dtype == INT16) s = measured_plainly(part, INT16, 2);
+    if (part.runs && part.length) {
+        if (part.array.dtype == UINT8) return measured_uchar(part);
+        if (part.array.dtype == UINT16) return measured_ushort(part);
+        if (part.array.dtype == INT16) return measured_short(part);
+    }
+    if (part.array.dtype == FLOAT32 && part.length % LANES == 0) {
+        part.array = known_as(part.array, FLOAT32, 4);
+        Statistics s = measured_as(part, true);
         if (s.count >= 0.0f) return s;
     }
+#endif
     return measured_as(part, false);
 }

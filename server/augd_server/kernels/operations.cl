@@ -127,14 +127,24 @@ OPERATION(erase, row(value, boxes[][6]), reads()) {
     }
 }
 
+// The row of another array that lies under a row of the frame.
+typedef struct { __global const uchar *base; Array array; int first, x; } Under;
+
+INLINE Under row_under(Memory memory, __global const Operation *operation, Place place, int channel) {
+    Array array = operation->arrays[0];
+    int z = clamp(place.z - operation->origin[0], 0, array.z - 1), y = clamp(place.y - operation->origin[1], 0, array.y - 1);
+    Under under = {channel_start(memory, array, channel % array.channels), array, index_of(array, z, y, 0),
+                   place.x - operation->origin[2]};
+    return under;
+}
+
+INLINE Bits bits_under(Under under, int vector) {
+    int x = clamp(under.x + vector * LANES, 0, under.array.x - 1);
+    return load_bits(under.base, under.array.itemsize, under.first + x, under.array.x - x);
+}
+
 OPERATION(mask, row(), reads(array)) {
-    Array mask = operation->arrays[0];
+    Under mask = row_under(memory, operation, place, 0);
     Bits id = {operation->bits[0], operation->bits[1]};
-    intN z = clamp_index(place.z - operation->origin[0], mask.z - 1);
-    intN y = clamp_index(place.y - operation->origin[1], mask.y - 1);
-    EACH_VECTOR {
-        intN x = clamp_index(LANE_INDEX + (place.x + v * LANES - operation->origin[2]), mask.x - 1);
-        Bits found = gather_bits(channel_start(memory, mask, 0), mask.itemsize, flat_index(mask, z, y, x));
-        values[v] = same_bits(found, id) ? 0.0f : values[v];
-    }
+    EACH_VECTOR values[v] = same_bits(bits_under(mask, v), id) ? 0.0f : values[v];
 }

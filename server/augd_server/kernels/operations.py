@@ -26,5 +26,10 @@ SIGNATURES = {name: _signature(row, reads) for name, row, reads in _HEADING.find
 # What the others make of a value is the same wherever it lies.
 _BODY = re.compile(r"^OPERATION\((\w+)(.*?)(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
 POSITIONAL = frozenset(name for name, body in _BODY.findall(_SOURCE) if re.search(r"\bplace\b", body))
+# These need the position only to find what lies under it in their first array.
+_LOOKING_UNDER = re.compile(r"\b(row_under|find_inside)\(.*?;")
+PAIRING = POSITIONAL - {
+    name for name, body in _BODY.findall(_SOURCE) if re.search(r"\bplace\b", _LOOKING_UNDER.sub("", body))
+}
 NUMBERS = {name: number for number, name in enumerate(SIGNATURES)}
 EACH_OPERATION = "#define EACH_OPERATION(DO) " + " ".join(f"DO({n}, {name})" for name, n in NUMBERS.items()) + "\n"

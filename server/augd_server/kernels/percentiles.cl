@@ -13,6 +13,20 @@ typedef struct { uint bins[RANKS * BINS], prefix[RANKS], rank[RANKS]; float betw
 INLINE uint digit_start(int round) { return round == 0 ? 21 : round == 1 ? 10 : 0; }
 INLINE uint known_bits(int round) { return round == 0 ? 0 : ~0u << digit_start(round - 1); }
 
+// A whole number's bits are moved to the top of its key, so that 8 bits take one round and 16 take two.
+INLINE int spare_bits(int dtype) { return dtype <= INT8 ? 24 : 16; }
+INLINE int least_of(int dtype) { return dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0; }
+
+INLINE uintN sortable(floatN value, int dtype) {
+    if (dtype <= INT16) return REINTERPRET(truncated(value) - least_of(dtype), uint) << spare_bits(dtype);
+    return REINTERPRET(ordered(REINTERPRET(value, int)), uint) ^ 0x80000000u;
+}
+
+INLINE float value_of(uint key, int dtype) {
+    if (dtype <= INT16) return (int)(key >> spare_bits(dtype)) + least_of(dtype);
+    return as_float(key >> 31 ? key ^ 0x80000000u : ~key);
+}
+
 INLINE __global Search *search_of(Memory memory, Array searches, int group) {
     return (__global Search *)channel_start(memory, searches, group);
 }
@@ -50,7 +64,7 @@ KERNEL(tally) {
     for (uint first = part * stage.length + MEMBER * LANES; first < stop; first += TEAM * LANES) {
         int count = lesser(stop - first, LANES);
         floatN value = load_values(base, stage.source, first, count);
-        uintN key = REINTERPRET(ordered(REINTERPRET(value, int)), uint) ^ 0x80000000u, start = RANKS * BINS;
+        uintN key = sortable(value, stage.source.dtype), start = RANKS * BINS;
         for (int rank = RANKS - 1; rank >= 0; rank--) start = (key & known) == prefix[rank] ? (uintN)(rank * BINS) : start;
         intN counts = (start < (uint)(RANKS * BINS)) & (LANE_INDEX < count) & is_finite(value);
         if (!some(counts)) continue;
@@ -109,23 +123,18 @@ INLINE void find_digits(__global Search *search, SHARED const uint *sums, int ro
     }
 }
 
-INLINE float found_value(__global const Search *search, int rank) {
-    uint key = search->prefix[rank];
-    return as_float(key >> 31 ? key ^ 0x80000000u : ~key);
-}
-
-INLINE Statistics found_percentiles(__global const Search *search) {
+INLINE Statistics found_percentiles(__global const Search *search, int dtype) {
     Statistics s = {search->count, INFINITY, -INFINITY, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f};
     if (search->count) {
-        s.low = found_value(search, 0);
-        s.high = found_value(search, 2);
-        s.pivot = search->between[0] * (found_value(search, 1) - s.low);
-        s.excess = search->between[1] * (found_value(search, 3) - s.high);
+        s.low = value_of(search->prefix[0], dtype);
+        s.high = value_of(search->prefix[2], dtype);
+        s.pivot = search->between[0] * (value_of(search->prefix[1], dtype) - s.low);
+        s.excess = search->between[1] * (value_of(search->prefix[3], dtype) - s.high);
     }
     return s;
 }
 
-// A team takes a search. Round -1 starts it, and round 2 ends it.
+// A team takes a search. Round -1 starts it.
 KERNEL(narrow) {
     SHARED uint sums[RANKS * SECTIONS];
     Memory memory = MEMORY;
@@ -145,11 +154,12 @@ KERNEL(narrow) {
         if (round == 0) choose_ranks(search, sums, stage->shares);
         if (round >= 0) find_digits(search, sums, round);
         else for (int rank = 0; rank < RANKS; rank++) search->prefix[rank] = 0;
-        if (round == 2)
-            *(__global Statistics *)channel_start(memory, stage->target, stage->first + TEAM_NUMBER) = found_percentiles(search);
+        if (stage->is_last)
+            *(__global Statistics *)channel_start(memory, stage->target, stage->first + TEAM_NUMBER) =
+                found_percentiles(search, stage->dtype);
     }
     BARRIER;
 
-    SHARED_OUT(bin, round < 2 ? RANKS * BINS : 0) search->bins[bin] = 0;
+    SHARED_OUT(bin, stage->is_last ? 0 : RANKS * BINS) search->bins[bin] = 0;
     BARRIER;
 }

@@ -26,13 +26,6 @@ INLINE void apply_all(Memory memory, __global const Pointwise *record, const int
 
 #if LANES > 1
 
-// Plain loads are faster than a vector's gather.
-#define LOOK_UP(type, from_step, to_step)                                          \
-    _Pragma("clang loop vectorize(disable) unroll_count(8)") for (size_t at = 0; at < count; at++) \
-        ((__global type *)target)[at * to_step] = table[source[at * from_step]]
-#define LOOK_UP_IN_STEPS(type) \
-    if (from_step == 1 && to_step == 1) LOOK_UP(type, 1, 1); else LOOK_UP(type, from_step, to_step)
-
 // For 8-bit voxels in one row, under operations that are alike everywhere. They are applied to each of the 256 values.
 static __attribute__((noinline)) void tabulate(Memory memory, __global const Pointwise *record, Tile tile) {
     Pointwise stage = *record;
@@ -45,12 +38,9 @@ static __attribute__((noinline)) void tabulate(Memory memory, __global const Poi
         EACH_VECTOR values[0][v] = decode(REINTERPRET(LANE_INDEX + v * LANES, uint), stage.source.dtype);
         apply_all(memory, record, stage.frame, place, 1, values, vectors);
         EACH_VECTOR bits[v] = encode(values[0][v], stage.target.dtype).low;
-        const uint *table = (const uint *)bits;
         __global const uchar *source = channel_start(memory, stage.source, place.channel) + tile.x * from_step;
         __global uchar *target = channel_start(memory, stage.target, place.channel) + tile.x * to_step * stage.target.itemsize;
-        if (stage.target.itemsize == 4) { LOOK_UP_IN_STEPS(uint); }
-        else if (stage.target.itemsize == 2) { LOOK_UP_IN_STEPS(ushort); }
-        else { LOOK_UP_IN_STEPS(uchar); }
+        look_up((const uint *)bits, source, from_step, target, to_step, stage.target.itemsize, count);
     }
 }
 
@@ -78,7 +68,8 @@ KERNEL(pointwise) {
     if (!find_rows(UNIT, stage, &tile)) return;
 
 #if LANES > 1
-    if (stage.tabulates) tabulate(memory, record, tile);
+    if (stage.way == TABULATED || (stage.way == PERMUTED && PERMUTES_BYTES)) tabulate(memory, record, tile);
+    else if (stage.way == REORDERED) reorder(memory, record, tile.x, tile.x_stop - tile.x);
     else
 #endif
     for (int y = tile.y; y < tile.y_stop; y++)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 # What a GPU's work-group holds in local memory, of which every card has 32 KiB: a square's side, and a count.
 FILTER_TILE, MEDIAN_KEYS = 32, 4096
 _BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
+_WIDE = "pointwise", "measure", "filter", "convolution"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Profile:
 
     def lanes_of(self, kernel: str) -> int:
         """Long chains of arithmetic gain from two vectors at once. Kernels that gather do not."""
-        return 2 * self.lanes if self.lanes > 1 and kernel in ("pointwise", "measure", "filter") else self.lanes
+        return 2 * self.lanes if self.lanes > 1 and kernel in _WIDE else self.lanes
 
     def macros(self, kernel: str) -> list[str]:
         macros = {

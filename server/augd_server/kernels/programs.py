@@ -32,7 +32,10 @@ PROGRAMS = (
     Program(("warp",), ("sampling", "spline", "warp", "interior", "prefetch", "rows", "stretch", "warp_{profile}")),
     Program(("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "warp_{profile}")),
     Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
-    Program(("pointwise", "relabel"), ("sampling", "measuring", "random", *FILES, "colour", "channels", "pointwise")),
+    Program(
+        ("pointwise", "relabel"),
+        ("sampling", "measuring", "random", *FILES, "colour", "channels", "bytewise", "pointwise"),
+    ),
     Program(("filter", "long_filter"), ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}")),
     Program(
         ("shrink", "coarsen", "band"),

@@ -35,9 +35,12 @@ typedef struct { Array target; Chain chain; } Positions;
 // Without `positions`, the map is the matrix.
 typedef struct { Array source, target, positions; float matrix[12]; int components, keep_length; } Turn;
 
+// How a CPU makes a pointwise pass. One that is PERMUTED is tabulated where vectors can look bytes up, and else computed.
+enum Way { COMPUTED, TABULATED, PERMUTED, REORDERED };
+
 // The operations follow it. `parts`, unless absent, takes the statistics of each tile of the target.
 // A tile is `rows` rows of `span` voxels, in `together` channels.
-typedef struct { Array source, target, parts; int frame[3], origin[3], operations, together, rows, span, tabulates; } Pointwise;
+typedef struct { Array source, target, parts; int frame[3], origin[3], operations, together, rows, span, way; } Pointwise;
 
 // The operations that mix three channels. They are numbered down from -1.
 enum Mixture { HUE, STAIN };
@@ -84,4 +87,4 @@ typedef struct { Array source, target, addend; Groups groups; int along_x, folds
 
 // `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.
 typedef struct { Array source, searches; Groups groups; int round; uint first, parts, length; } Tally;
-typedef struct { Array searches, target; ulong shares[2]; int round; uint first; } Narrow;
+typedef struct { Array searches, target; ulong shares[2]; int round, is_last, dtype; uint first; } Narrow;

@@ -27,22 +27,6 @@ OPERATION(rescale, row(to[2], clip, of_percentiles), reads(statistics)) {
     spread(values, vectors, s.high - s.low + past_high - past_low, row);
 }
 
-// The row of another array that lies under a row of the frame.
-typedef struct { __global const uchar *base; Array array; int first, x; } Under;
-
-INLINE Under row_under(Memory memory, __global const Operation *operation, Place place, int channel) {
-    Array array = operation->arrays[0];
-    int z = clamp(place.z - operation->origin[0], 0, array.z - 1), y = clamp(place.y - operation->origin[1], 0, array.y - 1);
-    Under under = {channel_start(memory, array, channel % array.channels), array, index_of(array, z, y, 0),
-                   place.x - operation->origin[2]};
-    return under;
-}
-
-INLINE Bits bits_under(Under under, int vector) {
-    int x = clamp(under.x + vector * LANES, 0, under.array.x - 1);
-    return load_bits(under.base, under.array.itemsize, under.first + x, under.array.x - x);
-}
-
 INLINE intN above_zero(Bits bits, int dtype) {
     if (dtype <= FLOAT32) return decode(bits.low, dtype) > 0.0f;
     intN top = REINTERPRET(dtype == INT32 ? bits.low : bits.high, int);

@@ -1,5 +1,6 @@
 """The stages that rank voxels or convolve whole axes, as kernel calls."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -21,9 +22,10 @@ _Band, _Convolution = map(records.packer, ("Band", "Convolution"))
 _Tally, _Narrow = map(records.packer, ("Tally", "Narrow"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
-_DIGITS = 3
+_DTYPES = records.numbered("Dtype")
+_DIGITS = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2}  # a float has 3
 _FEW_SEARCHES, _MOST_TURNS = 8, 64
-_MARGINS = np.zeros((2, 16))  # the widest vector, for each fold
+_MARGIN = 16  # the widest vector
 _NETWORK_COST = 0.1  # of a neighbour, in linear samples
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
@@ -89,16 +91,24 @@ def circular(
 
 def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[float]:
     """For each fold, its weights at every distance that a term can have, and a margin for whole vectors to be read."""
-    if len(weights) % 2:
-        folds = np.array([weights * 2])
+    length = len(weights)
+    folds = 2 - length % 2
+    rows = np.zeros((max(folds, 1 + in_pairs), 2 * length // folds + _MARGIN))
+    filled = rows[:, :-_MARGIN][:, :: 1 if rising else -1]
+    if folds == 1:
+        filled[0] = weights * 2
     else:
-        first, second = np.reshape(weights, (2, -1)) / 2
-        folds = np.block([[first + second, first + second], [second - first, first - second]])
-    rows = np.hstack([folds[:, :: 1 if rising else -1], _MARGINS[: len(folds)]])
-    if in_pairs:
-        rows = np.column_stack([rows[0], rows[1] if len(rows) == 2 else np.zeros_like(rows[0])])
-    numbers: list[float] = rows.ravel().tolist()
+        half = length // 2
+        first, second = np.array(weights).reshape(2, half) / 2
+        filled[0, :half] = filled[0, half:] = first + second
+        filled[1, :half], filled[1, half:] = second - first, first - second
+    numbers: list[float] = (rows.T if in_pairs else rows).ravel().tolist()
     return numbers
+
+
+@functools.lru_cache(maxsize=64)
+def _as_share(percentile: float) -> int:
+    return round(Fraction(percentile) * 2**62 / 100)
 
 
 def percentiles(
@@ -110,8 +120,9 @@ def percentiles(
     # A search takes more room than a small group's voxels do, so such groups take turns.
     at_once = min(max(channels * voxels // _SEARCH_WORDS, -(-groups.count // _MOST_TURNS), _FEW_SEARCHES), groups.count)
     room = scratch.take("uint32", (at_once, 1, 1, _SEARCH_WORDS))
-    shares = [round(Fraction(percentile) * 2**62 / 100) for percentile in stage.percentiles]
-    for first, digit in itertools.product(range(0, groups.count, at_once), range(-1, _DIGITS)):
+    shares = list(map(_as_share, stage.percentiles))
+    digits = _DIGITS.get(source.dtype, 3)
+    for first, digit in itertools.product(range(0, groups.count, at_once), range(-1, digits)):
         count = min(at_once, groups.count - first)
         searches = room._replace(shape=(count, *room.shape[1:])).packed
         if digit >= 0:
@@ -126,7 +137,15 @@ def percentiles(
             )
             teams = channels // groups.count * count * parts
             yield KernelCall("tally", table.add(record), teams * team, (min(length, voxels) + bins_cost) / team)
-        record = _Narrow(searches=searches, target=target.packed, shares=shares, round=digit, first=first)
+        record = _Narrow(
+            searches=searches,
+            target=target.packed,
+            shares=shares,
+            round=digit,
+            is_last=digit == digits - 1,
+            dtype=_DTYPES[source.dtype],
+            first=first,
+        )
         yield KernelCall("narrow", table.add(record), count * team, bins_cost / team)
     scratch.release(room)
 

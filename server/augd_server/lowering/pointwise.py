@@ -16,6 +16,7 @@ from .table import Placed, Table, packed_groups
 _Pointwise, _Operation = map(records.packer, ("Pointwise", "Operation"))
 _MIXTURES = {name: -1 - number for name, number in records.numbered("Mixture").items()}
 _KINDS = operations.NUMBERS | _MIXTURES
+_WAYS = records.numbered("Way")
 
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _WIDEST_VECTOR = 16
@@ -33,7 +34,7 @@ class _Pass(NamedTuple):
     together: int
     rows: int
     span: int
-    tabulates: bool
+    way: int
     units: int
     cost: float
     parts: tuple[int, int, int, int] | None  # their shape, if its tiles are worth measuring
@@ -43,17 +44,23 @@ def lower(
     stage: plan.Pointwise, arrays: Mapping[int, Placed], table: Table, for_parts: Scratch | None, profile: Profile
 ) -> tuple[KernelCall, Placed | None]:
     """Given room `for_parts`, it may also take the statistics of each tile of the target, and gives their array."""
-    kinds, listed, cost, is_uniform = [], b"", 0.5, True
+    kinds, cost, is_uniform, lines_up, target = [], 0.5, True, True, arrays[stage.target]
     for operation in stage.operations:
         kinds.append(operation.kind)
         is_uniform &= operation.groups.count == 1
-        listed += _record_of(operation, arrays, table)
+        if operation.kind in operations.POSITIONAL:
+            lines_up &= (
+                operation.kind in operations.PAIRING
+                and operation.origin == stage.origin
+                and arrays[operation.arrays[0]].shape[1:] == target.shape[1:]
+            )
         longest = 0
         for row in operation.rows:
             if row and len(row) > longest:
                 longest = len(row)
         cost += _OPERATION_COST + _NUMBER_COST * longest
-    cut = _cut_up(arrays[stage.source], arrays[stage.target], tuple(kinds), is_uniform, profile)
+    in_one_row = lines_up and profile is not GPU and not target.mirrored
+    cut = _cut_up(arrays[stage.source], target, tuple(kinds), is_uniform, in_one_row, profile)
     parts = for_parts.take("float32", cut.parts) if for_parts and cut.parts else None
     record = _Pointwise(
         source=cut.source,
@@ -65,23 +72,26 @@ def lower(
         together=cut.together,
         rows=cut.rows,
         span=cut.span,
-        tabulates=cut.tabulates,
+        way=cut.way,
     )
-    return KernelCall("pointwise", table.add(record + listed), cut.units, cost * cut.cost), parts
+    for operation in stage.operations:
+        record += _record_of(operation, arrays, in_one_row, table)
+    return KernelCall("pointwise", table.add(record), cut.units, cost * cut.cost), parts
 
 
 @functools.lru_cache(maxsize=4096)
-def _cut_up(source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, profile: Profile) -> _Pass:
-    on_cpu, mixes, tabulates = profile is not GPU, not _MIXTURES.keys().isdisjoint(kinds), False
+def _cut_up(
+    source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, in_one_row: bool, profile: Profile
+) -> _Pass:
+    on_cpu, mixes, way = profile is not GPU, not _MIXTURES.keys().isdisjoint(kinds), "computed"
     may_measure = not target.interleaved
     # Where positions do not matter, rows are made as long as they can be.
-    if operations.POSITIONAL.isdisjoint(kinds):
-        if source.interleaved and target.interleaved and is_uniform and not mixes:
-            source, target = source.merged, target.merged
-        if on_cpu and not target.mirrored:
-            source, target = source.in_one_row, target.in_one_row
-            is_slow = len(kinds) > _FEW or not _SLOW.isdisjoint(kinds)
-            tabulates = is_slow and not mixes and plan.ITEMSIZE[source.dtype] == 1 and target.shape[3] >= _WORTH_A_TABLE
+    is_by_value = operations.POSITIONAL.isdisjoint(kinds) and not mixes
+    if is_by_value and source.interleaved and target.interleaved and is_uniform:
+        source, target = source.merged, target.merged
+    if in_one_row:
+        source, target = source.in_one_row, target.in_one_row
+        way = _way_along_one_row(source, target, kinds) if is_by_value else way
     channels, z, y, x = target.shape
     together = channels if source.interleaved or target.interleaved else 3 if mixes else 1
     rows, span = _tile(x, profile) if on_cpu else (profile.tile_y, 1)
@@ -90,7 +100,18 @@ def _cut_up(source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: 
     parts = (channels, 1, tiles, plan.STATISTICS_WIDTH) if is_worth_measuring else None
     cost = together * min(y, rows) * (max(span, 4 * _WIDEST_VECTOR) * _SHARE_ON_CPU if on_cpu else 1)
     units = channels // together * tiles
-    return _Pass(source.packed, target.packed, together, rows, span, tabulates, units, cost, parts)
+    return _Pass(source.packed, target.packed, together, rows, span, _WAYS[way], units, cost, parts)
+
+
+def _way_along_one_row(source: Placed, target: Placed, kinds: tuple[str, ...]) -> str:
+    are_laid_alike = source.interleaved == target.interleaved
+    if not kinds and source.dtype == target.dtype and not are_laid_alike:
+        return "reordered"
+    if plan.ITEMSIZE[source.dtype] > 1 or target.shape[3] < _WORTH_A_TABLE:
+        return "computed"
+    if len(kinds) > _FEW or not _SLOW.isdisjoint(kinds):
+        return "tabulated"
+    return "permuted" if plan.ITEMSIZE[target.dtype] == 1 and are_laid_alike else "computed"
 
 
 def is_positional(stage: plan.Pointwise) -> bool:
@@ -104,10 +125,12 @@ def _tile(length: int, profile: Profile) -> tuple[int, int]:
     return rows - rows % _WIDEST_VECTOR or rows, span
 
 
-def _record_of(operation: plan.Operation, arrays: Mapping[int, Placed], table: Table) -> bytes:
+def _record_of(operation: plan.Operation, arrays: Mapping[int, Placed], in_one_row: bool, table: Table) -> bytes:
     read, bits = [ABSENT, ABSENT], (0, 0)
     for number, index in enumerate(operation.arrays):
         read[number] = arrays[index].packed
+    if in_one_row and operation.kind in operations.PAIRING:
+        read[0] = arrays[operation.arrays[0]].in_one_row.packed
     if operation.bits and operation.arrays:
         bits = arrays[operation.arrays[0]].words(operation.bits)
     return _Operation(

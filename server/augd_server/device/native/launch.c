@@ -72,8 +72,8 @@ enum {
     V3 = 1 << 12 | 1 << 22 | 1 << 27 | 1 << 28 | 1 << 29,          // FMA, MOVBE, OSXSAVE, AVX, F16C
     V3_LEAF_7 = 1 << 3 | 1 << 5 | 1 << 8,                          // BMI1, AVX2, BMI2
     V4_LEAF_7 = 1 << 16 | 1 << 17 | 1 << 28 | 1 << 30 | 1 << 31,   // AVX-512 F, DQ, CD, BW, VL
-    // Processors from before this slow their clocks for AVX-512, and those of the training's threads too.
-    VBMI2 = 1 << 6,
+    // VBMI and VBMI2. Processors without them slow their clocks for AVX-512, and those of the training's threads too.
+    VBMI = 1 << 1 | 1 << 6,
     LAHF = 1 << 0, LZCNT = 1 << 5, SAVES_VECTORS = 6, SAVES_AVX_512 = 0xe0,
 };
 
@@ -85,7 +85,7 @@ int augd_level(void) {
     // The system must also keep the wide registers across a switch of threads.
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
     if (!has_all(saved, SAVES_VECTORS)) return 1;
-    return has_all(saved, SAVES_AVX_512) && has_all(cpuid(7).b, V4_LEAF_7) && has_all(cpuid(7).c, VBMI2) ? 3 : 2;
+    return has_all(saved, SAVES_AVX_512) && has_all(cpuid(7).b, V4_LEAF_7) && has_all(cpuid(7).c, VBMI) ? 3 : 2;
 }
 
 #else
