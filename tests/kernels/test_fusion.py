@@ -199,3 +199,12 @@ def test_a_table_of_8_bit_values_gives_what_arithmetic_does(each_profile, rng, d
     pipeline = augd.Pipeline(steps, axes=axes, targets={"image": target}, server=each_profile.address)
     looked_up, computed = (pipeline({"image": each}, key=0)["image"] for each in (image, image.astype(np.int16)))
     assert_allclose(looked_up, computed, rtol=1e-6)
+
+
+@pytest.mark.parametrize("start", [0, 5, 16, 21])
+@pytest.mark.parametrize("before", [augd.Normalize(), augd.Blur(1)], ids=repr)
+def test_a_label_that_covers_only_the_crop_lies_under_the_right_voxels(each_profile, rng, start, before):
+    sample = {"image": rng.random((9, 70), np.float32), "label": rng.integers(0, 3, (9, 70), np.uint8)}
+    steps = [before, augd.ZeroWhere("label", 1), augd.Crop((2, start), (5, 37))]
+    patch = augd.Pipeline(steps, axes="YX")(sample)
+    assert_array_equal(patch["image"] == 0, sample["label"][2:7, start : start + 37] == 1)

@@ -191,7 +191,8 @@ def test_a_draw_refuses_vectors_as_its_pipeline_would(step):
 
 
 @pytest.mark.parametrize("per", "ZT")
-def test_a_right_angle_is_exact(per, rng):
+@pytest.mark.parametrize("turns", [1, 2, 3, -1])
+def test_a_right_angle_is_exact(per, turns, rng):
     image, target = rng.random((2, 6, 6), np.float32), augd.Image(fill=np.nan)
-    turned = augd.Pipeline([augd.Rotate(90, per=per)], axes=per + "YX", targets=target)(image)
-    assert_array_equal(turned, np.rot90(image, axes=(1, 2)))
+    turned = augd.Pipeline([augd.Rotate(90 * turns, per=per)], axes=per + "YX", targets=target)(image)
+    assert_array_equal(turned, np.rot90(image, turns, axes=(1, 2)))

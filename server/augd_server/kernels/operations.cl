@@ -138,8 +138,10 @@ INLINE Under row_under(Memory memory, __global const Operation *operation, Place
     return under;
 }
 
+// Beyond either end of the row, its end voxel is repeated.
 INLINE Bits bits_under(Under under, int vector) {
-    int x = clamp(under.x + vector * LANES, 0, under.array.x - 1);
+    int x = lesser(under.x + vector * LANES, under.array.x - 1);
+    if (x < 0) return gather_bits(under.base, under.array.itemsize, under.first + clamp_index(LANE_INDEX + x, under.array.x - 1));
     return load_bits(under.base, under.array.itemsize, under.first + x, under.array.x - x);
 }
 
