@@ -13,7 +13,7 @@ from ._drawing.builder import Grid
 from ._drawing.randomness import digest, draws_made, next_entropy, process_place, rank_name, set_draws_made, under_ray
 from ._drawing.steps import LambdaStep
 from ._environment import chosen_server
-from ._forking import cached_property, compute_now
+from ._forking import cached_property
 from ._geometry.box import Box, Floats, lift
 from ._inverse_parts import InverseInParts
 from ._pipeline import Pipeline
@@ -70,7 +70,6 @@ __all__ = [
     "check_overlap",
     "chosen_server",
     "close_idle_connections",
-    "compute_now",
     "containers",
     "copy_into",
     "declared",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import weakref
 
 import nibabel as nib
 import numpy as np
@@ -211,3 +212,21 @@ def test_a_module_inside_compiled_code_is_in_eval_mode_too():
     for model in (compiled, lambda x: compiled(x)):
         assert_allclose(predict(model, np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
     assert (wrapper.held[0].training, wrapper.held[0].num_batches_tracked) == (True, 0)
+
+
+def test_what_else_a_trainer_holds_does_not_matter():
+    class Settings:
+        __slots__ = ()
+
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    class Trainer:
+        def __init__(self):
+            self.spare, self.net = torch.nn.Linear(1, 1, device="meta"), torch.nn.BatchNorm2d(2)
+            self.parent, self.settings = weakref.proxy(set()), Settings()
+
+        def __call__(self, x):
+            return self.net(x)
+
+    assert_allclose(predict(Trainer(), np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)

@@ -162,7 +162,8 @@ def test_a_set_epoch_that_needs_other_arguments_is_left_to_its_owner():
 def test_nested_flips_do_not_cancel(between, seed, options):
     flip = augd.Pipeline([augd.Flip("X")], axes="YX", seed=seed)
     inner = AugmentedDataset([{"image": RAMP[:2, :2]}] * 64, flip, **options)
-    outer = AugmentedDataset(between(inner), flip, **options)
+    outer = AugmentedDataset([], flip, **options)
+    outer.dataset = between(inner)
     inner.set_epoch(0)
     outer.set_epoch(0)
     flipped = numbers(DataLoader(outer, 8))

@@ -142,6 +142,8 @@ def test_a_change_to_a_file_beside_the_named_one_is_noticed():
                 ),
                 ("def f(): pass\nf.k = {}", "own['image'] + f.k"),
                 ("class A(dict): pass\na = A()\na.k = {}", "own['image'] + a.k"),
+                ("class A(dict): __getattr__ = dict.__getitem__\na = A(k={})", "own['image'] + a.k"),
+                ("class A(dict): __getattr__ = lambda s, k: s.get(k, A())\na = A(k={})", "own['image'] + a.k"),
                 ("import numba\nadd = numba.njit(lambda x: x + {})", "add(own['image'])"),
             ]
         ),

@@ -4,6 +4,7 @@ A pickle would name an imported function and miss a change to it. The user's own
 An installed package's counts by its name, and by the hashes of its files that the installer recorded.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -42,7 +43,8 @@ def fingerprint(value: object) -> str:
 def _contents(value: object) -> list[object]:
     if isinstance(value, Mapping):
         items = (each for pair in value.items() for each in pair)
-        return [type(value), _own_attributes(value), getattr(value, "default_factory", None), *items]
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
+        return [type(value), _own_attributes(value), factory, *items]
     if isinstance(value, list | tuple):
         return [*value] if type(value) is tuple else [type(value), _own_attributes(value), *value]
     if isinstance(value, set | frozenset):

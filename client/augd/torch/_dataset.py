@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Dataset, default_collate
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import cached_property, compute_now, digest
+from .._for_adapters import digest
 from ._collation import Collator, collate
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
@@ -50,6 +50,9 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         [torch.Size([4, 1, 32, 32]), torch.Size([4, 1, 32, 32])]
     """
 
+    # How many keyed wrappers further in have the same seed. With the same keys too, two flips would cancel.
+    _keyed_depth: int | None = None
+
     def __init__(
         self,
         dataset: Any,
@@ -63,8 +66,7 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         if not hasattr(dataset, "__getitem__") or isinstance(dataset, torch.utils.data.IterableDataset):
             raise InvalidInput("AugmentedDataset needs a map-style dataset: use AugmentedIterable for an iterable one")
         super().__init__(dataset, pipeline, views, overlap, after, keyed)
-        if keyed:
-            compute_now(self)
+        self._keyed_depth = None  # a first read may add no attribute, since MONAI's threads walk them
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch, and calls the wrapped dataset's `set_epoch` if it has one.
@@ -147,14 +149,11 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         if epoch == NO_EPOCH:
             return positions, None
         keys = [key_of(epoch, index, self) for index in indices]
+        if self._keyed_depth is None:
+            self._keyed_depth = _count_keyed(self.dataset, self.pipeline.seed or 0)
         if self._keyed_depth:
             keys = [(digest("nested", self._keyed_depth, *map(int, key)),) for key in keys]
         return positions, keys
-
-    @cached_property
-    def _keyed_depth(self) -> int:
-        """How many keyed wrappers further in have the same seed. With the same keys too, two flips would cancel."""
-        return _count_keyed(self.dataset, self.pipeline.seed or 0)
 
 
 def _count_keyed(dataset: Any, seed: int) -> int:

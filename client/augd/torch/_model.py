@@ -53,9 +53,12 @@ def _modules_of(model: Any, depth: int = 1) -> list[torch.nn.Module]:
     """Itself, or those that it holds or names within that many steps. The nearest come first."""
     found, level = {id(model): model}, [model]
     for _ in range(depth):
-        level = [each for holder in level for each in itertools.islice(_held_by(holder), _MOST_HELD)]
-        level = [found.setdefault(id(each), each) for each in level if id(each) not in found]
-    return [each for each in found.values() if isinstance(each, torch.nn.Module)]
+        held: list[Any] = []
+        for holder in level:
+            with contextlib.suppress(Exception):  # it may be anything, such as a dead proxy
+                held += itertools.islice(_held_by(holder), _MOST_HELD)
+        level = [found.setdefault(id(each), each) for each in held if id(each) not in found]
+    return [each for each in found.values() if issubclass(type(each), torch.nn.Module)]
 
 
 def _held_by(holder: Any) -> Iterator[Any]:
@@ -95,8 +98,10 @@ class PatchModel:
         self._partners = {own: other for pair in pairs for own, other in (pair, pair[::-1])}
         self._is_mirrored = is_mirrored
         weights = [each for module in _modules_of(model) for each in (*module.parameters(), *module.buffers())]
-        self._device = weights[0].device if weights else device or torch.device("cpu")
         is_module = any(isinstance(each, torch.nn.Module) for each in (model, getattr(model, "__self__", None)))
+        # A function over modules on several devices must move its input itself.
+        has_a_device = weights and (is_module or len({each.device for each in weights}) == 1)
+        self._device = weights[0].device if has_a_device else device or torch.device("cpu")
         floats = [each.dtype for each in weights if each.is_floating_point() and is_module]
         self._dtype = floats[0] if floats else torch.float32
 
