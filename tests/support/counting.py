@@ -70,6 +70,8 @@ CASES = {
     "Resize by 4": Case([augd.Resize(32)]),
     "Resize by 64, 2D": Case([augd.Resize(16)], (1, 1024, 1024)),
     "LowResolution": Case([augd.LowResolution(0.7)]),
+    "LowResolution, averaged": Case([augd.LowResolution(0.3, average=True)]),
+    "RandomConvolution": Case([augd.RandomConvolution()]),
     "Gamma and noise": Case([augd.Gamma(0.8), augd.BiasField(0.3), augd.Noise(0.1), augd.ShotNoise(20)]),
     "Color, 2D": Case([augd.Color(0.2)], (3, 512, 512)),
     "Motion": Case([augd.Motion((-9, 9), (-2, 2))]),
