@@ -150,6 +150,8 @@ def test_a_change_to_a_file_beside_the_named_one_is_noticed():
     ],
 )
 def test_a_changed_prepare_is_noticed_and_the_same_one_is_not_run_again(source):
+    if WINDOWS and "numba" in source:
+        pytest.skip("the Windows environment has no numba")
     folder_of(1)
     for amount in (1, 2, 1):
         exec(source.format(amount), names := {"augd": augd, "np": np, "__name__": "__main__"})

@@ -25,6 +25,7 @@ assert sys.platform != "win32"
 
 Descriptor = int  # of shared memory
 
+SHOWS_REPLACEMENT = "st_ctime_ns"  # the field of `os.stat` that changes with a file, even if its size and time are kept
 HOW_TO_SHARE_A_SOCKET = "start the server with `--group`, naming a group that you are in"
 HOW_TO_ALLOW_MEMORY = "Check `ulimit -n` and `ulimit -v`, and that a sandbox allows memfd_create"
 

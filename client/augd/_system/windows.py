@@ -32,6 +32,7 @@ Descriptor = Section
 
 SHARES_MEMORY = True
 MEMORY_IS_SPARSE = False
+SHOWS_REPLACEMENT = "st_ino"  # its `st_ctime` is the creation time, which a new file can inherit from the old
 HOW_TO_SHARE_A_SOCKET = "on Windows a server is its owner's alone, so start your own, or use tcp:// with `--keys`"
 HOW_TO_ALLOW_MEMORY = "Free some memory, or enlarge the paging file"
 _SECONDS_TO_CONNECT = 1  # a listener accepts at once, and a closed port takes longer than this to refuse

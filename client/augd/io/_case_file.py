@@ -73,7 +73,8 @@ def stamps_of(paths: Iterable[str | os.PathLike[str]]) -> list[Stamp]:
         )
         found = list(map(os.stat, inside))
         totals = [
-            sum(getattr(each, field) for each in found) % 2**63 for field in ("st_size", "st_mtime_ns", "st_ctime_ns")
+            sum(getattr(each, field) for each in found) % 2**63
+            for field in ("st_size", "st_mtime_ns", system.SHOWS_REPLACEMENT)
         ]
         stamps.append((path, totals[0], totals[1], totals[2]))
     return stamps
