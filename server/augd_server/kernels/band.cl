@@ -42,6 +42,7 @@ KERNEL(band) {
         floatN sums[VECTORS], values[VECTORS];
         if (axis == 2) {
             __global const uchar *row = source + (size_t)index_of(array, tile.z, y, 0) * array.itemsize;
+            fetch_row(row, array, first_lane(along_x[0]) + (long)array.plane_step, (long)count * array.x / length);
             __global const uchar *own = (__global const uchar *)(weights + tile.x);
             if (array.dtype == FLOAT32) band_along_x(row, known_as(array, FLOAT32, 4), along_x, own, stage, count, sums);
             else band_along_x(row, array, along_x, own, stage, count, sums);
@@ -53,12 +54,15 @@ KERNEL(band) {
                 float weight = weights[k * length + at];
                 int from = lesser(start + k, last);
                 if (weight == 0.0f) continue;
-                load_row(source, array, index_of(array, axis ? tile.z : from, axis ? from : y, tile.x), count, values);
+                int first = index_of(array, axis ? tile.z : from, axis ? from : y, tile.x);
+                fetch_row(source, array, first + (long)(axis ? 1 : stage.taps - 1) * array.plane_step, count);
+                load_row(source, array, first, count, values);
                 if (k == 0) EACH_VECTOR pivots[v] = pivot_of(values[v]);
                 EACH_VECTOR sums[v] += weight * (values[v] - pivots[v]);
             }
             EACH_VECTOR sums[v] += pivots[v];
         }
+        fetch_row(target.base, stage.target, index_of(stage.target, tile.z, y, tile.x) + (long)stage.target.plane_step, count);
         store_row(target, y, tile.x, count, sums);
     }
 }
