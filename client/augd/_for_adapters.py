@@ -6,6 +6,8 @@ So whatever lies below this module can change, as long as these names keep their
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from augd_protocol.copying import copy_into, in_order
+
 from . import _hydra as hydra
 from . import _system as system
 from ._draw import Draw
@@ -26,7 +28,6 @@ from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL, parse_axes, parse_spacing, spatial_axes
 from ._samples.carried_geometry import moved_affine, with_affine
-from ._samples.copying import copy_into, in_order
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.locations import trusted_locations

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from augd_protocol.copying import copy_into
 from augd_protocol.plan import ITEMSIZE
-
-from .copying import copy_into
 
 AnyArray = npt.NDArray[Any]
 Fill = float | tuple[float, ...]  # for every channel, or for each along C

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from augd_protocol.copying import copy_into
+
 from .backend import Backend
 from .interface import Bytes, DeviceFault, Event, OutOfMemory
 from .pool import Arena
@@ -43,7 +45,7 @@ class Channel:
     def upload(self, arena: Arena, pieces: Sequence[Piece]) -> None:
         if arena.host is not None:
             for piece in pieces:
-                piece.within(arena.host)[...] = piece.host
+                copy_into(piece.within(arena.host), piece.host)
             return
         for number, (start, stop, members) in enumerate(_loads(pieces)):
             side = number % 2
@@ -102,7 +104,7 @@ class Channel:
 
 def stage(target: npt.NDArray[Any], source: npt.NDArray[Any]) -> None:
     """The host's side of a copy. NumPy releases the GIL for it."""
-    target[...] = source
+    copy_into(target, source)
 
 
 def _loads(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, list[Piece]]]:
