@@ -1,5 +1,6 @@
 """MONAI's pipelines in MONAI's loader, as they are and with `augd.monai`'s `convert` and `collate`."""
 
+import gc
 import os
 import statistics
 import tempfile
@@ -43,8 +44,10 @@ def race(recipe, server, rounds):
     with tempfile.TemporaryDirectory() as scratch:
         scan, theirs = recipe.scan(Path(scratch)), Compose(recipe.steps())
         ours = convert(theirs, prefix=not recipe.is_cached)
+        gc.freeze()  # or each worker's one walk over all that it inherited lands in some short pass
         loaders = {"MONAI": _loader(recipe, scan, theirs), "converted": _loader(recipe, scan, ours, collate_fn=collate)}
         passes = [[_pass(loader, server) for loader in loaders.values()] for _ in range(rounds)]
+        gc.unfreeze()
     return {
         name: dict(zip(("rate", "cpu_ms"), map(statistics.mean, zip(*own)))) for name, own in zip(loaders, zip(*passes))
     }

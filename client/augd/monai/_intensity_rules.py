@@ -224,11 +224,18 @@ def _dropout(t: Any, entries: Entries) -> None:
         for entry in each(t, entries):
             values = entry.present()
             low, high = inner.fill_value or map(float, values.aminmax())
-            filled = np.random.default_rng(inner.R.randint(2**63, dtype=np.int64)).random(values.shape, np.float32)
-            result = torch.from_numpy(filled).mul_(high - low).add_(low)
+            result = _uniform(inner.R.randint(2**63, dtype=np.int64), values.shape).mul_(high - low).add_(low)
             for hole in inner.hole_coords:
                 result[hole] = values[hole]
             entry.replace(result)
+
+
+def _uniform(seed: int, shape: torch.Size) -> torch.Tensor:
+    """Floats from 0 to 1. Random fractions under the exponent of 1 are quicker to make than a generator's floats."""
+    bits = np.random.SFC64(seed).random_raw(-(-shape.numel() // 2)).view(np.uint32)[: shape.numel()]
+    bits &= 0x007FFFFF
+    bits |= 0x3F800000
+    return torch.from_numpy(bits.view(np.float32).reshape(shape)).sub_(1)
 
 
 @rule(mt.RandCoarseShuffled, fits=is_float32)
