@@ -141,6 +141,8 @@ class Task:
         """Where the server can read the job's inputs as they are, and write its outputs as results."""
         planned, allocator, places = self._jobs[0], self._allocator, {}
         assert planned.job is not None
+        if planned.size < WORTH_A_PLACE:
+            return {}
         arrays = planned.job.arrays
         for each in planned.inputs:
             if (

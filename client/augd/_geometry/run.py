@@ -57,7 +57,7 @@ class Run:
     @property
     def reads_all(self) -> bool:
         """Of a run that resamples: whether its whole output reads as far as every end of its source."""
-        if self._is_small_for(self.shape):
+        if self.is_small_for(self.shape):
             return True
         start, stop = self._reached_by_all
         return max(start) <= 0 and min(minus(stop, self.source_shape)) >= 0
@@ -66,7 +66,7 @@ class Run:
     def _reached_by_all(self) -> Box:
         return reached(self.backward, Box.of(self.shape))
 
-    def _is_small_for(self, output: Triple) -> bool:
+    def is_small_for(self, output: Triple) -> bool:
         """Sending all of a small source costs less than working out which part to send."""
         return math.prod(self.source_shape) <= min(_SMALL, math.prod(output))
 
@@ -75,7 +75,7 @@ class Run:
         if self.averaged:
             return Box.of(self.source_shape)
         if self.whole_voxels is None:
-            if self._is_small_for(box.shape):
+            if self.is_small_for(box.shape):
                 return Box((-1, -1, -1), minus(self.source_shape, (-1, -1, -1)))
             return self._reached_by_all if box == ((0, 0, 0), self.shape) else reached(self.backward, box)
         starts, stops = box

@@ -135,6 +135,7 @@ class _KeptPlan:
         self._whole = None if _starts_with_a_part(steps) else Box.of(lift(arrays[0].entry.shape, 1))
         # The inputs that the first step resamples, each with its entry.
         self._parts: dict[int, int] = {}
+        self._last: tuple[list[Box], list[plan.Array], int] = [], [], 0  # some boxes, and the arrays and size for them
         if self._whole is None and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
             self._parts = {number: entry for number, entry, *_ in self._inputs if entry is not None}
             self._size -= sum(job.arrays[number].nbytes for number in self._parts)
@@ -146,7 +147,9 @@ class _KeptPlan:
         if not self._outputs:
             return PlannedJob(None, 0, [], {}, on_host, None)
         arrays, size = self._arrays, self._size
-        if self._parts:
+        if self._parts and (last := self._last)[0] == boxes:
+            _, arrays, size = last
+        elif self._parts:
             arrays = arrays.copy()
             for number, entry in self._parts.items():
                 shape = (arrays[number].shape[0], *boxes[entry].shape)
@@ -154,6 +157,7 @@ class _KeptPlan:
                     return None
                 arrays[number] = array = replace(arrays[number], shape=shape)
                 size += array.nbytes
+            self._last = boxes, arrays, size
         stages = []
         for stage, own, of_operations in self._stages:
             if own is not None:
@@ -173,6 +177,8 @@ class _KeptPlan:
         return PlannedJob(plan.Job(arrays, stages), size, inputs, self._outputs, on_host, None)
 
     def _boxes(self, run: Run) -> list[Box]:
+        if run.whole_voxels is None and run.is_small_for(run.shape):
+            return [Box.of(run.source_shape)] * len(self._readings)
         around, found = run.reads(Box.of(run.shape)), {}
         for method, border in self._readings:
             if (method, border) not in found:
