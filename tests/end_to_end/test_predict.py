@@ -230,3 +230,9 @@ def test_what_else_a_trainer_holds_does_not_matter():
             return self.net(x)
 
     assert_allclose(predict(Trainer(), np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
+
+
+def test_a_module_behind_a_proxy_runs_in_eval_mode_and_its_own_dtype():
+    net = torch.nn.BatchNorm2d(2).double()
+    assert_allclose(predict(weakref.proxy(net), np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
+    assert (net.training, net.num_batches_tracked) == (True, 0)

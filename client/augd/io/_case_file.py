@@ -19,7 +19,7 @@ from ._formats.stored import Array
 _WORTH_MAPPING = 2**20  # bytes. A smaller file is read whole
 _SLAB_BYTES = 2**24
 
-Stamp = tuple[bytes, int, int, int]  # a path, with its size and the times at which its contents and its inode changed
+Stamp = tuple[bytes, int, int, int]  # a path, with its size, its time, and what shows that it was replaced
 
 
 class Placed(msgspec.Struct, array_like=True):

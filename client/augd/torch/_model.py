@@ -75,7 +75,9 @@ def _held_by(holder: Any) -> Iterator[Any]:
         yield from map(holder.__globals__.get, holder.__code__.co_names)
     elif isinstance(holder, dict | list | tuple):
         yield from holder.values() if isinstance(holder, dict) else holder
-    elif not isinstance(holder, torch.nn.Module | type | types.ModuleType):
+    elif isinstance(holder, torch.nn.Module):
+        yield next(holder.modules())  # itself, unless it is a proxy
+    elif not isinstance(holder, type | types.ModuleType):
         yield from getattr(holder, "__dict__", {}).values()
 
 
