@@ -137,6 +137,8 @@ def _store(part: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(part, Run):
         fields["backward"] = list(map(_store, part.backward))
         del fields["live"], fields["averaged"]  # of inverses and of adapters, whose draws are never stored
+    elif isinstance(part, Planes):
+        del fields["uncut"]  # of inverses and transfers
     elif isinstance(part, Dense):
         fields["field"] = part.field.values
     elif isinstance(part, LambdaStep):

@@ -196,3 +196,36 @@ def test_a_right_angle_is_exact(per, turns, rng):
     image, target = rng.random((2, 6, 6), np.float32), augd.Image(fill=np.nan)
     turned = augd.Pipeline([augd.Rotate(90 * turns, per=per)], axes=per + "YX", targets=target)(image)
     assert_array_equal(turned, np.rot90(image, turns, axes=(1, 2)))
+
+
+CUTS = {
+    "crop": [augd.Crop({"T": 2}, {"T": 3})],
+    "crop after noise": [augd.Noise(0), augd.Crop({"T": 2}, {"T": 3})],
+    "crop and pad": [augd.Noise(0), augd.Crop({"T": 5}, {"T": 2}), augd.Pad({"T": 6}), *drift("T"), augd.Flip("T", 1)],
+    "first frame": [augd.Noise(0), augd.Crop({"T": 0}, {"T": 1})],
+    "none": [],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_points_in_frames_that_are_cut_off_come_back(cut):
+    points = np.array([[frame, 5, 7] for frame in range(-1, 8)], float)
+    sample, targets = {"image": np.ones((7, 12, 12)), "points": points}, {"points": augd.Points(axes="TYX")}
+    draws = {
+        name: augd.Pipeline([*drift("T"), *steps], axes="TYX", targets=targets).draw(sample, key=key)
+        for key, (name, steps) in enumerate(CUTS.items())
+    }
+    draw, result = pickle.loads(pickle.dumps(draws[cut])), draws[cut](sample)
+    assert_allclose(draw.invert(result)["points"], points, atol=1e-9)
+    for other in draws.values():
+        assert_allclose(draw.transfer(result, other)["points"], other(sample)["points"], atol=1e-9)
+
+
+def test_points_are_transferred_between_crops_that_share_no_frame():
+    sample, targets = {"image": np.ones((9, 2, 2)), "points": [[1, 0, 1]]}, {"points": augd.Points(axes="TYX")}
+    early, late = (
+        augd.Pipeline([augd.Crop({"T": start}, {"T": 2})], axes="TYX", targets=targets).draw(sample) for start in (0, 6)
+    )
+    across = early.transfer(early(sample), late)
+    assert across["points"].tolist() == [[-5, 0, 1]]
+    assert_array_equal(across["image"], np.zeros((2, 2, 2)))

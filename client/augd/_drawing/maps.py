@@ -27,7 +27,7 @@ def runs_on_last_frames(steps: Sequence[Step], action: str | None) -> list[Run]:
         if isinstance(step, Run):
             runs.append(step)
         elif isinstance(step, FramesStep):
-            runs = [dataclasses.replace(run, backward=links.on_frames(run.backward, step.sources)) for run in runs]
+            runs = [dataclasses.replace(run, backward=links.renumbered(run.backward, step.sources)) for run in runs]
     return runs
 
 
@@ -61,7 +61,7 @@ def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple
     cuts = [*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)]
     cut = FramesStep.joined(cuts)
     chain = [link for run in reversed(theirs) for link in (*run.backward, Within(run.source_shape))]
-    chain += links.on_frames(onward, cut.sources) if cut else onward
+    chain += links.renumbered(onward, cut.sources) if cut else onward
     run = Run(source, shape, links.simplify(_without_idle_bounds(chain[: -1 if ours else None], shape)), framed=True)
     seen = covering(*links.bound_of_grid(links.invert([*chain, Within(source)]), source)).clipped(shape)
     if run.whole_voxels is None and seen != Box.of(shape):
@@ -74,9 +74,7 @@ def _surviving(cuts: Sequence[FramesStep], joined: FramesStep) -> list[FramesSte
     frames = {frame: frame for frame in range(joined.total)}
     for cut in cuts:
         frames = {new: frames[old] for new, old in enumerate(cut.sources) if old in frames}
-    if not frames:
-        return [dataclasses.replace(joined, start=joined.total)]
-    first, count = min(frames.values()), len(frames)
+    first, count = (min(frames.values()), len(frames)) if frames else (joined.total, 1)  # or else a frame of fill
     return [
         FramesStep(first, count, joined.total),
         dataclasses.replace(joined, start=joined.start - first, total=count),

@@ -276,6 +276,11 @@ def on_frames(links: Sequence[Link], sources: npt.ArrayLike) -> list[Link]:
     return [link.taken(sources) if _is_by_frame(link) else link for link in links]
 
 
+def renumbered(links: Sequence[Link], sources: range) -> list[Link]:
+    """As `on_frames`, for links that acted before the cut, and so moved the points in every old frame too."""
+    return [link.renumbered(sources) if _is_by_frame(link) else link for link in links]
+
+
 def bound(links: Sequence[Link], low: Corner, high: Corner) -> Range:
     for link in links:
         low, high = link.bound(low, high)

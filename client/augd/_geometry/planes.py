@@ -23,6 +23,8 @@ class Planes:
     axis: int
     matrices: Floats  # (planes, 4, 4)
     shape: Triple  # of the grid that they were drawn on
+    # Before a cut along T, with the old number of each new frame. Points outlive the frames that a cut removes.
+    uncut: tuple["Planes", range] | None = None
 
     @property
     def is_by_frame(self) -> bool:
@@ -32,6 +34,9 @@ class Planes:
         """A point that is in no particular frame stays."""
         if (along := frames if self.is_by_frame else points[:, self.axis]) is None:
             return points
+        if self.uncut is not None:
+            link, sources = self.uncut
+            return link.move(points, sources.start + sources.step * along)
         own = self.matrices[self.nearest(along)]
         moved = np.einsum("nij,nj->ni", own[:, :3, :3], points) + own[:, :3, 3]
         return np.where(np.isnan(along)[:, None], points, moved)
@@ -60,7 +65,11 @@ class Planes:
         return reach
 
     def inverted(self) -> "Planes":
-        return dataclasses.replace(self, matrices=np.linalg.inv(self.matrices).astype(np.float64))
+        uncut = self.uncut and (self.uncut[0].inverted(), self.uncut[1])
+        return dataclasses.replace(self, matrices=np.linalg.inv(self.matrices).astype(np.float64), uncut=uncut)
 
     def taken(self, planes: npt.ArrayLike) -> "Planes":
-        return dataclasses.replace(self, matrices=self.matrices[self.nearest(planes)])
+        return dataclasses.replace(self, matrices=self.matrices[self.nearest(planes)], uncut=None)
+
+    def renumbered(self, sources: range) -> "Planes":
+        return dataclasses.replace(self.taken(sources), uncut=(self, sources))
