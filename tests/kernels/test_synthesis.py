@@ -178,6 +178,26 @@ def test_channels_are_dropped_evenly_and_one_is_always_kept():
             augd.Pipeline([augd.DropPlanes(1, *arguments)], axes=axes)
 
 
+@pytest.mark.parametrize("zoom", [1, 0.5])
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_a_draw_keeps_a_channel_of_an_image_that_has_fewer(channels, zoom):
+    film, fewer = np.ones((12, 4, 4, 4)), np.ones((12, channels, int(4 * zoom), int(4 * zoom)))
+    for key in range(3):  # the third call takes a kept plan
+        draw = augd.Pipeline([augd.DropPlanes(2, "C", per="T")], axes="TCYX").draw(film, key=key)
+        expected = draw(film)[:, :channels, 0, 0]
+        expected[~expected.any(axis=1), 0] = 1
+        assert_array_equal(draw(fewer, augd.Image(zoom=zoom)).mean(axis=(2, 3)), expected)
+
+
+def test_other_erasing_may_take_a_whole_image():
+    assert not apply(augd.Cutout(4, 1, per="C"), np.ones((2, 4, 4)), "CYX").any()
+
+
+def test_rician_noise_may_follow_a_draw_that_drops_no_channel():
+    steps = [augd.DropPlanes(0, "C"), augd.Noise(1e-6), augd.RicianNoise(1e-6)]
+    assert_allclose(apply(steps, np.ones((2, 4, 4)), "CYX"), 1, atol=1e-4)
+
+
 def test_averaging_keeps_a_constant_exact():
     for factor in (0.03, 0.07, 0.11):
         aug = augd.Pipeline([augd.LowResolution(factor, average=True)], axes="YX")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augd_protocol.plan import MAX_AXIS
+from augd_protocol.plan import MAX_AXIS, Operation
 
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._geometry.box import lift
 from .._planning.effects import Pointwise, ZoomedGrid, as_row
-from .._samples.entries import Path
+from .._samples.entries import ArrayEntry, Path
 from .._samples.sample import Sample
 from .._samples.targets import Target
 from .intensity import Drawn, Intensity
@@ -22,6 +22,7 @@ from .parameters import ANY, Sizes, draw_count, sizes_per_axis
 
 _MOST_HOLES = 1024
 _ROUNDING = 1e-6
+_EVERYWHERE: list[float] = [0, 0, 0, MAX_AXIS, MAX_AXIS, MAX_AXIS]  # only a dropped channel has these corners
 
 
 class _Holes(NamedTuple):
@@ -30,13 +31,25 @@ class _Holes(NamedTuple):
 
     def at_zoom(self, grid: ZoomedGrid) -> "_Holes":
         """A voxel is in a box if its centre is."""
+        if self.corners == _EVERYWHERE:
+            return self
         ends = zip(self.corners, itertools.cycle(grid.zoom))
         return _Holes(self.value, [math.ceil(end * factor - 0.5 + _ROUNDING) for end, factor in ends])
 
 
 class _Filling(Pointwise[_Holes]):
     def may_give_signs(self, step: IntensityStep) -> bool:
-        return self.drawn(step)[0].value < 0
+        return any(holes.value < 0 for holes in self.drawn(step))
+
+    def _with_values(self, operation: Operation, step: IntensityStep, entry: ArrayEntry) -> Operation:
+        """An image that lacks all the channels that the draw keeps, keeps its first."""
+        operation = super()._with_values(operation, step, entry)
+        if "C" in step.drawn_per:
+            rows, channels = operation.rows, entry.size_of("C")
+            for first in range(0, len(rows), channels):
+                if all(row and row[1:] == _EVERYWHERE for row in rows[first : first + channels]):
+                    rows[first] = None
+        return operation
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,7 +116,8 @@ class DropPlanes(_Erasing):
     `x[indices] = value`. Labels are not changed. It imitates the missing sections of serial electron microscopy, for
     which `DropPlanes((0, 2), axes="Z")` is typical.
 
-    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept.
+    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept. If
+    you apply a draw to an image with fewer channels, and it would lose them all, that is the first.
 
     Args:
         count: The number of planes, from 0 to 1,024. A pair draws a whole number, with both ends included. If the axis
@@ -160,7 +174,7 @@ class DropPlanes(_Erasing):
             count = draw_count(self.count, rng) if self.p_channel == 1 or rng.random() < self.p_channel else 0
             others = np.delete(np.arange(channels), rng.integers(fewest))
             dropped.append(sorted(rng.permutation(others)[:count].tolist()))
-        everywhere = as_row(self._holes([([0] * 3, [MAX_AXIS] * 3)]))
+        everywhere = as_row(_Holes(self.value, _EVERYWHERE))
         rows = [[everywhere if channel in each else None for channel in range(channels)] for each in dropped]
         return IntensityStep(self._effect.kind, rows, per, per, self._names), dropped
 
