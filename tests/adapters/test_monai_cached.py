@@ -99,6 +99,24 @@ def test_the_cache_serves_copies_pickles_and_another_compose():
     assert torch.equal(ours._cache[0]["image"], before)
 
 
+@pytest.mark.parametrize("options", [{}, {"copy_cache": False}, {"as_contiguous": False}, {"runtime_cache": True}])
+@pytest.mark.parametrize("step", [mt.Identityd(IMAGE), mt.RandFlipd(IMAGE, 0)], ids=["fixed", "random"])
+def test_a_replaced_transform_gets_only_the_cases_own_entries(step, options):
+    theirs, ours = datasets(CROPS[0], **options)
+    assert_same_reads(theirs, ours)
+    theirs.transform, ours.transform = mt.Compose([step]), mt.Compose([step])
+    for each in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
+        assert_same_reads(theirs, each)
+        assert list(next(iter(DataLoader(each)))) == list(theirs[0])
+
+
+def test_a_read_does_not_copy_the_cached_case(monkeypatch):
+    _, ours = datasets(CROPS[0])
+    copies, copier = [], MetaTensor.__deepcopy__
+    monkeypatch.setattr(MetaTensor, "__deepcopy__", lambda each, memo: copies.append(1) or copier(each, memo))
+    assert (len(ours[0]), copies) == (3, [])
+
+
 @pytest.mark.parametrize("kind", [mt.OneOf, mt.SomeOf, mt.RandomOrder])
 def test_choices_among_transforms(kind, monkeypatch, caplog):
     monkeypatch.setattr(ConvertedAugmentd, "round_trips_to_save", 0)

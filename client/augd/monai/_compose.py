@@ -14,7 +14,7 @@ from monai.transforms.utils import allow_missing_keys_mode
 from torch.utils.data import get_worker_info
 
 from .._for_adapters import digest, rank_name
-from ._cached import KEY, is_datasets
+from ._cached import KEY, CachedCase, is_datasets
 from ._group import ConvertedAugmentd
 
 
@@ -55,27 +55,24 @@ class ConvertedCompose(Compose, MapTransform):
             self.set_random_state(digest("monai", self.R.bytes(16).hex(), rank_name(), worker.seed) % 2**32)
         lazy, transforms = self._lazy if lazy is None else lazy, _ungrouped(self)
         stop = len(transforms) if end is None else end
-        following = (
-            next(self._between(stop, len(transforms)), None)
-            if is_datasets(sys._getframe(1), "_load_cache_item")
-            else None
-        )
+        dataset = sys._getframe(1).f_locals["self"] if is_datasets(sys._getframe(1), "_load_cache_item") else None
+        following = None if dataset is None else next(self._between(stop, len(transforms)), None)
         # MONAI runs a lazy call, and refuses positions that do not exist.
         if not lazy and start is not None and 0 <= start < stop <= len(transforms):
             transforms, start, end = list(self._between(start, stop)), 0, None
-        if (
-            isinstance(input_, dict)
-            and KEY in input_
-            and not (transforms and isinstance(transforms[0], ConvertedAugmentd))
-        ):
-            lent = getattr(input_[KEY], "lent", ())
-            input_ = {key: copy.deepcopy(each) if key in lent else each for key, each in input_.items() if key != KEY}
+        if isinstance(input_, CachedCase):
+            if transforms and isinstance(transforms[0], ConvertedAugmentd):
+                input_ = {KEY: input_, **input_}
+            else:
+                input_ = {key: copy.deepcopy(each) if key in input_.lent else each for key, each in input_.items()}
         result = execute_compose(
             input_, transforms, self.map_items, self.unpack_items, start, end, lazy, self.overrides, threading,
             self.log_stats,
         )  # fmt: skip
-        is_for_group = isinstance(following, ConvertedAugmentd) and type(result) is dict and not lazy
-        return following.for_cache(result, self) if following and is_for_group else result
+        if dataset is None or not isinstance(following, ConvertedAugmentd) or type(result) is not dict or lazy:
+            return result
+        case = following.for_cache(result, self)
+        return case.packed() if isinstance(case, CachedCase) and dataset.as_contiguous else case
 
     def _between(self, start: int, end: int) -> Iterator[Any]:
         for each in self.transforms:

@@ -70,15 +70,15 @@ class ConvertedAugmentd(Augmentd):
         """The case as a dataset should keep it, for this group to read first."""
         first = self.transforms[0]
         lent = [*self.keys, *(getattr(first, name, None) for name in _KEYS_OF_INDICES)]
-        if self._misfit(data):
+        if _is_batch(data) or self._misfit(data):
             return data
         data = _cached.for_cache(data, filter(data.__contains__, lent), reader)
         if masks := RULES[type(first)].masks(first, data):
-            data[_cached.KEY].searched = masks.identity, masks.counted()
+            data.searched = masks.identity, masks.counted()
         return data
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Any:
-        if isinstance(data, Mapping) and any(getattr(value, "is_batch", False) is True for value in data.values()):
+        if isinstance(data, Mapping) and _is_batch(data):
             return self._leave_to_monai(data, "an entry is a collated batch")
         return super().__call__(data)
 
@@ -233,6 +233,10 @@ def _plain(value: Any) -> torch.Tensor:
         else convert_to_tensor(value, track_meta=False)
     )
     return plain
+
+
+def _is_batch(data: Mapping[Hashable, Any]) -> bool:
+    return any(getattr(value, "is_batch", False) is True for value in data.values())
 
 
 def _has_own_affine(key: Hashable, data: dict[Hashable, Any]) -> bool:
