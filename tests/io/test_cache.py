@@ -160,6 +160,56 @@ def test_a_changed_prepare_is_noticed_and_the_same_one_is_not_run_again(source):
     assert len(entries()) == 2
 
 
+def prepared_by(setup, amount):
+    """By a function that adds `amount`, in a program of its own."""
+    source = f"import random\n{setup}\ndef add(sample, _): return {{'image': sample['image'] + {amount}}}"
+    exec(source, names := {"np": np, "__name__": "__main__"})
+    return names["add"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "amount"),
+    [
+        ("rng = np.random.default_rng({})", "rng.random()"),
+        ("rng = np.random.default_rng(2**127 + {})", "rng.random()"),
+        ("rng = np.random.default_rng(0)\nrng.random({})", "rng.random()"),
+        ("draw = np.random.default_rng({}).random", "draw()"),
+        ("held = [np.random.RandomState({})]", "held[0].rand()"),
+        ("rng = random.Random({})", "rng.random()"),
+        ("class A: pass\na = A()\na.rng = np.random.default_rng({})", "a.rng.random()"),
+        ("class A: rng = random.Random({})", "A.rng.random()"),
+        (
+            "import monai.transforms as mt\nf = mt.Compose([mt.RandShiftIntensity(9, prob=1)]).set_random_state({})",
+            "float(f(np.zeros(1)))",
+        ),
+    ],
+)
+def test_a_changed_seed_is_noticed_and_the_same_one_is_not_run_again(setup, amount):
+    folder_of(1)
+    for seed in (1, 2, 1):
+        add, twin = (prepared_by(setup.format(seed), amount) for _ in range(2))
+        found = build(prepare=augd.Pipeline([augd.Lambda(add)], axes="ZYX"))[0]["image"]
+        np.testing.assert_allclose(found, twin({"image": VOLUME}, None)["image"], rtol=1e-6)
+    assert len(entries()) == 2
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import monai.transforms as mt\nheld = mt.Compose([mt.Compose([mt.Identity()])])",
+        "class A: pass\nheld = A()\nheld.rngs = np.random.default_rng(), np.random.RandomState()",
+        "from scipy.stats import norm as held\nnp.random.seed()",
+        "held = random.random, np.random.rand\nheld[0](), held[1]()",
+        "import augd\nheld = augd.Pipeline([augd.Flip()], axes='YX')\nheld(np.eye(2))",
+    ],
+)
+def test_a_generator_that_is_merely_at_hand_does_not_count(setup):
+    folder_of(1)
+    for _ in range(2):
+        build(prepare=augd.Pipeline([augd.Lambda(prepared_by(setup, "(held is None)"))], axes="ZYX"))
+    assert len(entries()) == 1
+
+
 @pytest.mark.parametrize("volume", [VOLUME, np.tile(LARGE, (2, 1, 1))], ids=["read", "mapped"])
 def test_a_write_to_a_sample_reaches_no_other(volume):
     folder_of(1, volume)

@@ -10,12 +10,14 @@ import dataclasses
 import functools
 import hashlib
 import importlib.metadata
+import itertools
 import random
 import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,10 +26,13 @@ _NO_BEHAVIOUR = ("__module__", "__doc__", "__dict__", "__weakref__", "__slotname
 
 
 def fingerprint(value: object) -> str:
-    summary, waiting = hashlib.blake2b(digest_size=12), [value]
+    summary = hashlib.blake2b(digest_size=12)
+    waiting: list[tuple[object, type | None]] = [(value, None)]  # each with the class of the object that holds it
     seen: dict[int, tuple[int, object]] = {}  # which holds them, so that no other gets the same id
     while waiting:
-        item = waiting.pop()
+        item, holder = waiting.pop()
+        if isinstance(item, random.Random | np.random.RandomState | np.random.Generator | np.random.BitGenerator):
+            item = (type(item), _state_that_counts(item, holder))
         if id(item) in seen:
             item = ("again", seen[id(item)][0])
         contents = [] if isinstance(item, _PLAIN) else _contents(item)
@@ -36,8 +41,32 @@ def fingerprint(value: object) -> str:
         summary.update(
             repr(item if isinstance(item, _PLAIN) else (type(item).__qualname__, len(contents))).encode() + b"\0"
         )
-        waiting += contents
+        if contents:
+            waiting += zip(contents, itertools.repeat(_holder_within(item, holder)))
     return summary.hexdigest()
+
+
+def _holder_within(item: object, outer: type | None) -> type | None:
+    """None for what a function names itself, or in Python's own containers."""
+    if isinstance(item, types.FunctionType):
+        return None if _is_users(item.__module__) else outer
+    kind = item if isinstance(item, type) else type(item)
+    return outer if str(kind.__module__).partition(".")[0] in sys.stdlib_module_names else kind
+
+
+def _state_that_counts(generator: Any, holder: type | None) -> object:
+    """Objects hold generators that they never draw from. If each process seeds those anew, no cache would be used."""
+    if generator is random._inst or generator is np.random.mtrand._rand:
+        return None  # any code advances the global ones
+    if isinstance(generator, random.Random):  # which does not say whether it was given a seed
+        is_own = holder is None or _is_users(holder.__module__)
+        return generator.getstate() if is_own and not isinstance(generator, random.SystemRandom) else None
+    bits = getattr(generator, "_bit_generator", generator)
+    entropy = getattr(bits.seed_seq, "entropy", None)
+    is_unseeded = isinstance(entropy, int) and 96 < entropy.bit_length() <= 128  # the system gives 128 bits
+    # MONAI's Compose only seeds its transforms, and an outer one gives it a random seed.
+    is_idle = holder is not None and (holder.__module__, holder.__name__) == ("monai.transforms.compose", "Compose")
+    return None if is_idle or (is_unseeded and holder is not None) else bits.state
 
 
 def _contents(value: object) -> list[object]:
@@ -72,8 +101,6 @@ def _contents(value: object) -> list[object]:
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         values = array.tolist() if array.dtype == object else hashlib.blake2b(array.tobytes()).digest()
         return [array.shape, array.dtype, values, np.ma.getmask(value) if np.ma.isMaskedArray(value) else None]
-    if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
-        return []  # libraries hold one whether they draw from it or not, and each process seeds it anew
     if dataclasses.is_dataclass(value):
         return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
     if hasattr(type(value), "__call__") and hasattr(value, "__wrapped__") and not _is_users(type(value).__module__):  # noqa: B004
