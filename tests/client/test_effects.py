@@ -86,7 +86,8 @@ def test_the_cases_reach_every_effect():
         for key in KEYS
         for step in case.pipeline.draw(case.sample(), key=key)._data.steps
     }
-    assert drawn - {None} | {step.kind for step in ADAPTERS_STEPS} | {"folding_rician"} == effects._BY_KIND.keys()
+    folding = {"folding_rician", "folding_rician_unless_signed"}
+    assert drawn - {None} | {step.kind for step in ADAPTERS_STEPS} | folding == effects._BY_KIND.keys()
 
 
 @pytest.mark.parametrize("step", ADAPTERS_STEPS, ids=lambda step: step.kind)

@@ -240,6 +240,30 @@ def test_rician_noise_keeps_the_signs_of_a_lazy_volume(side):
     assert_allclose(apply([augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX")[0, -1], -100, atol=1e-2)
 
 
+@pytest.mark.parametrize("crop_first", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_rician_noise_takes_a_large_lazy_volume_as_it_does_in_memory(dtype, crop_first):
+    volume, read = np.zeros((170,) * 3, dtype), []
+
+    class Lazy:
+        shape, dtype = volume.shape, volume.dtype
+
+        def __getitem__(self, index):
+            read.append(volume[index].size)
+            return volume[index]
+
+    crop, noise = [augd.Crop((0, 150, 0), 16)], [augd.Noise(1), augd.RicianNoise(0.1)]
+    steps = crop + noise if crop_first else noise + crop
+    aug = augd.Pipeline(steps, axes="ZYX")
+    for corner in (0, 0, 0, -100):  # a kept plan must not decide for a later sample
+        volume[:8, 150:160] = corner
+        read.clear()
+        found = aug(Lazy(), key=1)
+        assert_allclose(found, aug(volume, key=1), atol=1e-5)
+        assert found.min() < -99 if corner else found.min() >= 0
+        assert sum(read) < 30_000
+
+
 @pytest.mark.parametrize(
     ("steps", "fill", "expected"),
     [

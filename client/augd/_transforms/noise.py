@@ -1,6 +1,7 @@
 """Intensity transforms that add noise."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, LambdaStep
 from .._planning.effects import Noisy, effect_of, unchanged
+from .._planning.planned_array import PlannedArray
+from .._samples import dtypes
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import NOT_NEGATIVE, POSITIVE, Value, draw
@@ -22,6 +25,21 @@ class _Deviation(NamedTuple):
 _FOLDING = Noisy("folding_rician", _Deviation, operation="rician", at_zoom=unchanged)
 _FOLDING.transform_name = "RicianNoise"
 _MOST_SEARCHED = 2**22  # voxels. A larger image is sampled, since a patch must not cost a pass over its volume
+
+
+class _FoldingUnlessSigned(Noisy[_Deviation]):
+    """For a large lazy image. A few blocks of it prove nothing, so all that a job reads of it is searched too."""
+
+    def outline(self, step: IntensityStep) -> Hashable:
+        return None
+
+    def add_stages(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
+        is_signed = any(_reads_signs(array) for array in arrays if step.applies_to(array.entry))
+        (RicianNoise._effect if is_signed else _FOLDING).add_stages(step, arrays)
+
+
+_FOLDING_UNLESS_SIGNED = _FoldingUnlessSigned("folding_rician_unless_signed", _Deviation, at_zoom=unchanged)
+_FOLDING_UNLESS_SIGNED.transform_name = "RicianNoise"
 
 
 class _Light(NamedTuple):
@@ -105,9 +123,10 @@ class RicianNoise(_Noisy):
         """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
         earlier = [each for each in builder.steps if isinstance(each, IntensityStep | LambdaStep)]
         undershoots = any(isinstance(each, IntensityStep) and effect_of(each).undershoots for each in earlier)
-        images = filter(self._acts_on, builder.sample.arrays)
+        images = list(filter(self._acts_on, builder.sample.arrays))
         if undershoots and not (any(map(_may_give_signs, earlier)) or any(map(_has_signs, images))):
-            step.kind = _FOLDING.kind
+            is_unsure = any(_is_sampled(image) and not image.is_in_memory for image in images)
+            step.kind = (_FOLDING_UNLESS_SIGNED if is_unsure else _FOLDING).kind
         return super()._finish(step, builder)
 
 
@@ -117,9 +136,18 @@ def _has_signs(image: ArrayEntry) -> bool:
         return True
     if image.dtype.startswith("uint"):
         return False
-    if image.channels * math.prod(image.shape) <= _MOST_SEARCHED:
-        return image.minimum() < 0
-    return not image.is_in_memory or bool((image.probe() < 0).any())  # a few blocks of a file would prove nothing
+    return bool((image.probe() < 0).any()) if _is_sampled(image) else image.minimum() < 0
+
+
+def _is_sampled(image: ArrayEntry) -> bool:
+    return not image.dtype.startswith("uint") and image.channels * math.prod(image.shape) > _MOST_SEARCHED
+
+
+def _reads_signs(image: PlannedArray) -> bool:
+    """It is taken to, if an earlier job has made its values."""
+    hosts = [image.host, *(each.host for each in image.job.inputs)]
+    host = next((each for each in hosts if each is not None and each.entry is image.entry), None)
+    return host is None or ((values := host.load()).size > 0 and dtypes.least_finite(values, host.dtype) < 0)
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
