@@ -236,3 +236,32 @@ def test_a_module_behind_a_proxy_runs_in_eval_mode_and_its_own_dtype():
     net = torch.nn.BatchNorm2d(2).double()
     assert_allclose(predict(weakref.proxy(net), np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
     assert (net.training, net.num_batches_tracked) == (True, 0)
+
+
+@pytest.mark.parametrize("hold", [lambda net: net, weakref.proxy], ids=["itself", "proxy"])
+def test_a_function_gets_its_batch_on_the_device_of_the_module_that_it_names(hold):
+    net, devices = torch.nn.Conv2d(2, 2, 1, device="meta"), []
+    held = hold(net)
+
+    def model(x):
+        devices.append(held(x).device.type + " " + x.device.type)
+        return torch.ones(x.shape)
+
+    predict(model, np.ones((2, 4, 4)))
+    assert devices == ["meta meta"]
+
+
+def test_what_a_proxy_runs_besides_its_module_is_in_eval_mode_too():
+    net, head = torch.nn.Identity(), torch.nn.BatchNorm2d(2)
+
+    class Proxy:
+        __class__ = type(net)
+
+        def __getattr__(self, name):
+            return getattr(net, name)
+
+        def __call__(self, x):
+            return head(net(x))
+
+    assert_allclose(predict(Proxy(), np.full((2, 4, 4), 9.0), output="scores"), 9, rtol=1e-4)
+    assert (head.training, head.num_batches_tracked) == (True, 0)

@@ -39,7 +39,7 @@ def evaluating(model: Any) -> Iterator[None]:
         try:
             for module in _modules_of(model, _DEEPEST):  # the hook does not reach into compiled code
                 evaluate(module)
-            if not isinstance(model, torch.nn.Module):
+            if not _is_module(model):
                 hooks.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", ".*global hooks on modules")  # that it runs twice, which is harmless
                 hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(evaluate))
@@ -51,14 +51,28 @@ def evaluating(model: Any) -> Iterator[None]:
 
 def _modules_of(model: Any, depth: int = 1) -> list[torch.nn.Module]:
     """Itself, or those that it holds or names within that many steps. The nearest come first."""
+    model = _unwrapped(model)
     found, level = {id(model): model}, [model]
     for _ in range(depth):
         held: list[Any] = []
         for holder in level:
             with contextlib.suppress(Exception):  # it may be anything, such as a dead proxy
                 held += itertools.islice(_held_by(holder), _MOST_HELD)
-        level = [found.setdefault(id(each), each) for each in held if id(each) not in found]
-    return [each for each in found.values() if issubclass(type(each), torch.nn.Module)]
+        level = [found.setdefault(id(each), each) for each in map(_unwrapped, held) if id(each) not in found]
+    return list(filter(_is_module, found.values()))
+
+
+def _is_module(value: Any) -> bool:
+    """`isinstance` would believe a proxy."""
+    return issubclass(type(value), torch.nn.Module)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The module behind a proxy, and anything else as it is."""
+    with contextlib.suppress(Exception):  # such as a dead proxy
+        if not _is_module(value) and isinstance(value, torch.nn.Module):
+            return next(value.modules())
+    return value
 
 
 def _held_by(holder: Any) -> Iterator[Any]:
@@ -75,9 +89,7 @@ def _held_by(holder: Any) -> Iterator[Any]:
         yield from map(holder.__globals__.get, holder.__code__.co_names)
     elif isinstance(holder, dict | list | tuple):
         yield from holder.values() if isinstance(holder, dict) else holder
-    elif isinstance(holder, torch.nn.Module):
-        yield next(holder.modules())  # itself, unless it is a proxy
-    elif not isinstance(holder, type | types.ModuleType):
+    elif not isinstance(holder, torch.nn.Module | type | types.ModuleType):
         yield from getattr(holder, "__dict__", {}).values()
 
 
