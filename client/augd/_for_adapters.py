@@ -3,6 +3,7 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -146,11 +147,9 @@ def view_tasks(
     pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float, allocators: Sequence[Allocator]
 ) -> list[Task]:
     """One for each key, of which the later ones have `overlap` of their voxels in the first."""
-    if overlap:
-        draws = overlapping_draws(pipeline, sample, keys, overlap)
-    else:
-        draws = [pipeline._draw(sample, key, None) for key in keys]
-    return [Task(draw, sample, allocator) for draw, allocator in zip(draws, allocators)]
+    samples = itertools.repeat(sample)
+    draws = overlapping_draws(pipeline, sample, keys, overlap) if overlap else map(pipeline._draw, samples, keys)
+    return list(map(Task, draws, samples, allocators))
 
 
 def draw_of(task: Task) -> Draw:

@@ -1,6 +1,5 @@
 """The pipeline: a list of transforms, and what they need to know about samples."""
 
-import functools
 import operator
 import os
 import sys
@@ -16,10 +15,10 @@ from augd_protocol.errors import InvalidInput
 from . import _files, _hugging_face
 from ._configuration import Configuration
 from ._draw import Draw
-from ._drawing.builder import DrawBuilder, Grid
+from ._drawing.builder import DrawBuilder, Grid, grid_of
 from ._drawing.data import DrawData
 from ._drawing.overlap import FirstView
-from ._drawing.randomness import generator, parse_key
+from ._drawing.randomness import entropy_of, generator, parse_key
 from ._drawing.steps import Names
 from ._drawing.swaps import follow_labels
 from ._forking import cached_property
@@ -31,6 +30,7 @@ from ._samples.axes import parse_axes, parse_spacing, spatial_axes
 from ._samples.blanks import with_blanks
 from ._samples.carried_geometry import Geometry
 from ._samples.entries import Path, describe
+from ._samples.forms import form_of
 from ._samples.sample import Sample, declared, holds_ids, parse_targets
 from ._samples.spacing import find_spacing
 from ._samples.targets import BORDERS, Image, Label
@@ -47,8 +47,9 @@ from ._transforms.zoom_checks import check_zoom
 from ._transport.discovery import check_server
 from ._warning import loader_worker, warn
 
-_grid = functools.lru_cache(maxsize=64)(Grid)
+_ONES = {2: (1.0, 1.0), 3: (1.0, 1.0, 1.0)}
 _LABEL = Label()
+_MOST_FORMS = 64
 _SET_THE_SHAPE = (Crop, CenterCrop, RandomCrop, Resize)
 _SQUARE = 1e-3  # the cosine between axes that are at right angles but for a header's rounding
 
@@ -285,7 +286,29 @@ class Pipeline(Configuration):
         ]
         return (turns[-1], sized >= 0) if turns else None
 
+    @cached_property
+    def _patterns(self) -> dict[Hashable, Sample | None]:
+        """By their forms."""
+        return {}
+
+    @cached_property
+    def _is_fixed(self) -> bool:
+        return all(transform._is_fixed for transform in self.transforms)
+
+    @cached_property
+    def _fixed_draws(self) -> dict[Hashable, DrawData]:
+        return {}
+
     def _read(self, value: Any, affines: Mapping[Path, Floats] | None = None) -> Sample:
+        patterns, form = self._patterns, None if affines else form_of(value)
+        if pattern := patterns.get(form):
+            return pattern.with_values(value)
+        sample = self._read_anew(value, affines)
+        if form is not None and form not in patterns and len(patterns) < _MOST_FORMS:
+            patterns[form] = sample.without_values(form)
+        return sample
+
+    def _read_anew(self, value: Any, affines: Mapping[Path, Floats] | None) -> Sample:
         targets = self.targets
         if targets is None and type(value) is not dict and not self._intensity_only and holds_ids(value):
             targets = _LABEL
@@ -314,7 +337,7 @@ class Pipeline(Configuration):
         self,
         sample: Sample,
         key: Any,
-        spacing: Any,
+        spacing: Any = None,
         first_step: Transform | None = None,
         beside: FirstView | None = None,
     ) -> DrawData:
@@ -325,18 +348,26 @@ class Pipeline(Configuration):
             )
         first = sample.arrays[0]
         spacing = self.spacing if spacing is None else spacing
-        stated = sample.geometry and sample.geometry.stated
-        if stated and (spacing is None or (isinstance(spacing, str) and not find_spacing(sample.value, spacing))):
-            spacing = stated
-        if spacing is None and sample.geometry and any(isinstance(leaf, Resample) for leaf in self._leaves()):
-            spacing = sample.geometry.spacing
-        source = _grid(first.spatial, first.grid, _voxel_size(spacing, sample, first.spatial))
-        builder = DrawBuilder(generator(self.seed, key), sample, source, spacing_known=spacing is not None)
-        if sample.geometry is not None:
-            builder.frame = _frame(sample.geometry, None if spacing is None else source.spacing)
+        if geometry := sample.geometry:
+            is_missing = spacing is None or (isinstance(spacing, str) and not find_spacing(sample.value, spacing))
+            if geometry.stated and is_missing:
+                spacing = geometry.stated
+            if spacing is None and any(isinstance(leaf, Resample) for leaf in self._leaves()):
+                spacing = geometry.spacing
+        voxel_size = _ONES[len(first.grid)] if spacing is None else _voxel_size(spacing, sample, first.spatial)
+        source = grid_of(first.spatial, first.grid, voxel_size)
+        fixed = None
+        if self._is_fixed and sample.form and first_step is None and beside is None:
+            fixed = sample.form, source, spacing is None, spacing if isinstance(spacing, str) else None
+            if known := self._fixed_draws.get(fixed):
+                if key is not None or self.seed is not None:
+                    entropy_of(self.seed or 0, key)  # which checks the key, or counts the draw
+                return known
+        builder = DrawBuilder(generator(self.seed, key), sample, source, spacing is not None, beside)
+        if geometry:
+            builder.frame = _frame(geometry, None if spacing is None else source.spacing)
         if self._zooms:
             builder.suit_zooms(self._zooms)
-        builder.beside = beside
         if first_step is not None:
             first_step._add_to(builder)
         for transform in self.transforms:
@@ -346,7 +377,7 @@ class Pipeline(Configuration):
             _warn_of_uneven_shapes(turn[0], builder.grid)
         if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:
             _warn_of_flat_axis(builder.flat_axis_left, source)
-        return DrawData(
+        data = DrawData(
             source=source,
             output=builder.grid,
             matrix=builder.matrix,
@@ -361,11 +392,12 @@ class Pipeline(Configuration):
             timeout=self.timeout,
             took_ids_as_image=not first.path and isinstance(first.target, Image) and holds_ids(sample.value),
         )
+        if fixed and not builder.flat_axis_left and len(self._fixed_draws) < _MOST_FORMS:
+            self._fixed_draws[fixed] = data
+        return data
 
 
 def _voxel_size(spacing: Any, sample: Sample, spatial: str) -> tuple[float, ...]:
-    if spacing is None:
-        return (1.0,) * len(spatial)
     if not isinstance(spacing, str):
         return parse_spacing(spacing, spatial)
     found = find_spacing(sample.value, spacing)

@@ -10,13 +10,14 @@ and so does a cut along T.
 import itertools
 import time
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
+from msgspec.structs import replace
 
-from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 from augd_protocol.limits import Limits
+from augd_protocol.plan import Array, Job
 
 from ._drawing.data import DrawData
 from ._drawing.randomness import digest
@@ -25,7 +26,7 @@ from ._geometry import coordinates, links
 from ._geometry.planes import Planes
 from ._geometry.run import Run
 from ._planning.effects import made_by
-from ._planning.job_builder import HeaderTooSmall
+from ._planning.job_builder import HeaderTooSmall, HostArray
 from ._planning.kept_plans import plan_jobs
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
 from ._planning.planner import Circumstances
@@ -37,6 +38,7 @@ from ._samples.frames import check_frames, cut_frames, refuse_vectors, require_f
 from ._samples.sample import Pairs, Sample
 from ._samples.spacing import find_spacing, spacing_like
 from ._samples.targets import Boxes, Image, Label
+from ._sharing.pools import is_any_shared
 from ._sharing.results import ResultBlock
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
 from ._transport.request import Lost, PendingRequest, TimedOut
@@ -46,6 +48,8 @@ from ._transport.session import Session, seconds
 _REQUEST_BYTES, _REQUEST_JOBS = 8 * 2**20, 256
 _USUAL_HEADER = Limits().max_header
 _ENDINGS = (LambdaStep, FramesStep)
+_PLANNED = frozenset(get_args(PlannedStep))
+_NO_BUFFERS: Iterator[Bytes] = iter(())
 
 
 def run(tasks: Sequence["Task"]) -> list[Any]:
@@ -60,14 +64,12 @@ def run(tasks: Sequence["Task"]) -> list[Any]:
                     _advance(session)
             while session.unsent or session.in_flight:
                 _advance(session)
-        for task in unfinished:
-            task.rebuild()
-        unfinished = [task for task in unfinished if not task.is_finished]
+        unfinished = list(itertools.filterfalse(Task.rebuild, unfinished))
     return [task.result for task in tasks]
 
 
 def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[PendingRequest["Task"]]:
-    jobs: list[plan.Job] = []
+    jobs: list[Job] = []
     owners, size = [], 0
     for task in tasks:
         planned = task.plan(session)
@@ -90,20 +92,21 @@ def _advance(session: Session["Task"]) -> None:
             _send(session, request)
         elif answered := session.receive():
             began, (request, outputs) = time.perf_counter(), answered
-            for task, buffers in zip(request.owners, outputs):
-                task.collect(buffers, request.was_lost)
+            was_lost = request.was_lost
+            for task, job in zip(request.owners, request.placed_jobs):
+                task.collect(job.arrays, outputs, was_lost)
             seconds["copy out"] += time.perf_counter() - began
     except (Lost, TimedOut) as mishap:
         session.recover(mishap)
 
 
 def _send(session: Session["Task"], request: PendingRequest["Task"]) -> None:
-    may_place = request.layout.total_bytes >= WORTH_A_PLACE and session.takes_places(request)
-    inputs = session.stage(request, [task.places(request.was_lost) for task in request.owners] if may_place else [])
+    places = map(Task.places, request.owners, itertools.repeat(request.was_lost))
+    inputs = session.stage(request, list(places) if session.takes_places(request) else [])
     if inputs is not None:
         began = time.perf_counter()
-        for task, buffers in zip(request.owners, inputs):
-            task.write_inputs(buffers)
+        for task, job in zip(request.owners, request.placed_jobs):
+            task.write_inputs(job.arrays, inputs)
         seconds["copy in"] += time.perf_counter() - began
         session.send(request)
 
@@ -111,109 +114,107 @@ def _send(session: Session["Task"], request: PendingRequest["Task"]) -> None:
 class Task:
     """A sample on its way through a draw."""
 
+    result: Any = None
+    _next_step = _lambda_seed = 0
+    # Of the steps up to the next Lambda or cut along T, which is their `_ending`:
+    _ending: LambdaStep | FramesStep | None = None
+    _off_scale: Collection[Path] = ()  # the images that they leave on another scale than their fill's
+
     def __init__(self, draw: DrawData, sample: Sample, allocator: Allocator = NEW_ARRAYS) -> None:
         self.draw = draw
-        self.result: Any = None
-        self.is_finished = False
         self._sample = self._given = sample
-        self._last_allocator = allocator
+        self._allocator = self._last_allocator = allocator
         self._spacing = draw.source.spacing
-        self._next_step = self._lambda_seed = 0
-        # Of the steps up to the next Lambda or cut along T, which is their `_ending`:
-        self._ending: LambdaStep | FramesStep | None = None
-        self._is_first = True
-        self._off_scale: Collection[Path] = ()  # the images that they leave on another scale than their fill's
-        self._jobs: list[PlannedJob] = []  # those that are still to be collected
+        self._jobs: list[PlannedJob] = []  # those of this round that are still to be collected
         self._results: dict[Path, Any] = {}
-        # Of the present job, by its arrays:
-        self._loaded: dict[int, AnyArray] = {}
-        self._allocated: dict[int, tuple[AnyArray, InPlace | None]] = {}
+        self._allocated: dict[int, tuple[AnyArray, InPlace | None]] = {}  # by the present job's arrays
 
     def plan(self, session: Session["Task"]) -> PlannedJob | None:
-        """The next job for the server, or None if the host can finish this round alone."""
+        """The next job. If the last needs only the host, it waits: its copies would make later planning run cold."""
         if not self._jobs:
             self._plan_round(session)
-        while self._jobs and self._jobs[0].job is None:
-            self.collect([], False)
+        while len(self._jobs) > 1 and self._jobs[0].job is None:
+            self.collect([], _NO_BUFFERS, False)
         return self._jobs[0] if self._jobs else None
 
     def places(self, was_lost: bool) -> dict[int, InPlace]:
         """Where the server can read the job's inputs as they are, and write its outputs as results."""
         planned, allocator, places = self._jobs[0], self._allocator, {}
-        assert planned.job is not None
-        if planned.size < WORTH_A_PLACE:
-            return {}
-        arrays = planned.job.arrays
-        for each in planned.inputs:
-            if (
-                arrays[each.number].nbytes >= WORTH_A_PLACE
-                and each.sent_as == each.host.dtype
-                and each.host.entry is not None
-                and each.host.entry.is_shared
-            ):
-                self._loaded[each.number] = each.host.load()
-                places[each.number] = each.place_of(self._loaded[each.number])
+        if planned.size >= WORTH_A_PLACE and is_any_shared():
+            places = self._places_of_inputs()
         if planned.part is None and not was_lost:
             for number, output in planned.outputs.items():
-                if arrays[number].nbytes >= WORTH_A_PLACE and output.is_result:
+                if output.nbytes >= allocator.worth_a_place and output.is_result:
                     if number not in self._allocated:
-                        self._allocated[number] = output.allocate_in_place(allocator)
-                    places[number] = self._allocated[number][1]
-        return {number: place for number, place in places.items() if place}
+                        self._allocated[number] = allocator.allocate_in_place(*output.wanted)
+                    if place := self._allocated[number][1]:
+                        places[number] = place
+        return places
 
-    def write_inputs(self, buffers: Sequence[Bytes | None]) -> None:
-        for each, buffer in zip(self._jobs[0].inputs, buffers):
-            values = self._loaded.pop(each.number, None)
-            if buffer is not None:
-                each.write(each.host.load() if values is None else values, buffer)
+    def _places_of_inputs(self) -> dict[int, InPlace]:
+        planned, places = self._jobs[0], {}
+        assert planned.job is not None
+        sources = list(planned.sources)
+        for at, (each, source) in enumerate(zip(planned.inputs, sources)):
+            if planned.job.arrays[each.number].nbytes < WORTH_A_PLACE or each.sent_as != each.dtype:
+                continue
+            if isinstance(source, HostArray):
+                if source.entry is None or not source.entry.is_shared:
+                    continue
+                source = sources[at] = source.load()
+            if place := each.place_of(source):
+                places[each.number] = place
+        self._jobs[0] = replace(planned, sources=sources)
+        return places
 
-    def collect(self, buffers: Sequence[Bytes | None], was_lost: bool) -> None:
+    def write_inputs(self, arrays: list[Array], buffers: Iterator[Bytes]) -> None:
+        planned = self._jobs[0]
+        for each, source in zip(planned.inputs, planned.sources):
+            if arrays[each.number].place is None:
+                each.write(source.load() if isinstance(source, HostArray) else source, next(buffers))
+
+    def collect(self, arrays: list[Array], buffers: Iterator[Bytes], was_lost: bool) -> None:
         """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
-        planned, allocator = self._jobs.pop(0), self._allocator
+        planned, allocator, results = self._jobs.pop(0), self._allocator, self._results
+        if planned.part is not None:
+            planned.part.keep(planned, buffers)
+            return
         # A lost server may yet write to what was allocated for it.
-        allocated = {}
-        for number, (array, place) in () if was_lost else self._allocated.items():
-            allocated[number] = array
+        allocated, self._allocated = {} if was_lost else self._allocated, {}
+        for number, output in planned.outputs.items():
+            result, place = allocated.get(number) or (allocator.allocate(*output.wanted), None)
             if place and isinstance(place.file, ResultBlock):
                 place.file.is_answered = True
-        self._allocated = {}
-        left = [
-            (output, None if buffer is None else output.values_in(buffer), allocated.get(number))
-            for (number, output), buffer in zip(planned.outputs.items(), buffers)
-        ]
-        for output, values, result in itertools.chain(
-            left, ((each, host.load(), None) for each, host in planned.on_host)
-        ):
-            if planned.part is not None:
-                assert values is not None
-                planned.part.keep(output, values)
-                continue
-            result = output.allocate(allocator) if result is None else result
-            if values is not None:
-                output.write(values, result)
-            self._results[output.entry.path] = output.entry.hand_back(result, output.result_dtype)
+            if arrays[number].place is None:
+                output.write_bytes(next(buffers), result)
+            results[output.wanted[0]] = result if output.is_as_allocated else output.hand_back(result)
+        for output, source in planned.on_host:
+            result = allocator.allocate(*output.wanted)
+            output.write(source.load() if isinstance(source, HostArray) else source, result)
+            results[output.wanted[0]] = result if output.is_as_allocated else output.hand_back(result)
 
-    @property
-    def _allocator(self) -> Allocator:
-        return self._last_allocator if self._ending is None else NEW_ARRAYS
+    def rebuild(self) -> bool:
+        """Once a round's jobs are answered, puts its results in the sample's containers, and runs its Lambda.
 
-    def rebuild(self) -> None:
-        """Once a round's jobs are collected, puts its results in the sample's containers, and runs its Lambda."""
+        Says whether the task is finished.
+        """
         if self._jobs:
-            return
+            if len(self._jobs) > 1 or self._jobs[0].job is not None:
+                return False
+            self.collect([], _NO_BUFFERS, False)
         ending = self._ending
         if not isinstance(ending, FramesStep):
             spacing = self.draw.output.spacing if ending is None else ending.spacing
-            if spacing != self._spacing:
+            if spacing != self._spacing and self.draw.spacing_key is not None:
                 self._spacing = spacing
-                self._results |= self._spacing_entry()
-        if ending is None and self._given.geometry is not None:
+                self._results |= self._spacing_entry(self.draw.spacing_key)
+        if ending is not None:
+            self._sample = self._after(ending, self._sample.rebuild(self._results))
+            return False
+        if self._given.geometry is not None:
             self._results |= self._with_affines()
-        value = self._sample.rebuild(self._results)
-        if ending is None:
-            self.result, self.is_finished = value, True
-        else:
-            self._sample = self._after(ending, value)
+        self.result = self._sample.rebuild(self._results)
+        return True
 
     def _cut(self, sample: Sample, step: FramesStep, *, before_swap: bool = False) -> Sample:
         check_frames(sample, step.total, self.draw.spacing_key)
@@ -221,12 +222,11 @@ class Task:
             refuse_vectors(sample, reverses_time=True)
         return sample.like(cut_frames(sample, step.sources, self.draw.border, before_swap=before_swap))
 
-    def _plan_round(self, session: Session["Task"]) -> None:
-        draw = self.draw
-        swap_ids = self._is_first and bool(self._sample.swaps) and draw.mirrors
+    def _next_steps(self, swap_ids: bool) -> list[PlannedStep]:
+        """Those up to the next ending."""
         steps: list[PlannedStep] = []
-        self._ending, self._is_first = None, False
-        for step in draw.steps[self._next_step :]:
+        self._ending, self._results = None, {}
+        for step in self.draw.steps[self._next_step :]:
             self._next_step += 1
             if isinstance(step, FramesStep) and not steps:
                 self._sample = self._cut(self._sample, step, before_swap=swap_ids)
@@ -237,15 +237,17 @@ class Task:
                 steps += step.maker[0]._fitted(step, self._sample, digest(self._lambda_seed, self._next_step))
             else:
                 steps.append(step)
+        self._allocator = self._last_allocator if self._ending is None else NEW_ARRAYS
+        return steps
+
+    def _plan_round(self, session: Session["Task"]) -> None:
+        draw = self.draw
+        swap_ids = bool(self._sample.swaps) and not self._next_step and draw.mirrors
+        steps: list[Any] = draw.steps if _PLANNED.issuperset(map(type, draw.steps)) else self._next_steps(swap_ids)
         sample = self._sample
-        if sample.left_behind and any(isinstance(step, Run) for step in steps):
-            left_behind.refuse(sample.left_behind)
         for step in steps:
-            if isinstance(step, Run) and len(step.backward) > 1 and Planes in map(type, step.backward):
-                refuse_vectors(sample)
-                if frames := links.frames_in(step.backward):
-                    require_frames(sample, frames)
-        self._results = {}
+            if type(step) is Run and (sample.left_behind or len(step.backward) > 1):
+                _check_run(step, sample)
         for entry in sample.coordinates:
             swap = sample.swaps.get(entry.path, ()) if swap_ids else ()
             self._results[entry.path] = _moved(entry, steps, swap, None if self._ending else draw.output.shape)
@@ -290,10 +292,18 @@ class Task:
                 )
         return placed
 
-    def _spacing_entry(self) -> dict[Path, Any]:
-        key = self.draw.spacing_key
-        found = None if key is None else find_spacing(self._sample.value, key)
+    def _spacing_entry(self, key: str) -> dict[Path, Any]:
+        found = find_spacing(self._sample.value, key)
         return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self.draw.output.axes)}
+
+
+def _check_run(run: Run, sample: Sample) -> None:
+    if sample.left_behind:
+        left_behind.refuse(sample.left_behind)
+    if Planes in map(type, run.backward):
+        refuse_vectors(sample)
+        if frames := links.frames_in(run.backward):
+            require_frames(sample, frames)
 
 
 def _as_ids_if_needed(entry: ArrayEntry, has_swap: bool) -> ArrayEntry:

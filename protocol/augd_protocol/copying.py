@@ -1,5 +1,6 @@
 """Copies between arrays whose axes lie in different orders, such as nibabel's, or any after a transpose."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -13,10 +14,10 @@ _SHORTEST = 16
 
 def copy_into(result: npt.NDArray[Any], source: npt.NDArray[Any]) -> None:
     """As `result[...] = source`. NumPy would miss the cache at every voxel, and take up to 20 times as long."""
-    if source.nbytes < _CACHED_BYTES or source.strides[-1] == source.itemsize == result.strides[-1]:
+    if source.nbytes < _CACHED_BYTES or abs(source.strides[-1]) == source.itemsize == result.strides[-1]:
         result[...] = source
         return
-    along, across = _fastest_axis(source), _fastest_axis(result)
+    along, across = _fastest_axis(source.shape, source.strides), _fastest_axis(result.shape, result.strides)
     span = abs(source.strides[across]) * source.shape[across]
     if along == across or span < _CACHED_BYTES or min(source.shape[along], source.shape[across]) < _SHORTEST:
         result[...] = source
@@ -47,5 +48,6 @@ def in_order(source: npt.NDArray[Any], order: Any, dtype: npt.DTypeLike | None =
     return result
 
 
-def _fastest_axis(array: npt.NDArray[Any]) -> int:
-    return min(range(array.ndim), key=lambda axis: (array.shape[axis] == 1, abs(array.strides[axis])))
+@functools.lru_cache(maxsize=256)
+def _fastest_axis(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return min(range(len(shape)), key=lambda axis: (shape[axis] == 1, abs(strides[axis])))

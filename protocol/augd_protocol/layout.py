@@ -1,6 +1,7 @@
 """Where the arrays that travel with a request lie. Both ends compute this, so their offsets are never sent."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,7 @@ ALIGNMENT = 128
 _MOST_ARRAYS_REMEMBERED = 256
 
 
-class Extent(NamedTuple):
-    start: int
-    stop: int
+Extent = tuple[int, int]  # a start and a stop
 
 
 class Layout(NamedTuple):
@@ -43,9 +42,21 @@ def lay_out(jobs: Sequence[Job]) -> Layout:
 
 
 def _lay_out(arrays: tuple[Array, ...]) -> Layout:
-    inputs, input_bytes, placed_input_bytes = _pack(arrays, "input", 0)
-    outputs, total_bytes, placed_output_bytes = _pack(arrays, "output", input_bytes)
-    return Layout(inputs, outputs, input_bytes, total_bytes, placed_input_bytes, placed_output_bytes)
+    extents: dict[str, list[Extent]] = {"input": [], "output": []}
+    offset, ends, placed = 0, [], []
+    for role, own in extents.items():
+        with_places = 0
+        for array in arrays:
+            if array.role == role:
+                size = math.prod(array.shape) * ITEMSIZE[array.dtype]
+                if array.place is None:
+                    own.append((offset, offset + size))
+                    offset += size + -size % ALIGNMENT
+                else:
+                    with_places += size
+        ends.append(offset)
+        placed.append(with_places)
+    return Layout(extents["input"], extents["output"], ends[0], ends[1], placed[0], placed[1])
 
 
 _remembered = functools.lru_cache(maxsize=32)(_lay_out)
@@ -56,25 +67,11 @@ def span(array: Array) -> Extent:
     assert array.place is not None
     start = array.place.offset
     if array.place.strides is None:
-        return Extent(start, start + array.nbytes)
+        return start, start + array.nbytes
     stop = start + ITEMSIZE[array.dtype]
     for length, stride in zip(array.shape, array.place.strides):
         if stride < 0:
             start += (length - 1) * stride
         else:
             stop += (length - 1) * stride
-    return Extent(start, stop)
-
-
-def _pack(arrays: Sequence[Array], role: str, offset: int) -> tuple[list[Extent], int, int]:
-    extents, placed = [], 0
-    for array in arrays:
-        if array.role != role:
-            continue
-        if array.place is None:
-            stop = offset + array.nbytes
-            extents.append(Extent(offset, stop))
-            offset = aligned(stop)
-        else:
-            placed += array.nbytes
-    return extents, offset, placed
+    return start, stop

@@ -28,11 +28,11 @@ def into_a_batch(pipeline):
     )
     sent = default_collate([batch])
     tensor = pickle.loads(ForkingPickler.dumps(sent))
-    return tensor, batch._stacks[()].block
+    return tensor, batch.stacks[()].block
 
 
 def forbid_copies(worker):
-    Output.write = None
+    Output.write = Output.write_bytes = None
 
 
 @pytest.fixture(autouse=True)

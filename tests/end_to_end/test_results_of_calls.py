@@ -24,7 +24,7 @@ def times(factor, image=IMAGE, **options):
 @needs_memfd
 def test_results_that_are_dropped_are_not_copied_out(server, monkeypatch):
     times(1)
-    monkeypatch.setattr(Output, "write", None)
+    monkeypatch.setattr(Output, "write_bytes", None)
     for factor in range(2, 40):
         assert_array_equal(times(factor), factor * IMAGE)
 

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import augd
 from augd_protocol import codec, messages
 from augd_protocol.errors import BY_NAME
-from augd_protocol.layout import Extent
 from augd_protocol.limits import Limits
 from augd_server.kernels.operations import SIGNATURES
 from tests.support.plans import HostileJob, check_placement, copy_job, replace_one_value
@@ -113,7 +112,7 @@ def test_a_reply_from_something_else_says_to_check_the_address():
 
 @pytest.mark.parametrize("sizes", [[], [4], [4, 3], [4, 2, 0]])
 def test_frames_must_match_the_plan_exactly(sizes):
-    extents = [Extent(0, 4), Extent(128, 130)]
+    extents = [(0, 4), (128, 130)]
     codec.check_frames([4, 2], extents)
     with pytest.raises(augd.InvalidInput, match="one frame for each array"):
         codec.check_frames(sizes, extents)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
+from .._forking import cached_property
 from .._geometry import links
 from .._geometry.box import Floats, Triple, lift, lift_matrix
 from .._geometry.inside import shift_inside
@@ -31,6 +33,7 @@ Note = tuple[str, dict[str, Any]]
 
 _IDENTITY = np.eye(4)
 _ROUNDING = 1e-9
+_SHARP = (0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,13 @@ class Grid:
     axes: str
     shape: tuple[int, ...]
     spacing: tuple[float, ...]
+
+    @cached_property
+    def bounds(self) -> Within:
+        return Within(lift(self.shape, 1))
+
+
+grid_of = functools.lru_cache(maxsize=256)(Grid)
 
 
 class PendingField(NamedTuple):
@@ -81,37 +91,43 @@ class DrawBuilder:
     frame: Floats | None = None
     ran_lambda = False  # so that later steps may meet other entries than the sample's
     _held: _Held | None = None
-    beside: FirstView | None = None  # which this draw must overlap
+    _unsettled: _Unsettled | None = None
+    warped = False  # whether a step may have moved the data out of line with the grid
+    resized = False
+    flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
     zooms: Sequence[Zoom] = ()  # of the other grids that the draw must suit
     unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
 
-    def __init__(self, rng: "np.random.Generator", sample: Sample, grid: Grid, spacing_known: bool) -> None:
+    def __init__(
+        self,
+        rng: "np.random.Generator",
+        sample: Sample,
+        grid: Grid,
+        spacing_known: bool,
+        beside: FirstView | None = None,
+    ) -> None:
         self.rng = rng
         self.sample = sample
         self.grid = grid
         self.source_shape = grid.shape
         self.spacing_known = spacing_known
+        self.beside = beside  # which this draw must overlap
         self.matrix = _IDENTITY
         self.steps: list[Step] = []
         self.notes: list[Note] = []
-        self.warped = False  # whether a step may have moved the data out of line with the grid
-        self.resized = False
-        self.flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
         # Every move so far, with the bounds of the input, of each crop and of each run. Only matrices point forwards.
         self._history: list[Link] = []
         self._run_starts: list[int] = []  # places in the history
-        self._unsettled: _Unsettled | None = None
         self._start_run()
 
     def _start_run(self) -> None:
-        self._source_shape = lift(self.grid.shape, 1)
+        self._first_grid = self.grid
         self._run_starts.append(len(self._history))
-        self._history.append(Within(self._source_shape))
+        self._history.append(self.grid.bounds)
         self._run_matrix = self._forward = _IDENTITY  # since the run began, and since its last dense field
         self._backward: list[Link] = []
         self._fields: list[tuple[PendingField, int]] = []  # each with its place in the history
-        self._sigmas = self._least_sigmas = (0.0, 0.0, 0.0)
-        self._first_spacing = self.grid.spacing
+        self._sigmas = self._least_sigmas = _SHARP
         self._framed = False
 
     def suit_zooms(self, declared: Sequence[Zoom]) -> None:
@@ -129,32 +145,29 @@ class DrawBuilder:
         """Records what was drawn, for the draw's repr."""
         self.notes.append((type(transform).__name__, drawn))
 
-    def move(self, matrix: Floats, **changes: Any) -> None:
-        """Adds a homogeneous map from this grid's indices to the next one's, which has `changes`."""
-        lifted = lift_matrix(matrix)
+    def move(self, matrix: Floats, shape: tuple[int, ...] = (), spacing: tuple[float, ...] = ()) -> None:
+        """Adds a homogeneous map from this grid's indices to the next one's. Without a `shape`, it is a warp."""
+        lifted, grid = matrix if len(matrix) == 4 else lift_matrix(matrix), self.grid
         self._history.append(Linear(lifted))
-        if not changes:
+        if not shape:
             self.warped = True
-            if 1 in self.grid.shape:
+            if 1 in grid.shape:
                 self._watch_flat_axes(np.abs(lifted - np.diag(lifted.diagonal()))[:3].max(axis=1))
         self._forward = _after(self._forward, lifted)
         self._run_matrix = _after(self._run_matrix, lifted) if self._backward else self._forward
-        if changes:
-            grid = self.grid
-            shape, spacing = changes.get("shape", grid.shape), changes.get("spacing", grid.spacing)
+        if shape:
             if self.frame is not None:
                 self.frame = self.frame @ np.linalg.inv(lifted[-len(grid.axes) - 1 : 3, -len(grid.axes) - 1 : 3])
-            if shape != grid.shape or spacing != grid.spacing:
-                self.grid = Grid(grid.axes, shape, spacing)
-            if max(self.grid.shape) > plan.MAX_AXIS:
+            if max(shape) > plan.MAX_AXIS:
                 raise LimitExceeded(
-                    f"the output's shape would be {self.grid.shape}, and the limit for an axis is {plan.MAX_AXIS}: "
+                    f"the output's shape would be {shape}, and the limit for an axis is {plan.MAX_AXIS}: "
                     "check the sizes and spacings"
                 )
+            self.grid = grid_of(grid.axes, shape, spacing or grid.spacing)
 
     def keep_to_grid(self) -> None:
         """Later crops find their place inside the present grid, though the run can still read beyond it."""
-        self._history.append(Within(lift(self.grid.shape, 1)))
+        self._history.append(self.grid.bounds)
 
     def keep_crop_inside(self, anywhere: bool) -> None:
         """The crop just added will move to where the run reads no fill: to any such place, or to the nearest."""
@@ -167,7 +180,7 @@ class DrawBuilder:
     def let_go_of_crop(self) -> None:
         """What comes next may lose what it was placed for."""
         if (held := self._held) and held.until is None:
-            held.until = len(self._history), Within(lift(self.grid.shape, 1))
+            held.until = len(self._history), self.grid.bounds
             if held.is_promised:
                 self.settle_crop()
                 self._held = None
@@ -187,7 +200,7 @@ class DrawBuilder:
         (place, anywhere, note), self._unsettled = self._unsettled, None
         self._backward_so_far()  # refuses a map that has no inverse
         taps = 1 + any(getattr(entry.target, "interpolation", "") == "cubic" for entry in self.sample.arrays)
-        shape, rng = lift(self.grid.shape, 1), self.rng if anywhere else None
+        shape, rng = self.grid.bounds.shape, self.rng if anywhere else None
         shift, allows = shift_inside(self._history, place, self._run_starts, shape, taps, rng, self.zooms, self.unit)
         if self._held and self._held.place == place:
             start = np.array(lift(note["start"], 0))
@@ -236,7 +249,7 @@ class DrawBuilder:
         trial.steps, trial._history = [*self.steps, cut], links.on_frames(self._history, cut.sources)
         trial.sample = self.sample.like(cut_frames(self.sample, cut.sources, None))
         place = len(self._history) - 2
-        return trial, Patch(trial._losing(0, place), [*trial._losing(place, None), Within(lift(self.grid.shape, 1))])
+        return trial, Patch(trial._losing(0, place), [*trial._losing(place, None), self.grid.bounds])
 
     def keep_edges(self) -> None:
         self._framed = self.resized = True
@@ -247,9 +260,9 @@ class DrawBuilder:
 
     def smooth_what_is_skipped(self) -> None:
         """Blurs them along the axes that the run's resizing has shrunk by more than 2 in all."""
-        if max(self.grid.spacing) <= 2 * min(self._first_spacing):
+        if max(self.grid.spacing) <= 2 * min(self._first_grid.spacing):
             return
-        first = [self._first_spacing[axis] for axis in self._axes_since(self._run_starts[-1])]
+        first = [self._first_grid.spacing[axis] for axis in self._axes_since(self._run_starts[-1])]
         shrunk = np.divide(self.grid.spacing, first)
         if shrunk.max() > 2 + _ROUNDING:
             sigmas = self._at_input(np.where(shrunk > 2 + _ROUNDING, (shrunk - 1) / 2 / shrunk, 0))
@@ -308,12 +321,15 @@ class DrawBuilder:
             if spline := field.draw(self.grid, self._axes_since(place)):
                 splines.append(spline)
         self._history += splines
-        self.settle_crop()
-        backward = links.simplify([*reversed(splines), *self._backward_so_far()])
+        if self._unsettled:
+            self.settle_crop()
+        backward = [*reversed(splines), *self._backward_so_far()]
+        if self._backward:
+            backward = links.simplify(backward)
         sigmas = self._sigmas
-        if any(self._least_sigmas):
+        if self._least_sigmas is not _SHARP:
             sigmas = lift(list(map(max, sigmas, self._least_sigmas)), 0.0)
-        run = Run(self._source_shape, lift(self.grid.shape, 1), backward, self._framed, sigmas)
+        run = Run(self._first_grid.bounds.shape, self.grid.bounds.shape, backward, self._framed, sigmas)
         if (held := self._held) and held.run is None:
             held.run, held.links = run, slice(self._run_starts[-1], len(self._history))
         if (held and held.run is run) or not run.is_identity:
@@ -374,7 +390,7 @@ class DrawBuilder:
         grid = self.grid
         if 1 not in grid.shape:
             return grid.axes
-        reads_flat = self._run_matrix[3 - len(grid.axes) : 3, :3][:, np.equal(self._source_shape, 1)]
+        reads_flat = self._run_matrix[3 - len(grid.axes) : 3, :3][:, np.equal(self._first_grid.bounds.shape, 1)]
         return "".join(name for name, n, flat in zip(grid.axes, grid.shape, reads_flat) if n > 1 or not flat.any())
 
     def _watch_flat_axes(self, movements: Floats) -> None:

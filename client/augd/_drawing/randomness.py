@@ -27,17 +27,17 @@ _lineage: list[tuple[tuple[int, ...], int]] = []
 
 def generator(seed: int | None, key: Any) -> "np.random.Generator":
     preload("numpy.random")
-    if key is not None:
-        entropy = digest("keyed", seed or 0, parse_key(key))
-    elif seed is None:
+    if key is None and seed is None:
         # Nothing has to repeat, so the thread's own stream goes on: seeding one costs a tenth of a small draw.
         if not hasattr(_unseeded, "generator"):
             _unseeded.generator = np.random.default_rng()
         stream: np.random.Generator = _unseeded.generator
         return stream
-    else:
-        entropy = next_entropy(seed)
-    return np.random.Generator(np.random.PCG64(entropy))
+    return np.random.Generator(np.random.PCG64(entropy_of(seed or 0, key)))
+
+
+def entropy_of(seed: int, key: Any) -> int:
+    return next_entropy(seed) if key is None else digest("keyed", seed, parse_key(key))
 
 
 def next_entropy(seed: int, *context: object) -> int:

@@ -110,13 +110,11 @@ class Linear:
         (a, b, c, z), (d, e, f, y), (g, h, i, x), _ = self.matrix.tolist()
         first, second, third = e * i - f * h, f * g - d * i, d * h - e * g
         size = (a * first + b * second + c * third) or math.nan
-        rows = (
-            (first / size, (c * h - b * i) / size, (b * f - c * e) / size),
-            (second / size, (a * i - c * g) / size, (c * d - a * f) / size),
-            (third / size, (b * g - a * h) / size, (a * e - b * d) / size),
-        )
-        numbers = [number for p, q, r in rows for number in (p, q, r, 0 - p * z - q * y - r * x)]
-        return Linear(np.array([*numbers, 0.0, 0.0, 0.0, 1.0]).reshape(4, 4))
+        p, q, r = first / size, (c * h - b * i) / size, (b * f - c * e) / size
+        s, t, u = second / size, (a * i - c * g) / size, (c * d - a * f) / size
+        k, m, n = third / size, (b * g - a * h) / size, (a * e - b * d) / size
+        to_z, to_y, to_x = 0 - p * z - q * y - r * x, 0 - s * z - t * y - u * x, 0 - k * z - m * y - n * x
+        return Linear(np.array((p, q, r, to_z, s, t, u, to_y, k, m, n, to_x, 0.0, 0.0, 0.0, 1.0)).reshape(4, 4))
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from augd_protocol.plan import FRAME_AXIS
 
-from .box import Floats, Triple
+from .box import Floats, Triple, product
 
 
 @dataclass(eq=False)
@@ -49,14 +49,15 @@ class Planes:
         """The planes between two corners."""
         if self.is_by_frame:
             return slice(0, len(self.matrices))
-        first, last = self.nearest([low[self.axis] - 0.01, high[self.axis] + 0.01]).tolist()
-        return slice(first, last + 1)
+        most = len(self.matrices) - 1
+        first, last = min(most, max(0, low[self.axis] + 0.491)), min(most, max(0, high[self.axis] + 0.511))
+        return slice(int(first), int(last) + 1)
 
     def bound(self, low: Sequence[float], high: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
         own = self.matrices[self.reached(low, high), :3]
-        centres = own[..., :3] @ np.add(low, high) / 2 + own[..., 3]
-        radii = np.abs(own[..., :3]) @ np.subtract(high, low) / 2
-        return (centres - radii).min(axis=0).tolist(), (centres + radii).max(axis=0).tolist()
+        corners = product(own.reshape(-1, 4), np.array([*itertools.product(*zip(low, high), [1])], np.float64).T)
+        along = corners.reshape(-1, 3, 8).swapaxes(0, 1).reshape(3, -1)
+        return np.minimum.reduce(along, 1).tolist(), np.maximum.reduce(along, 1).tolist()
 
     def reach_over(self, points: Floats) -> Floats:
         """The furthest that anything among these points, or on its own grid, moves along each axis."""
@@ -66,7 +67,7 @@ class Planes:
 
     def inverted(self) -> "Planes":
         uncut = self.uncut and (self.uncut[0].inverted(), self.uncut[1])
-        return dataclasses.replace(self, matrices=np.linalg.inv(self.matrices).astype(np.float64), uncut=uncut)
+        return Planes(self.axis, np.linalg.inv(self.matrices).astype(np.float64, copy=False), self.shape, uncut)
 
     def taken(self, planes: npt.ArrayLike) -> "Planes":
         return dataclasses.replace(self, matrices=self.matrices[self.nearest(planes)], uncut=None)

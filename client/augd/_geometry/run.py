@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .._forking import cached_property
 from . import links
@@ -11,7 +12,7 @@ from .links import Corner, Dense, Linear, Link, Within
 
 LARGEST_SIGMA = 1000  # voxels, of any blur
 _ROUNDING = 1e-9
-_SMALL = 2**15
+_SMALL = 2**17
 _FAR = 2.0**40
 
 
@@ -40,6 +41,19 @@ class Run:
         return moves
 
     @cached_property
+    def window(self) -> tuple[tuple[Any, ...], Triple] | None:
+        """If its output is a view of its source: the index of that, and the output axis of each source axis."""
+        if (moves := self.whole_voxels) is None:
+            return None
+        index: list[Any] = [...]
+        for (axis, direction, first), length in zip(moves, self.source_shape):
+            end = first + direction * self.shape[axis]
+            if not (0 <= first < length and -1 <= end <= length):
+                return None
+            index.append(slice(first, end if end >= 0 else None, direction))
+        return tuple(index), (moves[0][0], moves[1][0], moves[2][0])
+
+    @cached_property
     def zoomed(self) -> dict[tuple[float, float, float], "Run"]:
         """The same run on other grids, as far as `Zoom.of_run` has worked it out."""
         return {}
@@ -51,6 +65,8 @@ class Run:
     @property
     def keeps_every_voxel(self) -> bool:
         """Whether it only reorders or pads its source."""
+        if self.window:
+            return math.prod(self.shape) == math.prod(self.source_shape)
         whole = Box.of(self.source_shape)
         return self.whole_voxels is not None and self.reads(Box.of(self.shape)).clipped(self.source_shape) == whole
 

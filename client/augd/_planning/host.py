@@ -54,8 +54,6 @@ def _move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
     order, axes = _orders(moves[0][0], moves[1][0], moves[2][0], values.ndim - 3)
-    if window := _window_inside(held, moves, wanted):
-        return values[..., window[0], window[1], window[2]].transpose(axes)
     padding = []
     for axis, (output_axis, direction, offset) in enumerate(moves):
         first = direction * wanted.start[output_axis] + offset
@@ -75,10 +73,21 @@ def _move_voxels(
     values = values.transpose(axes)
     if values.shape[-3:] == wanted.shape:
         return values
-    padded = np.full_like(values, fill, shape=(*values.shape[:-3], *wanted.shape))  # laid out as the values are
+    padded = np.empty_like(values, shape=(*values.shape[:-3], *wanted.shape))  # laid out as the values are
     inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
-    inside.part_of(padded)[...] = values
+    fill_around(inside, padded, fill)[...] = values
     return padded
+
+
+def fill_around(box: Box, array: AnyArray, fill: AnyArray) -> AnyArray:
+    """Gives the box's part of the array, which is left as it is."""
+    (z, y, x), (z_stop, y_stop, x_stop) = box
+    array[..., :z, :, :] = array[..., z_stop:, :, :] = fill
+    planes = array[..., z:z_stop, :, :]
+    planes[..., :y, :] = planes[..., y_stop:, :] = fill
+    rows = planes[..., y:y_stop, :]
+    rows[..., :x] = rows[..., x_stop:] = fill
+    return rows[..., x:x_stop]
 
 
 @functools.cache
@@ -88,16 +97,13 @@ def _orders(z: int, y: int, x: int, channels: int) -> tuple[list[int], tuple[int
     return order, (*range(channels), *(channels + axis for axis in order))
 
 
-def _window_inside(held: Box, moves: Moves, wanted: Box) -> list[slice] | None:
-    """The slices of what is held that make up `wanted`, unless it reaches the border."""
-    window = []
-    for (axis, direction, offset), start, stop in zip(moves, *held):
-        first = direction * wanted.start[axis] + offset - start
-        end = direction * wanted.stop[axis] + offset - start
-        if not (0 <= first < stop - start and -1 <= end <= stop - start):
-            return None
-        window.append(slice(first, end if end >= 0 else None, direction))
-    return window
+def through_window(values: AnyArray, run: Run) -> AnyArray | None:
+    """All of a run's output from all of its source, if that is a view."""
+    if (window := run.window) is None:
+        return None
+    index, order = window
+    part: AnyArray = values[index]
+    return part if order == (0, 1, 2) else part.transpose(_orders(*order, values.ndim - 3)[1])
 
 
 def reorient_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:

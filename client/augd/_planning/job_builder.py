@@ -12,7 +12,7 @@ from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
 
 from .._geometry.box import Box, Floats, Triple, lift, minus
-from .._geometry.links import Dense, Spline, Within
+from .._geometry.links import Dense, Linear, Spline
 from .._geometry.planes import Planes
 from .._geometry.run import Run, reached
 from .._samples import dtypes
@@ -28,8 +28,8 @@ _MOST_INTERLEAVED_BYTES = 2**26  # the server may need room for a second copy, w
 
 def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:
     """Of a box that may wrap around the entry's grid."""
-    shape = lift(entry.shape, 1)
-    if box is box.clipped(shape):
+    shape = entry.whole.stop
+    if box is entry.whole or box is box.clipped(shape):
         return functools.partial(entry.read, box)
     return functools.partial(read_wrapped, entry.read, box, shape)
 
@@ -52,18 +52,26 @@ class HostArray(NamedTuple):
         return HostArray(self.read, dtype or self.dtype, self.entry, (*self.changes, change))
 
 
+# Values that are in memory already need no more than a view.
+Source = AnyArray | HostArray
+
+
 class Input(NamedTuple):
-    """The job's array `number`, whose values come from the host."""
+    """The job's array `number`, whose values come from the host in `dtype`."""
 
     number: int
-    host: HostArray
+    dtype: str
     sent_as: str
     interleaved: bool
 
     def place_of(self, values: AnyArray) -> InPlace | None:
         """Where the server can read its loaded values as they are."""
-        found, strides = read_in_place(values), _four_strides(values)
-        if found is None or strides is None or not (values.flags.aligned and values.dtype.isnative):
+        found = read_in_place(values)
+        if (
+            found is None
+            or not (strides := _four_strides(values))
+            or not (values.flags.aligned and values.dtype.isnative)
+        ):
             return None
         if self.interleaved and strides[3] != len(values) * strides[0]:
             return None  # the server would copy it a few channels at a time
@@ -74,7 +82,7 @@ class Input(NamedTuple):
     def write(self, values: AnyArray, memory: AnyArray) -> None:
         """Converts and reorders on the way."""
         target = laid_out(memory, values.shape, self.sent_as, self.interleaved)
-        dtypes.convert_into(target, self.sent_as, values, self.host.dtype)
+        dtypes.convert_into(target, self.sent_as, values, self.dtype)
 
 
 def travels_interleaved(entry: ArrayEntry | None, dtype: str, shape: tuple[int, ...]) -> bool:
@@ -118,6 +126,7 @@ class JobBuilder:
         self.arrays: list[plan.Array] = []
         self.stages: list[plan.Stage] = []
         self.inputs: list[Input] = []
+        self.sources: list[HostArray] = []  # of those
         self.weight_bytes = 0
         # What a later sample needs, to use the job again:
         self.step_number = 0  # of the step that is being added
@@ -128,7 +137,8 @@ class JobBuilder:
 
     def add_input(self, host: HostArray, dtype: str, shape: tuple[int, int, int, int]) -> int:
         interleaved = travels_interleaved(host.entry, dtype, shape)
-        self.inputs.append(Input(len(self.arrays), host, dtype, interleaved))
+        self.inputs.append(Input(len(self.arrays), host.dtype, dtype, interleaved))
+        self.sources.append(host)
         return self._declare(plan.Array(dtypes.on_wire(dtype), shape, "input", None, interleaved))
 
     def add_array(self, dtype: str, shape: tuple[int, int, int, int]) -> int:
@@ -165,7 +175,7 @@ class JobBuilder:
 _WIRE_FLOAT = np.dtype("<f4")
 
 
-def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple) -> list[plan.Link]:
+def chain_on_wire(run: Run, job: JobBuilder | None, output: Box, source_origin: Triple) -> list[plan.Link]:
     """Takes indices within `output` to positions counted from `source_origin`. Fields are added to the job."""
     if len(run.backward) > plan.MAX_LINKS:
         raise LimitExceeded(
@@ -176,24 +186,27 @@ def chain_on_wire(run: Run, job: JobBuilder, output: Box, source_origin: Triple)
     origin = output.start
     chain: list[plan.Link] = []
     for number, link in enumerate(run.backward):
-        if isinstance(link, Spline):
-            chain.append(_spline(link, origin))
-        elif isinstance(link, Dense):
-            chain.append(_field(link, job, reached(run.backward[:number], output), origin))
-        elif isinstance(link, Planes):
-            chain.append(_planes(link, job, reached(run.backward[:number], output), origin))
-        elif isinstance(link, Within):
-            chain.append(_bounds(link.shape, 0.5, origin))
-        else:
+        if isinstance(link, Linear):
             after = source_origin
             if link is not run.backward[-1]:
                 after = reached(run.backward[: number + 1], output).clipped((plan.MAX_AXIS,) * 3).start
             chain.append(affine_on_wire(link.matrix.round() if run.whole_voxels else link.matrix, origin, after))
             origin = after
+        elif isinstance(link, Spline):
+            chain.append(_spline(link, origin))
+        elif isinstance(link, Dense):
+            assert job is not None
+            chain.append(_field(link, job, reached(run.backward[:number], output), origin))
+        elif isinstance(link, Planes):
+            chain.append(_planes(link, job, reached(run.backward[:number], output), origin))
+        else:
+            chain.append(_bounds(link.shape, 0.5, origin))
     return chain
 
 
 def affine_on_wire(matrix: Floats, before: Triple, after: Triple) -> plan.Affine:
+    if before == after == (0, 0, 0):
+        return plan.Affine(matrix[:3].ravel().tolist())
     numbers: list[float] = []
     for (z, y, x, offset), start in zip(matrix.tolist(), after):
         numbers += z, y, x, offset + z * before[0] + y * before[1] + x * before[2] - start
@@ -233,10 +246,12 @@ def _field(dense: Dense, job: JobBuilder, read_at: Box, origin: Triple) -> plan.
     )
 
 
-def _planes(planes: Planes, job: JobBuilder, read_at: Box, origin: Triple) -> plan.Planes:
+def _planes(planes: Planes, job: JobBuilder | None, read_at: Box, origin: Triple) -> plan.Planes:
     used = planes.reached(*read_at)
     matrices = planes.matrices[used, :3].copy()
-    job.make_room_for_weights(matrices.size // 2, "a draw for each section or frame")
-    matrices[..., 3] += matrices[..., :3] @ origin - origin
+    if job is not None:
+        job.make_room_for_weights(matrices.size // 2, "a draw for each section or frame")
+    if any(origin):
+        matrices[..., 3] += matrices[..., :3] @ origin - origin
     first = 0 if planes.is_by_frame else min(max(used.start - origin[planes.axis], -plan.MAX_AXIS), plan.MAX_AXIS)
     return plan.Planes(planes.axis, matrices.astype(_WIRE_FLOAT).tobytes(), first)

@@ -12,26 +12,24 @@ from msgspec.structs import replace
 
 from augd_protocol import plan
 
-from .._drawing.steps import IntensityStep, PlannedStep
-from .._geometry.box import Box, lift, minus
-from .._geometry.links import Dense
+from .._drawing.steps import IntensityStep, PlannedStep, RelabelStep
+from .._geometry.box import Box, minus
+from .._geometry.links import Dense, frames_in
 from .._geometry.planes import Planes
 from .._geometry.run import Run
 from .._samples.entries import ArrayEntry
 from .._samples.targets import Vectors
 from . import host
 from .effects import effect_of
-from .job_builder import HostArray, Input, JobBuilder, Renew, chain_on_wire, reader
-from .outputs import Output, PlannedJob
+from .job_builder import HostArray, Renew, Source, chain_on_wire, reader
+from .outputs import PlannedJob
 from .planned_array import PlannedArray
 from .planner import Circumstances, plan_anew
 from .runs import origin_of, reads_of, resolve
 
 _MOST_KEPT, _MOST_SEEN = 256, 4096
 _MOST_ENTRIES, _MOST_STAGES = 16, 64
-_NO_JOB = JobBuilder(0)  # only a dense field would add to it
 _ORIGIN = (0, 0, 0)
-_TABLES = frozenset([Dense, Planes])  # links that add to a job
 
 _kept: dict[Hashable, "_KeptPlan | None"] = {}
 _seen: set[int] = set()  # an outline that holds random numbers never comes again, and is not worth keeping
@@ -60,22 +58,26 @@ def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given:
     """None if the plan cannot be kept. Whatever else the planner comes to look at goes in here."""
     if len(entries) > _MOST_ENTRIES:
         return None
-    parts: list[Hashable] = [given, None if _starts_with_a_part(steps) else entries[0].shape]
-    for number, step in enumerate(steps):
-        if isinstance(step, Run):
-            is_part = number == 0 and parts[1] is None
-            reads_all = is_part or (step.keeps_every_voxel if step.whole_voxels else step.reads_all)
-            if not reads_all or step.live or step.averaged or not _TABLES.isdisjoint(map(type, step.backward)):
+    is_part = _starts_with_a_part(steps)
+    parts: list[Hashable] = [given, None if is_part else entries[0].shape]
+    for step in steps:
+        if type(step) is Run:
+            moves = step.whole_voxels
+            reads_all = is_part or (step.keeps_every_voxel if moves else step.reads_all)
+            if not reads_all or step.live or step.averaged or Dense in map(type, step.backward):
                 return None
-            parts.append((step.shape, step.framed, step.whole_voxels is None, step.antialias))
-        elif isinstance(step, IntensityStep):
+            frames = Planes in map(type, step.backward) and frames_in(step.backward)
+            parts.append((step.shape, step.framed, moves is None, step.antialias, frames))
+        elif type(step) is IntensityStep:
             if (numbers := effect_of(step).outline(step)) is None:
                 return None
             parts.append((step.kind, step.per, step.drawn_per, step.only, step.reference, numbers))
         else:
+            assert isinstance(step, RelabelStep)
             parts.append((step.only, *step.pairs))
+        is_part = False
     for entry in entries:
-        parts.append(entry.form)
+        parts += entry.form, entry.is_tensor, entry.has_lost_fill
     return tuple(parts)
 
 
@@ -104,6 +106,12 @@ class _Renewal(NamedTuple):
     entry: int
 
 
+class _KeptSource(NamedTuple):
+    array: HostArray
+    entry: int | None
+    moves: list[int] | None  # the steps that it goes through, if a view may be all that they need
+
+
 class _KeptPlan:
     """It holds nothing of a sample's values. It does hold the targets, so no other object can get their ids."""
 
@@ -114,42 +122,49 @@ class _KeptPlan:
             found = job.renewals.get(id(made))
             return found and _Renewal(found[0], found[1], numbers[found[2]])
 
-        def source(array: HostArray) -> tuple[int | None, HostArray]:
+        def kept(array: Source) -> _KeptSource:
+            assert isinstance(array, HostArray)
             if array.entry is None:
-                return None, array
-            return numbers[array.entry], array._replace(read=_nothing, entry=None)
-
-        def blank(output: Output) -> Output:
-            return output._replace(entry=output.entry.without_values())
+                return _KeptSource(array, None, None)
+            moves = [change.step_number for change in array.changes if isinstance(change, host.VoxelMove)]
+            number = numbers[array.entry]
+            is_view = len(moves) == len(array.changes) and (bool(moves) or arrays[number].border != "wrap")
+            return _KeptSource(array._replace(read=_nothing, entry=None), number, moves if is_view else None)
 
         self._arrays, self._size = job.arrays, planned.size
-        self._stages = [
-            (stage, renewal(stage), [(each, renewal(each)) for each in getattr(stage, "operations", ())])
-            for stage in job.stages
+        self._stages = job.stages
+        self._renewed = [
+            (number, own, [(each, renewal(each)) for each in getattr(stage, "operations", ())])
+            for number, stage in enumerate(job.stages)
+            if (own := renewal(stage)) or any(map(renewal, getattr(stage, "operations", ())))
         ]
-        self._inputs = [(each.number, *source(each.host), each.sent_as, each.interleaved) for each in planned.inputs]
-        self._outputs = {number: blank(output) for number, output in planned.outputs.items()}
-        self._on_host = [(blank(output), *source(array)) for output, array in planned.on_host]
+        self._inputs = planned.inputs
+        self._sources = list(map(kept, job.sources))
+        self._outputs = {number: output.without_values() for number, output in planned.outputs.items()}
+        self._on_host = [(output.without_values(), kept(array)) for output, array in planned.on_host]
         # Only cubic interpolation reads more than the others.
         self._readings = [(array.method if array.method == "cubic" else "linear", array.border) for array in arrays]
-        self._whole = None if _starts_with_a_part(steps) else Box.of(lift(arrays[0].entry.shape, 1))
+        self._starts_with_a_part = _starts_with_a_part(steps)
         # The inputs that the first step resamples, each with its entry.
         self._parts: dict[int, int] = {}
         self._last: tuple[list[Box], list[plan.Array], int] = [], [], 0  # some boxes, and the arrays and size for them
-        if self._whole is None and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
-            self._parts = {number: entry for number, entry, *_ in self._inputs if entry is not None}
+        if self._starts_with_a_part and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
+            found = zip(self._inputs, self._sources)
+            self._parts = {each.number: source.entry for each, source in found if source.entry is not None}
             self._size -= sum(job.arrays[number].nbytes for number in self._parts)
 
     def again(self, entries: Sequence[ArrayEntry], steps: Sequence[Any]) -> PlannedJob | None:
         """None if a box is past a limit, of which the planner must tell."""
-        boxes = [self._whole] * len(entries) if self._whole else self._boxes(steps[0])
-        on_host = [(output, _host(array, number, entries, boxes, steps)) for output, number, array in self._on_host]
+        boxes = self._boxes(steps[0], entries) if self._parts else None
+        on_host, sources = [], []
+        for output, source in self._on_host:
+            on_host.append((output, self._source(source, entries, boxes, steps)))
         if not self._outputs:
-            return PlannedJob(None, 0, [], {}, on_host, None)
+            return PlannedJob(None, 0, [], [], {}, on_host)
         arrays, size = self._arrays, self._size
-        if self._parts and (last := self._last)[0] == boxes:
+        if boxes and (last := self._last)[0] == boxes:
             _, arrays, size = last
-        elif self._parts:
+        elif boxes:
             arrays = arrays.copy()
             for number, entry in self._parts.items():
                 shape = (arrays[number].shape[0], *boxes[entry].shape)
@@ -158,61 +173,68 @@ class _KeptPlan:
                 arrays[number] = array = replace(arrays[number], shape=shape)
                 size += array.nbytes
             self._last = boxes, arrays, size
-        stages = []
-        for stage, own, of_operations in self._stages:
-            if own is not None:
-                renew, step, entry = own
-                stage = renew(stage, steps[step], entries[entry]) if renew else self._warp(stage, step, steps, boxes)
-            elif of_operations:
-                operations = [
-                    each if its is None else its.renew(each, steps[its.step], entries[its.entry])  # type: ignore[misc]
-                    for each, its in of_operations
-                ]
-                stage = replace(stage, operations=operations)
-            stages.append(stage)
-        inputs = [
-            Input(number, _host(array, entry, entries, boxes, steps), sent_as, interleaved)
-            for number, entry, array, sent_as, interleaved in self._inputs
-        ]
-        return PlannedJob(plan.Job(arrays, stages), size, inputs, self._outputs, on_host, None)
+        stages = self._stages.copy()
+        for number, own, of_operations in self._renewed:
+            stage: Any = stages[number]
+            if own is None:
+                operations = []
+                for each, its in of_operations:
+                    operations.append(its.renew(each, steps[its.step], entries[its.entry]) if its else each)  # type: ignore[misc]
+                stages[number] = replace(stage, operations=operations)
+            elif own.renew:
+                stages[number] = own.renew(stage, steps[own.step], entries[own.entry])
+            else:
+                stages[number] = self._warp(stage, steps[own.step], None if own.step else boxes)
+        for source in self._sources:
+            sources.append(self._source(source, entries, boxes, steps))
+        return PlannedJob(plan.Job(arrays, stages), size, self._inputs, sources, self._outputs, on_host)
 
-    def _boxes(self, run: Run) -> list[Box]:
-        if run.whole_voxels is None and run.is_small_for(run.shape):
-            return [Box.of(run.source_shape)] * len(self._readings)
+    def _source(
+        self, kept: _KeptSource, entries: Sequence[ArrayEntry], boxes: list[Box] | None, steps: Sequence[Any]
+    ) -> Source:
+        array, number, moves = kept
+        if number is None:
+            return array
+        entry = entries[number]
+        if moves is not None and (values := entry.view()) is not None:
+            if boxes and boxes[number] != entry.whole:
+                values = boxes[number].part_of(values)
+            for step in moves:
+                if (values := host.through_window(values, steps[step])) is None:
+                    break
+            else:
+                return values
+        box = (boxes or self._boxes(steps[0], entries))[number] if self._starts_with_a_part else entry.whole
+        changes = []
+        for change in array.changes:
+            if isinstance(change, host.VoxelMove):
+                step = change.step_number
+                held = change.held if step else box
+                change = host.VoxelMove(step, steps[step], held, change.wanted, change.border, change.fill)
+            changes.append(change)
+        return HostArray(reader(entry, box), array.dtype, entry, tuple(changes))
+
+    def _boxes(self, run: Run, entries: Sequence[ArrayEntry]) -> list[Box]:
+        if self._parts and run.is_small_for(run.shape):
+            return [entries[0].whole] * len(entries)
         around, found = run.reads(Box.of(run.shape)), {}
         for method, border in self._readings:
             if (method, border) not in found:
                 found[method, border] = resolve(reads_of(method, run, around), run.source_shape, border, may_wrap=True)
         return list(map(found.__getitem__, self._readings))
 
-    def _warp(self, warp: Any, step: int, steps: Sequence[Any], boxes: list[Box]) -> plan.Warp:
-        run, origin, layers = steps[step], _ORIGIN, warp.layers
-        if step == 0 and self._parts:
-            own = [boxes[self._parts[layer.source]] for layer in layers]
-            origin = own[0].start if own.count(own[0]) == len(own) else origin_of(own)
-            layers = [
-                layer
-                if box.start == origin and layer.origin == _ORIGIN
-                else replace(layer, origin=minus(box.start, origin))
-                for layer, box in zip(layers, own)
-            ]
-        return plan.Warp(chain_on_wire(run, _NO_JOB, Box.of(run.shape), origin), warp.border, layers)
+    def _warp(self, warp: plan.Warp, run: Run, boxes: list[Box] | None) -> plan.Warp:
+        origin, layers = _ORIGIN, warp.layers
+        if boxes:
+            origin, layers = boxes[0].start, []
+            if boxes.count(boxes[0]) < len(boxes):
+                origin = origin_of([boxes[self._parts[layer.source]] for layer in warp.layers])
+            for layer in warp.layers:
+                start = boxes[self._parts[layer.source]].start
+                is_same = start == origin and layer.origin == _ORIGIN
+                layers.append(layer if is_same else replace(layer, origin=minus(start, origin)))
+        return plan.Warp(chain_on_wire(run, None, Box.of(run.shape), origin), warp.border, layers)
 
 
 def _nothing() -> Any:
     raise AssertionError("a kept plan holds no values")
-
-
-def _host(
-    array: HostArray, number: int | None, entries: Sequence[ArrayEntry], boxes: Sequence[Any], steps: Sequence[Any]
-) -> HostArray:
-    if number is None:
-        return array
-    entry, box, changes = entries[number], boxes[number], []
-    for change in array.changes:
-        if isinstance(change, host.VoxelMove):
-            step = change.step_number
-            held = change.held if step else box
-            change = host.VoxelMove(step, steps[step], held, change.wanted, change.border, change.fill)
-        changes.append(change)
-    return HostArray(reader(entry, box), array.dtype, entry, tuple(changes))

@@ -1,15 +1,18 @@
 """Masks of k-space as stages. A mask along one axis is a circular convolution along that axis."""
 
 import abc
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
 
 from .._drawing.steps import IntensityStep, Row, V
 from .._geometry.box import Box, Floats, Triple
+from .._samples.entries import ArrayEntry
 from .effects import Effect, groups_of
 from .planned_array import PlannedArray
 
@@ -28,11 +31,23 @@ class KSpaceMask(Effect[V]):
                 box = box.along(axis, 0, grid[axis])
         return box
 
+    def outline(self, step: IntensityStep) -> Hashable:
+        """Which rows have a mask along which axes."""
+        rows = (row and self.read(row) for frame in step.rows for row in frame)
+        return len(step.rows), *[bool(each and self.mask(each, axis)) for each in rows for axis in range(3)]
+
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
         for axis in range(3):
-            masks = [self.mask(each, axis) if each else None for each in self.by_group(step, image.entry)]
+            masks = self._masks(step, image.entry, axis)
             if image.shape[axis] > 1 and any(masks):
                 add_convolution(image, axis, masks, groups_of(image.entry, step.per), self.transform_name)
+                image.renewed_by(functools.partial(self._with_weights, image.shape[axis]), image.job.stages[-1])
+
+    def _masks(self, step: IntensityStep, entry: ArrayEntry, axis: int) -> list[Mask | None]:
+        return [self.mask(each, axis) if each else None for each in self.by_group(step, entry)]
+
+    def _with_weights(self, length: int, stage: plan.Circular, step: IntensityStep, entry: ArrayEntry) -> plan.Circular:
+        return replace(stage, weights=[_weights(length, mask) for mask in self._masks(step, entry, stage.axis)])
 
 
 def add_convolution(
@@ -56,7 +71,17 @@ def _weights(length: int, mask: Mask | None) -> Row:
     """The real part of the weights gives the real part of the result, since the image is real."""
     if mask is None:
         return None
-    weights = np.fft.ifft(mask((np.arange(length, dtype=np.float64) + length // 2) % length)).real
+    return _inverse_transform(mask(_planes(length)).astype(np.float64, copy=False).tobytes())
+
+
+@functools.lru_cache(maxsize=16)
+def _planes(length: int) -> Floats:
+    return (np.arange(length, dtype=np.float64) + length // 2) % length
+
+
+@functools.lru_cache(maxsize=64)  # a mask that keeps or drops whole planes has few forms
+def _inverse_transform(factors: bytes) -> list[float]:
+    weights = np.fft.ifft(np.frombuffer(factors)).real
     # What should be 0 would otherwise be small enough to make subnormal products, which are slow.
     row: list[float] = np.where(np.abs(weights) < 1e-12, 0, weights).tolist()
     return row

@@ -9,7 +9,7 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
 
 from .._forking import cached_property
-from .._geometry.box import Box, Triple, lift
+from .._geometry.box import Box, Triple
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
 from .dtype_rule import DtypeRule, is_arithmetic, sampling_method
@@ -40,8 +40,8 @@ class PlannedArray:
         self.job = job
         self.rule = rule
         self.border = entry.target.border or border
-        self.shape = lift(entry.shape, 1)
-        self.box = Box.of(self.shape)
+        self.shape = entry.whole.stop
+        self.box = entry.whole
         self.dtype = entry.dtype
         self.host: HostArray | None = None
         self.changed = False  # whether its least value may no longer be the entry's

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from augd_protocol import plan
 from augd_protocol.errors import LimitExceeded
@@ -26,7 +27,7 @@ from .planned_array import PlannedArray
 from .runs import add_run, antialias_sigmas, before_antialiasing, by_warp, find_reads
 
 
-class Circumstances(NamedTuple):
+class Circumstances(Struct, frozen=True):
     """What a plan depends on, besides its entries and steps."""
 
     border: plan.Border
@@ -157,10 +158,12 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
     on_device = {index: outputs[index].as_output(part is None) for index in sorted(outputs)}
     on_host = [(array.as_output(part is None), array.host) for array in arrays if array.host is not None]
     if not outputs:
-        return PlannedJob(None, 0, [], {}, on_host, part)
+        return PlannedJob(None, 0, [], [], {}, on_host, part)
     off_scale = [array.entry.path for array in arrays if array.is_fill_off_scale]
     size = job.weight_bytes + sum(array.nbytes for array in job.arrays if array.role != "temporary")
-    return PlannedJob(plan.Job(job.arrays, job.stages), size, job.inputs, on_device, on_host, part, off_scale)
+    return PlannedJob(
+        plan.Job(job.arrays, job.stages), size, job.inputs, job.sources, on_device, on_host, part, off_scale
+    )
 
 
 def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> None:

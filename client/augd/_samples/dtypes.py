@@ -88,6 +88,9 @@ def convert(array: AnyArray, source: str, target: str) -> AnyArray:
 
 def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) -> None:
     """Integers round to nearest and saturate, as they do on the device."""
+    if source == target != "bool" and result.ndim and result.strides[-1] == array.strides[-1] == array.itemsize:
+        result[...] = array
+        return
     if result.ndim == 4 and 1 < len(result) <= _FEW_CHANNELS and result.strides[0] < result.strides[3]:
         # Channels last. Unless whole rows are alike, NumPy would loop over those few innermost, five times as slowly.
         pixel = len(array) * array.itemsize

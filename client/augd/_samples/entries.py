@@ -69,6 +69,17 @@ class ArrayEntry:
         )
         self.channels = math.prod(self.channel_shape)
         self.grid = self.shape
+        self.whole = Box.of(lift(self.shape, 1))
+        # All that tells entries apart, but for their values, their grid and what happens to them on their way.
+        self.form: Hashable = (
+            path,
+            id(target),
+            self.channel_shape,
+            self.axes,
+            self.spatial,
+            self.dtype,
+            self.empty_shape,
+        )
         if target.zoom != 1:
             self._find_grid()
         if isinstance(target, Image) and isinstance(target.fill, tuple):
@@ -80,12 +91,6 @@ class ArrayEntry:
                 f"{self.name} has {self.channels} channels, and the limit is {plan.MAX_CHANNELS}: check the order of "
                 "`axes`"
             )
-
-    @property
-    def form(self) -> tuple[Hashable, ...]:
-        """All that tells entries apart, but for their values and their grid."""
-        kind = self.dtype, self.is_tensor, self.has_lost_fill, self.empty_shape
-        return self.path, id(self.target), self.channel_shape, self.axes, self.spatial, kind
 
     def own_shape(self, grid: Triple) -> Triple:
         return grid if self.zoom is None else self.zoom.of_shape(grid)
@@ -116,6 +121,15 @@ class ArrayEntry:
         del blank.source, blank._data
         return blank
 
+    def with_values(self, value: Any) -> "ArrayEntry":
+        """For an array of the same kind, shape and dtype."""
+        entry = object.__new__(ArrayEntry)
+        entry.__dict__ = self.__dict__.copy()
+        entry.source = value
+        is_open = type(value) is np.ndarray and self.dtype != "bfloat16"
+        entry._data = value if is_open else arrays.open_array(value, self.name).data
+        return entry
+
     def emptied(self, result: Any) -> Any:
         """Drops the blank that stood in for an empty stack."""
         return result[tuple(slice(None if length else 0) for length in self.empty_shape or ())]
@@ -134,6 +148,10 @@ class ArrayEntry:
         window = dict(zip(self.spatial[::-1], box.slices[::-1]))
         return self.canonical(self._data[tuple(window.get(name, slice(None)) for name in self.axes)])
 
+    def view(self) -> AnyArray | None:
+        """Of all of it, unless it is not in memory."""
+        return self.canonical(self._data) if type(self._data) is np.ndarray else None
+
     def slabs(self, box: Box) -> Iterator[Box]:
         """The box in parts small enough to read from an array that is larger than memory."""
         axis = 3 - len(self.spatial)
@@ -149,7 +167,7 @@ class ArrayEntry:
         return type(self._data) is np.ndarray
 
     def minimum(self) -> float:
-        slabs = self.slabs(Box.of(lift(self.shape, 1)))
+        slabs = self.slabs(self.whole)
         return min(dtypes.least_finite(self.read(slab), self.dtype) for slab in slabs)
 
     def probe(self) -> AnyArray:

@@ -1,7 +1,6 @@
 """A label with a channel for each class, seen as the ids that it stands for."""
 
 import dataclasses
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +73,14 @@ class _Ids(ArrayEntry):
         self._classes, self._own_dtype = entry.size_of("C"), entry.dtype
         self.dtype, self._sizes = "int32", entry._sizes | {"C": 1}
         self.channel_shape, self.channels = (*entry.channel_shape[:-1], 1), entry.channels // self._classes
+        self.form = entry.form, "ids"
 
     @property
     def is_shared(self) -> bool:
         return False
+
+    def view(self) -> None:
+        return None
 
     def read(self, box: Box) -> AnyArray:
         return self._ids_of(dtypes.numbers(super().read(box), self._own_dtype))
@@ -100,10 +103,7 @@ class _RestoredIds(_Ids):
         self._value = form.value
         if form.has_gaps and entry.target._fill == 0:
             self.target = dataclasses.replace(entry.target, fill=_NO_CLASS)  # type: ignore[arg-type]
-
-    @property
-    def form(self) -> tuple[Hashable, ...]:
-        return *super().form, self._classes, self._own_dtype, self._value
+        self.form = entry.form, self._value, form.has_gaps
 
     def _ids_of(self, values: AnyArray) -> AnyArray:
         ids = super()._ids_of(values)

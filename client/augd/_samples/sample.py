@@ -1,5 +1,6 @@
 """Walks a nested sample beside its targets, and builds it again with new entries."""
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -94,6 +95,7 @@ class Sample:
 
     geometry: Geometry | None = None
     blanks: tuple[Hashable, ...] = ()  # the keys of images that it lacked, and that a step must make
+    form: Hashable = None  # if it was read from a pattern
     has_scores = False
     may_be_one_hot = False  # whether a label would have to be moved as its ids
 
@@ -159,6 +161,23 @@ class Sample:
             new.came_as, new.has_lost_fill = old.came_as, old.has_lost_fill
         return other
 
+    def without_values(self, form: Hashable) -> "Sample | None":
+        """A pattern for `with_values`, or None if more than its arrays was taken from it."""
+        if self.coordinates or self.per_frame or self.guides or self.left_behind or self.blanks or self._restores:
+            return None
+        blank = copy.copy(self)
+        blank.value, blank.form, blank.arrays = None, form, [entry.without_values() for entry in self.arrays]
+        return blank
+
+    def with_values(self, value: Any) -> "Sample":
+        """For a value of the same `form_of`."""
+        sample = object.__new__(Sample)
+        sample.__dict__ = self.__dict__.copy()
+        sample.value, sample.arrays, sample.swaps = value, [], self.swaps.copy()
+        for entry in self.arrays:
+            sample.arrays.append(entry.with_values(value[entry.path[0]] if entry.path else value))
+        return sample
+
     def made_of(self, value: Any) -> "Sample":
         """What a Lambda returns, which may hold other entries."""
         return Sample(value, self._targets, self.axes, extra_channels=self._extra_channels)
@@ -187,8 +206,14 @@ class Sample:
     def rebuild(self, replacements: dict[Path, Any]) -> Any:
         if self._restores:
             replacements = replacements | {path: back(replacements[path]) for path, back in self._restores.items()}
-        if type(self.value) is dict and set(map(len, replacements)) == {1}:
-            return self.value | {key: item for (key,), item in replacements.items()}
+        if type(self.value) is dict and replacements:
+            rebuilt = self.value.copy()
+            for path, item in replacements.items():
+                if len(path) != 1:
+                    break
+                rebuilt[path[0]] = item
+            else:
+                return rebuilt
         return containers.rebuild(self.value, replacements)
 
     def _walk(self, value: Any, target: Any, implied: Target | None, path: Path) -> None:

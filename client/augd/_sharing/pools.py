@@ -267,6 +267,10 @@ def hand_over(pool: SharedPool, span: Span, popen: Any) -> object | None:
         return handover if handover.give(span) else None
 
 
+def is_any_shared() -> bool:
+    return bool(_pools.by_address)
+
+
 def locate(array: npt.NDArray[Any]) -> tuple[SharedPool, Span, int] | None:
     """The pool and span that hold an array, and its first element's offset. It finds tensors' views of them too."""
     if not _pools.by_address or not array.size:

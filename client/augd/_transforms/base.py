@@ -54,6 +54,7 @@ class Transform(Configuration):
     _per_axis: ClassVar[tuple[str, ...]] = ()  # arguments that may be a dict of axes
     _sizes: ClassVar[tuple[str, ...]] = ()  # arguments that may also list one value for each axis
     _other_axes: ClassVar[str] = ""  # that it may name, besides the spatial ones
+    _fixed_by: ClassVar[tuple[str, ...] | None] = None  # arguments that leave it nothing to draw, if they are numbers
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +67,11 @@ class Transform(Configuration):
     def _draw(self, builder: DrawBuilder) -> None:
         """Adds this transform to a draw, given that it fires."""
         raise NotImplementedError
+
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether its draw follows from a sample's form alone, with no random number and no look at any value."""
+        return self.p == 1 and self._fixed_by is not None and all(is_number(getattr(self, n)) for n in self._fixed_by)
 
     def _fires(self, builder: DrawBuilder) -> bool:
         return self.p == 1 or builder.rng.random() < self.p

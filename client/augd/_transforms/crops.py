@@ -34,6 +34,7 @@ class Crop(BaseCrop):
     size: Sizes
 
     _sizes = ("start", "size")
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_sizes("start", lambda start: is_whole(start) and abs(start) < 2**40, "a whole number")
@@ -71,6 +72,7 @@ class CenterCrop(BaseCrop):
     size: Sizes
 
     _sizes = ("size",)
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_size("size")
@@ -112,6 +114,7 @@ class Pad(BaseCrop):
     multiple: Sizes | None = None
 
     _sizes = ("size", "multiple")
+    _fixed_by = ()
 
     def _validate(self) -> None:
         if self.size is None and self.multiple is None:

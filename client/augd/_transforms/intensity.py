@@ -91,6 +91,10 @@ class Intensity(Selective):
         """For a transform whose arguments choose among several."""
         return self._effect
 
+    @property
+    def _is_fixed(self) -> bool:
+        return self.p_channel == 1 and super()._is_fixed
+
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         raise NotImplementedError
 

@@ -44,6 +44,8 @@ class Relabel(Selective):
 
     ids: Mapping[int, int] | Sequence[tuple[int, int]]
 
+    _fixed_by = ()
+
     def _validate(self) -> None:
         pairs = tuple(self.ids.items()) if isinstance(self.ids, Mapping) else self.ids
         valid = isinstance(pairs, tuple) and all(
@@ -114,6 +116,7 @@ class ZeroWhere(Intensity):
     channels: Sequence[int] | None = None
 
     _effect = _Masking("mask", Nothing, at_zoom=unchanged)
+    _fixed_by = ()
 
     def _validate(self) -> None:
         if not is_whole(self.value):

@@ -151,6 +151,7 @@ class Median(Intensity):
 
     _effect = _Ranking("median", _Neighbourhood, at_zoom=_Neighbourhood.at_zoom)
     _sizes = ("size",)
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_size("size")

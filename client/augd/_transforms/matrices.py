@@ -238,6 +238,8 @@ class Affine(Transform):
 
     matrix: Any
 
+    _fixed_by = ()
+
     def _validate(self) -> None:
         try:
             matrix = np.array(self.matrix, np.float64)

@@ -145,7 +145,7 @@ def _is_sampled(image: ArrayEntry) -> bool:
 
 def _reads_signs(image: PlannedArray) -> bool:
     """It is taken to, if an earlier job has made its values."""
-    hosts = [image.host, *(each.host for each in image.job.inputs)]
+    hosts = [image.host, *image.job.sources]
     host = next((each for each in hosts if each is not None and each.entry is image.entry), None)
     return host is None or ((values := host.load()).size > 0 and dtypes.least_finite(values, host.dtype) < 0)
 

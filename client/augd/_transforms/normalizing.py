@@ -218,6 +218,7 @@ class Normalize(Intensity):
     _effect = Measured("standardize", _Moments, at_zoom=unchanged, scale=_Moments.scale)
     _is_random = False
     _rescales = True
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_flags("nonzero")

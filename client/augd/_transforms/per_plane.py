@@ -9,7 +9,7 @@ import numpy as np
 from augd_protocol.plan import FRAME_AXIS
 
 from .._drawing.builder import DrawBuilder
-from .._geometry.box import Floats, lift
+from .._geometry.box import Floats
 from .._geometry.planes import Planes
 from .._samples.axes import spatial_axes
 from .._samples.entries import Path, describe
@@ -76,8 +76,11 @@ class PerPlane(Transform):
             count = grid.shape[axis]
         matrices, shown = self._matrix(builder, builder.deep_axes.replace(self.per, ""), count)
         is_moved = builder.rng.random(count) < self.p_channel
-        matrices[~is_moved] = IDENTITIES[4]
-        builder.displace(Planes(axis, matrices, lift(grid.shape, 1)).inverted())
+        if self.p_channel < 1:
+            matrices[~is_moved] = IDENTITIES[4]
+        builder.displace(Planes(axis, matrices, grid.bounds.shape).inverted())
         columns = [np.asarray(each).tolist() if np.ndim(each) else [each] * count for each in shown.values()]
-        rows = [dict(zip(shown, row)) if moved else None for moved, *row in zip(is_moved.tolist(), *columns)]
+        rows: list[Shown | None] = list(map(dict, map(zip, [shown] * count, zip(*columns or [range(count)]))))
+        for plane in np.flatnonzero(~is_moved).tolist():
+            rows[plane] = None
         builder.note(self, **{f"per_{self.per}": rows})

@@ -55,6 +55,7 @@ class Resize(Transform):
     antialias: bool | None = None
 
     _sizes = ("size",)
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_size("size")
@@ -95,6 +96,7 @@ class Resample(Transform):
     antialias: bool | None = None
 
     _sizes = ("spacing",)
+    _fixed_by = ()
 
     def _validate(self) -> None:
         self._require_sizes("spacing", lambda size: is_number(size) and size > 0, "a number above 0")

@@ -75,6 +75,7 @@ class Window(Intensity):
     _effect = Pointwise("window", _Window, at_zoom=unchanged, scale=_Window.scale)
     _effect_in_general = Pointwise("remap", _Window, at_zoom=unchanged, scale=_Window.scale)
     _rescales = True
+    _fixed_by = ("low", "high")
 
     def _validate(self) -> None:
         self._require_value("low", ANY)
@@ -163,6 +164,7 @@ class Rescale(Intensity):
     )
     _is_random = False
     _rescales = True
+    _fixed_by = ()
 
     def _validate(self) -> None:
         low, high = (isinstance(self.percentiles, tuple) and ends(self.percentiles)) or (0, 0)

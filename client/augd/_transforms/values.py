@@ -70,6 +70,7 @@ class Brightness(Intensity):
     offset: Value = 0
 
     _effect = _Brightening("linear", _Line, at_zoom=unchanged, scale=_Line.scale)
+    _fixed_by = ("factor", "offset")
 
     def _validate(self) -> None:
         self._require_value("factor", ANY)
@@ -288,6 +289,7 @@ class Clip(Intensity):
     high: Value
 
     _effect = Pointwise("clip", _Limits, at_zoom=unchanged, scale=_Limits.scale)
+    _fixed_by = ("low", "high")
 
     def _validate(self) -> None:
         self._require_value("low", ANY)

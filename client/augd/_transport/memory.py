@@ -4,10 +4,11 @@ import contextlib
 import os
 import socket
 import weakref
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
+from msgspec import Struct
 
 from augd_protocol import messages
 
@@ -29,7 +30,7 @@ class SharedFile(Protocol):
         """What stands for its contents, if those never change. Memory with no name is for results."""
 
 
-class InPlace(NamedTuple):
+class InPlace(Struct, frozen=True):
     """Where an array lies, as in `plan.Place`."""
 
     file: SharedFile

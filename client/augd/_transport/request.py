@@ -9,12 +9,14 @@ same memory for its outputs: it has a new region, and no output has a place.
 """
 
 import enum
+import itertools
 import time
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from augd_protocol import codec, messages, plan
 from augd_protocol.errors import BY_NAME, AugdError
-from augd_protocol.layout import lay_out
+from augd_protocol.layout import Extent, lay_out
 
 from .memory import Bytes
 
@@ -127,18 +129,13 @@ class PendingRequest(Generic[Owner]):
         _, self.state = _TRANSITIONS[self.state]
         self.region, self.frames = None, []
 
-    def outputs(self, frames: list[Bytes]) -> list[list[Bytes | None]]:
-        """In a region, these belong to the slot's next request too."""
+    def outputs(self, frames: list[Bytes]) -> Iterator[Bytes]:
+        """One for each that has no place. In a region, these belong to the slot's next request too."""
         if self.region is not None:
-            frames = [self.region[start:stop] for start, stop in self.placed_layout.outputs]
-        else:
-            codec.check_frames([frame.size for frame in frames], self.placed_layout.outputs)
-        return self.by_job("output", frames)
+            return buffers_in(self.region, self.placed_layout.outputs)
+        codec.check_frames([frame.size for frame in frames], self.placed_layout.outputs)
+        return iter(frames)
 
-    def by_job(self, role: str, buffers: list[Bytes]) -> list[list[Bytes | None]]:
-        """For each job, a buffer for each of its arrays of that role, or None for one that has a place."""
-        remaining = iter(buffers)
-        return [
-            [None if array.place else next(remaining) for array in job.arrays if array.role == role]
-            for job in self.placed_jobs
-        ]
+
+def buffers_in(memory: Bytes, extents: list[Extent]) -> Iterator[Bytes]:
+    return map(memory.__getitem__, itertools.starmap(slice, extents))

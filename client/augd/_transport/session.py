@@ -2,7 +2,7 @@
 
 import collections
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, Self
 
 import numpy as np
@@ -16,8 +16,8 @@ from augd_protocol.limits import Limits
 from .._environment import chosen_server
 from . import pool
 from .endpoint import Endpoint
-from .memory import Bytes, InPlace
-from .request import Deadline, Lost, Owner, PendingRequest, State, TimedOut, error_in
+from .memory import Bytes, InPlace, SharedFile
+from .request import Deadline, Lost, Owner, PendingRequest, State, TimedOut, buffers_in, error_in
 
 if TYPE_CHECKING:
     from .connection import ServerConnection
@@ -82,10 +82,8 @@ class Session(Generic[Owner]):
     def takes_places(self, request: PendingRequest[Owner]) -> bool:
         return self._open.takes_places and request.misses < 2
 
-    def stage(
-        self, request: PendingRequest[Owner], places: Sequence[Mapping[int, InPlace]]
-    ) -> list[list[Bytes | None]] | None:
-        """Gives the buffers for each job's inputs, to be filled before `send`, or None if the request had to be split.
+    def stage(self, request: PendingRequest[Owner], places: Sequence[Mapping[int, InPlace]]) -> Iterator[Bytes] | None:
+        """Gives a buffer for each input with no place, to be filled before `send`, or None if the request was split.
 
         `places` is empty, or says for each job where the server can reach some of its arrays. The server may refuse.
         """
@@ -93,7 +91,7 @@ class Session(Generic[Owner]):
         assert deadline is not None
         jobs, layout = request.jobs, request.layout
         if any(places):
-            jobs = [self._placed(job, own, deadline) for job, own in zip(jobs, places)]
+            jobs = self._placed(jobs, places, deadline)
             layout = lay_out(jobs)
         region = connection.region(request.slot, max(layout.total_bytes, 1), deadline)
         header = codec.encode(messages.Submit(request.id, jobs, region.token if region else None, request.was_lost))
@@ -106,16 +104,15 @@ class Session(Generic[Owner]):
             self._split_or_raise(request, error)
             return None
         memory = region.memory if region else np.empty(layout.input_bytes, np.uint8)
-        buffers = [memory[start:stop] for start, stop in layout.inputs]
         request.placed_jobs, request.placed_layout, request.header = jobs, layout, header
-        request.region, request.frames = (memory, []) if region else (None, buffers)
-        return request.by_job("input", buffers)
+        request.region, request.frames = (memory, []) if region else (None, list(buffers_in(memory, layout.inputs)))
+        return buffers_in(memory, layout.inputs)
 
     def send(self, request: PendingRequest[Owner]) -> None:
         self._open.send(request.header, request.frames)
 
-    def receive(self) -> tuple[PendingRequest[Owner], list[list[Bytes | None]]] | None:
-        """Takes one reply. If that finishes a request, gives it with the buffers of each job's outputs.
+    def receive(self) -> tuple[PendingRequest[Owner], Iterator[Bytes]] | None:
+        """Takes one reply. If that finishes a request, gives it with the buffers of its outputs.
 
         They are the session's, and valid only until it is next called.
         """
@@ -189,12 +186,19 @@ class Session(Generic[Owner]):
                 raise self._unavailable(error.endpoint) from None
         return self._connection
 
-    def _placed(self, job: plan.Job, places: Mapping[int, InPlace], deadline: Deadline) -> plan.Job:
-        arrays = list(job.arrays)
-        for index, (file, *where) in places.items():
-            if handle := self._open.handle_of(file, deadline):
-                arrays[index] = replace(arrays[index], place=plan.Place(handle, *where))  # type: ignore[arg-type]
-        return plan.Job(arrays, job.stages)
+    def _placed(
+        self, jobs: list[plan.Job], places: Sequence[Mapping[int, InPlace]], deadline: Deadline
+    ) -> list[plan.Job]:
+        placed, handles = [], dict[SharedFile, bytes | None]()
+        for job, own in zip(jobs, places):
+            arrays = job.arrays.copy()
+            for index, at in own.items():
+                if at.file not in handles:
+                    handles[at.file] = self._open.handle_of(at.file, deadline)
+                if handle := handles[at.file]:
+                    arrays[index] = replace(arrays[index], place=plan.Place(handle, at.offset, at.strides, at.whole))
+            placed.append(plan.Job(arrays, job.stages))
+        return placed
 
     def _split_or_raise(self, request: PendingRequest[Owner], error: Exception) -> None:
         """A batch is never refused for a limit that each of its samples is within."""

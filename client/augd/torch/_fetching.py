@@ -34,13 +34,15 @@ def stock_fetch(caller: FrameType | None, *functions: object) -> FrameType | Non
     if caller is None or not _is_fetch(caller):
         return None
     function = getattr(caller.f_locals.get("self"), "collate_fn", None)
-    return caller if any(function is each for each in functions) and has_stock_collators() else None
+    return caller if id(function) in map(id, functions) and has_stock_collators() else None
 
 
 def has_stock_collators() -> bool:
     """Whether no function of the user's is registered with torch's collate function."""
-    modules = (str(getattr(collator, "__module__", "")) for collator in default_collate_fn_map.values())
-    return all(module.startswith(_KNOWN_COLLATORS) for module in modules)
+    for collator in default_collate_fn_map.values():
+        if not str(getattr(collator, "__module__", "")).startswith(_KNOWN_COLLATORS):
+            return False
+    return True
 
 
 def sends_to_consumer(fetch: FrameType) -> bool:

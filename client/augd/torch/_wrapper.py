@@ -29,6 +29,7 @@ from ._forwarding import Forwarding, HeldDataset, is_stateful
 from ._indices import Key
 
 _MOST_VIEWS = 1024
+_SEQUENCES = (tuple, list)
 _DRAWS = "augd_draws"  # in a saved state
 
 
@@ -132,37 +133,40 @@ class Wrapper(Forwarding):
         batch: Collator | None = None,
     ) -> list[Any]:
         """Without `keys`, every draw is a new one."""
-        rows, views = [row for row, sample in enumerate(samples) if not is_missing(sample)], self._views
-        tasks, sources = [], []
-        for row in rows:
-            sample = read_sample(self.pipeline, samples[row])
-            own_keys, allocators = [], []
+        pipeline, views, rows, tasks = self.pipeline, self._views, [], []
+        has_own_keys = pipeline.seed is not None and self._epoch.number != NO_EPOCH
+        for row, value in enumerate(samples):
+            if is_missing(value):
+                continue
+            rows.append(row)
+            sample, own_keys, allocators = read_sample(pipeline, value), [], []
             for view in [None] if views is None else range(views):
-                own_keys.append(
-                    _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
-                )
+                key: Key | int | None = None
+                if keys or has_own_keys:
+                    key = _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
+                own_keys.append(key)
                 allocators.append(NEW_ARRAYS if batch is None else batch.row(row, view))
-                sources.append(samples[row])
-            tasks += view_tasks(self.pipeline, sample, own_keys, self._overlap, allocators)
+            tasks += view_tasks(pipeline, sample, own_keys, self._overlap, allocators)
         results = run(tasks)
         # An entry that passes through is still the dataset's, and every view's. Only stock collation cannot change it.
         if self._after is not None or (views is not None and batch is None):
+            sources = [samples[row] for row in rows for _ in range(views or 1)]
             results = list(map(containers.unshared, results, sources))
         if self._after is not None:
             results = list(map(self._after, results))
             if any(result is None for result in results):
                 raise InvalidInput("`after` returned None: it must return the sample")
-        items = list(samples)
-        for number, row in enumerate(rows):
-            items[row] = results[number] if views is None else results[number * views : (number + 1) * views]
-        return items
+        if views is not None:
+            results = [results[first : first + views] for first in range(0, len(results), views)]
+        if len(rows) == len(samples):
+            return results
+        made = dict(zip(rows, results))
+        return [made.get(row, value) for row, value in enumerate(samples)]
 
-    def _new_key(self, index: Any) -> int | None:
+    def _new_key(self, index: Any) -> int:
         """A seeded program that resumes starts its draws again. The epoch and the index keep them from repeating."""
-        if self.pipeline.seed is None or self._epoch.number == NO_EPOCH:
-            return None
         position = int(index) if isinstance(index, numbers.Integral) else None
-        return next_entropy(self.pipeline.seed, self._epoch.number, position)
+        return next_entropy(self.pipeline.seed or 0, self._epoch.number, position)
 
     def _current_epoch(self) -> int:
         parents = self._epoch.parents()
@@ -185,9 +189,10 @@ def _key_of_view(key: Key, view: int | None) -> Key:
 
 def is_missing(sample: Any) -> bool:
     """None, or a container of nothing else: how datasets mark an unreadable sample for the collate function."""
-    if isinstance(sample, dict | tuple | list):
-        return all(item is None for item in (sample.values() if isinstance(sample, dict) else sample))
-    return sample is None
+    for item in sample.values() if isinstance(sample, dict) else sample if isinstance(sample, _SEQUENCES) else [sample]:
+        if item is not None:
+            return False
+    return True
 
 
 def _pass_on(epoch: int, dataset: Any) -> None:

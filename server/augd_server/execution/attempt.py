@@ -156,7 +156,7 @@ class Attempt:
             return []
         if isinstance(self._payload, Mapping):
             return [Piece(0, self._payload.memory[: self._layout.input_bytes])]
-        return [Piece(extent.start, frame) for extent, frame in zip(self._layout.inputs, self._payload)]
+        return [Piece(start, frame) for (start, _), frame in zip(self._layout.inputs, self._payload)]
 
     def _outputs(self) -> list[Piece]:
         placed = [Piece(self._scratch_start + copied.offset, copied.view()) for copied in self._placement.copied_out]
@@ -166,7 +166,7 @@ class Attempt:
             memory = self._payload.memory
             return [*(Piece(start, memory[start:stop]) for start, stop in self._layout.outputs), *placed]
         self.frames = [np.empty(stop - start, np.uint8) for start, stop in self._layout.outputs]
-        return [*(Piece(extent.start, frame) for extent, frame in zip(self._layout.outputs, self.frames)), *placed]
+        return [*(Piece(start, frame) for (start, _), frame in zip(self._layout.outputs, self.frames)), *placed]
 
     def _charge(self, phase: str, since: float) -> float:
         now = time.perf_counter()
