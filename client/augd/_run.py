@@ -43,9 +43,11 @@ from ._sharing.results import ResultBlock
 from ._transport.memory import WORTH_A_PLACE, Bytes, InPlace
 from ._transport.request import Lost, PendingRequest, TimedOut
 from ._transport.session import Session, seconds
+from ._warning import loader_workers
 
 # Small samples share a request up to these. Beyond them, it pays more to overlap copying with computing.
 _REQUEST_BYTES, _REQUEST_JOBS = 8 * 2**20, 256
+_AMONG_WORKERS = 32 * 2**20  # where the others keep the server busy meanwhile
 _USUAL_HEADER = Limits().max_header
 _ENDINGS = (LambdaStep, FramesStep)
 _PLANNED = frozenset(get_args(PlannedStep))
@@ -71,6 +73,7 @@ def run(tasks: Sequence["Task"]) -> list[Any]:
 def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[PendingRequest["Task"]]:
     jobs: list[Job] = []
     owners, size = [], 0
+    most = _AMONG_WORKERS if len(tasks) > 1 and loader_workers() > 1 else _REQUEST_BYTES
     for task in tasks:
         planned = task.plan(session)
         if planned is None or planned.job is None:
@@ -78,7 +81,7 @@ def _requests(tasks: Sequence["Task"], session: Session["Task"]) -> Iterator[Pen
         jobs.append(planned.job)
         owners.append(task)
         size += planned.size
-        if size >= _REQUEST_BYTES or len(jobs) == _REQUEST_JOBS:
+        if size >= most or len(jobs) == _REQUEST_JOBS:
             yield PendingRequest(jobs, owners)
             jobs, owners, size = [], [], 0
     if jobs:

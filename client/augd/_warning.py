@@ -51,6 +51,13 @@ def loader_worker() -> int | None:
     return worker.id if worker else None
 
 
+def loader_workers() -> int:
+    """How many its DataLoader has, if this process is one."""
+    loading = sys.modules.get("torch.utils.data")
+    worker = loading and loading.get_worker_info()
+    return worker.num_workers if worker else 0
+
+
 def warn(message: str) -> None:
     """`message` says what is wrong and how to fix it. Python shows each text once, so it must not vary by sample."""
     if _is_silenced.get() or loader_worker():

@@ -67,7 +67,7 @@ def span(array: Array) -> Extent:
     assert array.place is not None
     start = array.place.offset
     if array.place.strides is None:
-        return start, start + array.nbytes
+        return start, start + math.prod(array.shape) * ITEMSIZE[array.dtype]
     stop = start + ITEMSIZE[array.dtype]
     for length, stride in zip(array.shape, array.place.strides):
         if stride < 0:

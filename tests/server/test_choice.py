@@ -12,6 +12,7 @@ from augd_server.device.interface import DeviceInfo
 from augd_server.device.native import device as native
 from augd_server.device.native import library
 from augd_server.kernels import profiles, programs
+from augd_server.lowering import launches
 from augd_server.selection import advice, choice, known_answers
 from augd_server.selection.trial import Listing
 from tests.support.drivers import as_gpus
@@ -60,6 +61,7 @@ def test_the_known_answers_notice_any_kernel_that_does_nothing(kernel, profile, 
     device = native.NativeDevice(native.describe(0), profile, 1)
     known_answers.check(device, profile)
     launch = native.NativeQueue.launch
+    monkeypatch.setattr(launches, "_LARGEST_WHOLE_JOB", -1)  # each launch then names its kernel
     monkeypatch.setattr(native.NativeQueue, "launch", lambda q, name, *rest: name == kernel or launch(q, name, *rest))
     with pytest.raises(augd.DeviceError, match="wrong result"):
         known_answers.check(device, profile)

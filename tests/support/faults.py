@@ -66,6 +66,7 @@ def install():
     from augd_server.device.native.device import NativeQueue
     from augd_server.device.opencl.device import OpenCLQueue
     from augd_server.execution import engine
+    from augd_server.lowering import launches
     from augd_server.selection import known_answers
 
     faults = Faults(os.environ["FAULTS"])
@@ -96,6 +97,7 @@ def install():
         queue.launch = functools.partialmethod(faulty_launch, queue.launch)
     backend.Backend.allocate = faulty_allocate
     engine._SMALL = 0  # a kernel that can be held is not a moment's work
+    launches._LARGEST_WHOLE_JOB = -1  # each launch then names its kernel
     known_answers.check = lambda *_: None  # the faults are for a device that is already serving
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "4"  # other work goes on beside a held kernel, even on one core
 

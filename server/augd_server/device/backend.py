@@ -38,6 +38,7 @@ class Backend:
         # Whether kernels work directly in host memory. The GPU profile never does, so a CPU can test its copies.
         self.direct = profile is profiles.CPU and self.info.kind == "cpu"
         self.whole_memory = device.whole_memory if self.direct else None
+        self.own_threads = 0 if self.whole_memory is None else cpu_threads  # of the built-in device alone
         self._block: Buffer | None = None
         if (in_one_block or memory is None) and not self.direct:
             self.pool = Pool(memory or working_memory(self.info), PART_ALIGNMENT)

@@ -42,7 +42,7 @@ class Attempt:
         self._layout = layout
         self._payload = request.payload
         self._placement = placement = Placement(jobs, layout, request.payload, request.shared, backend)
-        self._lowered = lower(jobs, placement.arrays, placement.scratch_bytes, backend.profile)
+        self._lowered = lower(jobs, placement.arrays, placement.scratch_bytes, backend.profile, backend.own_threads)
         self._gathers: dict[int, Launch] = {}
         for copied in placement.copied_in:
             if copied.may_be_kept and copied.steps:

@@ -7,7 +7,6 @@
 | has a place | in place, if the kernels can walk it | copied to the start of scratch |
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from augd_protocol.layout import Layout, aligned, span
 
 from ..device.backend import Backend
 from ..device.interface import Bytes
-from ..lowering.table import IN_SCRATCH, Placed
+from ..lowering.table import IN_SCRATCH, Placed, placed
 from .mapping import Mapping
 
 # What travels with a request: a region, or a frame for each input.
@@ -50,7 +49,6 @@ class Copied(NamedTuple):
         return np.ndarray(self.copy.shape, bits, self.mapping.memory, self.place.offset, self.place.strides)
 
 
-_placed = functools.lru_cache(maxsize=1024)(Placed)  # finding one takes half as long as making it
 _BITS = {name: np.dtype(f"u{size}") for name, size in plan.ITEMSIZE.items()}
 
 
@@ -71,15 +69,15 @@ class Placement:
         inputs, outputs = iter(layout.inputs), iter(layout.outputs)
         self.arrays: list[dict[int, Placed]] = []
         for job in jobs:
-            placed = {}
+            own = {}
             for index, array in enumerate(job.arrays):
                 if array.place is not None:
-                    placed[index] = self._place(job, index, array, array.place)
+                    own[index] = self._place(job, index, array, array.place)
                 elif array.role != "temporary":
                     start, _ = next(inputs if array.role == "input" else outputs)
                     interleaved = array.interleaved and array.shape[0] > 1
-                    placed[index] = _placed(base + start, array.dtype, array.shape, None, 0, interleaved)
-            self.arrays.append(placed)
+                    own[index] = placed(base + start, array.dtype, array.shape, None, 0, interleaved)
+            self.arrays.append(own)
 
     def _place(self, job: plan.Job, index: int, array: plan.Array, place: plan.Place) -> Placed:
         mapping, whole = self._shared[place.handle], place.whole or span(array)
@@ -88,13 +86,15 @@ class Placement:
         if array.role == "output" and not mapping.writable:
             raise InvalidInput("an output's place is in memory that was shared only to be read")
         shape, interleaved = array.shape, array.interleaved and array.shape[0] > 1
+        if self.by_address and place.strides is None:
+            return placed(mapping.address + place.offset, array.dtype, shape, None, 0, interleaved)
         if interleaved:
             array, place = _in_order_of_memory(array, place)
         steps = _steps_with_gaps(array, place)
         if self.by_address and (
             steps is None or (not interleaved and _warp_can_walk(array, steps) and _only_sampled(job, index))
         ):
-            return Placed(mapping.address + place.offset, array.dtype, shape, steps and steps[:3], 0, interleaved)
+            return placed(mapping.address + place.offset, array.dtype, shape, steps and steps[:3], 0, interleaved)
         offset, size = self.scratch_bytes, array.nbytes
         copy = Placed(IN_SCRATCH | offset, array.dtype, array.shape)
         may_be_kept = self._keeps and not mapping.writable and size >= _WORTH_KEEPING

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # What a GPU's work-group holds in local memory, of which every card has 32 KiB: a square's side, and a count.
 FILTER_TILE, MEDIAN_KEYS = 32, 4096
+WORTH_A_THREAD = 2**16  # voxels that a CPU samples in the time that waking a thread takes
 _BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
 _WIDE = "pointwise", "measure", "filter", "convolution"
 

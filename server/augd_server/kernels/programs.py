@@ -63,6 +63,7 @@ PROGRAMS = (
     ),
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
+WHOLE_JOBS = "jobs"  # in place of a kernel: the built-in device then runs each job's calls in turn
 
 
 def joined(files: Iterable[Path]) -> str:

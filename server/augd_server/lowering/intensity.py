@@ -15,14 +15,13 @@ from ..kernels.profiles import GPU, MEDIAN_KEYS, Profile
 from . import fourier
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .scratch import Scratch
-from .table import Placed, Table, as_one_channel, packed_groups
+from .table import DTYPES, Placed, Table, as_one_channel, packed_groups
 
 _Median, _Circular = map(records.packer, ("Median", "Circular"))
 _Band, _Convolution = map(records.packer, ("Band", "Convolution"))
 _Tally, _Narrow = map(records.packer, ("Tally", "Narrow"))
 
 _SEARCH_WORDS = 4 * 2048 + 12  # a `Search` in percentiles.cl
-_DTYPES = records.numbered("Dtype")
 _DIGITS = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2}  # a float has 3
 _FEW_SEARCHES, _MOST_TURNS = 8, 64
 _MARGIN = 16  # the widest vector
@@ -143,7 +142,7 @@ def percentiles(
             shares=shares,
             round=digit,
             is_last=digit == digits - 1,
-            dtype=_DTYPES[source.dtype],
+            dtype=DTYPES[source.dtype],
             first=first,
         )
         yield KernelCall("narrow", table.add(record), count * team, bins_cost / team)

@@ -2,34 +2,29 @@
 
 import functools
 import math
-from collections import defaultdict
 
 from augd_protocol import plan
 from augd_protocol.layout import aligned
 
-from .table import IN_SCRATCH, Placed
+from .table import IN_SCRATCH, Placed, placed
 
 
 class Scratch:
-    """Hands a finished array's room to the next of its size, so that a long plan needs few."""
+    """Hands a finished array's room to the next of its size, so that a long job needs few."""
 
     def __init__(self, reserved: int) -> None:
         self.size = reserved
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._free: dict[int, list[int]] = {}
 
-    def take(self, dtype: str, shape: tuple[int, int, int, int]) -> Placed:
+    def take(self, dtype: str, shape: tuple[int, int, int, int], interleaved: bool = False) -> Placed:
         size = _room(dtype, shape)
-        if self._free.get(size):
-            return Placed(self._free[size].pop(), dtype, shape)
+        if free := self._free.get(size):
+            return placed(free.pop(), dtype, shape, None, 0, interleaved)
         self.size += size
-        return Placed(IN_SCRATCH | (self.size - size), dtype, shape)
+        return placed(IN_SCRATCH | (self.size - size), dtype, shape, None, 0, interleaved)
 
     def release(self, array: Placed) -> None:
-        self._free[_room(array.dtype, array.shape)].append(array.place)
-
-    def start_job(self) -> None:
-        """Jobs share launches, and so run at the same time: none may reuse another's room."""
-        self._free.clear()
+        self._free.setdefault(_room(array.dtype, array.shape), []).append(array.place)
 
 
 @functools.lru_cache(maxsize=256)

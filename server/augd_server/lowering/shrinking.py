@@ -35,9 +35,9 @@ class Shrink(plan.Unary, frozen=True):
 
 def folded(job: plan.Job, profile: Profile) -> plan.Job:
     """The same results. The arrays that the folded filters wrote are left unused."""
-    filters = {stage.target: stage for stage in job.stages if type(stage) is plan.Filter}
-    if not filters or not any(type(stage) is plan.Warp for stage in job.stages):
+    if plan.Warp not in map(type, job.stages):
         return job
+    filters = {stage.target: stage for stage in job.stages if type(stage) is plan.Filter}
     readers = Counter(index for stage in job.stages for index in stage.reads())
     foldable = {
         index: stage

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class StageWriter:
 
     def __init__(self, profile: Profile, table: Table, scratch: Scratch, arrays: dict[int, Placed]) -> None:
         self.calls: list[KernelCall] = []
-        self.measured: Collection[int] = ()  # the arrays whose statistics a later stage takes
+        self.measured: set[int] = set()  # the arrays whose statistics a later stage takes
         self._parts: dict[int, Placed] = {}  # of those, measured as they were written
         self._profile = profile
         self._table = table

@@ -14,7 +14,7 @@ from ..kernels import records
 
 IN_SCRATCH = 1 << 63
 
-_DTYPES = records.numbered("Dtype")
+DTYPES = records.numbered("Dtype")
 _pack_array, _pack_spline, _pack_groups = map(records.packer, ("Array", "Spline", "Groups"))
 _two_words = struct.Struct("<2I").unpack
 _PADDING = [bytes(-length % 16) for length in range(16)]
@@ -39,7 +39,7 @@ class Placed(NamedTuple):
         channel_step, plane_step, row_step = self.steps or dense
         return _pack_array(
             place=self.place,
-            dtype=_DTYPES[self.dtype],
+            dtype=DTYPES[self.dtype],
             itemsize=plan.ITEMSIZE[self.dtype],
             channels=channels,
             z=z,
@@ -56,7 +56,7 @@ class Placed(NamedTuple):
     def merged(self) -> "Placed":
         """An interleaved array as one channel, with longer rows."""
         channels, z, y, x = self.shape
-        return Placed(self.place, self.dtype, (1, z, y, x * channels))
+        return placed(self.place, self.dtype, (1, z, y, x * channels))
 
     @property
     def in_one_row(self) -> "Placed":
@@ -77,6 +77,9 @@ class Placed(NamedTuple):
     def words(self, bits: bytes) -> tuple[int, int]:
         """One element's bits, as the kernels hold them."""
         return _two_words(bits[: plan.ITEMSIZE[self.dtype]].ljust(8, b"\0"))
+
+
+placed = functools.lru_cache(maxsize=4096)(Placed)  # finding one takes half as long as making it
 
 
 @functools.lru_cache(maxsize=64)
@@ -102,13 +105,19 @@ class Table:
 
     def add_numbers(self, code: str, numbers: Sequence[float]) -> int:
         """A number that is too large for float32 becomes infinity."""
-        return self.add(array.array(code, numbers).tobytes())
+        offset = len(self.data)
+        self.data += array.array(code, numbers)
+        self.data += _PADDING[len(self.data) % 16]
+        return offset
 
     def add_rows(self, rows: Sequence[Sequence[float] | None]) -> int:
         """Adds the rows, then a (start, length) for each."""
         extents: list[int] = []
+        data = self.data
         for row in rows:
-            extents += (0, -1) if row is None else (self.add_numbers("f", row), len(row))
+            extents += (0, -1) if row is None else (len(data), len(row))
+            data += array.array("f", row or ())
+            data += _PADDING[len(data) % 16]
         return self.add_numbers("i", extents)
 
     def add_spline(self, spline: plan.Spline, matrix: Sequence[float]) -> bytes:

@@ -60,7 +60,7 @@ class NativeDevice(Device):
         built = library.TARGETS[library.host_name()].levels_of(profile)
         prefix = library.symbol_prefix(profile, [level for level in levels if level in built][-1])
         kernels = {name: ctypes.cast(loaded[prefix + name], ctypes.c_void_p).value or 0 for name in programs.BY_KERNEL}
-        self._queue = NativeQueue(kernels, Threads(loaded, threads))
+        self._queue = NativeQueue(kernels | {programs.WHOLE_JOBS: 0}, Threads(loaded, threads, list(kernels.values())))
 
     def allocate(self, size: int) -> HostBuffer:
         return self.wrap(aligned_bytes(size))

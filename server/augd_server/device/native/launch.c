@@ -10,14 +10,19 @@ typedef void Kernel(void *exchange, void *arena, u64 scratch_start, u64 table_st
                     u32 record, u32 units);
 
 // These two mirror the structures in threads.py.
-typedef struct { int busy, most; } Cores;
+typedef struct { int busy, most; Kernel **kernels; } Cores;
 typedef struct {
-    Kernel *kernel;
+    Kernel *kernel;  // or none, if each work-item is a whole job
     void *exchange, *arena;
     u64 scratch_start, table_start;
     u64 directory, first_unit, units, records;
     u64 chunk, taken, done;  // in work-items, counted through all the records
+    u64 threads;             // that have taken any
 } Launch;
+
+// These two are written by lowering/launches.py. A job's calls run from its start to the next job's.
+typedef struct { u32 record, kernel, units; } Call;
+typedef struct { u32 scratch_bytes, starts[]; } Jobs;
 
 #define ADD(counter, amount) __atomic_add_fetch(&(counter), amount, __ATOMIC_ACQ_REL)
 
@@ -31,6 +36,17 @@ static void run_items(const Launch *launch, u64 first, u64 stop) {
     }
 }
 
+// Each thread has one stretch of scratch for all its jobs, which so stays in its cache.
+static void run_jobs(const Launch *launch, Kernel **kernels, u64 thread, u64 first, u64 stop) {
+    const char *table = (const char *)launch->arena + launch->table_start;
+    const Jobs *jobs = (const Jobs *)(table + launch->directory);
+    u64 scratch_start = launch->scratch_start + thread * jobs->scratch_bytes;
+    for (u32 at = jobs->starts[launch->first_unit + first]; at < jobs->starts[launch->first_unit + stop]; at += sizeof(Call)) {
+        const Call *call = (const Call *)(table + at);
+        kernels[call->kernel](launch->exchange, launch->arena, scratch_start, launch->table_start, at, 0, 0, call->units);
+    }
+}
+
 // Gives up this thread's core if more are at work than there are cores.
 static int steps_aside(Cores *cores) {
     int busy = __atomic_load_n(&cores->busy, __ATOMIC_RELAXED);
@@ -41,6 +57,7 @@ static int steps_aside(Cores *cores) {
 // Runs chunks until none is left. Returns whether this thread finished the last.
 int augd_run(Launch *launch, Cores *cores, int is_helper) {
     u64 total = (u64)launch->units * launch->records;
+    u64 thread = 0;  // counted from 1
     int finished = 0;
     ADD(cores->busy, 1);
     for (;;) {
@@ -48,7 +65,9 @@ int augd_run(Launch *launch, Cores *cores, int is_helper) {
         u64 stop = ADD(launch->taken, launch->chunk), first = stop - launch->chunk;
         if (first >= total) break;
         if (stop > total) stop = total;
-        run_items(launch, first, stop);
+        if (!thread) thread = ADD(launch->threads, 1);
+        if (launch->kernel) run_items(launch, first, stop);
+        else run_jobs(launch, cores->kernels, thread - 1, first, stop);
         finished = ADD(launch->done, stop - first) == total;
     }
     ADD(cores->busy, -1);

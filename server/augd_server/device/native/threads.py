@@ -4,15 +4,14 @@ import ctypes
 import queue
 import threading
 
+from ...kernels.profiles import WORTH_A_THREAD
 from ..interface import Arguments
 
-# In voxels sampled. Waking a thread takes about as long as sampling the first; threads take the second at a time.
-_WORTH_A_THREAD = 2**16
-_CHUNK_COST = 2**16
+_CHUNK_COST = 2**16  # in voxels sampled, which threads take at a time
 
 
 class _Cores(ctypes.Structure):
-    _fields_ = (("busy", ctypes.c_int), ("most", ctypes.c_int))
+    _fields_ = (("busy", ctypes.c_int), ("most", ctypes.c_int), ("kernels", ctypes.POINTER(ctypes.c_void_p)))
 
 
 class _Launch(ctypes.Structure):
@@ -22,25 +21,28 @@ class _Launch(ctypes.Structure):
             (name, ctypes.c_uint64)
             for name in ("scratch_start", "table_start", "directory", "first_unit", "units", "records")
         ),
-        *((name, ctypes.c_uint64) for name in ("chunk", "taken", "done")),
+        *((name, ctypes.c_uint64) for name in ("chunk", "taken", "done", "threads")),
     )
 
 
 class Threads:
     """The caller runs its own launch. Helpers join in while cores are free, and leave when another caller needs one."""
 
-    def __init__(self, library: ctypes.CDLL, count: int) -> None:
+    def __init__(self, library: ctypes.CDLL, count: int, kernels: list[int]) -> None:
         self._run = library.augd_run
         self._run.argtypes = ctypes.POINTER(_Launch), ctypes.POINTER(_Cores), ctypes.c_int
-        self._cores = _Cores(0, count)
+        self._cores = _Cores(0, count, (ctypes.c_void_p * len(kernels))(*kernels))
         self._wanted: queue.SimpleQueue[tuple[_Launch, threading.Lock]] = queue.SimpleQueue()
         self._helpers = 0
         self._hiring = threading.Lock()
 
     def run(self, kernel: int, arguments: Arguments, units: int, records: int, cost: float) -> None:
         exchange, arena, *numbers = arguments
-        items, free = units * records, self._cores.most - 1
-        helpers = min(free, int(cost / _WORTH_A_THREAD) - 1, items - 1)
+        free = self._cores.most - 1
+        if not kernel:  # whole jobs, with scratch for only so many threads
+            free, records = min(free, records - 1), 1
+        items = units * records
+        helpers = min(free, int(cost / WORTH_A_THREAD) - 1, items - 1)
         if helpers <= 0:
             self._run(_Launch(kernel, exchange.address, arena.address, *numbers, units, records, items), self._cores, 0)
             return
