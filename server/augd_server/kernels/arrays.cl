@@ -119,6 +119,8 @@ INLINE floatN decode(uintN bits, int dtype) {
     return to_float((REINTERPRET(bits, int) ^ sign) - sign);
 }
 
+INLINE int least_of(int dtype) { return dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0; }
+
 // Integers round to nearest, ties to even, and saturate. NaN becomes 0.
 INLINE Bits encode(floatN value, int dtype) {
     Bits bits = {REINTERPRET(value, uint), 0};
@@ -126,8 +128,7 @@ INLINE Bits encode(floatN value, int dtype) {
     if (dtype == FLOAT16) bits.low = float_to_half(value);
     else if (dtype == BFLOAT16) bits.low = value != value ? (uintN)0x7fc0u : round_off(bits.low, 16);
     else {
-        float low = dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0;
-        float span = dtype <= INT8 ? 255 : 65535;
+        float low = least_of(dtype), span = dtype <= INT8 ? 255 : 65535;
         // The sum has no room for a fraction, and leaves the integer in its low bits.
         bits.low = REINTERPRET(clamp_value(value == value ? value : 0.0f, low, low + span) + 0x1.8p23f, uint);
     }

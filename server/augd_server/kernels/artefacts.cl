@@ -24,10 +24,10 @@ OPERATION(curve, row(first, second, more[]), reads(statistics)) {
 // The exponent is taken about that voxel, since the true centre may be very many sigmas away.
 INLINE void bump_in_row(__global const float *bump, Place place, int vectors, floatN *weights) {
     __global const float *peak = bump, *lean = bump + 3, *rate = bump + 6;
-    float z = place.z - peak[0], y = place.y - peak[1], least = bump[9], scale = 1.0f / (1.0f - least);
-    float across = rate[0] * z * (z + lean[0]) + rate[1] * y * (y + lean[1]);
+    float z = place.z - peak[0], least = bump[9], scale = 1.0f / (1.0f - least), deep = rate[0] * z * (z + lean[0]);
     EACH_VECTOR {
-        floatN x = lane_positions(place.x + v * LANES) - peak[2];
+        Position p = voxels_at(place, v);
+        floatN y = p.y - peak[1], x = p.x - peak[2], across = deep + rate[1] * y * (y + lean[1]);
         // Subnormal numbers are slow.
         floatN exponent = clamp_value(across + rate[2] * x * (x + lean[2]), 0.0f, 40.0f);
         weights[v] = clamp_value(((exponent < 40.0f ? exp(-exponent) : 0.0f) - least) * scale, 0.0f, 1.0f);
@@ -85,9 +85,10 @@ OPERATION(waves, row(amplitude, steps[][6]), reads(statistics)) {
     Statistics s = STATISTICS(0);
     float amplitude = row[0] * (s.pivot + s.excess);
     for (__global const float *wave = row + 1; wave < row + row_length; wave += 6) {
-        uint start = (uint)place.z * phase_step(wave) + (uint)place.y * phase_step(wave + 2), step = phase_step(wave + 4);
+        uint start = (uint)place.z * phase_step(wave), down = phase_step(wave + 2), across = phase_step(wave + 4);
         EACH_VECTOR {
-            uintN phase = start + REINTERPRET(LANE_INDEX + (place.x + v * LANES), uint) * step;
+            Position p = voxels_at(place, v);
+            uintN phase = start + REINTERPRET(truncated(p.y), uint) * down + REINTERPRET(truncated(p.x), uint) * across;
             values[v] += amplitude * cos(to_float(REINTERPRET(phase, int)) * (M_PI_F * 0x1p-31f));
         }
     }

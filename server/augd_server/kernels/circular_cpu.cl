@@ -2,12 +2,19 @@
 // the numbers and the weights the vectors, and along Y it is the other way round.
 
 #define DEPTH 32   // terms whose factors are staged at once, to stay in the nearest cache
-#define BLOCK_Y 4  // with BLOCK_X, the sums that stay in registers
+// The sums that stay in registers: rows of two vectors, which AVX-512 takes as one.
+#ifdef __AVX512F__
+#define BLOCK_Y 8
+#else
+#define BLOCK_Y 4
+#endif
 #define BLOCK_X 2
-#define EACH_IN_BLOCK \
-    _Pragma("unroll") for (int r = 0; r < BLOCK_Y; r++) _Pragma("unroll") for (int c = 0; c < BLOCK_X; c++)
+#define EACH_IN_BLOCK UNROLLED for (int r = 0; r < BLOCK_Y; r++)
 #define EACH_FOLD _Pragma("unroll") for (int fold = 0; fold < 2; fold++) if (fold < stage.folds)
 #define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
+
+typedef struct __attribute__((packed)) { float16 lanes; } TwoVectors;
+#define TWO(first) ((TwoVectors *)&(first))->lanes
 
 typedef union { floatN vectors[DEPTH / LANES]; float at[DEPTH]; } Numbers;
 typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Factors;
@@ -15,10 +22,10 @@ typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Fact
 INLINE void multiply(const Factors *factors, int rows, int vectors, int terms, floatN (*sums)[VECTORS]) {
     for (int row = 0; row < rows; row += BLOCK_Y)
         for (int v = 0; v < vectors; v += BLOCK_X) {
-            floatN block[BLOCK_Y][BLOCK_X];
-            EACH_IN_BLOCK block[r][c] = sums[row + r][v + c];
-            for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r][c] += factors->numbers[row + r].at[k] * factors->vectors[k][v + c];
-            EACH_IN_BLOCK sums[row + r][v + c] = block[r][c];
+            float16 block[BLOCK_Y];
+            EACH_IN_BLOCK block[r] = TWO(sums[row + r][v]);
+            for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r] += factors->numbers[row + r].at[k] * TWO(factors->vectors[k][v]);
+            EACH_IN_BLOCK TWO(sums[row + r][v]) = block[r];
         }
 }
 
@@ -41,8 +48,8 @@ KERNEL(circular) {
     int rows = (tile.y_stop - tile.y + BLOCK_Y - 1) / BLOCK_Y * BLOCK_Y;
     int vectors = (count + BLOCK_X * LANES - 1) / (BLOCK_X * LANES) * BLOCK_X;
 
-    floatN sums[2][TILE_Y][VECTORS];
-    Factors factors[2];
+    floatN sums[2][TILE_Y][VECTORS] __attribute__((aligned(64)));
+    Factors factors[2] __attribute__((aligned(64)));
     for (int row = 0; row < rows; row++) EACH_VECTOR sums[0][row][v] = sums[1][row][v] = 0.0f;
     for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
         int terms = lesser(length - first, DEPTH);
@@ -76,10 +83,10 @@ KERNEL(circular) {
             floatN values[VECTORS];
             long ahead = index_of(array, tile.z, y, x) + (long)ROWS_AHEAD * array.row_step;
             fetch_row(earlier, before, ahead, count);
-            fetch_row(target.base, stage.target, ahead, count);
-            load_row(earlier, before, index_of(array, tile.z, y, x), count, values);
+            values[vectors - 1] = 0.0f;
+            read_stretch(earlier, before, index_of(array, tile.z, y, x), count, (float *)values);
             if (extent.y >= 0) EACH_VECTOR values[v] = unfolded(values[v], adds, part, sums[0][row][v], sums[1][row][v]);
             target.length = x + count;  // the rest of the row is another tile's
-            store_row(target, y, x, count, values);
+            write_stretch(target, y, x, count, values);
         }
 }

@@ -4,8 +4,19 @@
 // arrays that it reads, each `statistics` or any `array`. In a row, `name[n]` is n numbers, and `name[][n]` is any
 // number of those, at the end. operations.py reads the headings, and notes which operations use `place`.
 
-// Where a row of voxels lies in the whole frame.
-typedef struct { int channel, z, y, x; } Place;
+// Where the first voxel lies in the whole frame. With a `width`, the voxels run on through rows of that many, from `left`.
+typedef struct { int channel, z, y, x, left, width; } Place;
+
+// Those of one vector.
+INLINE Position voxels_at(Place place, int vector) {
+    Position p = {place.z, place.y, lane_positions(place.x + vector * LANES)};
+    if (LANES > 1 && place.width) {
+        floatN rows = to_float(truncated((p.x - (float)place.left + 0.5f) * (1.0f / place.width)));
+        p.y += rows;
+        p.x -= rows * (float)place.width;
+    }
+    return p;
+}
 
 #define OPERATION(name, numbers, arrays)                                                                           \
     INLINE void operate_##name(Memory memory, __global const Operation *operation, int group, const int *frame,    \
@@ -73,8 +84,15 @@ OPERATION(restore, row(), reads(statistics, statistics)) {
 // `u` has room for VECTORS.
 INLINE void uniforms_in_row(__global const Operation *operation, const int *frame, Place place, int vectors, Uniforms *u) {
     uint2 key = (uint2)(operation->key[0], operation->key[1] + (uint)place.channel);
-    uint line = (uint)place.z * (uint)frame[1] + (uint)place.y;
-    for (int v = 0; v < vectors; v += STREAMS) uniforms(key, place.x + v * LANES, line, u + v);
+    for (int v = 0; v < vectors; v += STREAMS) {
+        uintN x[STREAMS], line[STREAMS];
+        EACH_STREAM {
+            Position p = voxels_at(place, v + s);
+            x[s] = REINTERPRET(truncated(p.x), uint);
+            line[s] = (uint)place.z * (uint)frame[1] + REINTERPRET(truncated(p.y), uint);
+        }
+        uniforms(key, x, line, u + v);
+    }
 }
 
 OPERATION(noise, row(sigma), reads()) {
@@ -95,34 +113,28 @@ OPERATION(shot, row(photons), reads()) {
 
 INLINE float unit_scale(int length) { return length > 1 ? 1.0f / (length - 1) : 0.0f; }
 
-// Reduces a cubic in (z, y, x), each from -1 to 1 across the frame, to a cubic in x.
-INLINE void bias_in_row(__global const float *terms, const int *frame, Place place, float *cubic) {
-    float z = (2 * place.z - (frame[0] - 1)) * unit_scale(frame[0]);
-    float y = (2 * place.y - (frame[1] - 1)) * unit_scale(frame[1]);
-    for (int k = 0; k < 4; k++) cubic[k] = 0.0f;
-    float z_power = 1.0f;
-    for (int i = 0; i < 4; i++, z_power *= z) {
-        float power = z_power;
-        for (int j = 0; i + j < 4; j++, power *= y)
-            for (int k = 0; i + j + k < 4; k++) cubic[k] += *terms++ * power;
-    }
-}
-
+// A cubic in (z, y, x), each from -1 to 1 across the frame.
 OPERATION(bias, row(terms[20]), reads()) {
-    float c[4];
-    bias_in_row(row, frame, place, c);
+    float z = (2 * place.z - (frame[0] - 1)) * unit_scale(frame[0]), z_power = 1.0f, c[4][4] = {{0.0f}};
+    UNROLLED for (int i = 0; i < 4; i++, z_power *= z)
+        UNROLLED for (int j = 0; i + j < 4; j++)
+            UNROLLED for (int k = 0; i + j + k < 4; k++) c[j][k] += *row++ * z_power;
     EACH_VECTOR {
-        floatN x = (2.0f * lane_positions(place.x + v * LANES) - (float)(frame[2] - 1)) * unit_scale(frame[2]);
-        values[v] *= exp(c[0] + x * (c[1] + x * (c[2] + x * c[3])));
+        Position p = voxels_at(place, v);
+        floatN y = (2.0f * p.y - (float)(frame[1] - 1)) * unit_scale(frame[1]);
+        floatN x = (2.0f * p.x - (float)(frame[2] - 1)) * unit_scale(frame[2]);
+        floatN level = c[0][0] + y * (c[1][0] + y * (c[2][0] + y * c[3][0])), slope = c[0][1] + y * (c[1][1] + y * c[2][1]);
+        values[v] *= exp(level + x * (slope + x * (c[0][2] + y * c[1][2] + x * c[0][3])));
     }
 }
 
 OPERATION(erase, row(value, boxes[][6]), reads()) {
+    int last_y = place.y + (LANES > 1 && place.width ? TILE_X / place.width + 1 : 0);
     for (__global const float *box = row + 1; box < row + row_length; box += 6) {
-        if (place.z < box[0] || place.y < box[1] || place.z >= box[3] || place.y >= box[4]) continue;
+        if (place.z < box[0] || last_y < box[1] || place.z >= box[3] || place.y >= box[4]) continue;
         EACH_VECTOR {
-            floatN x = lane_positions(place.x + v * LANES);
-            values[v] = (x >= box[2]) & (x < box[5]) ? row[0] : values[v];
+            Position p = voxels_at(place, v);
+            values[v] = (p.x >= box[2]) & (p.x < box[5]) & (p.y >= box[1]) & (p.y < box[4]) ? row[0] : values[v];
         }
     }
 }
@@ -135,6 +147,7 @@ INLINE Under row_under(Memory memory, __global const Operation *operation, Place
     int z = clamp(place.z - operation->origin[0], 0, array.z - 1), y = clamp(place.y - operation->origin[1], 0, array.y - 1);
     Under under = {channel_start(memory, array, channel % array.channels), array, index_of(array, z, y, 0),
                    place.x - operation->origin[2]};
+    if (LANES > 1 && place.width) under.array.x *= array.y - y;  // its rows are as wide, and have no gaps
     return under;
 }
 

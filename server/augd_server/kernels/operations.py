@@ -26,8 +26,9 @@ SIGNATURES = {name: _signature(row, reads) for name, row, reads in _HEADING.find
 # What the others make of a value is the same wherever it lies.
 _BODY = re.compile(r"^OPERATION\((\w+)(.*?)(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
 POSITIONAL = frozenset(name for name, body in _BODY.findall(_SOURCE) if re.search(r"\bplace\b", body))
-# These need the position only to find what lies under it in their first array.
+# These read what lies under each voxel in their first array. Those that are pairing need its position for nothing else.
 _LOOKING_UNDER = re.compile(r"\b(row_under|find_inside)\(.*?;")
+READING_UNDER = frozenset(name for name, body in _BODY.findall(_SOURCE) if _LOOKING_UNDER.search(body))
 PAIRING = POSITIONAL - {
     name for name, body in _BODY.findall(_SOURCE) if re.search(r"\bplace\b", _LOOKING_UNDER.sub("", body))
 }

@@ -15,7 +15,6 @@ INLINE uint known_bits(int round) { return round == 0 ? 0 : ~0u << digit_start(r
 
 // A whole number's bits are moved to the top of its key, so that 8 bits take one round and 16 take two.
 INLINE int spare_bits(int dtype) { return dtype <= INT8 ? 24 : 16; }
-INLINE int least_of(int dtype) { return dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0; }
 
 INLINE uintN sortable(floatN value, int dtype) {
     if (dtype <= INT16) return REINTERPRET(truncated(value) - least_of(dtype), uint) << spare_bits(dtype);
@@ -41,8 +40,34 @@ INLINE void add_run(SHARED uint *own, uint bin, uint run) {
 #endif
 }
 
-// A team counts in bins of its own, and adds them to the search's once. In a flat background each addition would wait for
-// the one before, so equal bins are added together: a GPU's in turn, and a CPU's in one vector.
+// In a flat background each addition would wait for the one before, so equal bins are added together: a GPU's in turn, and
+// a CPU's in one vector. In the first round all ranks are one, so a CPU's lanes take turns in the bins of the others.
+INLINE void count_keys(__global const uchar *base, Array array, uint first, uint stop, int round, const uint *prefix,
+                       SHARED uint *own) {
+    uint shift = digit_start(round), known = known_bits(round), last = 0, run = 0;
+    for (; first < stop; first += TEAM * LANES) {
+        int count = lesser(stop - first, LANES);
+        floatN value = load_values(base, array, first, count);
+        uintN key = sortable(value, array.dtype), start = RANKS * BINS;
+        for (int rank = RANKS - 1; rank >= 0; rank--) start = (key & known) == prefix[rank] ? (uintN)(rank * BINS) : start;
+        if (LANES > 1 && round == 0) start = REINTERPRET(LANE_INDEX % RANKS * BINS, uint);
+        intN counts = (start < (uint)(RANKS * BINS)) & (LANE_INDEX < count) & is_finite(value);
+        if (!some(counts)) continue;
+        uintN bin = start + (key >> shift & (uint)(BINS - 1));
+#if LANES == 1
+        if (bin != last) add_run(own, last, run);
+        run = bin == last ? run + 1 : 1;
+        last = bin;
+#else
+        UintLanes bins = {counts ? bin : REINTERPRET(LANE_INDEX + RANKS * BINS, uint)};
+        if (round && every(bins.vector == bins.lane[0])) own[bins.lane[0]] += LANES;
+        else for (int lane = 0; lane < LANES; lane++) own[bins.lane[lane]]++;
+#endif
+    }
+    add_run(own, last, run);
+}
+
+// A team counts in bins of its own, and adds them to the search's once.
 KERNEL(tally) {
     SHARED uint own[OWN_WORDS + LANES];
     Memory memory = MEMORY;
@@ -56,33 +81,25 @@ KERNEL(tally) {
     __global Search *search = search_of(memory, stage.searches, number % searched / stride);
     __global const uchar *base = channel_start(memory, stage.source, channel);
     uint voxels = stage.source.z * stage.source.y * stage.source.x, stop = min((part + 1) * stage.length, voxels);
-    uint shift = digit_start(stage.round), known = known_bits(stage.round), prefix[RANKS], last = 0, run = 0;
+    uint prefix[RANKS];
     for (int rank = 0; rank < RANKS; rank++) prefix[rank] = search->prefix[rank];
     SHARED_OUT(word, OWN_WORDS + LANES) own[word] = 0;
     BARRIER;
 
-    for (uint first = part * stage.length + MEMBER * LANES; first < stop; first += TEAM * LANES) {
-        int count = lesser(stop - first, LANES);
-        floatN value = load_values(base, stage.source, first, count);
-        uintN key = sortable(value, stage.source.dtype), start = RANKS * BINS;
-        for (int rank = RANKS - 1; rank >= 0; rank--) start = (key & known) == prefix[rank] ? (uintN)(rank * BINS) : start;
-        intN counts = (start < (uint)(RANKS * BINS)) & (LANE_INDEX < count) & is_finite(value);
-        if (!some(counts)) continue;
-        uintN bin = start + (key >> shift & (uint)(BINS - 1));
 #if LANES == 1
-        if (bin != last) add_run(own, last, run);
-        run = bin == last ? run + 1 : 1;
-        last = bin;
+    count_keys(base, stage.source, part * stage.length + MEMBER, stop, stage.round, prefix, own);
 #else
-        UintLanes bins = {counts ? bin : REINTERPRET(LANE_INDEX + RANKS * BINS, uint)};
-        if (every(bins.vector == bins.lane[0])) own[bins.lane[0]] += LANES;
-        else for (int lane = 0; lane < LANES; lane++) own[bins.lane[lane]]++;
+    WITH_DTYPE(stage.source, {
+        Array known = known_as(stage.source, dtype, itemsize);
+        if (stage.round == 0) count_keys(base, known, part * stage.length, stop, 0, prefix, own);
+        else count_keys(base, known, part * stage.length, stop, stage.round, prefix, own);
+    })
+    for (int bin = 0; stage.round == 0 && bin < BINS; bin++)
+        UNROLLED for (int copy = 1; copy < RANKS; copy++) own[bin] += own[copy * BINS + bin];
 #endif
-    }
-    add_run(own, last, run);
     BARRIER;
 
-    SHARED_OUT(bin, RANKS * BINS) {
+    SHARED_OUT(bin, stage.round ? RANKS * BINS : BINS) {
         uint count = BINS_IN_WORD == 1 ? own[bin] : own[bin / 2] >> bin % 2 * 16 & 0xffff;
         if (count) atomic_add(search->bins + bin, count);
     }

@@ -1,4 +1,4 @@
-// A run of per-voxel operations in one pass, and the replacement of ids.
+// A run of per-voxel operations in one pass.
 
 // To `channels` channels, from that of `place` on.
 INLINE void apply(Memory memory, __global const Operation *operation, const int *frame, Place place, int channels,
@@ -77,6 +77,10 @@ KERNEL(pointwise) {
             floatN values[MOST_TOGETHER][VECTORS];
             Place at = {tile.channel, tile.z, y, x};
             Place place = {tile.channel, stage.origin[0] + tile.z, stage.origin[1] + y, stage.origin[2] + x};
+            if (LANES > 1 && stage.width) {
+                place.y += x / stage.width, place.x -= x / stage.width * stage.width;
+                place.left = stage.origin[2], place.width = stage.width;
+            }
             count = LANES == 1 ? 1 : lesser(tile.x_stop - x, TILE_X);
             load_rows(memory, stage.source, at, stage.together, count, values);
             apply_all(memory, record, stage.frame, place, stage.together, values, vectors_in(count));
@@ -90,35 +94,4 @@ KERNEL(pointwise) {
         ((__global Statistics *)channel_start(memory, stage.parts, c))[UNIT % (uint)stage.parts.y] = measured(part);
     }
 #endif
-}
-
-KERNEL(relabel) {
-    Memory memory = MEMORY;
-    Relabel stage = *RECORD(Relabel);
-    Tile tile;
-    if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
-
-    __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    for (int y = tile.y; y < tile.y_stop; y++)
-        for (int x = tile.x; x < tile.x_stop; x += LANES) {
-            int first = index_of(stage.source, tile.z, y, x), count = tile.x_stop - x;
-            Bits id = load_bits(source, stage.source.itemsize, first, count), result = id;
-            int number = 0, stop = stage.pairs;
-#if LANES == 1
-            while (stop - number > 1) {
-                int middle = (number + stop) / 2;
-                uint4 pair = IN_TABLE(uint4, stage.table)[middle];
-                if (pair.s1 < id.high || (pair.s1 == id.high && pair.s0 <= id.low)) number = middle;
-                else stop = middle;
-            }
-#endif
-            for (; number < stop; number++) {
-                uint4 pair = IN_TABLE(uint4, stage.table)[number];
-                intN matches = (id.low == pair.s0) & (id.high == pair.s1);
-                result.low = matches ? (uintN)pair.s2 : result.low;
-                result.high = matches ? (uintN)pair.s3 : result.high;
-            }
-            store_in_plane(target, y, x, result);
-        }
 }

@@ -34,7 +34,7 @@ PROGRAMS = (
     Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
     Program(
         ("pointwise", "relabel"),
-        ("sampling", "measuring", "random", *FILES, "colour", "channels", "bytewise", "pointwise"),
+        ("sampling", "measuring", "random", *FILES, "colour", "channels", "bytewise", "pointwise", "relabel"),
     ),
     Program(("filter", "long_filter"), ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}")),
     Program(

@@ -27,13 +27,13 @@ INLINE void one_round(uintN *a, uintN *b, uint turn) {
 INLINE floatN fraction_of(uintN bits) { return REINTERPRET(bits >> 9 | 0x3f800000u, float) - 0x1.fffffep-1f; }
 
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011), as two numbers strictly between 0 and 1, for STREAMS vectors of
-// the counters from (x, line) on.
-INLINE void uniforms(uint2 key, uint x, uint line, Uniforms *u) {
+// the counters (x, line).
+INLINE void uniforms(uint2 key, const uintN *x, const uintN *line, Uniforms *u) {
     uint schedule[3] = {key.x, key.y, key.x ^ key.y ^ 0x1bd11bdau};
     uintN a[STREAMS], b[STREAMS];
     EACH_STREAM {
-        a[s] = REINTERPRET(LANE_INDEX + s * LANES, uint) + (x + schedule[0]);
-        b[s] = line + schedule[1];
+        a[s] = x[s] + schedule[0];
+        b[s] = line[s] + schedule[1];
     }
 #pragma unroll
     for (uint injection = 1; injection <= 5; injection++) {

@@ -39,8 +39,9 @@ typedef struct { Array source, target, positions; float matrix[12]; int componen
 enum Way { COMPUTED, TABULATED, PERMUTED, REORDERED };
 
 // The operations follow it. `parts`, unless absent, takes the statistics of each tile of the target.
-// A tile is `rows` rows of `span` voxels, in `together` channels.
-typedef struct { Array source, target, parts; int frame[3], origin[3], operations, together, rows, span, way; } Pointwise;
+// A tile is `rows` rows of `span` voxels, in `together` channels. With a `width`, each plane is given as one row, which
+// stands for rows of that many voxels.
+typedef struct { Array source, target, parts; int frame[3], origin[3], operations, together, rows, span, way, width; } Pointwise;
 
 // The operations that mix three channels. They are numbered down from -1.
 enum Mixture { HUE, STAIN };

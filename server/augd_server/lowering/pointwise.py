@@ -20,6 +20,7 @@ _WAYS = records.numbered("Way")
 
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _WIDEST_VECTOR = 16
+_LONG_ROW = 256  # voxels. The CPU joins a plane's shorter rows, whose ends would cost more than finding each voxel's place
 # In linear samples. A CPU samples a voxel at a time, but computes with whole vectors.
 _OPERATION_COST, _NUMBER_COST, _SHARE_ON_CPU = 2, 0.1, 0.25
 # Looking a voxel up takes as long as a few of the other operations, and a table as long as 256 voxels.
@@ -44,23 +45,23 @@ def lower(
     stage: plan.Pointwise, arrays: Mapping[int, Placed], table: Table, for_parts: Scratch | None, profile: Profile
 ) -> tuple[KernelCall, Placed | None]:
     """Given room `for_parts`, it may also take the statistics of each tile of the target, and gives their array."""
-    kinds, cost, is_uniform, lines_up, target = [], 0.5, True, True, arrays[stage.target]
+    kinds, cost, is_uniform, target = [], 0.5, True, arrays[stage.target]
+    lines_up = joins_rows = profile is not GPU and not target.mirrored
     for operation in stage.operations:
         kinds.append(operation.kind)
         is_uniform &= operation.groups.count == 1
         if operation.kind in operations.POSITIONAL:
-            lines_up &= (
-                operation.kind in operations.PAIRING
-                and operation.origin == stage.origin
-                and arrays[operation.arrays[0]].shape[1:] == target.shape[1:]
-            )
+            lines_up &= operation.kind in operations.PAIRING
+            if operation.kind in operations.READING_UNDER:
+                joins_rows &= operation.origin == stage.origin and arrays[operation.arrays[0]].shape[1:] == target.shape[1:]
         longest = 0
         for row in operation.rows:
             if row and len(row) > longest:
                 longest = len(row)
         cost += _OPERATION_COST + _NUMBER_COST * longest
-    in_one_row = lines_up and profile is not GPU and not target.mirrored
-    cut = _cut_up(arrays[stage.source], target, tuple(kinds), is_uniform, in_one_row, profile)
+    in_one_row = lines_up and joins_rows
+    width = target.shape[3] if joins_rows and not lines_up and target.shape[3] < _LONG_ROW else 0
+    cut = _cut_up(arrays[stage.source], target, tuple(kinds), is_uniform, in_one_row, width, profile)
     parts = for_parts.take("float32", cut.parts) if for_parts and cut.parts else None
     record = _Pointwise(
         source=cut.source,
@@ -73,6 +74,7 @@ def lower(
         rows=cut.rows,
         span=cut.span,
         way=cut.way,
+        width=width,
     )
     for operation in stage.operations:
         record += _record_of(operation, arrays, in_one_row, table)
@@ -81,7 +83,7 @@ def lower(
 
 @functools.lru_cache(maxsize=4096)
 def _cut_up(
-    source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, in_one_row: bool, profile: Profile
+    source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, in_one_row: bool, width: int, profile: Profile
 ) -> _Pass:
     on_cpu, mixes, way = profile is not GPU, not _MIXTURES.keys().isdisjoint(kinds), "computed"
     may_measure = not target.interleaved
@@ -92,6 +94,8 @@ def _cut_up(
     if in_one_row:
         source, target = source.in_one_row, target.in_one_row
         way = _way_along_one_row(source, target, kinds) if is_by_value else way
+    elif width:
+        source, target = source.by_planes, target.by_planes
     channels, z, y, x = target.shape
     together = channels if source.interleaved or target.interleaved else 3 if mixes else 1
     rows, span = _tile(x, profile) if on_cpu else (profile.tile_y, 1)

@@ -209,7 +209,7 @@ class StageWriter:
         words = [word for old in sorted(new, key=lambda old: old[::-1]) for word in (*old, *new[old])]
         pairs = self._table.add_numbers("I", words)
         record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(new))
-        self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * len(stage.pairs))
+        self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * min(len(stage.pairs), 64))
 
     def _one_call(self, stage: Any, source: Placed, target: Placed) -> None:
         self.calls.append(_ONE_CALL[type(stage)](stage, source, target, self._table, self._profile))

@@ -64,6 +64,12 @@ class Placed(NamedTuple):
         channels, z, y, x = self.shape
         return Placed(self.place, self.dtype, (channels, 1, 1, z * y * x), None, 0, self.interleaved)
 
+    @property
+    def by_planes(self) -> "Placed":
+        """The same, with a row for each plane."""
+        channels, z, y, x = self.shape
+        return Placed(self.place, self.dtype, (channels, z, 1, y * x), None, 0, self.interleaved)
+
     def group(self, groups: plan.Groups, number: int) -> "Placed":
         """The channels of one group, which must be evenly spaced."""
         channels, z, y, x = self.shape
