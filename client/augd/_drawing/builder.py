@@ -189,7 +189,9 @@ class DrawBuilder:
     def _move_crop(self, place: int, note: dict[str, Any], shift: Floats) -> None:
         start = lift(note["start"], 0) + shift
         note["start"] = tuple(int(each) if each % 1 == 0 else each for each in start[-len(note["start"]) :].tolist())
-        self._history[place] = Linear(np.block([[np.eye(3), -start[:, None]], [_IDENTITY[3:]]]))
+        matrix = _IDENTITY.copy()
+        matrix[:3, 3] = -start
+        self._history[place] = Linear(matrix)
         if place >= self._run_starts[-1]:
             self._follow_history()
 
@@ -307,6 +309,10 @@ class DrawBuilder:
         """The chain from the present grid to the sample's grid."""
         earlier = [link for run in reversed(runs_on_last_frames(self.steps, None)) for link in run.backward]
         return [*self._backward_so_far(), *earlier]
+
+    @property
+    def has_moved(self) -> bool:
+        return len(self._history) > len(self._run_starts)
 
     def from_input(self) -> list[Link]:
         """The chain from the sample's grid to the present grid, with the bounds of each grid that holds the data."""

@@ -165,7 +165,7 @@ class Search:
         only = chances(slabs[0]) if len(slabs) == 1 else None
         if sums is None:
             sums = np.array([np.count_nonzero(chances(slab) if only is None else only) for slab in slabs], np.float64)
-        while sums.any():
+        while np.count_nonzero(sums):
             # With one slab this gives 0, having used the number that a choice would.
             number = self._rng.choice(len(slabs), p=sums / sums.sum()) if only is None else int(self._rng.random())
             values = chances(slabs[number]) if only is None else only
@@ -208,11 +208,11 @@ class Search:
         """`rows` are (frame, Z, Y, X) on the input's grid."""
         positions = rows[:, 1:]
         for link in self._forward:
-            if isinstance(link, Within):
-                inside = ((positions >= -0.5) & (positions + 0.5 < link.shape)).all(axis=1)
-                if not inside.all():
-                    rows, positions = rows[inside], positions[inside]
-            positions = links.move([link], positions, rows[:, 0])
+            if not isinstance(link, Within):
+                positions = links.move([link], positions, rows[:, 0])
+            elif np.count_nonzero(within := (positions >= -0.5) & (positions + 0.5 < link.shape)) < within.size:
+                inside = within.all(axis=1)
+                rows, positions = rows[inside], positions[inside]
         for row, position in zip(rows, positions):
             if test is None or test(row):
                 return Centre(position[3 - len(self._builder.grid.axes) :].tolist(), row[0])
@@ -221,6 +221,8 @@ class Search:
     def _slabs(self, entry: ArrayEntry) -> list[Box]:
         """They cover all of the input that stays within the bounds."""
         forward = self._forward
+        if not self._builder.has_moved:
+            return list(entry.slabs(entry.whole))
         place, shape = [(place, link.shape) for place, link in enumerate(forward) if isinstance(link, Within)][-1]
         kept = covering(*links.bound_of_grid(links.invert(forward[:place]), shape))
         kept = kept if entry.zoom is None else entry.zoom.of_box(kept)

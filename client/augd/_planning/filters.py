@@ -1,9 +1,9 @@
 """Gaussian filters as stages."""
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from augd_protocol import plan
@@ -53,9 +53,10 @@ def _weights(sigma: float) -> list[float]:
     reach = radius(sigma)
     if not reach:
         return [1.0]
-    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    weights: list[float] = (bell / bell.sum()).tolist()
-    return weights
+    side = [math.exp(-0.5 * (at / sigma) ** 2) for at in range(1, reach + 1)]
+    total = 1 + 2 * sum(side)
+    side = [weight / total for weight in side]
+    return [*side[::-1], 1 / total, *side]
 
 
 class Blurring(Effect[V]):

@@ -139,7 +139,7 @@ class _KeptPlan:
             if (own := renewal(stage)) or any(map(renewal, getattr(stage, "operations", ())))
         ]
         self._inputs = planned.inputs
-        self._sources = list(map(kept, job.sources))
+        self._sources = list(map(kept, planned.sources))
         self._outputs = {number: output.without_values() for number, output in planned.outputs.items()}
         self._on_host = [(output.without_values(), kept(array)) for output, array in planned.on_host]
         # Only cubic interpolation reads more than the others.
@@ -147,7 +147,8 @@ class _KeptPlan:
         self._starts_with_a_part = _starts_with_a_part(steps)
         # The inputs that the first step resamples, each with its entry.
         self._parts: dict[int, int] = {}
-        self._last: tuple[list[Box], list[plan.Array], int] = [], [], 0  # some boxes, and the arrays and size for them
+        # Its steps, boxes, job and size. A pipeline that draws nothing gives the very same steps each time.
+        self._last: tuple[object, list[Box] | None, plan.Job | None, int] = None, None, None, 0
         if self._starts_with_a_part and isinstance(steps[0], Run) and steps[0].whole_voxels is None:
             found = zip(self._inputs, self._sources)
             self._parts = {each.number: source.entry for each, source in found if source.entry is not None}
@@ -155,15 +156,27 @@ class _KeptPlan:
 
     def again(self, entries: Sequence[ArrayEntry], steps: Sequence[Any]) -> PlannedJob | None:
         """None if a box is past a limit, of which the planner must tell."""
-        boxes = self._boxes(steps[0], entries) if self._parts else None
+        last_steps, boxes, job, size = self._last
+        if steps is not last_steps and self._outputs:
+            boxes = self._boxes(steps[0], entries) if self._parts else None
+            if (made := self._job(entries, steps, boxes)) is None:
+                return None
+            job, size = made
+            self._last = steps, boxes, job, size
         on_host, sources = [], []
         for output, source in self._on_host:
             on_host.append((output, self._source(source, entries, boxes, steps)))
-        if not self._outputs:
-            return PlannedJob(None, 0, [], [], {}, on_host)
+        for source in self._sources:
+            sources.append(self._source(source, entries, boxes, steps))
+        return PlannedJob(job, size, self._inputs, sources, self._outputs, on_host)
+
+    def _job(
+        self, entries: Sequence[ArrayEntry], steps: Sequence[Any], boxes: list[Box] | None
+    ) -> tuple[plan.Job, int] | None:
         arrays, size = self._arrays, self._size
-        if boxes and (last := self._last)[0] == boxes:
-            _, arrays, size = last
+        _, last_boxes, last_job, last_size = self._last
+        if last_job and last_boxes == boxes:
+            arrays, size = last_job.arrays, last_size
         elif boxes:
             arrays = arrays.copy()
             for number, entry in self._parts.items():
@@ -172,7 +185,6 @@ class _KeptPlan:
                     return None
                 arrays[number] = array = replace(arrays[number], shape=shape)
                 size += array.nbytes
-            self._last = boxes, arrays, size
         stages = self._stages.copy()
         for number, own, of_operations in self._renewed:
             stage: Any = stages[number]
@@ -185,9 +197,7 @@ class _KeptPlan:
                 stages[number] = own.renew(stage, steps[own.step], entries[own.entry])
             else:
                 stages[number] = self._warp(stage, steps[own.step], None if own.step else boxes)
-        for source in self._sources:
-            sources.append(self._source(source, entries, boxes, steps))
-        return PlannedJob(plan.Job(arrays, stages), size, self._inputs, sources, self._outputs, on_host)
+        return plan.Job(arrays, stages), size
 
     def _source(
         self, kept: _KeptSource, entries: Sequence[ArrayEntry], boxes: list[Box] | None, steps: Sequence[Any]

@@ -137,9 +137,10 @@ def cut_entry(entry: ArrayEntry, numbers: range, border: str | None, swap: Pairs
     start, count = min(numbers), len(numbers)
     is_inside, is_lazy = 0 <= start <= data.shape[axis] - count, not (is_tensor or isinstance(source, np.ndarray))
     if is_inside and not is_lazy:
-        cut = source[(*(slice(None),) * axis, slice(start, start + count))]
+        before = (slice(None),) * axis
+        cut = source[(*before, slice(start, start + count))]
         if numbers.step < 0:
-            cut = cut.flip(axis) if is_tensor else np.flip(cut, axis)
+            cut = cut.flip(axis) if is_tensor else cut[(*before, slice(None, None, -1))]
     else:
         border = border and (getattr(entry.target, "border", None) or border)
         frames = _sources(np.array(numbers), data.shape[axis], border)

@@ -34,6 +34,7 @@ class ResultBlock:
         self.descriptor = _system.sealed_memory("augd-result", size)
         weakref.finalize(self, _system.close_memory, self.descriptor).atexit = False
         self.memory = _system.map_memory(self.descriptor, size, writable=True)
+        self.address: int = self.memory.ctypes.data
         self.holder: Callable[[], OwnedBytes | None] = lambda: None
 
     @property
@@ -65,7 +66,7 @@ def take(size: int) -> tuple[ResultBlock, npt.NDArray[np.uint8]] | None:
                 _blocks.append(block := ResultBlock(size))
             except OSError:
                 return None
-        holder = OwnedBytes(block.memory.ctypes.data, size, block.memory)
+        holder = OwnedBytes(block.address, size, block.memory)
         block.holder, block.is_answered = weakref.ref(holder), False
         return block, np.asarray(holder)
 

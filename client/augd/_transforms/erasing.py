@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,10 +103,13 @@ class Cutout(_Erasing):
         self._require_holes()
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
-        shape = np.array(builder.grid.shape)
-        size = np.minimum(sizes_per_axis(self.size, builder.grid.axes, builder.grid.shape), shape)
-        starts = builder.rng.integers(shape - size + 1, size=(draw_count(self.count, builder.rng), len(shape)))
-        return Drawn(self._holes(list(zip(starts.tolist(), (starts + size).tolist()))), {"starts": starts.tolist()})
+        shape, rng = builder.grid.shape, builder.rng
+        size = list(map(min, sizes_per_axis(self.size, builder.grid.axes, shape), shape))
+        room = [n - length + 1 for n, length in zip(shape, size)]
+        starts = [list(map(int, map(rng.integers, room))) for _ in range(draw_count(self.count, rng))]
+        return Drawn(
+            self._holes([(start, list(map(operator.add, start, size))) for start in starts]), {"starts": starts}
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -172,8 +176,10 @@ class DropPlanes(_Erasing):
         dropped = []
         for _ in range(frames):
             count = draw_count(self.count, rng) if self.p_channel == 1 or rng.random() < self.p_channel else 0
-            others = np.delete(np.arange(channels), rng.integers(fewest))
-            dropped.append(sorted(rng.permutation(others)[:count].tolist()))
+            others = list(range(channels))
+            del others[rng.integers(fewest)]
+            rng.shuffle(others)
+            dropped.append(sorted(others[:count]))
         everywhere = as_row(_Holes(self.value, _EVERYWHERE))
         rows = [[everywhere if channel in each else None for channel in range(channels)] for each in dropped]
         return IntensityStep(self._effect.kind, rows, per, per, self._names), dropped

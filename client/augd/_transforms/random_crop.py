@@ -19,7 +19,6 @@ from .._drawing.steps import FramesStep
 from .._geometry import links
 from .._geometry.box import lift
 from .._geometry.holding import shift_to_hold, shift_to_hold_whole
-from .._geometry.links import Within
 from .._geometry.patch_room import PatchRoom
 from .._geometry.placing import Patch, Starts, Steer
 from .._samples.entries import ArrayEntry, Path, describe, is_named
@@ -174,7 +173,7 @@ class RandomCrop(BaseCrop):
         elif self.inside:
             start = [0] * len(size)
         elif room is None:
-            start = [_anywhere(builder, *each) for each in zip(grid.shape, size, builder.units)]
+            start = list(map(_anywhere, [builder] * 3, grid.shape, size, builder.units))
         else:
             start = room.anywhere(builder.rng)[-len(size) :]
         self._cut(builder, start, size)
@@ -237,7 +236,8 @@ class RandomCrop(BaseCrop):
         if beyond_grid:
             search = Search(builder, builder.from_input())
         else:
-            search = Search(builder, [*links.invert(builder.back_to_input()), Within(lift(builder.grid.shape, 1))])
+            moves = links.invert(builder.back_to_input()) if builder.has_moved else []
+            search = Search(builder, [*moves, builder.grid.bounds])
         found = None
         if weights is not None:
             found = search.by_weights(weights, within)
@@ -273,8 +273,8 @@ def _starts(shape: tuple[int, ...], size: tuple[int, ...], builder: DrawBuilder)
 
 
 def _anywhere(builder: DrawBuilder, total: int, length: int, unit: int = 1) -> int:
-    low, high = sorted((0, (total - length) // unit))
-    return int(builder.rng.integers(low, high + 1)) * unit
+    room = (total - length) // unit
+    return int(builder.rng.integers(room + 1) if room >= 0 else builder.rng.integers(room, 1)) * unit
 
 
 def _on_unit(start: int, length: int, index: int, margin: int, unit: int) -> int:

@@ -1,6 +1,5 @@
 """Allocates a batch's tensors, so that results are written straight into their rows."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 import torch
 from msgspec import Struct
 
-from .._for_adapters import Allocator, AnyArray, InPlace, Path, dtypes
-from ._batch_memory import Block, begin_batch, private_bytes, shared_bytes
+from .._for_adapters import Allocator, AnyArray, InPlace, Path
+from ._batch_memory import Block, begin_batch, private_tensor, shared_tensor
 
 _UNUSED = object()
 
@@ -75,10 +74,7 @@ class Batch:
         return None if 0 in shape else self.stacks.setdefault(path, self._new_stack((self._size, *shape), dtype))
 
     def _new_stack(self, shape: tuple[int, ...], dtype: str) -> _Stack:
-        storage = dtypes.storage(dtype)
-        size = math.prod(shape) * storage.itemsize
-        tensor, memory, block = shared_bytes(size) if self._is_shared else private_bytes(size)
-        tensor, rows = tensor.view(getattr(torch, dtype)).view(shape), memory.view(storage).reshape(shape)
+        tensor, rows, block = (shared_tensor if self._is_shared else private_tensor)(shape, dtype)
         return _Stack(tensor, rows, (shape[1:], dtype), block, [_UNUSED] * self._size)
 
 

@@ -7,6 +7,7 @@ worker process's main thread comes here.
 
 import collections
 import contextlib
+import math
 import os
 import sys
 import weakref
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
-from .._for_adapters import AnyArray, OwnedBytes, system
+from .._for_adapters import AnyArray, OwnedBytes, dtypes, system
 
 _MOST_WATCHED = 64  # a consumer that keeps its batches must not use up our descriptors
 _MOST_IN_A_BATCH = 32  # a block takes more descriptors than torch's own memory does
@@ -30,19 +31,20 @@ def begin_batch() -> None:
     _tensor_counts.append(0)
 
 
-def shared_bytes(size: int) -> "BatchBytes":
-    """The same bytes twice: as a tensor that crosses to another process without a copy, and for writing."""
+def shared_tensor(shape: tuple[int, ...], dtype: str) -> "BatchMemory":
+    """The same values twice: as a tensor that crosses to another process without a copy, and for writing."""
+    size = _size_of(shape, dtype)
     # On Linux each batch takes a descriptor, which a program that asks for the other strategy has too few of.
     may_lend = sys.platform == "win32" or torch.multiprocessing.get_sharing_strategy() == "file_descriptor"  # type: ignore[no-untyped-call]
     if may_lend and _tensor_counts[-1] < _MOST_IN_A_BATCH:
         with contextlib.suppress(OSError):  # no memfd, no /proc, or no memory
             block = _take(size)
-            address = block.memory.ctypes.data
-            _unsent[address, size] = loan = block.lend()
+            _unsent[block.address, size] = loan = block.lend()
             ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-            memory = np.asarray(OwnedBytes(address, size, loan))
-            return torch.from_numpy(memory), memory, block
-    return _both(torch.UntypedStorage._new_shared(size))  # type: ignore[no-untyped-call]
+            values = np.asarray(OwnedBytes(block.address, size, loan)).view(dtypes.storage(dtype)).reshape(shape)
+            tensor = torch.from_numpy(values.view(np.int16) if dtype == "bfloat16" else values)
+            return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor, values, block
+    return _both(torch.UntypedStorage._new_shared(size), shape, dtype)  # type: ignore[no-untyped-call]
 
 
 def send_small_by_value() -> None:
@@ -58,14 +60,19 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
     return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
 
 
-def private_bytes(size: int) -> "BatchBytes":
-    return _both(torch.UntypedStorage(size, device="cpu"))  # type: ignore[no-untyped-call]
+def private_tensor(shape: tuple[int, ...], dtype: str) -> "BatchMemory":
+    return _both(torch.UntypedStorage(_size_of(shape, dtype), device="cpu"), shape, dtype)  # type: ignore[no-untyped-call]
 
 
-def _both(storage: Any) -> "BatchBytes":
+def _size_of(shape: tuple[int, ...], dtype: str) -> int:
+    return math.prod(shape) * dtypes.storage(dtype).itemsize
+
+
+def _both(storage: Any, shape: tuple[int, ...], dtype: str) -> "BatchMemory":
     """`Tensor.numpy` would forbid resizing the batch."""
-    tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    return tensor, np.asarray(OwnedBytes(storage.data_ptr(), storage.nbytes(), storage)), None
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device="cpu").set_(storage).view(shape)
+    memory = np.asarray(OwnedBytes(storage.data_ptr(), storage.nbytes(), storage))
+    return tensor, memory.view(dtypes.storage(dtype)).reshape(shape), None
 
 
 class Block(system.LendableMemory):
@@ -77,9 +84,10 @@ class Block(system.LendableMemory):
     def __init__(self, size: int) -> None:
         super().__init__("augd-batch", size)
         self.size = size
+        self.address: int = self.memory.ctypes.data
 
 
-BatchBytes = tuple[torch.Tensor, AnyArray, Block | None]
+BatchMemory = tuple[torch.Tensor, AnyArray, Block | None]
 
 _blocks: list[Block] = []  # least recently lent first
 _unsent: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()  # loans, by address and size

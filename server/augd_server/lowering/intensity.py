@@ -3,10 +3,9 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from fractions import Fraction
-
-import numpy as np
 
 from augd_protocol import plan
 
@@ -92,17 +91,14 @@ def _by_distance(weights: list[float], rising: bool, in_pairs: bool) -> list[flo
     """For each fold, its weights at every distance that a term can have, and a margin for whole vectors to be read."""
     length = len(weights)
     folds = 2 - length % 2
-    rows = np.zeros((max(folds, 1 + in_pairs), 2 * length // folds + _MARGIN))
-    filled = rows[:, :-_MARGIN][:, :: 1 if rising else -1]
     if folds == 1:
-        filled[0] = weights * 2
+        rows = [weights * 2] + [[0.0] * 2 * length] * in_pairs
     else:
-        half = length // 2
-        first, second = np.array(weights).reshape(2, half) / 2
-        filled[0, :half] = filled[0, half:] = first + second
-        filled[1, :half], filled[1, half:] = second - first, first - second
-    numbers: list[float] = (rows.T if in_pairs else rows).ravel().tolist()
-    return numbers
+        halves = list(zip(weights, weights[length // 2 :]))
+        sums, differences = [(a + b) / 2 for a, b in halves], [(a - b) / 2 for a, b in halves]
+        rows = [sums * 2, [*map(operator.neg, differences), *differences]]
+    rows = [row[:: 1 if rising else -1] + [0.0] * _MARGIN for row in rows]
+    return list(itertools.chain.from_iterable(zip(*rows) if in_pairs else rows))
 
 
 @functools.lru_cache(maxsize=64)

@@ -20,7 +20,9 @@ _WAYS = records.numbered("Way")
 
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _WIDEST_VECTOR = 16
-_LONG_ROW = 256  # voxels. The CPU joins a plane's shorter rows, whose ends would cost more than finding each voxel's place
+_LONG_ROW = (
+    256  # voxels. The CPU joins a plane's shorter rows, whose ends would cost more than finding each voxel's place
+)
 # In linear samples. A CPU samples a voxel at a time, but computes with whole vectors.
 _OPERATION_COST, _NUMBER_COST, _SHARE_ON_CPU = 2, 0.1, 0.25
 # Looking a voxel up takes as long as a few of the other operations, and a table as long as 256 voxels.
@@ -53,7 +55,9 @@ def lower(
         if operation.kind in operations.POSITIONAL:
             lines_up &= operation.kind in operations.PAIRING
             if operation.kind in operations.READING_UNDER:
-                joins_rows &= operation.origin == stage.origin and arrays[operation.arrays[0]].shape[1:] == target.shape[1:]
+                joins_rows &= (
+                    operation.origin == stage.origin and arrays[operation.arrays[0]].shape[1:] == target.shape[1:]
+                )
         longest = 0
         for row in operation.rows:
             if row and len(row) > longest:
@@ -83,7 +87,13 @@ def lower(
 
 @functools.lru_cache(maxsize=4096)
 def _cut_up(
-    source: Placed, target: Placed, kinds: tuple[str, ...], is_uniform: bool, in_one_row: bool, width: int, profile: Profile
+    source: Placed,
+    target: Placed,
+    kinds: tuple[str, ...],
+    is_uniform: bool,
+    in_one_row: bool,
+    width: int,
+    profile: Profile,
 ) -> _Pass:
     on_cpu, mixes, way = profile is not GPU, not _MIXTURES.keys().isdisjoint(kinds), "computed"
     may_measure = not target.interleaved
