@@ -10,10 +10,21 @@ import numpy.typing as npt
 _CACHED_BYTES = 2**17
 _RUN_BYTES, _ROWS = 512, 256  # of a tile, along the source's fastest axis and the result's
 _SHORTEST = 16
+_WORTH_WORDS, _SHORTEST_IN_WORDS = 2**15, 48
 
 
 def copy_into(result: npt.NDArray[Any], source: npt.NDArray[Any]) -> None:
     """As `result[...] = source`. NumPy would miss the cache at every voxel, and take up to 20 times as long."""
+    if (
+        source.nbytes > _WORTH_WORDS
+        and (source.strides[-1], result.strides[-1]) == (-1, 1)
+        and _are_bytes(result, source)
+    ):
+        # NumPy reverses bytes one at a time, but swaps those of a word at once.
+        whole = source.shape[-1] // 8 * 8
+        result[..., :whole].view("<u8")[...] = source[..., whole - 1 :: -1].view(">u8")[..., ::-1]
+        result[..., whole:] = source[..., whole:]
+        return
     if source.nbytes < _CACHED_BYTES or abs(source.strides[-1]) == source.itemsize == result.strides[-1]:
         result[...] = source
         return
@@ -46,6 +57,10 @@ def in_order(source: npt.NDArray[Any], order: Any, dtype: npt.DTypeLike | None =
     result = np.empty(source.shape, dtype or source.dtype, order)
     copy_into(result, source)
     return result
+
+
+def _are_bytes(result: npt.NDArray[Any], source: npt.NDArray[Any]) -> bool:
+    return source.itemsize == 1 and source.dtype == result.dtype and source.shape[-1] >= _SHORTEST_IN_WORDS
 
 
 @functools.lru_cache(maxsize=256)

@@ -244,3 +244,16 @@ def test_zero_where_and_relabel_act_on_the_warped_label(dtype):
     result = augd.Pipeline(steps, axes="CYX", targets={"label": augd.Label(fill=-1)})(sample)
     assert_array_equal(result["image"][:, 0, :3], [[9, 9.25, 10], [0, 0, 10]])
     assert_array_equal(result["label"][0], [0, 0] + [-1] * 10)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32"])
+def test_relabel_of_thousands_of_ids_replaces_each_once(dtype, on_device, rng):
+    scale, least = (2**33 if dtype == "int64" else 1), (0 if dtype == "uint32" else -2000)
+    label = (rng.integers(least, 2000, (30, 15)).repeat(3, axis=1) * scale).astype(dtype)
+    ids = dict((rng.permutation(np.arange(least, 2000))[:1800].reshape(-1, 2) * scale).tolist())
+    ids |= {new: old for old, new in ids.items()}
+    steps = [*[augd.Shift(0.1)] * on_device, augd.Relabel(ids)]
+    result = augd.Pipeline(steps, axes="YX")({"label": label})["label"]
+    expected = np.array([ids.get(id_, id_) for id_ in label.ravel().tolist()], dtype).reshape(label.shape)
+    np.testing.assert_array_equal(result, expected, strict=True)

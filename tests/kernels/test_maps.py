@@ -132,3 +132,15 @@ def test_padding_is_not_blended_into_what_is_transferred():
     image = np.ones((24, 24), np.float32)
     padded, whole = (augd.Pipeline(steps, axes="YX").draw(image) for steps in ([augd.Resize(6), augd.Pad(16)], []))
     assert_allclose([padded.transfer(padded(image), whole), padded.invert(padded(image))], 1, 1e-6)
+
+
+@pytest.mark.parametrize("size", [(20, 12), (20, 22)])
+@pytest.mark.parametrize("between", [[], [augd.Flip(p=1), augd.Rot90(1)], [augd.Pad(24)], [augd.Brightness(1)]])
+def test_a_crop_that_pads_a_resized_image_leaves_its_inverse_no_blended_edge(between, size):
+    image = np.full((20, 30), 7, np.float32)
+    draw = augd.Pipeline([augd.Resize((13, 17)), *between, augd.CenterCrop(size)], axes="YX").draw(image)
+    other = augd.Pipeline([augd.Resize((40, 41))], axes="YX").draw(image)
+    ids, marks = {"label": draw({"label": np.ones(image.shape, np.uint8)})["label"]}, draw(image)
+    np.testing.assert_array_equal(draw.invert(marks), 7 * draw.invert(ids)["label"])
+    np.testing.assert_array_equal(draw.transfer(marks, other), 7 * draw.transfer(ids, other)["label"])
+    assert draw.invert(marks).all() == (size == (20, 22))

@@ -11,7 +11,7 @@ from augd_protocol.errors import InvalidInput
 from .._geometry import links
 from .._geometry.box import Box, Floats, Triple, minus
 from .._geometry.links import Linear, Link, Within
-from .._geometry.run import Run, covering, forward_chain, inverse_runs
+from .._geometry.run import Run, covering, forward_chain, inverse_runs, with_padding_apart
 from .steps import FramesStep, LambdaStep, Step
 
 
@@ -54,7 +54,11 @@ def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple
     """From the output of `steps`, on a grid of `source`, to that of `others`, with fill wherever either lacks it."""
     ours, theirs = (runs_on_last_frames(each, "cannot transfer") for each in (steps, others))
     unpadding: list[Run] = []  # or the padding would be blended into the edge
-    while ours and ours[-1].keeps_every_voxel and math.prod(source) > math.prod(ours[-1].source_shape):
+    while (
+        (ours := with_padding_apart(ours))
+        and ours[-1].keeps_every_voxel
+        and math.prod(source) > math.prod(ours[-1].source_shape)
+    ):
         source = ours[-1].source_shape
         unpadding += inverse_runs([ours.pop()])
     onward = forward_chain(ours)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from .._forking import cached_property
 from . import links
@@ -71,6 +73,13 @@ class Run:
         return self.whole_voxels is not None and self.reads(Box.of(self.shape)).clipped(self.source_shape) == whole
 
     @property
+    def has_sharp_edges(self) -> bool:
+        """Whether its source fills a box of the output, and is nowhere blended with what lies around that."""
+        if not (self.framed and len(self.backward) == 1 and isinstance(self.backward[0], Linear)):
+            return self.whole_voxels is not None
+        return bool(np.count_nonzero(np.abs(self.backward[0].matrix[:3, :3]) > _ROUNDING) == 3)
+
+    @property
     def reads_all(self) -> bool:
         """Of a run that resamples: whether its whole output reads as far as every end of its source."""
         if self.is_small_for(self.shape):
@@ -126,10 +135,25 @@ def forward_chain(runs: Sequence[Run]) -> list[Link]:
     return chain
 
 
+def with_padding_apart(runs: Sequence[Run]) -> list[Run]:
+    """The same map. If the last run pads as it crops or resizes, that becomes a run of its own, to be cut off again."""
+    if not runs or (last := runs[-1]).keeps_every_voxel or not last.has_sharp_edges:
+        return list(runs)
+    low, high = links.bound_of_grid(links.invert(last.backward), last.source_shape)
+    kept = Box.spanning([(math.ceil(a - _ROUNDING), math.ceil(b - _ROUNDING)) for a, b in zip(low, high)])
+    kept, shift = kept.clipped(last.shape), np.eye(4)
+    if kept.shape == last.shape or min(kept.shape) < 1:
+        return list(runs)
+    shift[:3, 3] = kept.start
+    inner = replace(last, shape=kept.shape, backward=links.simplify([Linear(shift), *last.backward]))
+    return [*runs[:-1], inner, Run(kept.shape, last.shape, [Linear(shift).inverted()])]
+
+
 def inverse_runs(runs: Sequence[Run]) -> list[Run]:
     """Runs that take the last output back to the first input, with fill wherever some run lost it."""
     if all(run.whole_voxels for run in runs):
         return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
+    runs = with_padding_apart(runs)
     if runs[-1].keeps_every_voxel:  # Padding is cut off first, or it would be blended into the edge.
         return [*inverse_runs(runs[-1:]), *inverse_runs(runs[:-1])]
     chain, first, last = forward_chain(runs), runs[0], runs[-1]
