@@ -12,7 +12,7 @@ from augd_protocol.errors import InvalidInput
 
 from . import _hydra
 from ._axis_names import by_axis
-from ._forking import compute_now
+from ._forking import cached_names, compute_now
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
 _PLAIN = frozenset({int, float, bool, str, type(None)})
@@ -106,6 +106,15 @@ class Configuration(PickledByCopyreg):
 
     def __hash__(self) -> int:
         return hash(type(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For users' subclasses. What is cached serves this one object, and must not be stored."""
+        kind: type = type(self)
+        return {name: value for name, value in vars(self).items() if name not in cached_names(kind)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        compute_now(self)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -40,12 +40,12 @@ class cached_property(Generic[T]):
 def compute_now(instance: object) -> None:
     """Its cached properties. MONAI's loader walks each `__dict__` below a dataset while other threads already read."""
     kind: type = type(instance)
-    for name in _cached_names(kind):
+    for name in cached_names(kind):
         getattr(instance, name)
 
 
 @functools.cache
-def _cached_names(kind: type) -> list[str]:
+def cached_names(kind: type) -> list[str]:
     return [name for base in kind.__mro__ for name, value in vars(base).items() if isinstance(value, cached_property)]
 
 

@@ -60,14 +60,14 @@ def _invalid(complaint: str) -> InvalidInput:
 def _validate_place(array: plan.Array, place: plan.Place) -> None:
     if array.role == "temporary":
         raise _invalid("a temporary array has a place")
-    low = multiple = place.offset
+    is_inside, multiple = place.offset >= 0, place.offset
     if place.strides or place.whole:
         if array.role != "input" and place.strides:
             raise _invalid("an output has strides")
         start, stop = layout.span(array)
         low, high = place.whole or (start, stop)
-        low, multiple = low if low <= start and stop <= high else -1, math.gcd(low, multiple, *place.strides or ())
-    if low < 0:
+        is_inside, multiple = 0 <= low <= start and stop <= high, math.gcd(low, multiple, *place.strides or ())
+    if not is_inside:
         raise _invalid("an array reaches outside the whole that it is part of")
     if multiple % plan.ITEMSIZE[array.dtype]:
         raise _invalid("a place is not aligned to its dtype")

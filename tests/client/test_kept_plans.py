@@ -94,3 +94,21 @@ def test_kept_plans_are_few_and_hold_no_sample():
     gc.collect()
     assert image() is None
     assert 0 < len(kept_plans._kept) <= 256
+
+
+def test_a_one_hot_label_does_not_get_the_plan_of_a_target_that_is_gone():
+    ids = np.zeros((32, 32), int)
+    ids[8:20, 8:20], ids[20:26, 8:20] = 1, 2
+    hot = (ids == np.arange(3)[:, None, None]).astype(np.uint8)
+    hot[:, :3, :3] = 0
+
+    def shifted(border):
+        aug = augd.Pipeline([augd.Shift(6.25)], axes="CYX", targets={"label": augd.Label(smooth=True, border=border)})
+        return [aug({"label": hot})["label"] for _ in range(3)][-1]
+
+    expected = {}
+    for border in ["constant", "reflect"] * 10:
+        found = shifted(border)
+        np.testing.assert_array_equal(found, expected.setdefault(border, found))
+        gc.collect(1)
+    assert not np.array_equal(*expected.values())

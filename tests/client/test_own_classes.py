@@ -63,3 +63,15 @@ if __name__ == "__main__":
 
 def test_they_reach_a_spawned_worker(tmp_path):
     assert run_script(PROGRAM, tmp_path).stdout.strip() == "[[3, 2, 1]]"
+
+
+class PlainSubclass(augd.Pipeline):
+    pass
+
+
+def test_a_subclass_pickles_the_same_before_and_after_its_calls():
+    aug, image = PlainSubclass([augd.Pad(12)], axes="YX", targets=augd.Image(fill=1.5)), np.ones((8, 8), np.float32)
+    before = pickle.dumps(aug)
+    results = [aug(image) for _ in range(3)]
+    assert pickle.dumps(aug) == before
+    np.testing.assert_array_equal(pickle.loads(before)(image), results[0])

@@ -250,7 +250,7 @@ def test_zero_where_and_relabel_act_on_the_warped_label(dtype):
 @pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32"])
 def test_relabel_of_thousands_of_ids_replaces_each_once(dtype, on_device, rng):
     scale, least = (2**33 if dtype == "int64" else 1), (0 if dtype == "uint32" else -2000)
-    label = (rng.integers(least, 2000, (30, 15)).repeat(3, axis=1) * scale).astype(dtype)
+    label = (rng.integers(least, 2000, (1500, 15)).repeat(3, axis=1) * scale).astype(dtype)
     ids = dict((rng.permutation(np.arange(least, 2000))[:1800].reshape(-1, 2) * scale).tolist())
     ids |= {new: old for old, new in ids.items()}
     steps = [*[augd.Shift(0.1)] * on_device, augd.Relabel(ids)]

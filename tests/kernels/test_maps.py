@@ -144,3 +144,19 @@ def test_a_crop_that_pads_a_resized_image_leaves_its_inverse_no_blended_edge(bet
     np.testing.assert_array_equal(draw.invert(marks), 7 * draw.invert(ids)["label"])
     np.testing.assert_array_equal(draw.transfer(marks, other), 7 * draw.transfer(ids, other)["label"])
     assert draw.invert(marks).all() == (size == (20, 22))
+
+
+def test_a_letterboxed_prediction_is_inverted_onto_every_row():
+    aug = augd.Pipeline([augd.Pad(640), augd.Resize(256)], axes="YX", targets=augd.Label())
+    for height in range(300, 640, 7):
+        assert aug.draw(np.ones((height, 640), np.uint8)).invert(np.ones((256, 256), np.uint8)).all()
+
+
+@pytest.mark.parametrize("resized", [(12, 16), (14, 18)])
+def test_padding_that_ends_inside_a_coarse_voxel_can_be_inverted(resized):
+    targets = {"image": augd.Image(), "coarse": augd.Label(zoom=0.5)}
+    sample = {"image": np.ones((20, 30), np.float32), "coarse": np.ones((10, 15), np.uint8)}
+    draw = augd.Pipeline([augd.Resize(resized), augd.CenterCrop((20, 12))], axes="YX", targets=targets).draw(sample)
+    restored = draw.invert({"image": np.ones((20, 12), np.float32), "coarse": np.ones((10, 6), np.uint8)})
+    assert restored["coarse"][:, 4:11].all()
+    assert_allclose(restored["image"][:, 7:23], 1, 1e-6)

@@ -50,17 +50,19 @@ def positions_as_run(runs: Sequence[Run], shape: Triple, frame: int | None) -> t
     return corners, Run((2, 2, 2), shape, links.simplify([*chain, Linear(to_corners)]))
 
 
-def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple, shape: Triple) -> list[Step]:
+def transfer_steps(
+    steps: Sequence[Step], others: Sequence[Step], source: Triple, shape: Triple, unit: Triple
+) -> list[Step]:
     """From the output of `steps`, on a grid of `source`, to that of `others`, with fill wherever either lacks it."""
     ours, theirs = (runs_on_last_frames(each, "cannot transfer") for each in (steps, others))
     unpadding: list[Run] = []  # or the padding would be blended into the edge
     while (
-        (ours := with_padding_apart(ours))
+        (ours := with_padding_apart(ours, unit))
         and ours[-1].keeps_every_voxel
         and math.prod(source) > math.prod(ours[-1].source_shape)
     ):
         source = ours[-1].source_shape
-        unpadding += inverse_runs([ours.pop()])
+        unpadding += inverse_runs([ours.pop()], unit)
     onward = forward_chain(ours)
     cuts = [*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)]
     cut = FramesStep.joined(cuts)

@@ -135,12 +135,20 @@ def forward_chain(runs: Sequence[Run]) -> list[Link]:
     return chain
 
 
-def with_padding_apart(runs: Sequence[Run]) -> list[Run]:
-    """The same map. If the last run pads as it crops or resizes, that becomes a run of its own, to be cut off again."""
+def with_padding_apart(runs: Sequence[Run], unit: Triple) -> list[Run]:
+    """The same map. If the last run pads as it crops or resizes, that becomes a run of its own, to be cut off again.
+
+    A side is cut only where the source ends at a multiple of `unit`, and so between two voxels of every grid.
+    """
     if not runs or (last := runs[-1]).keeps_every_voxel or not last.has_sharp_edges:
         return list(runs)
     low, high = links.bound_of_grid(links.invert(last.backward), last.source_shape)
-    kept = Box.spanning([(math.ceil(a - _ROUNDING), math.ceil(b - _ROUNDING)) for a, b in zip(low, high)])
+
+    def cut(edge: float, step: int, otherwise: int) -> int:
+        nearest = round((edge + 0.5) / step) * step
+        return nearest if abs(edge + 0.5 - nearest) < 1e3 * _ROUNDING else otherwise
+
+    kept = Box.spanning([(cut(a, step, 0), cut(b, step, n)) for a, b, step, n in zip(low, high, unit, last.shape)])
     kept, shift = kept.clipped(last.shape), np.eye(4)
     if kept.shape == last.shape or min(kept.shape) < 1:
         return list(runs)
@@ -149,13 +157,13 @@ def with_padding_apart(runs: Sequence[Run]) -> list[Run]:
     return [*runs[:-1], inner, Run(kept.shape, last.shape, [Linear(shift).inverted()])]
 
 
-def inverse_runs(runs: Sequence[Run]) -> list[Run]:
+def inverse_runs(runs: Sequence[Run], unit: Triple) -> list[Run]:
     """Runs that take the last output back to the first input, with fill wherever some run lost it."""
     if all(run.whole_voxels for run in runs):
         return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
-    runs = with_padding_apart(runs)
+    runs = with_padding_apart(runs, unit)
     if runs[-1].keeps_every_voxel:  # Padding is cut off first, or it would be blended into the edge.
-        return [*inverse_runs(runs[-1:]), *inverse_runs(runs[:-1])]
+        return [*inverse_runs(runs[-1:], unit), *inverse_runs(runs[:-1], unit)]
     chain, first, last = forward_chain(runs), runs[0], runs[-1]
     seen = covering(*links.bound_of_grid(links.invert(chain), last.shape))
     # The framed border does the work of the last bounds.

@@ -48,6 +48,11 @@ class HostArray(NamedTuple):
             values = change(values)
         return values
 
+    def loaded(self) -> "HostArray":
+        """The same, without a second read of a lazy array."""
+        values = self.read()
+        return self._replace(read=lambda: values)
+
     def then(self, change: Callable[[AnyArray], AnyArray], dtype: str | None = None) -> "HostArray":
         return HostArray(self.read, dtype or self.dtype, self.entry, (*self.changes, change))
 

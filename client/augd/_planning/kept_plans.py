@@ -113,7 +113,7 @@ class _KeptSource(NamedTuple):
 
 
 class _KeptPlan:
-    """It holds nothing of a sample's values. It does hold the targets, so no other object can get their ids."""
+    """It holds nothing of a sample's values."""
 
     def __init__(self, arrays: list[PlannedArray], steps: Sequence[PlannedStep], planned: PlannedJob) -> None:
         job, numbers = arrays[0].job, {array.entry: number for number, array in enumerate(arrays)}

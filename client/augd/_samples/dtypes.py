@@ -15,7 +15,8 @@ AnyArray = npt.NDArray[Any]
 Fill = float | tuple[float, ...]  # for every channel, or for each along C
 
 _FEW_CHANNELS = 4
-_FEW_IDS = 32  # a pass for each then takes less time than a search for each voxel
+_SEARCHED_AT_ONCE = 2**16  # voxels, each of which needs two indices
+_FEW_IDS = 64  # a pass for each then takes less time than a search for each voxel
 _FAST_SIZES = (2, 4, 8, 16)  # of the items for which NumPy has a loop of its own
 NAMES = ("bool", *ITEMSIZE)
 _STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in NAMES}
@@ -131,12 +132,16 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
 
 
 def replace_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray:
+    replaced = values.copy()
     if len(pairs) > _FEW_IDS:
         olds, news = np.array([[scalar(id_, dtype) for id_ in pair] for pair in pairs]).T
         order = olds.argsort()  # of the stored forms
-        found = order.take(olds[order].searchsorted(values), mode="clip")
-        return np.where(olds[found] == values, news[found], values)
-    replaced = values.copy()
+        olds, news, flat = olds[order], news[order], replaced.reshape(-1)
+        for start in range(0, flat.size, _SEARCHED_AT_ONCE):
+            part = flat[start : start + _SEARCHED_AT_ONCE]
+            found = olds.searchsorted(part)
+            np.copyto(part, news.take(found, mode="clip"), where=olds.take(found, mode="clip") == part)
+        return replaced
     for old, new in pairs:
         np.copyto(replaced, scalar(new, dtype), where=values == scalar(old, dtype))
     return replaced

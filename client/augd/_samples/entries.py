@@ -73,7 +73,7 @@ class ArrayEntry:
         # All that tells entries apart, but for their values, their grid and what happens to them on their way.
         self.form: Hashable = (
             path,
-            id(target),
+            target._identity,
             self.channel_shape,
             self.axes,
             self.spatial,

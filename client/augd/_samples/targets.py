@@ -38,6 +38,11 @@ class Target(Configuration):
 
     _is_per_frame: ClassVar[bool] = False  # it has a T axis and no spatial one
 
+    @cached_property
+    def _identity(self) -> object:
+        """Quick to hash, as `id` is, but never passed on to a later target."""
+        return object()
+
     def _parse_own_axes(self, axes: str | None, *, may_be_per_frame: bool = False) -> None:
         if may_be_per_frame and isinstance(axes, str) and axes.upper() in ("T", "TC", "CT"):
             self._set("axes", axes.upper())

@@ -145,9 +145,14 @@ def _is_sampled(image: ArrayEntry) -> bool:
 
 def _reads_signs(image: PlannedArray) -> bool:
     """It is taken to, if an earlier job has made its values."""
-    hosts = [image.host, *image.job.sources]
-    host = next((each for each in hosts if each is not None and each.entry is image.entry), None)
-    return host is None or ((values := host.load()).size > 0 and dtypes.least_finite(values, host.dtype) < 0)
+    sources = image.job.sources
+    if image.host is not None and image.host.entry is image.entry and image.host not in sources:
+        host = image.host = image.host.loaded()
+    elif (number := next((n for n, each in enumerate(sources) if each.entry is image.entry), None)) is not None:
+        host = sources[number] = sources[number].loaded()
+    else:
+        return True
+    return (values := host.load()).size > 0 and dtypes.least_finite(values, host.dtype) < 0
 
 
 def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:

@@ -20,9 +20,8 @@ _WAYS = records.numbered("Way")
 
 _WORTH_MEASURING = 256  # voxels in a tile, for it to be a part of the statistics
 _WIDEST_VECTOR = 16
-_LONG_ROW = (
-    256  # voxels. The CPU joins a plane's shorter rows, whose ends would cost more than finding each voxel's place
-)
+# In voxels. The CPU joins a plane's shorter rows, whose ends would cost more than finding each voxel's place.
+_LONG_ROW = 256
 # In linear samples. A CPU samples a voxel at a time, but computes with whole vectors.
 _OPERATION_COST, _NUMBER_COST, _SHARE_ON_CPU = 2, 0.1, 0.25
 # Looking a voxel up takes as long as a few of the other operations, and a table as long as 256 voxels.
