@@ -3,7 +3,7 @@
 import copyreg
 import dataclasses
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -107,14 +107,19 @@ class Configuration(PickledByCopyreg):
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """For users' subclasses. What is cached serves this one object, and must not be stored."""
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A user's subclass pickles as its attributes. What is cached serves this one object, and is left out."""
         kind: type = type(self)
-        return {name: value for name, value in vars(self).items() if name not in cached_names(kind)}
+        reduced = super().__reduce_ex__(protocol)
+        if kind in copyreg.dispatch_table or isinstance(reduced, str) or len(reduced) < 3:
+            return reduced
+        return *reduced[:2], _without(reduced[2], cached_names(kind)), *reduced[3:]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        compute_now(self)
+
+def _without(state: Any, names: Collection[str]) -> Any:
+    if type(state) is tuple:  # with slots
+        return tuple(_without(part, names) for part in state)
+    return {name: value for name, value in state.items() if name not in names} if type(state) is dict else state
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -75,3 +76,34 @@ def test_a_subclass_pickles_the_same_before_and_after_its_calls():
     results = [aug(image) for _ in range(3)]
     assert pickle.dumps(aug) == before
     np.testing.assert_array_equal(pickle.loads(before)(image), results[0])
+
+
+class Locking:
+    def __getstate__(self):
+        return {name: value for name, value in vars(self).items() if name != "lock"}
+
+    def __setstate__(self, state):
+        vars(self).update(state, lock=threading.Lock())
+
+
+class LockedPipeline(augd.Pipeline, Locking):
+    pass
+
+
+class NamedLabel(augd.Label):
+    __slots__ = ("name",)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_subclass_keeps_its_slots_its_own_state_and_a_reference_to_its_owner(duplicate):
+    coarse = NamedLabel(zoom=0.5)
+    coarse.name = "cells"
+    coarse.owner = LockedPipeline([augd.RandomCrop(4)], axes="YX", targets={"image": augd.Image(), "coarse": coarse})
+    coarse.owner.lock = threading.Lock()
+    ids = np.arange(36).reshape(6, 6)
+    twin, sample = duplicate(coarse), {"image": ids.repeat(2, 0).repeat(2, 1).astype(np.float32), "coarse": ids}
+    assert twin.name == "cells"
+    assert twin.owner.lock is not coarse.owner.lock
+    for key in range(8):
+        result = twin.owner(sample, key=key)
+        np.testing.assert_array_equal(result["image"], result["coarse"].repeat(2, 0).repeat(2, 1))

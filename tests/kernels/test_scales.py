@@ -221,6 +221,9 @@ def test_rician_noise_reads_little_of_a_lazy_volume():
 
     assert_allclose(apply([augd.RandomCrop(16), augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX"), 1, 1e-3)
     assert sum(part.size for part in read) < 30_000
+    read.clear()
+    apply([augd.RandomCrop(50), augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX")
+    assert [part.size for part in read].count(50**3) == 1
 
 
 @pytest.mark.parametrize("factor", [1.2, 1.3])
@@ -322,17 +325,3 @@ def test_an_inverse_that_shows_no_fill_needs_none():
     steps, targets = [augd.Window(-1000, 400, to=(0, 255)), augd.CenterCrop(2)], augd.Image(fill=-500, dtype="int16")
     draw = augd.Pipeline(steps, axes="CYX", targets={"image": targets}).draw({"image": image})
     assert draw.invert(draw({"image": image}))["image"][0, 0, 0] == 91
-
-
-def test_rician_noise_reads_a_lazy_patch_once():
-    read = []
-
-    class Lazy:
-        shape, dtype = (200, 200, 200), np.dtype("float32")
-
-        def __getitem__(self, index):
-            read.append(np.broadcast_to(np.float32(1), self.shape)[index])
-            return read[-1]
-
-    apply([augd.RandomCrop(50), augd.Noise(1e-5), augd.RicianNoise(1e-5)], Lazy(), "ZYX")
-    assert [part.size for part in read].count(50**3) == 1
