@@ -5,11 +5,12 @@ NATIVE := server/augd_server/device/native
 POCL := .venv-opencl/etc/OpenCL/vendors
 # The GPU machine's Python.
 GPU_PYTHON ?= 3.12
+SIMULATED := tests/macos $(addprefix tests/server/test_,card.py choice.py drivers.py)
 TYPE_CHECKS := mypy-linux mypy-win32 mypy-darwin
 # The tests start hundreds of Pythons, and each would compile augd again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-vision test-platforms test-windows lint $(TYPE_CHECKS) docs wheels kernels bench gpu-wheels gpu-check soak fuzz pins clean
+.PHONY: demo check test test-simulated test-vision test-platforms test-windows lint $(TYPE_CHECKS) docs wheels kernels bench gpu-wheels gpu-check soak fuzz pins clean
 
 demo: .venv/.demo kernels
 	$(BIN)/python examples/demo.py
@@ -18,8 +19,12 @@ check: lint kernels
 	$(BIN)/pytest -q -n 2 --profile=cpu tests/kernels tests/protocol tests/client tests/files
 
 test: lint docs kernels .venv/.nnunet .venv-opencl/.pocl
-	$(BIN)/pytest -q -n 2 tests $(addprefix --ignore=tests/,vision installed scale) --opencl=$(POCL)
+	$(BIN)/pytest -q -n 2 tests $(addprefix --ignore=tests/,vision installed scale) $(addprefix --ignore=,$(SIMULATED)) --opencl=$(POCL)
 	$(BIN)/pytest -q --doctest-modules client
+
+# Cards that fail, odd drivers and macOS. Each of these tests starts servers of its own, and waits for their faults.
+test-simulated: .venv/.test kernels .venv-opencl/.pocl
+	$(BIN)/pytest -q -n 2 $(SIMULATED) --opencl=$(POCL)
 
 # torchvision needs another torch, of several gigabytes.
 test-vision: kernels .venv-vision/.cellpose
