@@ -31,7 +31,7 @@ from ._samples.blanks import with_blanks
 from ._samples.carried_geometry import Geometry
 from ._samples.entries import Path, describe
 from ._samples.forms import form_of
-from ._samples.sample import Sample, declared, holds_ids, parse_targets
+from ._samples.sample import Sample, declared, holds_ids, parse_targets, zooms_in
 from ._samples.spacing import find_spacing
 from ._samples.targets import BORDERS, Image, Label
 from ._transforms.base import Transform
@@ -273,8 +273,7 @@ class Pipeline(Configuration):
 
     @cached_property
     def _zooms(self) -> list[Zoom]:
-        zooms = (target and target._zoom_on(spatial_axes(self.axes)) for _, target in declared(self.targets))
-        return list(dict.fromkeys(filter(None, zooms)))
+        return zooms_in(self.targets, spatial_axes(self.axes))
 
     @cached_property
     def _last_turn(self) -> tuple[Rot90 | Transpose, bool] | None:

@@ -26,7 +26,7 @@ from ._geometry import coordinates, links
 from ._geometry.planes import Planes
 from ._geometry.run import Run
 from ._planning.effects import made_by
-from ._planning.job_builder import HeaderTooSmall, HostArray
+from ._planning.job_builder import HeaderTooSmall, HostArray, values_of
 from ._planning.kept_plans import plan_jobs
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
 from ._planning.planner import Circumstances
@@ -174,7 +174,7 @@ class Task:
         planned = self._jobs[0]
         for each, source in zip(planned.inputs, planned.sources):
             if arrays[each.number].place is None:
-                each.write(source.load() if isinstance(source, HostArray) else source, next(buffers))
+                each.write(values_of(source), next(buffers))
 
     def collect(self, arrays: list[Array], buffers: Iterator[Bytes], was_lost: bool) -> None:
         """Copies a job's outputs out of the transport's buffers, and the host's arrays out of the sample."""
@@ -193,7 +193,7 @@ class Task:
             results[output.wanted[0]] = result if output.is_as_allocated else output.hand_back(result)
         for output, source in planned.on_host:
             result = allocator.allocate(*output.wanted)
-            output.write(source.load() if isinstance(source, HostArray) else source, result)
+            output.write(values_of(source), result)
             results[output.wanted[0]] = result if output.is_as_allocated else output.hand_back(result)
 
     def rebuild(self) -> bool:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import CodeType
+from typing import Any
 
 _AUGD = os.path.dirname(__file__) + os.sep
 _LONGEST_FILTER = 40
@@ -44,18 +45,19 @@ def silenced() -> Iterator[None]:
         _is_silenced.reset(token)
 
 
+def _worker_info() -> Any:
+    loading = sys.modules.get("torch.utils.data")
+    return loading and loading.get_worker_info()
+
+
 def loader_worker() -> int | None:
     """This process's number among a DataLoader's workers."""
-    loading = sys.modules.get("torch.utils.data")
-    worker = loading and loading.get_worker_info()
-    return worker.id if worker else None
+    return worker.id if (worker := _worker_info()) else None
 
 
 def loader_workers() -> int:
     """How many its DataLoader has, if this process is one."""
-    loading = sys.modules.get("torch.utils.data")
-    worker = loading and loading.get_worker_info()
-    return worker.num_workers if worker else 0
+    return worker.num_workers if (worker := _worker_info()) else 0
 
 
 def warn(message: str) -> None:

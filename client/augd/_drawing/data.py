@@ -8,11 +8,10 @@ import numpy as np
 
 from augd_protocol import plan
 
-from .._geometry.box import Floats, Triple, lift
+from .._geometry.box import Floats, Triple
 from .._geometry.run import inverse_runs
 from .._geometry.zoom import common_unit
-from .._samples.sample import declared, without_borders
-from .._samples.targets import Target
+from .._samples.sample import without_borders, zooms_in
 from .builder import Grid, Note
 from .maps import cuts_of, runs_on_last_frames, transfer_steps
 from .steps import Names, Step
@@ -49,12 +48,12 @@ class DrawData:
         return self._onward(self.source, np.eye(4), steps, targets)
 
     def transfer_to(self, other: "DrawData", targets: Any) -> "DrawData":
-        source, shape = lift(self.output.shape, 1), lift(other.output.shape, 1)
+        source, shape = self.output.bounds.shape, other.output.bounds.shape
         steps = transfer_steps(self.steps, other.steps, source, shape, self._unit_for(targets))
         return self._onward(other.output, other.matrix, steps, targets)
 
     def _unit_for(self, targets: Any) -> Triple:
-        return common_unit(each._zoom_on(self.source.axes) for _, each in declared(targets) if isinstance(each, Target))
+        return common_unit(zooms_in(targets, self.source.axes))
 
     def _onward(self, grid: Grid, matrix: Floats, steps: Sequence[Step], targets: Any) -> "DrawData":
         """From this draw's output to a grid to which `matrix` takes the input."""

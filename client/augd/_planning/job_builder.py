@@ -61,6 +61,10 @@ class HostArray(NamedTuple):
 Source = AnyArray | HostArray
 
 
+def values_of(source: Source) -> AnyArray:
+    return source.load() if isinstance(source, HostArray) else source
+
+
 class Input(NamedTuple):
     """The job's array `number`, whose values come from the host in `dtype`."""
 

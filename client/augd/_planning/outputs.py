@@ -17,7 +17,7 @@ from .._samples.entries import ArrayEntry, Path
 from .._sharing import results
 from .._transport.memory import WORTH_A_PLACE, InPlace
 from .host import fill_around
-from .job_builder import HostArray, Input, Source, laid_out, travels_interleaved
+from .job_builder import Input, Source, laid_out, travels_interleaved, values_of
 
 
 class Allocator:
@@ -98,7 +98,7 @@ class Part(NamedTuple):
         made: list[tuple[Output, Source]] = [(each, each.values_in(next(buffers))) for each in planned.outputs.values()]
         for output, source in (*made, *planned.on_host):
             if output.entry in self.entries:
-                origin, values = output.box.start, source.load() if isinstance(source, HostArray) else source
+                origin, values = output.box.start, values_of(source)
                 within = Box(minus(self.box.start, origin), minus(self.box.stop, origin))
                 self.store[output.entry, self.box] = within.part_of(values).copy()
 

@@ -12,6 +12,7 @@ from augd_protocol.errors import InvalidInput
 
 from .._configuration import FrozenDict, freeze
 from .._geometry.box import Floats
+from .._geometry.zoom import Zoom
 from . import arrays, containers, dtypes, left_behind, vision
 from .carried_geometry import Geometry, read_geometry
 from .entries import ArrayEntry, CoordinateEntry, Path, describe, is_named
@@ -33,6 +34,12 @@ def declared(targets: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from declared(target, (*path, key))
     else:
         yield path, targets
+
+
+def zooms_in(targets: Any, spatial: str) -> list[Zoom]:
+    """Each once, and without a zoom of 1."""
+    zooms = (target and target._zoom_on(spatial) for _, target in declared(targets))
+    return list(dict.fromkeys(filter(None, zooms)))
 
 
 def target_at(targets: Any, path: Path) -> Target | None:
