@@ -35,6 +35,7 @@ plugins:
         python:
           paths: [client, protocol]
           options:
+            extensions: [tools/signatures.py]
             preload_modules: [augd_protocol]
             docstring_style: google
             docstring_options: {returns_multiple_items: false, warn_missing_types: false}

@@ -1,6 +1,6 @@
 """Augment images and volumes on a GPU, from any DataLoader worker, through one server.
 
-To follow a sample, start at `_pipeline.py`, which reads it and draws, and go on to the driver in `_run.py`.
+To follow a sample, start at `_pipeline.py`. `_drawer.py` reads it and draws, and `_run.py` is the driver.
 The client may import `augd_protocol`, and never the server.
 """
 

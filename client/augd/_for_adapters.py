@@ -124,7 +124,7 @@ def facts_of(draw: Draw) -> DrawFacts:
 
 def read_sample(pipeline: Pipeline, value: Any, affines: Mapping[Path, Floats] | None = None) -> Sample:
     """The entries that the pipeline would move."""
-    return pipeline._read(value, affines)
+    return pipeline._drawer.read(value, affines)
 
 
 def task(
@@ -140,7 +140,7 @@ def task(
 
     A pipeline takes longer to build than a small sample takes to warp, so a step that differs each time goes there.
     """
-    return Task(pipeline._draw(sample, key, spacing, first), sample, allocator)
+    return Task(pipeline._drawer.draw(sample, key, spacing, first), sample, allocator)
 
 
 def view_tasks(
@@ -148,7 +148,7 @@ def view_tasks(
 ) -> list[Task]:
     """One for each key, of which the later ones have `overlap` of their voxels in the first."""
     samples = itertools.repeat(sample)
-    draws = overlapping_draws(pipeline, sample, keys, overlap) if overlap else map(pipeline._draw, samples, keys)
+    draws = overlapping_draws(pipeline, sample, keys, overlap) if overlap else map(pipeline._drawer.draw, samples, keys)
     return list(map(Task, draws, samples, allocators))
 
 

@@ -20,7 +20,7 @@ _TRIES, _FIRST_TRIES, _STRICT_TRIES = 8, 32, 4
 def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
     if not (is_number(overlap) and 0 <= overlap <= 1):
         raise InvalidInput(f"overlap must be from 0 to 1, as a part of each view's voxels, not {overlap!r}")
-    crops = [leaf for leaf in pipeline._leaves() if isinstance(leaf, RandomCrop)]
+    crops = [leaf for leaf in pipeline._drawer.leaves if isinstance(leaf, RandomCrop)]
     if overlap and not (crops and views and views > 1):
         raise InvalidInput("overlap places the crops of several views: pass views=2, and a pipeline with a RandomCrop")
     if overlap and crops[-1].min_share:
@@ -30,11 +30,12 @@ def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
 def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float) -> list[DrawData]:
     """One for each key. A view that no crop could bring near enough, as one that zooms far out, is drawn again."""
     for attempt in range(_FIRST_TRIES):
-        draws = [pipeline._draw(sample, _again(keys[0], attempt), None)]
+        draws = [pipeline._drawer.draw(sample, _again(keys[0], attempt), None)]
         first = FirstView(draws[0].matrix, lift(draws[0].output.shape, 1), draws[0].steps, overlap)
         for key in keys[1:]:
             tries = (
-                pipeline._draw(sample, _again(key, attempt * _TRIES + n), None, None, first) for n in range(_TRIES)
+                pipeline._drawer.draw(sample, _again(key, attempt * _TRIES + n), None, None, first)
+                for n in range(_TRIES)
             )
             if (draw := _best_of(tries, first, attempt < _STRICT_TRIES)) is None:
                 break

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from augd_protocol import plan
 
 from .._configuration import Configuration, FrozenDict, thaw
+from .._declaring import configuration
 from .._forking import cached_property
 from .._geometry.box import lift
 from .._geometry.zoom import MOST, Zoom, denominator, exact
@@ -23,7 +24,7 @@ _IMAGE_FILLS = f"a finite number, NaN or 'min', or a number for each of 1 to {pl
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Target(Configuration):
     """The base class of the targets, which say how a pipeline treats each entry of a sample.
 
@@ -100,7 +101,7 @@ class Target(Configuration):
         return None if set(factors) == {1} else Zoom(*lift(list(map(exact, factors)), 1.0))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Image(Target):
     """An array of continuous values. Spatial transforms interpolate it, and intensity transforms change its values.
 
@@ -185,7 +186,7 @@ class Image(Target):
         return name
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Label(Target):
     """An array of class or instance ids. They are copied bit for bit and never blended, and the dtype is kept.
 
@@ -250,7 +251,7 @@ class Label(Target):
         self._check_swap(self.swap)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Scores(Image):
     """Class scores along C, such as a model's output or a soft label. Channel `i` is that of the id `i`.
 
@@ -284,7 +285,7 @@ class Scores(Image):
         self._check_swap(self.swap)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Vectors(Target):
     """A vector field, such as optical flow, whose vectors rotate and stretch with the image.
 
@@ -316,7 +317,7 @@ class Vectors(Target):
         self._parse_own_axes(self.axes)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Points(Target):
     """A table of points, such as landmarks or cell centres. Each point goes where its voxel goes.
 
@@ -347,7 +348,7 @@ class Points(Target):
         self._check_swap(self.swap)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Boxes(Target):
     """A table of bounding boxes. Each becomes the smallest axis-aligned box around its transformed outline.
 
@@ -384,7 +385,7 @@ class Boxes(Target):
             self._fail(f"format must be 'xyxy' or 'xyzxyz', not {self.format!r}")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Keep(Target):
     """An entry that comes back untouched.
 

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._configuration import Configuration, FrozenDict, thaw
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.steps import FramesStep
 from .._geometry.box import Floats, lift
@@ -23,7 +23,7 @@ from .parameters import CHANCE, Interval, Sizes, is_number, is_whole, sizes_per_
 _ENTRY_KEYS = ("reference", "mask", "label", "foreground", "within", "weights")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Transform(Configuration):
     """The base class of all transforms.
 
@@ -170,7 +170,7 @@ class Transform(Configuration):
         return letters
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class HasLengths(Transform):
     """A transform with lengths, which are in the units of `spacing` unless `units="voxels"`."""
 
@@ -233,7 +233,7 @@ def _physical_space(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple
     return np.diag(scaling) @ translation([-index for index in centre]), translation(centre) @ np.diag(1 / scaling)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class BaseCrop(Transform):
     """What crops and `Pad` share. Beyond the array they pad, by the border."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._geometry.box import Box, Triple, lift
@@ -86,7 +87,7 @@ class _Recoloring(Effect[_Mixture]):
         return replace(stage, rows=[[white, *each.numbers] if each else None for each in mixtures])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class _ForRGB(Intensity):
     white: float | None = field(default=None, kw_only=True)
 
@@ -114,7 +115,7 @@ class _ForRGB(Intensity):
             self._effect.check(entry)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Color(_ForRGB):
     """Changes the saturation and the hue of an RGB image.
 
@@ -159,7 +160,7 @@ class Color(_ForRGB):
         return Drawn(_Mixture(self.white or 0, [hue, saturation]), {"hue": hue, "saturation": saturation})
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Stain(_ForRGB):
     """Varies the stains of an RGB histology image, which is also known as HED jitter.
 

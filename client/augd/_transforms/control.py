@@ -1,13 +1,13 @@
 """Transforms that hold other transforms, or a function."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import LambdaStep
 from .base import Transform
@@ -24,7 +24,7 @@ def check_transforms(transforms: Any, owner: str) -> None:
             raise InvalidInput(f"{owner}: {transform!r} is not an augd transform: wrap a function in augd.Lambda")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class _Group(Transform):
     transforms: Sequence[Transform]
 
@@ -47,7 +47,7 @@ def _would_end_run(transform: Transform) -> bool:
     return any(leaf._ends_run for leaf in transform._leaves())
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Compose(_Group):
     """Groups several transforms, so that they share one probability or form one choice of a `OneOf`.
 
@@ -73,7 +73,7 @@ class Compose(_Group):
             transform._add_to(builder)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class OneOf(_Group):
     """Applies one transform, picked at random from a list.
 
@@ -119,7 +119,7 @@ class OneOf(_Group):
             builder.end_run()
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Lambda(Transform):
     """Calls a Python function of your own in the middle of a pipeline.
 

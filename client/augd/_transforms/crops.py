@@ -1,14 +1,14 @@
 """The crops that draw nothing, and `Pad`."""
 
 import math
-from dataclasses import dataclass
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .base import BaseCrop
 from .parameters import Sizes, is_whole, sizes_per_axis
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Crop(BaseCrop):
     """Cuts out a box at a fixed place.
 
@@ -49,7 +49,7 @@ class Crop(BaseCrop):
             self._cut_frames(builder, start or 0, count or self._frames(builder))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class CenterCrop(BaseCrop):
     """Cuts out a box from the middle.
 
@@ -84,7 +84,7 @@ class CenterCrop(BaseCrop):
             self._cut_frames(builder, (self._frames(builder) - count) // 2, count)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Pad(BaseCrop):
     """Pads both ends of each axis, up to a minimum size or to a multiple.
 

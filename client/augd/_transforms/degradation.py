@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from augd_protocol import plan
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Floats, Triple, lift
@@ -36,7 +37,7 @@ class _Gaussian(NamedTuple):
         return _Gaussian([sigma * factor for sigma, factor in zip(self.sigmas, grid.zoom)])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Blur(Intensity, HasLengths):
     """Blurs an image with a Gaussian filter.
 
@@ -137,7 +138,7 @@ class _Thickening(Effect[_CoarseGrid]):
         thicken(image, sizes, groups_of(image.entry, step.per))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class LowResolution(Intensity):
     """Imitates a scan of lower resolution, by downsampling an image and upsampling it again.
 
@@ -201,7 +202,7 @@ class _Cubic(NamedTuple):
         )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class BiasField(Intensity):
     """Multiplies an image by a smooth random field, like the bias field of MRI or uneven illumination.
 

@@ -4,13 +4,13 @@ import dataclasses
 import itertools
 import math
 import operator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from augd_protocol.plan import MAX_AXIS, Operation
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._geometry.box import lift
@@ -53,7 +53,7 @@ class _Filling(Pointwise[_Holes]):
         return operation
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class _Erasing(Intensity):
     value: float = dataclasses.field(default=0, kw_only=True)
 
@@ -67,7 +67,7 @@ class _Erasing(Intensity):
         return _Holes(self.value, [end for start, stop in boxes for end in (*lift(start, 0), *lift(stop, 1))])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Cutout(_Erasing):
     """Erases random boxes from an image, which is also known as coarse dropout or random erasing.
 
@@ -112,7 +112,7 @@ class Cutout(_Erasing):
         )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class DropPlanes(_Erasing):
     """Erases random planes from a volume, or random lines from a 2D image.
 

@@ -5,11 +5,11 @@ import functools
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder, Grid, PendingField
 from .._geometry.box import lift
 from .._geometry.elastic import draw_spline
@@ -25,7 +25,7 @@ _MOST_CONTROL_POINTS = 2**14  # checking more for folds takes hundreds of megaby
 _OVERSHOOT = 1.05  # a field's largest movement is within this of its amount
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Elastic(HasLengths):
     """Deforms the content by a smooth random displacement field.
 
@@ -111,7 +111,7 @@ class Elastic(HasLengths):
         return spline
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Deform(Transform):
     """Deforms the content by a displacement field that you give.
 
@@ -176,7 +176,7 @@ class Deform(Transform):
         builder.note(self, largest=float(self._dense.reach.max()))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class PresetSpline(Transform):
     """For adapters: a B-spline with these (ndim, *points) control points. It must be the only step of its run."""
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder, Grid
 from .._drawing.randomness import digest
 from .._drawing.steps import IntensityStep, Names, Row, takes_intensity
@@ -22,7 +22,7 @@ class Drawn(NamedTuple):
     shown: dict[str, Any] | None = None  # what a printed draw shows, if not the values themselves
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Selective(Transform):
     """A step that ends a run, and acts on the entries in `only`, or else on all of its kind."""
 
@@ -61,7 +61,7 @@ class Selective(Transform):
                 )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Intensity(Selective):
     """Images share the drawn parameters.
 

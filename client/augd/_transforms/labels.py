@@ -1,12 +1,12 @@
 """Steps that read or change a label's ids."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from augd_protocol import plan
 from augd_protocol.plan import MAX_ROW
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Nothing, RelabelStep, Row
 from .._geometry.box import Box, Triple
@@ -20,7 +20,7 @@ from .intensity import Intensity, Selective
 from .parameters import is_whole
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Relabel(Selective):
     """Replaces ids in labels.
 
@@ -85,7 +85,7 @@ class _Masking(Pointwise[Nothing]):
             image.add_operation(plan.Operation(self.operation, rows, groups, [label], bits=bits, origin=origin))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class ZeroWhere(Intensity):
     """Sets images to 0 wherever a label has a given id.
 

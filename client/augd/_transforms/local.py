@@ -1,7 +1,6 @@
 """Intensity steps that act on a neighbourhood, or around one place."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 from augd_protocol.plan import MAX_WINDOW
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Triple, lift
@@ -49,7 +49,7 @@ class _Sharpening(Blurring[_UnsharpMask]):
         return replace(operation, rows=[[each.amount] if each else None for each in self.by_group(step, entry)])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Sharpen(Intensity, HasLengths):
     """Sharpens an image with an unsharp mask.
 
@@ -122,7 +122,7 @@ class _Ranking(Effect[_Neighbourhood]):
         image.job.stages.append(plan.Median(source, target, sizes, groups_of(image.entry, step.per)))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Median(Intensity):
     """Replaces each voxel by the median of a box around it, which removes specks and keeps edges.
 
@@ -189,7 +189,7 @@ class _Bump(NamedTuple):
         return _Bump(self.value, peaks.tolist(), leans.tolist(), rates.tolist(), self.floor)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class _AroundOnePlace(Intensity, HasLengths):
     _per_axis = ("sigma",)
 
@@ -210,7 +210,7 @@ class _AroundOnePlace(Intensity, HasLengths):
         return Drawn(bump, {name: drawn, "centre": centre, "sigma": sigmas})
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class BrightnessGradient(_AroundOnePlace):
     """Brightens or darkens one region of an image, with a smooth falloff.
 
@@ -250,7 +250,7 @@ class BrightnessGradient(_AroundOnePlace):
         return self._with_bump("amount", self.amount, self.sigma, builder)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class LocalGamma(_AroundOnePlace):
     """Applies a gamma curve to one region of an image, with a smooth falloff.
 

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats, lift
 from . import parameters
@@ -15,7 +16,7 @@ from .parameters import ANY, POSITIVE, PerAxis
 from .per_plane import PerPlane, Shown
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class MatrixTransform(Transform):
     """The base class for a spatial transform of your own that is a linear map.
 
@@ -62,7 +63,7 @@ class MatrixTransform(Transform):
         builder.note(self, matrix=linear.tolist())
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Scale(PerPlane):
     """Zooms the content in or out about the centre of the grid.
 
@@ -113,7 +114,7 @@ class Scale(PerPlane):
         return about_centre(builder, matrix), dict(zip(builder.grid.axes, factors))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Shift(PerPlane, HasLengths):
     """Translates the content along each axis.
 
@@ -161,7 +162,7 @@ class Shift(PerPlane, HasLengths):
         return translation(self._in_voxels(amounts, grid), count), dict(zip(grid.axes, amounts))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Shear(Transform):
     """Slants the content, by moving it along one axis in proportion to its position along another.
 
@@ -210,7 +211,7 @@ class Shear(Transform):
         builder.note(self, **drawn)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Affine(Transform):
     """Applies an affine matrix that you give, such as the result of a registration.
 

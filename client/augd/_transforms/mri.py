@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from augd_protocol import plan
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Three
 from .._geometry.box import Box, Floats, Triple, lift
@@ -52,7 +52,7 @@ class _Dimming(KSpaceMask[_Ghosts]):
         return factors if values.axis == axis else None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Ghosting(Intensity):
     """Adds the ghosts of MRI: faint copies of the image, repeated along the phase-encoding axis.
 
@@ -112,7 +112,7 @@ class _Waves(Measured[_Spikes]):
         return [image.statistics_after(plan.Operation("magnitude", [[]]), groups_of(image.entry, step.per))]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Spike(Intensity):
     """Adds the stripes that a spike in MRI's k-space causes, also known as the herringbone artefact.
 
@@ -177,7 +177,7 @@ class _Truncation(KSpaceMask[_KeptFrequencies]):
         return factors if values.shares[axis] < 1 else None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Gibbs(Intensity):
     """Adds Gibbs ringing: the ripples beside sharp edges when MRI records too few high frequencies.
 
@@ -281,7 +281,7 @@ class _Moving(Effect[_Movements]):
                 add_convolution(image, axis, masks, groups, self.transform_name, copy)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Motion(Intensity, HasLengths):
     """Adds the blur and ghosts of a subject who moves during an MRI scan.
 

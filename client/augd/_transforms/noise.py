@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, LambdaStep
 from .._planning.effects import Noisy, effect_of, unchanged
@@ -46,14 +46,14 @@ class _Light(NamedTuple):
     photons: float
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class _Noisy(Intensity):
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         step.number = int(builder.rng.integers(2**63))
         return step
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Noise(_Noisy):
     """Adds Gaussian noise.
 
@@ -85,7 +85,7 @@ class Noise(_Noisy):
         return Drawn(_Deviation(draw(self.sigma, builder.rng)))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class RicianNoise(_Noisy):
     """Adds the noise of an MRI magnitude image.
 
@@ -159,7 +159,7 @@ def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
     return isinstance(step, LambdaStep) or step.maker is not None or effect_of(step).may_give_signs(step)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class ShotNoise(_Noisy):
     """Adds Poisson noise, as if the image had been recorded with few photons.
 

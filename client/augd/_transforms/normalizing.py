@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._geometry.box import Box, Triple
@@ -171,7 +172,7 @@ _STANDARDIZING = {
 }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Normalize(Intensity):
     """Standardizes an image to a mean of 0 and a standard deviation of 1 (a z-score).
 

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from .._configuration import Configuration
+from .._declaring import configuration
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -19,7 +19,7 @@ def is_whole(value: object) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Split(Configuration):
     """A range whose draws fall below and above `at` equally often.
 
@@ -55,7 +55,7 @@ class Split(Configuration):
             )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class LogUniform(Configuration):
     """A range whose logarithm is uniform, so that halving is as likely as doubling.
 

@@ -1,13 +1,14 @@
 """What `Shift`, `Rotate` and `Scale` share: a matrix for the whole sample, or one for each section or frame."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from augd_protocol.plan import FRAME_AXIS
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats
 from .._geometry.planes import Planes
@@ -21,7 +22,7 @@ from .parameters import CHANCE
 Shown = dict[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class PerPlane(Transform):
     per: str | None = field(default=None, kw_only=True)
     p_channel: float = field(default=1, kw_only=True)

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from augd_protocol import plan
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Row, Three
 from .._geometry.box import Box, Floats, Triple, lift
@@ -20,7 +20,7 @@ from .._planning.planned_array import PlannedArray
 from .base import Transform
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class PresetMove(Transform):
     """Index p of a grid of `shape` reads the position `backward @ (p + field[:, p])`.
 
@@ -40,7 +40,7 @@ class PresetMove(Transform):
             builder.displace(Dense(DenseField(self.field.reshape(len(self.field), *lift(self.shape, 1)))))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class PresetAreaResize(Transform):
     """As torch's mode "area", to a `shape` that is not the present one."""
 
@@ -98,7 +98,7 @@ _FILTER = _Filtering("given_filter", _Separable)
 _Standardized("linear_in_deviations", _InDeviations, operation="linear")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class PresetIntensity(Transform):
     """The effect of this `kind`, with one row of numbers or one for each channel.
 

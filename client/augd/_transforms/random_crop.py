@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from augd_protocol.plan import MAX_AXIS
 
 from .._configuration import FrozenDict, thaw
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.centres import Centre, Search
 from .._drawing.crop_sources import source_named
@@ -29,7 +30,7 @@ from .parameters import CHANCE, Interval, Sizes, is_number
 _JITTER = Interval("from 0 to 0.5, as a fraction of the patch's size", 0, 0.5)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class RandomCrop(BaseCrop):
     """Cuts out a patch at a random place, which can be steered towards the foreground.
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import FramesStep
 from .._geometry.box import Floats, lift_matrix
@@ -116,7 +117,7 @@ class Flip(Transform):
             builder.note(self, axes=flipped)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Rot90(Transform):
     """Rotates the sample by a multiple of 90 degrees, as `np.rot90` does.
 
@@ -164,7 +165,7 @@ class Rot90(Transform):
         builder.note(self, k=turns, axes=self.axes)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Transpose(Transform):
     """Puts the spatial axes in a random order, as `np.transpose` does with a random permutation.
 

@@ -3,10 +3,10 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import lift
 from .base import Transform, translation
@@ -28,7 +28,7 @@ def _resize(builder: DrawBuilder, shape: tuple[int, ...], antialias: bool | None
         builder.smooth_what_is_skipped()
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Resize(Transform):
     """Resamples the sample to a given shape.
 
@@ -67,7 +67,7 @@ class Resize(Transform):
         builder.note(self, size=builder.grid.shape)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Resample(Transform):
     """Resamples the sample to a given voxel size.
 

@@ -3,11 +3,11 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._geometry.box import Floats
 from .._warning import warn
@@ -24,7 +24,7 @@ def _looks_like_radians(angle: float, is_range: bool) -> bool:
     return is_of_pi or (is_range and 0 < angle < 1)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Rotate(PerPlane):
     """Rotates the content about the centre of the grid.
 

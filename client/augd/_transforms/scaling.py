@@ -1,11 +1,12 @@
 """Intensity steps that map one range of values to another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from augd_protocol import plan
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._planning.effects import Effect, Limits, Measured, Pointwise, as_row, groups_of, limits_around, unchanged
@@ -37,7 +38,7 @@ class _Window(NamedTuple):
         )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Window(Intensity):
     """Maps a fixed window of values, such as a CT window in Hounsfield units, to the range from 0 to 1.
 
@@ -120,7 +121,7 @@ class _BetweenPercentiles(Measured[_NewRange]):
         image.add_operation(plan.Operation(self.operation, rows, groups_of(image.entry, step.per), inputs))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Rescale(Intensity):
     """Maps two percentiles of an image to fixed values: min-max or percentile normalization.
 

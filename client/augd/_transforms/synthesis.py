@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy.typing as npt
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Names, Three
 from .._geometry.box import Box, Triple
@@ -73,7 +74,7 @@ class _Synthesizing(Noisy[_Contrasts]):
         return plan.Operation(made.kind, rows, made.groups, made.arrays, made.key, origin=operation.origin)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Synthesize(Intensity):
     """Makes an image from a label, with a random contrast, as SynthSeg does.
 
@@ -209,7 +210,7 @@ def _as_rows(weights: npt.NDArray[np.float32], biases: npt.NDArray[np.float32], 
     return np.column_stack([biases, weights.reshape(len(weights), -1)])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class RandomConvolution(Intensity):
     """Gives an image a random texture and contrast, by a shallow network with random weights.
 

@@ -1,13 +1,13 @@
 """Intensity steps that map values. None of them assumes a range."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from augd_protocol import plan
 
+from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
@@ -43,7 +43,7 @@ class _Brightening(Pointwise[_Line]):
         return None if isinstance(limits, SameScale) and step.number != _IS_CONSTANT else limits
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Brightness(Intensity):
     """Multiplies an image by a factor and adds an offset.
 
@@ -95,7 +95,7 @@ class _Stretch(NamedTuple):
     keep_range: bool
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Contrast(Intensity):
     """Stretches or shrinks the differences between an image's values and its mean.
 
@@ -152,7 +152,7 @@ def _where_changed(operation: plan.Operation, step: IntensityStep, entry: ArrayE
     return replace(operation, rows=[None if row is None else [] for row in rows_for(step, entry)])
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Gamma(Intensity):
     """Applies a gamma curve between an image's own minimum and maximum.
 
@@ -208,7 +208,7 @@ class _Curve(NamedTuple):
     heights: list[float]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class HistogramShift(Intensity):
     """Maps an image's values through a random increasing curve.
 
@@ -262,7 +262,7 @@ class _Limits(NamedTuple):
         return SameScale(max(low, self.low - 1), min(high, self.high + 1))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@configuration
 class Clip(Intensity):
     """Limits values to an interval, as `np.clip` does.
 

@@ -1,0 +1,45 @@
+"""Declares transforms and targets as frozen dataclasses, whose methods are compiled when a class is first used.
+
+A program uses a few of some eighty, and compiling them all would be a third of `import augd`.
+"""
+
+import copy
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+from ._forking import no_forks
+
+Kind = TypeVar("Kind", bound=type)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field,))
+def configuration(kind: Kind) -> Kind:
+    """As `@dataclass(frozen=True, repr=False, eq=False)`."""
+    declared = {name: value for name, value in vars(kind).items() if isinstance(value, dataclasses.Field)}
+    for name in ("__init__", "__dataclass_fields__", *declared):
+        setattr(kind, name, _OnFirstUse(kind, name, declared))
+    return kind
+
+
+class _OnFirstUse:
+    def __init__(self, kind: type, name: str, declared: dict[str, Any]) -> None:
+        self._kind, self._name, self._declared = kind, name, declared
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        with no_forks:
+            if vars(self._kind).get(self._name) is self:
+                _compile(self._kind, self._declared)
+        made = getattr(self._kind, self._name)
+        return made.__get__(instance, owner) if self._name == "__init__" else made
+
+
+def _compile(kind: Any, declared: dict[str, Any]) -> None:
+    """`__init__` is made apart and swapped in, so that another thread never meets the base's in its place."""
+    for name, field in declared.items():
+        setattr(kind, name, field)
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` would write one from `__init__`
+    dataclasses.dataclass(kind, init=False, frozen=True, repr=False, eq=False)
+    fields = [(field.name, field.type, copy.copy(field)) for field in dataclasses.fields(kind)]
+    namespace = {name: getattr(kind, name) for name in ("__post_init__", "__doc__", "__module__")}
+    twin = dataclasses.make_dataclass(kind.__name__, fields, namespace=namespace, frozen=True, repr=False, eq=False)
+    kind.__init__ = vars(twin)["__init__"]
