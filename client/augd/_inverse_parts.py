@@ -36,7 +36,7 @@ class InverseInParts:
         """The box of the draw's output that a part of its input needs."""
         box = part if self.is_identity else Box.of(part.shape)
         for each in reversed(self._runs_to(part)):
-            box = each.reads(box).clipped(each.source_shape)
+            box = each.reads(box).within(each.readable)
         return box
 
     def apply(self, scores: Any, part: Box) -> AnyArray:

@@ -1,5 +1,7 @@
 """A draw's coordinates, and transfers between two draws, against SciPy on both profiles."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -146,10 +148,40 @@ def test_a_crop_that_pads_a_resized_image_leaves_its_inverse_no_blended_edge(bet
     assert draw.invert(marks).all() == (size == (20, 22))
 
 
-def test_a_letterboxed_prediction_is_inverted_onto_every_row():
-    aug = augd.Pipeline([augd.Pad(640), augd.Resize(256)], axes="YX", targets=augd.Label())
-    for height in range(300, 640, 7):
-        assert aug.draw(np.ones((height, 640), np.uint8)).invert(np.ones((256, 256), np.uint8)).all()
+@pytest.mark.parametrize("size", [16, 26, 30, 40, 76])
+@pytest.mark.parametrize("last", [[], [augd.Flip(p=1), augd.Rot90(1)], [augd.Brightness(1), augd.Pad(80)]])
+def test_a_letterbox_is_inverted_without_its_padding(size, last):
+    targets = {"cubic": augd.Image("cubic"), "coarse": augd.Label(zoom=0.5), "fine": augd.Image(zoom=2)}
+    aug = augd.Pipeline([augd.Pad(52), augd.Resize(size), *last], axes="YX", targets=targets)
+    for height in range(18, 52, 2):
+        zooms = {"image": 1, "label": 1, "cubic": 1, "coarse": 0.5, "fine": 2}
+        sample = {name: np.ones((int(height * zoom), int(52 * zoom)), np.float32) for name, zoom in zooms.items()}
+        draw, other = aug.draw(sample), augd.Pipeline([augd.Resize(34)], axes="YX").draw(sample["image"])
+        boxed = draw(sample)
+        for result in (draw.invert(boxed), draw.transfer(boxed, other)):
+            for name, values in result.items():
+                assert_allclose(values, 1, 1e-5, err_msg=f"{name} of {height} rows")
+
+
+def test_the_inverse_of_a_letterbox_interpolates_the_rows_that_show_the_image(rng):
+    draw = augd.Pipeline([augd.Pad((50, 50, 50)), augd.Resize(16)], axes="ZYX").draw(np.ones((33, 50, 41)))
+    scores = rng.random((16, 16, 16), np.float32)
+    shown = np.nonzero(draw({"label": np.ones((33, 50, 41), np.uint8)})["label"])
+    first, kept = np.min(shown, 1), scores[tuple(slice(along.min(), along.max() + 1) for along in shown)]
+    positions = np.indices((33, 50, 41)).T @ draw.matrix[:3, :3].T + draw.matrix[:3, 3] - first
+    assert_allclose(draw.invert(scores), ndimage.map_coordinates(kept, positions.T, order=1, mode="nearest"), atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", "YX")
+@pytest.mark.parametrize(("side", "size"), [(1024, 224), (640, 224), (512, 224), (164, 134), (40, 290), (98, 21)])
+def test_an_image_and_its_label_agree_where_a_voxels_centre_is_on_the_edge_of_a_letterbox(axis, side, size):
+    lengths = [n for n in range(8, side) if any(2 * size * ((side + end) // 2) % (2 * side) == side for end in (-n, n))]
+    assert lengths
+    for length, flipped in itertools.product(lengths, [0, 1]):
+        ones = np.ones((length, 4) if axis == "Y" else (4, length), np.float32)
+        aug = augd.Pipeline([augd.Pad({axis: side}), augd.Resize({axis: size}), augd.Flip(p=flipped)], axes="YX")
+        result = aug({"image": ones, "label": ones})
+        assert_allclose(result["image"], result["label"], 1e-5, err_msg=f"of {length} voxels")
 
 
 @pytest.mark.parametrize("resized", [(12, 16), (14, 18)])

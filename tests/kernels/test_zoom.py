@@ -100,6 +100,8 @@ def test_every_voxel_of_every_grid_comes_from_where_the_points_say(shape):
 
             at, got = (each.reshape(ndim, -1).T[some] for each in (sample[name], restored[name]))
             seen = np.isfinite(got).all(axis=1) & is_inside(got, draw.shape, zoom)
+            moved = (draw(at, augd.Points()) + 0.5) * per_axis(zoom, ndim) - 0.5
+            seen &= ndimage.map_coordinates(1.0 * np.isnan(result[name][0]), moved.T, order=1) < 1e-6  # no padding near
             assert_allclose(draw.invert(got[seen], augd.Points()), at[seen], atol=0.02, err_msg=f"{seed}: {draw}")
             compared += min(inside.sum(), seen.sum())
     assert compared > 1000

@@ -8,10 +8,9 @@ import numpy as np
 
 from augd_protocol import plan
 
-from .._geometry.box import Floats, Triple
+from .._geometry.box import Floats
 from .._geometry.run import inverse_runs
-from .._geometry.zoom import common_unit
-from .._samples.sample import without_borders, zooms_in
+from .._samples.sample import without_borders
 from .builder import Grid, Note
 from .maps import cuts_of, runs_on_last_frames, transfer_steps
 from .steps import Names, Step
@@ -43,17 +42,14 @@ class DrawData:
         return labels_swap(self.targets) and self.mirrors
 
     def inverse(self, targets: Any) -> "DrawData":
-        runs = inverse_runs(runs_on_last_frames(self.steps, "cannot be inverted"), self._unit_for(targets))
+        runs = inverse_runs(runs_on_last_frames(self.steps, "cannot be inverted"))
         steps: list[Step] = [*runs, *(cut.inverted() for cut in reversed(cuts_of(self.steps)))]
         return self._onward(self.source, np.eye(4), steps, targets)
 
     def transfer_to(self, other: "DrawData", targets: Any) -> "DrawData":
         source, shape = self.output.bounds.shape, other.output.bounds.shape
-        steps = transfer_steps(self.steps, other.steps, source, shape, self._unit_for(targets))
+        steps = transfer_steps(self.steps, other.steps, source, shape)
         return self._onward(other.output, other.matrix, steps, targets)
-
-    def _unit_for(self, targets: Any) -> Triple:
-        return common_unit(zooms_in(targets, self.source.axes))
 
     def _onward(self, grid: Grid, matrix: Floats, steps: Sequence[Step], targets: Any) -> "DrawData":
         """From this draw's output to a grid to which `matrix` takes the input."""

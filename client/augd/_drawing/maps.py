@@ -11,7 +11,7 @@ from augd_protocol.errors import InvalidInput
 from .._geometry import links
 from .._geometry.box import Box, Floats, Triple, minus
 from .._geometry.links import Linear, Link, Within
-from .._geometry.run import Run, covering, forward_chain, inverse_runs, with_padding_apart
+from .._geometry.run import Run, content_of, covering, forward_chain, inverse_runs
 from .steps import FramesStep, LambdaStep, Step
 
 
@@ -50,25 +50,20 @@ def positions_as_run(runs: Sequence[Run], shape: Triple, frame: int | None) -> t
     return corners, Run((2, 2, 2), shape, links.simplify([*chain, Linear(to_corners)]))
 
 
-def transfer_steps(
-    steps: Sequence[Step], others: Sequence[Step], source: Triple, shape: Triple, unit: Triple
-) -> list[Step]:
+def transfer_steps(steps: Sequence[Step], others: Sequence[Step], source: Triple, shape: Triple) -> list[Step]:
     """From the output of `steps`, on a grid of `source`, to that of `others`, with fill wherever either lacks it."""
     ours, theirs = (runs_on_last_frames(each, "cannot transfer") for each in (steps, others))
-    unpadding: list[Run] = []  # or the padding would be blended into the edge
-    while (
-        (ours := with_padding_apart(ours, unit))
-        and ours[-1].keeps_every_voxel
-        and math.prod(source) > math.prod(ours[-1].source_shape)
-    ):
+    unpadding: list[Run] = []  # which leaves the rest a simpler map
+    while ours and ours[-1].keeps_every_voxel and math.prod(source) > math.prod(ours[-1].source_shape):
         source = ours[-1].source_shape
-        unpadding += inverse_runs([ours.pop()], unit)
+        unpadding += inverse_runs([ours.pop()])
     onward = forward_chain(ours)
     cuts = [*(each.inverted() for each in reversed(cuts_of(steps))), *cuts_of(others)]
     cut = FramesStep.joined(cuts)
     chain = [link for run in reversed(theirs) for link in (*run.backward, Within(run.source_shape))]
     chain += links.renumbered(onward, cut.sources) if cut else onward
-    run = Run(source, shape, links.simplify(_without_idle_bounds(chain[: -1 if ours else None], shape)), framed=True)
+    backward = links.simplify(_without_idle_bounds(chain[: -1 if ours else None], shape))
+    run = Run(source, shape, backward, framed=True, content=content_of(ours))
     seen = covering(*links.bound_of_grid(links.invert([*chain, Within(source)]), source)).clipped(shape)
     if run.whole_voxels is None and seen != Box.of(shape):
         run.live = seen

@@ -99,6 +99,11 @@ class Box(NamedTuple):
     def grown(self, margins: Sequence[int]) -> "Box":
         return Box.spanning([(start - margin, stop + margin) for (start, stop), margin in zip(self.ranges, margins)])
 
+    def within(self, other: "Box") -> "Box":
+        """As `clipped`, to any box."""
+        start, stop = Box(minus(self.start, other.start), minus(self.stop, other.start)).clipped(other.shape)
+        return Box.spanning([(a + offset, b + offset) for a, b, offset in zip(start, stop, other.start)])
+
     def clipped(self, shape: Triple) -> "Box":
         """The part inside a grid. A box wholly outside gives the nearest voxel, so that none is empty."""
         (z, y, x), (z_stop, y_stop, x_stop), (depth, height, width) = *self, shape

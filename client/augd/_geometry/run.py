@@ -1,8 +1,10 @@
 """A run: neighbouring spatial steps, folded into one resampling."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,11 @@ import numpy as np
 from .._forking import cached_property
 from . import links
 from .box import Box, Triple, minus
-from .links import Corner, Dense, Linear, Link, Within
+from .links import Corner, Dense, Linear, Link, Range, Within
 
 LARGEST_SIGMA = 1000  # voxels, of any blur
 _ROUNDING = 1e-9
+_TIE = 1e-7
 _SMALL = 2**17
 _FAR = 2.0**40
 
@@ -27,6 +30,7 @@ class Run:
     antialias: tuple[float, float, float] = (0, 0, 0)  # sigmas for images, on the source's axes
     live: Box | None = None  # all beyond this is known to be fill
     averaged: bool = False  # it is a lone resizing, as by torch's mode "area"
+    content: Range | None = None  # the outer edges of the data in its source, if padding lies around that
 
     @cached_property
     def whole_voxels(self) -> list[tuple[int, int, int]] | None:
@@ -59,6 +63,21 @@ class Run:
     def zoomed(self) -> dict[tuple[float, float, float], "Run"]:
         """The same run on other grids, as far as `Zoom.of_run` has worked it out."""
         return {}
+
+    @cached_property
+    def readable(self) -> Box:
+        """The source's voxels that are not padding, which must not be blended into the edge."""
+        if self.content is None or self.whole_voxels is not None:
+            return Box.of(self.source_shape)
+        return _centres_within(*self.content).clipped(self.source_shape)
+
+    def extended(self, box: Box) -> Box:
+        """A readable box, and a voxel more if the data ends beyond it, inside a voxel that holds padding."""
+        if self.content is None or self.whole_voxels is not None:
+            return box
+        touched = [(math.floor(low + 0.5001), math.ceil(high + 0.4999)) for low, high in zip(*self.content)]
+        grown = box.grown((1, 1, 1)).within(Box.spanning(touched))
+        return box if grown.within(self.readable) == grown else grown
 
     @property
     def is_identity(self) -> bool:
@@ -135,37 +154,31 @@ def forward_chain(runs: Sequence[Run]) -> list[Link]:
     return chain
 
 
-def with_padding_apart(runs: Sequence[Run], unit: Triple) -> list[Run]:
-    """The same map. If the last run pads as it crops or resizes, that becomes a run of its own, to be cut off again.
-
-    A side is cut only where the source ends at a multiple of `unit`, and so between two voxels of every grid.
-    """
-    if not runs or (last := runs[-1]).keeps_every_voxel or not last.has_sharp_edges:
-        return list(runs)
-    low, high = links.bound_of_grid(links.invert(last.backward), last.source_shape)
-
-    def cut(edge: float, step: int, otherwise: int) -> int:
-        nearest = round((edge + 0.5) / step) * step
-        return nearest if abs(edge + 0.5 - nearest) < 1e3 * _ROUNDING else otherwise
-
-    kept = Box.spanning([(cut(a, step, 0), cut(b, step, n)) for a, b, step, n in zip(low, high, unit, last.shape)])
-    kept, shift = kept.clipped(last.shape), np.eye(4)
-    if kept.shape == last.shape or min(kept.shape) < 1:
-        return list(runs)
-    shift[:3, 3] = kept.start
-    inner = replace(last, shape=kept.shape, backward=links.simplify([Linear(shift), *last.backward]))
-    return [*runs[:-1], inner, Run(kept.shape, last.shape, [Linear(shift).inverted()])]
+def content_of(runs: Sequence[Run]) -> Range | None:
+    """The outer edges of the data in the last output, if the last runs put padding around it and keep to the axes."""
+    sharp = list(itertools.takewhile(operator.attrgetter("has_sharp_edges"), reversed(runs)))[::-1]
+    if not sharp:
+        return None
+    # A position that is just on an edge rounds up, as on the device.
+    edges = (-0.5 - _TIE,) * 3, [length - 0.5 - _TIE for length in sharp[0].source_shape]
+    low, high = links.bound(forward_chain(sharp), *edges)
+    inside = _centres_within(low, high)
+    return None if inside == Box.of(runs[-1].shape) or min(inside.shape) < 1 else (low, high)
 
 
-def inverse_runs(runs: Sequence[Run], unit: Triple) -> list[Run]:
+def _centres_within(low: Corner, high: Corner) -> Box:
+    return Box.spanning([(math.ceil(first), math.floor(last) + 1) for first, last in zip(low, high)])
+
+
+def inverse_runs(runs: Sequence[Run]) -> list[Run]:
     """Runs that take the last output back to the first input, with fill wherever some run lost it."""
     if all(run.whole_voxels for run in runs):
         return [Run(run.shape, run.source_shape, links.invert(run.backward)) for run in reversed(runs)]
-    runs = with_padding_apart(runs, unit)
-    if runs[-1].keeps_every_voxel:  # Padding is cut off first, or it would be blended into the edge.
-        return [*inverse_runs(runs[-1:], unit), *inverse_runs(runs[:-1], unit)]
+    if runs[-1].keeps_every_voxel:  # cutting its padding off first leaves the rest a simpler map
+        return [*inverse_runs(runs[-1:]), *inverse_runs(runs[:-1])]
     chain, first, last = forward_chain(runs), runs[0], runs[-1]
     seen = covering(*links.bound_of_grid(links.invert(chain), last.shape))
     # The framed border does the work of the last bounds.
     backward = links.simplify(chain[:-1])
-    return [Run(last.shape, first.source_shape, backward, framed=True, live=seen.clipped(first.source_shape))]
+    live = seen.clipped(first.source_shape)
+    return [Run(last.shape, first.source_shape, backward, framed=True, live=live, content=content_of(runs))]

@@ -104,7 +104,9 @@ class Zoom(NamedTuple):
             backward = links.simplify([own for link in run.backward for own in self._of_link(link)])
             shape = self.of_shape(run.shape)
             live = run.live and self.of_box(run.live).clipped(shape)
-            run.zoomed[self] = Run(self.of_shape(run.source_shape), shape, backward, run.framed, run.antialias, live)
+            content = run.content and Linear(self.matrix).bound(*run.content)
+            source_shape = self.of_shape(run.source_shape)
+            run.zoomed[self] = Run(source_shape, shape, backward, run.framed, run.antialias, live, content=content)
         return run.zoomed[self]
 
     def of_bounds(self, link: Link) -> Link:

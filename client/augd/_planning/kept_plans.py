@@ -64,7 +64,7 @@ def _outline(entries: Sequence[ArrayEntry], steps: Sequence[PlannedStep], given:
         if type(step) is Run:
             moves = step.whole_voxels
             reads_all = is_part or (step.keeps_every_voxel if moves else step.reads_all)
-            if not reads_all or step.live or step.averaged or Dense in map(type, step.backward):
+            if not reads_all or step.live or step.content or step.averaged or Dense in map(type, step.backward):
                 return None
             frames = Planes in map(type, step.backward) and frames_in(step.backward)
             parts.append((step.shape, step.framed, moves is None, step.antialias, frames))

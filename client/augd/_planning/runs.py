@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from augd_protocol import plan
@@ -20,7 +21,7 @@ from .averages import resize_by_area
 from .dtype_rule import interpolates
 from .effects import effect_of
 from .filters import add_blur, radius
-from .job_builder import HostArray, chain_on_wire
+from .job_builder import HostArray, affine_on_wire, chain_on_wire
 from .planned_array import PlannedArray
 
 _NO_BLUR = (0.0, 0.0, 0.0)
@@ -59,7 +60,7 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
         sees_fill = False  # worked out only where it matters
         if array.fills_with_minimum or array.has_scaled_fill:
             wanted = reads_of(array.method, run, run.reads(output))
-            sees_fill = border == "constant" and wanted != wanted.clipped(run.source_shape)
+            sees_fill = border == "constant" and wanted != wanted.within(run.readable)
             if sees_fill and not (run.framed and _stays_within_edges(run)):
                 array.show_fill()
         if not interpolates(array.method, run):
@@ -69,6 +70,8 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
         elif run.averaged:
             resize_by_area(array, run.shape, output)
         else:
+            if run.content and (box := run.extended(array.box)) != array.box:
+                _repeat_edges(array, box)
             warped.append((array, sees_fill))
     if warped:
         _warp(run, warped, output, "framed" if run.framed and border == "constant" else border)
@@ -80,7 +83,8 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
 
 def _stays_within_edges(run: Run) -> bool:
     low, high = links.bound(run.backward, (0, 0, 0), minus(run.shape, (1, 1, 1)))
-    return min(low) >= -0.5 and all(at < length - 0.5 for at, length in zip(high, run.source_shape))
+    edges = run.content or links.bound_of_grid([], run.source_shape)
+    return all(first <= a and b < last for a, b, first, last in zip(low, high, *edges))
 
 
 def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box, fill: dtypes.Fill) -> None:
@@ -91,6 +95,12 @@ def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box,
         values = values.then(lambda data: host.reorient_vectors(data, dtype, moves))
     array.hold_on_host(values)
     array.box = output
+
+
+def _repeat_edges(array: PlannedArray, box: Box) -> None:
+    link = affine_on_wire(np.eye(4), box.start, array.box.start)
+    source, target = array.advance(None, box)
+    array.job.stages.append(plan.Warp([link], "nearest", [plan.Layer(source, target, "nearest")]))
 
 
 def origin_of(boxes: list[Box]) -> Triple:
@@ -214,7 +224,7 @@ def _before_run(
             box = before_antialiasing(array, run, box)
         if sees_minimum(array, run, wanted) and any(_changes_minimum(step, array) for step in earlier):
             box = Box.of(shape)
-        before[array] = box
+        before[array] = box.within(run.readable) if run.content else box
     return before
 
 

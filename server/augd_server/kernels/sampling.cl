@@ -41,10 +41,20 @@ INLINE intN beyond(Array array, Position p, float margin) {
              (p.x >= -margin) & (p.x < array.x - 1 + margin));
 }
 
+// A little more than float32's error in a position. Resizing lands on exact halves, which must all round up.
+INLINE float tie_nudge(Array array) { return clamp(max(max(array.z, array.y), array.x), 256, 4096) * 0x1p-22f; }
+
+// Beyond the array's outer edges, and so just where a label has its fill.
+INLINE intN beyond_frame(Array array, Position p) {
+    float nudge = tie_nudge(array);
+    Position nudged = {p.z + nudge, p.y + nudge, p.x + nudge};
+    return beyond(array, nudged, 0.5f);
+}
+
 // Whether every lane is sure to read only fill, for a method that reaches `reach` voxels.
 INLINE bool all_fill(Source source, Position p, float reach) {
     if (source.border != CONSTANT && source.border != FRAMED) return false;
-    return every(beyond(source.array, p, source.border == FRAMED ? 0.5f : reach));
+    return every(source.border == FRAMED ? beyond_frame(source.array, p) : beyond(source.array, p, reach));
 }
 
 INLINE intN flat_index(Array array, intN z, intN y, intN x) {
@@ -93,7 +103,7 @@ INLINE floatN value_at(Source source, Tap z, Tap y, Tap x) {
 
 INLINE floatN framed(Source source, Position p, floatN value) {
     if (source.border != FRAMED) return value;
-    return beyond(source.array, p, 0.5f) ? source.fill : value;
+    return beyond_frame(source.array, p) ? source.fill : value;
 }
 
 // As lerp, but an infinite end gives that infinity, where the difference would give NaN.
@@ -210,5 +220,5 @@ INLINE Bits sample_vote(Source source, Position p) {
         mixed |= !same_bits(ids[k], ids[0]);
     }
     Bits winner = some(mixed) ? elect(ids, z.t, y.t, x.t) : ids[0];
-    return source.border == FRAMED ? with_fill(source, winner, beyond(source.array, p, 0.5f)) : winner;
+    return source.border == FRAMED ? with_fill(source, winner, beyond_frame(source.array, p)) : winner;
 }

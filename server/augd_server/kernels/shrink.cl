@@ -61,7 +61,7 @@ KERNEL(shrink) {
             floatN values[BUNDLE];
             resample_lines(&lines, down, stage.layer.method == CUBIC, &four, values);
             if (frame.x)
-                EACH_IN_BUNDLE values[b] = beyond(frame, position_of(&stage, corner.z, y[b], x[b], x_stop), 0.5f) ? lines.source.fill : values[b];
+                EACH_IN_BUNDLE values[b] = beyond_frame(frame, position_of(&stage, corner.z, y[b], x[b], x_stop)) ? lines.source.fill : values[b];
             if (target.dtype == FLOAT32) {
                 target.itemsize = 4;
                 EACH_IN_BUNDLE store_in_plane(target, y[b], x[b], encode(values[b], FLOAT32));

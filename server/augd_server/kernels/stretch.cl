@@ -118,7 +118,7 @@ INLINE bool stretch_channel(Source source, int method, const Stretch *stretch, P
 
 INLINE void find_across(Array array, int method, int border, floatN position, Across *across) {
     Position in_row = {0.0f, 0.0f, position};
-    across->is_fill = border == FRAMED ? beyond(array, in_row, 0.5f) : (intN)0;
+    across->is_fill = border == FRAMED ? beyond_frame(array, in_row) : (intN)0;
     across->four = four_at(snapped(method, position), array.x, border);
     intN least = array.x, most = 0;
     for (int n = first_tap(method); n <= last_tap(method); n++) {
@@ -149,7 +149,7 @@ static __attribute__((noinline)) bool stretch_layer(Memory memory, __global cons
         p.x = 0.0f;
         floatN position = snapped(method, p.y);
         int before = floor_index(position).s0;
-        Down down = {before, position.s0 - before, border == FRAMED && beyond(layer.source, p, 0.5f).s0};
+        Down down = {before, position.s0 - before, border == FRAMED && beyond_frame(layer.source, p).s0};
         stretch.down[y - tile.y] = down;
     }
     stretch.deep = four_at(snapped(method, p.z), layer.source.z, border);

@@ -34,7 +34,8 @@ INLINE Source source_of(Memory memory, Layer layer, int channel, int border) {
 }
 
 INLINE Position within_layer(Layer layer, Position p) {
-    Position local_position = {p.z - layer.origin[0], p.y - layer.origin[1], p.x - layer.origin[2]};
+    float nudge = layer.method == COPY || layer.method == NEAREST ? tie_nudge(layer.source) : 0.0f;
+    Position local_position = {p.z - (layer.origin[0] - nudge), p.y - (layer.origin[1] - nudge), p.x - (layer.origin[2] - nudge)};
     return local_position;
 }
 

@@ -337,13 +337,11 @@ def _packed_layer(
     source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int], measured: Placed | None, fills: int
 ) -> bytes:
     copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
-    nudge = _tie_nudge(source) if layer.method == "nearest" else 0
-    z, y, x = layer.origin
     return _Layer(
         source=source.packed,
         target=target.packed,
         fill_statistics=ABSENT if measured is None else measured.packed,
-        origin=(z - nudge, y - nudge, x - nudge),
+        origin=layer.origin,
         method=_METHODS["copy" if copies else layer.method],
         fill=layer.fill,
         fill_bits=source.words(layer.fill_bits),
@@ -369,11 +367,6 @@ def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]]
         current += (count - 1) // per_share
         taken += per_share * cost
     return shares, current + 1
-
-
-def _tie_nudge(source: Placed) -> float:
-    """A little more than float32's error in a position. Resizing lands on exact halves, which must all round up."""
-    return min(max(*source.shape[1:], 256), 4096) / 2**22
 
 
 def _chain_cost(links: list[plan.Link]) -> float:
