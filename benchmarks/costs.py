@@ -67,7 +67,7 @@ def breakdown(workload, server):
     for _ in range(repeats):
         aug.batch(batch)
     phases = {phase: 1000 * seconds / repeats / len(batch) for phase, seconds in session.seconds.items()}
-    phases["draw"] = milliseconds(lambda key: aug._drawer.task(batch[0], key).plan(None), 50)
+    phases["draw"] = milliseconds(lambda key: aug._drawer.tasks(batch[:1], [key])[0].plan(None), 50)
     return {phase: phases[phase] for phase in PHASES}
 
 

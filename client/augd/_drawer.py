@@ -1,5 +1,6 @@
 """Reads a pipeline's samples and makes their draws."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -36,8 +37,12 @@ from ._warning import loader_worker, warn
 _ONES = {2: (1.0, 1.0), 3: (1.0, 1.0, 1.0)}
 _LABEL = Label()
 _MOST_FORMS = 64
+_MOST_AT_ONCE = 2**21  # voxels of the samples in the making, since a crop's search keeps its mask until the end
 _SET_THE_SHAPE = (Crop, CenterCrop, RandomCrop, Resize)
 _SQUARE = 1e-3  # the cosine between axes that are at right angles but for a header's rounding
+
+# A draw's sample, grid and spacing, and the key under which it is kept if it is fixed.
+_Start = tuple[Sample, Grid, Any, Hashable]
 
 
 class Drawer:
@@ -96,18 +101,43 @@ class Drawer:
             follow_labels(sample, targets)
         return sample
 
-    def task(self, value: Any, key: Any, spacing: Any = None) -> Task:
-        sample = self.read(value)
-        return Task(self.draw(sample, key, spacing), sample)
+    def tasks(self, values: Sequence[Any], keys: Sequence[Any], spacing: Any = None) -> list[Task]:
+        samples = list(map(self.read, values))
+        return list(map(Task, self.draws(samples, keys, spacing), samples))
 
-    def draw(
+    def draws(
         self,
-        sample: Sample,
-        key: Any,
+        samples: Sequence[Sample],
+        keys: Sequence[Any],
         spacing: Any = None,
         first_step: Transform | None = None,
         beside: FirstView | None = None,
-    ) -> DrawData:
+    ) -> list[DrawData]:
+        """Each transform draws for many samples in turn, while the processor still has its code at hand."""
+        transforms = self.transforms if first_step is None else (first_step, *self.transforms)
+        is_fixed, voxels = self._is_fixed and not (first_step or beside), 0
+        draws: list[Any] = []
+        begun: list[tuple[int, DrawBuilder, _Start]] = []
+        for sample, key in zip(samples, keys):
+            draws.append(made := self._begin(sample, key, spacing, beside, is_fixed))
+            if type(made) is tuple:
+                begun.append((len(draws) - 1, *made))
+                voxels += math.prod(made[0].source_shape)
+            if begun and (voxels > _MOST_AT_ONCE or len(draws) == len(samples)):
+                for transform in transforms:
+                    for _, builder, _ in begun:
+                        transform._add_to(builder)
+                for _, builder, _ in begun:
+                    builder.finish()
+                for number, builder, start in begun:
+                    draws[number] = self._end(builder, *start)
+                begun, voxels = [], 0
+        return draws
+
+    def _begin(
+        self, sample: Sample, key: Any, spacing: Any, beside: FirstView | None, is_fixed: bool
+    ) -> DrawData | tuple[DrawBuilder, _Start]:
+        """A draw that is known already, or else a builder."""
         if not sample.arrays:
             raise InvalidInput(
                 "the sample has no image or label, so its spatial shape is unknown: add one, or apply a Draw that "
@@ -124,7 +154,7 @@ class Drawer:
         voxel_size = _ONES[len(first.grid)] if spacing is None else _voxel_size(spacing, sample, first.spatial)
         source = grid_of(first.spatial, first.grid, voxel_size)
         fixed = None
-        if self._is_fixed and sample.form and first_step is None and beside is None:
+        if is_fixed and sample.form:
             fixed = sample.form, source, spacing is None, spacing if isinstance(spacing, str) else None
             if known := self._fixed_draws.get(fixed):
                 if key is not None or self.seed is not None:
@@ -135,11 +165,10 @@ class Drawer:
             builder.frame = _frame(geometry, None if spacing is None else source.spacing)
         if self._zooms:
             builder.suit_zooms(self._zooms)
-        if first_step is not None:
-            first_step._add_to(builder)
-        for transform in self.transforms:
-            transform._add_to(builder)
-        builder.finish()
+        return builder, (sample, source, spacing, fixed)
+
+    def _end(self, builder: DrawBuilder, sample: Sample, source: Grid, spacing: Any, fixed: Hashable) -> DrawData:
+        first = sample.arrays[0]
         if (turn := self._last_turn) and (turn[1] or loader_worker() is not None):
             _warn_of_uneven_shapes(turn[0], builder.grid)
         if builder.flat_axis_left and "constant" in [entry.target.border or self.border for entry in sample.arrays]:

@@ -3,7 +3,6 @@
 So whatever lies below this module can change, as long as these names keep their meaning.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -140,15 +139,24 @@ def task(
 
     A pipeline takes longer to build than a small sample takes to warp, so a step that differs each time goes there.
     """
-    return Task(pipeline._drawer.draw(sample, key, spacing, first), sample, allocator)
+    return Task(pipeline._drawer.draws([sample], [key], spacing, first)[0], sample, allocator)
 
 
 def view_tasks(
-    pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float, allocators: Sequence[Allocator]
+    pipeline: Pipeline,
+    samples: Sequence[Sample],
+    keys: Sequence[Any],
+    allocators: Sequence[Allocator],
+    views: int,
+    overlap: float,
 ) -> list[Task]:
-    """One for each key, of which the later ones have `overlap` of their voxels in the first."""
-    samples = itertools.repeat(sample)
-    draws = overlapping_draws(pipeline, sample, keys, overlap) if overlap else map(pipeline._drawer.draw, samples, keys)
+    """A sample is listed for each of its `views`. The later ones have `overlap` of their voxels in the first."""
+    if overlap:
+        draws = []
+        for first in range(0, len(samples), views):
+            draws += overlapping_draws(pipeline, samples[first], keys[first : first + views], overlap)
+    else:
+        draws = pipeline._drawer.draws(samples, keys)
     return list(map(Task, draws, samples, allocators))
 
 

@@ -142,8 +142,8 @@ class Pipeline(Configuration):
             sample = (sample, *rest)
         if "datasets" in sys.modules and (rows := _hugging_face.rows_of(sample, sys._getframe(1))):
             keys = [None if key is None else (*parse_key(key), number) for number in range(len(rows))]
-            return _hugging_face.columns_of(run([self._drawer.task(*each, spacing) for each in zip(rows, keys)]))
-        return run([self._drawer.task(sample, key, spacing)])[0]
+            return _hugging_face.columns_of(run(self._drawer.tasks(rows, keys, spacing)))
+        return run(self._drawer.tasks([sample], [key], spacing))[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:
         """Augments several samples, each with its own draw, and sends them to the server together.
@@ -169,7 +169,7 @@ class Pipeline(Configuration):
         if keys is not None and (not hasattr(keys, "__len__") or len(keys) != len(samples)):
             raise InvalidInput(f"keys must list one key for each of the {len(samples)} samples, not {keys!r}")
         every_key = [None] * len(samples) if keys is None else keys
-        return run([self._drawer.task(sample, key) for sample, key in zip(samples, every_key)])
+        return run(self._drawer.tasks(samples, every_key))
 
     def draw(self, sample: Any, *, key: Any = None, spacing: Any = None) -> Draw:
         """Makes the random choices for a sample without applying them. It needs no server.
@@ -190,7 +190,7 @@ class Pipeline(Configuration):
             >>> draw.shape
             (4, 4)
         """
-        return Draw(self._drawer.draw(self._drawer.read(sample), key, spacing))
+        return Draw(self._drawer.draws([self._drawer.read(sample)], [key], spacing)[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the pipeline as a JSON file that you can read and edit, and that later releases will open.

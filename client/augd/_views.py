@@ -30,11 +30,11 @@ def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
 def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float) -> list[DrawData]:
     """One for each key. A view that no crop could bring near enough, as one that zooms far out, is drawn again."""
     for attempt in range(_FIRST_TRIES):
-        draws = [pipeline._drawer.draw(sample, _again(keys[0], attempt), None)]
+        draws = pipeline._drawer.draws([sample], [_again(keys[0], attempt)])
         first = FirstView(draws[0].matrix, lift(draws[0].output.shape, 1), draws[0].steps, overlap)
         for key in keys[1:]:
             tries = (
-                pipeline._drawer.draw(sample, _again(key, attempt * _TRIES + n), None, None, first)
+                pipeline._drawer.draws([sample], [_again(key, attempt * _TRIES + n)], beside=first)[0]
                 for n in range(_TRIES)
             )
             if (draw := _best_of(tries, first, attempt < _STRICT_TRIES)) is None:

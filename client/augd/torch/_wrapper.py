@@ -133,21 +133,22 @@ class Wrapper(Forwarding):
         batch: Collator | None = None,
     ) -> list[Any]:
         """Without `keys`, every draw is a new one."""
-        pipeline, views, rows, tasks = self.pipeline, self._views, [], []
+        pipeline, views, rows = self.pipeline, self._views, []
+        read, own_keys, allocators = [], [], []  # for each draw
         has_own_keys = pipeline.seed is not None and self._epoch.number != NO_EPOCH
         for row, value in enumerate(samples):
             if is_missing(value):
                 continue
             rows.append(row)
-            sample, own_keys, allocators = read_sample(pipeline, value), [], []
+            sample = read_sample(pipeline, value)
             for view in [None] if views is None else range(views):
                 key: Key | int | None = None
                 if keys or has_own_keys:
                     key = _key_of_view(keys[row], view) if keys else self._new_key(indices[row] if indices else None)
+                read.append(sample)
                 own_keys.append(key)
                 allocators.append(NEW_ARRAYS if batch is None else batch.row(row, view))
-            tasks += view_tasks(pipeline, sample, own_keys, self._overlap, allocators)
-        results = run(tasks)
+        results = run(view_tasks(pipeline, read, own_keys, allocators, views or 1, self._overlap))
         # An entry that passes through is still the dataset's, and every view's. Only stock collation cannot change it.
         if self._after is not None or (views is not None and batch is None):
             sources = [samples[row] for row in rows for _ in range(views or 1)]
