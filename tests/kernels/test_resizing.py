@@ -127,7 +127,7 @@ def test_filters_are_folded_into_a_turned_shrinking(both, rng, border):
     for dtype, shape, counts in [
         ("uint8", (2, 1, 290, 301), (35, 71)),
         ("float32", (1, 3, 400, 330), (99, 3)),
-        ("float16", (1, 1, 3000, 9), (5, 41)),
+        ("float16", (1, 1, 3000, 17), (5, 41)),
     ]:
         array = random_array(rng, shape, dtype)
         weights = [(axis, rng.dirichlet([3] * count).tolist()) for axis, count in zip((1, 2), counts)]

@@ -131,21 +131,37 @@ INLINE void invert_column(Memory memory, __global const Link *link, Position *co
     }
 }
 
-// A field that is read at a run of its own voxels needs no interpolation. Returns whether that is so.
-INLINE bool read_run(Memory memory, __global const Link *link, Position p, Position *moved) {
+// A field that is read at a run of its own voxels needs no interpolation. Moves the row if that is so, and says whether it is.
+INLINE bool move_run(Memory memory, __global const Link *link, Position *row, int vectors) {
     Array field = known_as(link->field, FLOAT32, 4);
-    Position at = {p.z - link->numbers[6], p.y - link->numbers[7], p.x - link->numbers[8]};
-    int z = first_lane(truncated(clamp_value(at.z, 0.0f, field.z - 1))), y = first_lane(truncated(clamp_value(at.y, 0.0f, field.y - 1)));
-    int x = first_lane(truncated(clamp_value(at.x, 0.0f, field.x - 1)));
-    if (!every((at.z == (float)z) & (at.y == (float)y) & (at.x == lane_positions(x)))) return false;
-    // A CPU goes down each column of a tile, which its own prefetcher does not follow.
-    long later = index_of(field, z, y, x) + (long)(field.z > 1 ? field.plane_step : 4 * LANES);
-    for (int channel = 0; channel < field.channels; channel++) fetch_row(channel_start(memory, field, channel), field, later, 1);
-#define COMPONENT(channel) load_values(channel_start(memory, field, channel), field, index_of(field, z, y, x), field.x - x)
-    moved->z = field.channels == 3 ? COMPONENT(0) : (floatN)0.0f;
-    moved->y = COMPONENT(field.channels - 2);
-    moved->x = COMPONENT(field.channels - 1);
+    float origin_z = link->numbers[6], origin_y = link->numbers[7], origin_x = link->numbers[8];
+    int z = first_lane(truncated(clamp_value(row->z - origin_z, 0.0f, field.z - 1)));
+    int y = first_lane(truncated(clamp_value(row->y - origin_y, 0.0f, field.y - 1)));
+    int x = first_lane(truncated(clamp_value(row->x - origin_x, 0.0f, field.x - 1)));
+    intN is_off = 0;
+    EACH_VECTOR is_off |= (row[v].z - origin_z != (float)z) | (row[v].y - origin_y != (float)y) | (row[v].x - origin_x != lane_positions(x + v * LANES));
+    if (some(is_off) || x + (vectors - 1) * LANES >= field.x) return false;
+    int first = index_of(field, z, y, x);
+    for (int channel = 0; channel < field.channels; channel++)
+        fetch_row(channel_start(memory, field, channel), field, first + (long)(field.z > 1 ? field.plane_step : ROWS_AHEAD * field.row_step), vectors * LANES);
+#define ADD_COMPONENT(axis, channel) \
+    EACH_VECTOR row[v].axis += load_values(channel_start(memory, field, channel), field, first + v * LANES, field.x - x - v * LANES)
+    if (field.channels == 3) ADD_COMPONENT(z, 0);
+    ADD_COMPONENT(y, field.channels - 2);
+    ADD_COMPONENT(x, field.channels - 1);
     return true;
+}
+
+INLINE Position moved_by(const float *m, Position p) {
+    Position moved = {m[0] * p.z + m[1] * p.y + m[3] + m[2] * p.x, m[4] * p.z + m[5] * p.y + m[7] + m[6] * p.x,
+                      m[8] * p.z + m[9] * p.y + m[11] + m[10] * p.x};
+    return moved;
+}
+
+INLINE void move_all_by(__global const float *numbers, Position *row, int vectors) {
+    float m[12];
+    UNROLLED for (int k = 0; k < 12; k++) m[k] = numbers[k];
+    EACH_VECTOR row[v] = moved_by(m, row[v]);
 }
 
 INLINE floatN row_in_each_lane(__global const float *m, intN first, Position p) {
@@ -164,16 +180,11 @@ INLINE Position follow(Memory memory, __global const Link *link, Position p) {
         }
         m += first_lane(first);
     }
-    if (link->kind == AFFINE_LINK || link->kind == PLANES_LINK) {
-        Position moved = {m[0] * p.z + m[1] * p.y + m[3] + m[2] * p.x, m[4] * p.z + m[5] * p.y + m[7] + m[6] * p.x,
-                          m[8] * p.z + m[9] * p.y + m[11] + m[10] * p.x};
-        return moved;
-    }
     const Position dropped = {NAN, NAN, NAN};
-    if (link->kind == BOUNDS_LINK) return either(in_box(m, p), p, dropped);
-    Position moved;
-    if (link->kind != FIELD_LINK || !read_run(memory, link, p, &moved)) moved = displacement(memory, link, p);
-    return scaled_sum(p, 1.0f, moved);
+    if (link->kind == AFFINE_LINK || link->kind == PLANES_LINK) move_all_by(m, &p, 1);
+    else if (link->kind == BOUNDS_LINK) p = either(in_box(m, p), p, dropped);
+    else if (link->kind != FIELD_LINK || !move_run(memory, link, &p, 1)) p = scaled_sum(p, 1.0f, displacement(memory, link, p));
+    return p;
 }
 
 // Maps `rows` vectors, from the index (z, y, x) down.
@@ -186,5 +197,24 @@ INLINE void map_column(Memory memory, Chain chain, int z, int y, int x, Position
     for (int number = 0; number < chain.count; number++) {
         if (links[number].inverse) invert_column(memory, links + number, column, rows);
         else for (int row = 0; row < rows; row++) column[row] = follow(memory, links + number, column[row]);
+    }
+}
+
+INLINE bool inverts(Memory memory, Chain chain) {
+    bool any_inverse = false;
+    for (int number = 0; number < chain.count; number++) any_inverse |= (IN_TABLE(Link, chain.links))[number].inverse;
+    return any_inverse;
+}
+
+// Maps `vectors` from the index (z, y, x) on, by a chain that inverts nothing.
+INLINE void map_along(Memory memory, Chain chain, int z, int y, int x, Position *row, int vectors) {
+    EACH_VECTOR {
+        Position p = {(floatN)z, (floatN)y, lane_positions(x + v * LANES)};
+        row[v] = p;
+    }
+    for (int number = 0; number < chain.count; number++) {
+        __global const Link *link = IN_TABLE(Link, chain.links) + number;
+        if (link->kind == AFFINE_LINK) move_all_by(link->numbers, row, vectors);
+        else if (link->kind != FIELD_LINK || !move_run(memory, link, row, vectors)) EACH_VECTOR row[v] = follow(memory, link, row[v]);
     }
 }

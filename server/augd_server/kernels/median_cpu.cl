@@ -38,8 +38,9 @@ KERNEL(median) {
     __global uchar *target = channel_start(memory, stage.target, tile.channel);
     if (has_network(size)) {
         Plane plane = plane_of(memory, stage.target, tile.channel, tile.z);
-        if (stage.source.dtype <= INT16) network_tile(source, stage.source, true, size[0], size[2], stage.apart, tile, plane);
-        else network_tile(source, stage.source, false, size[0], size[2], stage.apart, tile, plane);
+        if (stage.source.dtype <= INT8) network_tile(source, stage.source, 1, size[0], size[2], stage.apart, tile, plane);
+        else if (stage.source.dtype <= INT16) network_tile(source, stage.source, 2, size[0], size[2], stage.apart, tile, plane);
+        else network_tile(source, stage.source, 4, size[0], size[2], stage.apart, tile, plane);
         return;
     }
     int count = size[0] * size[1] * size[2];

@@ -4,24 +4,34 @@
 
 #define WIDEST 7
 #define DEEPEST 25  // keys in a column
-#define KEY_ROW (TILE_X / LANES + 5)  // vectors
+#define KEY_ROW (TILE_X + 48)
 
-// A vector holds 8 keys of floats, or 16 `narrow` ones, which are whole numbers counted from their dtype's least.
-typedef int8 Keys;
-typedef union { Keys vectors[KEY_ROW]; int wide[KEY_ROW * 8]; ushort narrow[KEY_ROW * 16]; } KeyRow;
-typedef struct __attribute__((packed)) { Keys keys; } run_of_keys;
-typedef struct __attribute__((packed)) { uchar16 lanes; } run_of_bytes;
-
-#define KEYS_AT(row, at) ((run_of_keys *)(narrow ? (void *)((row)->narrow + (at)) : (void *)((row)->wide + (at))))->keys
-#define NARROW(keys) as_ushort16(keys)
-#ifdef NATIVE_CLANG
-#define CONVERT_16(value, type) __builtin_convertvector(value, type##16)
+// A key has the `size` of its voxel if that is a whole number, and counts from the dtype's least. A float's has four bytes.
+#if defined(BUILT_IN) && defined(__AVX512BW__)
+typedef int16 Keys;
 #else
-#define CONVERT_16(value, type) convert_##type##16(value)
+typedef int8 Keys;
+#endif
+typedef union { Keys aligned; int wide[KEY_ROW]; ushort shorts[2 * KEY_ROW]; uchar bytes[4 * KEY_ROW]; } KeyRow;
+typedef struct __attribute__((packed)) { Keys keys; } run_of_keys;
+typedef struct __attribute__((packed)) { int4 keys; } short_run_of_keys;
+
+#define KEYS_AT(row, at) ((run_of_keys *)((row)->bytes + (at) * size))->keys
+
+#ifdef BUILT_IN
+typedef ushort Shorts __attribute__((ext_vector_type(sizeof(Keys) / 2)));
+typedef uchar Bytes __attribute__((ext_vector_type(sizeof(Keys))));
+#define IN_LANES(Lanes, choose, a, b) __builtin_astype(choose(__builtin_astype(a, Lanes), __builtin_astype(b, Lanes)), Keys)
+#define OF_SHORTS(choose, a, b) IN_LANES(Shorts, choose, a, b)
+#define OF_BYTES(choose, a, b) IN_LANES(Bytes, choose, a, b)
+#else  // OpenCL has no vectors of more than 16 lanes
+#define OF_SHORTS(choose, a, b) as_int8(choose(as_ushort16(a), as_ushort16(b)))
+#define OF_HALF(choose, a, b) as_int4(choose(as_uchar16(a), as_uchar16(b)))
+#define OF_BYTES(choose, a, b) (int8)(OF_HALF(choose, a.lo, b.lo), OF_HALF(choose, a.hi, b.hi))
 #endif
 
-INLINE Keys lower(Keys a, Keys b, bool narrow) { return narrow ? as_int8(min(NARROW(a), NARROW(b))) : min(a, b); }
-INLINE Keys higher(Keys a, Keys b, bool narrow) { return narrow ? as_int8(max(NARROW(a), NARROW(b))) : max(a, b); }
+INLINE Keys lower(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(min, a, b) : size == 2 ? OF_SHORTS(min, a, b) : min(a, b); }
+INLINE Keys higher(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(max, a, b) : size == 2 ? OF_SHORTS(max, a, b) : max(a, b); }
 
 INLINE bool has_network(__global const int *size) {
     bool is_listed = false;
@@ -30,16 +40,16 @@ INLINE bool has_network(__global const int *size) {
     return is_listed;
 }
 
-#define LOWER(a, b) lower(a, b, narrow)
-#define HIGHER(a, b) higher(a, b, narrow)
+#define LOWER(a, b) lower(a, b, size)
+#define HIGHER(a, b) higher(a, b, size)
 #define VOXEL(row) KEYS_AT(rows[row], at)
 #define RANKED(column, rank) KEYS_AT(columns + rank, at + column * apart)
 #define PUT(number, keys) KEYS_AT(results + number, at) = keys
 
 // The medians of `count` windows. `rows` has a row of keys for each of a column's voxels.
-INLINE void rank_windows(KeyRow **rows, int voxels, bool narrow, int apart, int count, KeyRow *medians) {
+INLINE void rank_windows(KeyRow **rows, int voxels, int size, int apart, int count, KeyRow *medians) {
     KeyRow columns[DEEPEST];
-    int step = narrow ? 16 : 8;
+    int step = sizeof(Keys) / size;
 #define RANK(depth, width)                                         \
     if (voxels == depth) {                                         \
         KeyRow *results = columns;                                 \
@@ -50,50 +60,49 @@ INLINE void rank_windows(KeyRow **rows, int voxels, bool narrow, int apart, int 
     EACH_WINDOW(RANK)
 }
 
-INLINE ushort sign_of(int dtype) { return dtype == INT8 ? 0x80 : dtype == INT16 ? 0x8000 : 0; }
+// Turns whole numbers into keys, and back. The last run overlaps the one before.
+#define FLIP_RUNS(Run, to_space, to, from_space, from)                                                   \
+    for (int next = 0, at; at = lesser(next, bytes - (int)sizeof(Run)), next < bytes; next += sizeof(Run)) \
+        ((to_space Run *)(to + at))->keys = ((from_space const Run *)(from + at))->keys ^ signs;
+#define FLIP_SIGNS(dtype, to_space, to, from_space, from)                                                \
+    {                                                                                                    \
+        int bytes = count * size, signs = dtype == INT8 ? 0x80808080 : dtype == INT16 ? 0x80008000 : 0;  \
+        if (bytes >= (int)sizeof(Keys)) FLIP_RUNS(run_of_keys, to_space, to, from_space, from)           \
+        else FLIP_RUNS(short_run_of_keys, to_space, to, from_space, from)                                \
+    }
 
 // Reads `count` voxels into a row of keys, from its place `start` on.
-INLINE void read_keys(__global const uchar *base, Array array, bool narrow, int first, int count, KeyRow *row, int start) {
-    int step = narrow ? 16 : 8;
-    if (count < step)
-        for (int at = 0; at < count; at++) {
-            intN bits = REINTERPRET(load_bits(base, array.itemsize, first + at, 1).low, int);
-            if (narrow) row->narrow[start + at] = first_lane(bits) ^ sign_of(array.dtype);
-            else row->wide[start + at] = first_lane(key_of(decode(REINTERPRET(bits, uint), array.dtype)));
-        }
-    else for (int next = 0; next < count; next += step) {
-        int at = lesser(next, count - step);
-        __global const uchar *voxels = base + (size_t)(first + at) * array.itemsize;
-        if (!narrow) KEYS_AT(row, start + at) = key_of(load_values(voxels, array, 0, LANES));
-        else {
-            ushort16 bits = array.itemsize == 1 ? CONVERT_16(((__global const run_of_bytes *)voxels)->lanes, ushort)
-                                                : NARROW(((__global const run_of_keys *)voxels)->keys);
-            KEYS_AT(row, start + at) = as_int8(bits ^ sign_of(array.dtype));
-        }
+INLINE void read_keys(__global const uchar *base, Array array, int size, int first, int count, KeyRow *row, int start) {
+    __global const uchar *voxels = base + (size_t)first * array.itemsize;
+    if (size < 4 && count * size >= 16) FLIP_SIGNS(array.dtype, __private, row->bytes + start * size, __global, voxels)
+    else if (size == 4 && count >= LANES)
+        for (int next = 0, at; at = lesser(next, count - LANES), next < count; next += LANES)
+            RUN(row->wide + start + at) = REINTERPRET(key_of(load_values(voxels, array, at, LANES)), float);
+    else for (int at = 0; at < count; at++) {
+        floatN value = load_values(voxels, array, at, 1);
+        if (size == 4) row->wide[start + at] = first_lane(key_of(value));
+        else if (size == 2) row->shorts[start + at] = (int)value.s0 - least_of(array.dtype);
+        else row->bytes[start + at] = (int)value.s0 - least_of(array.dtype);
     }
 }
 
-// Narrow keys go straight back into their own dtype.
-INLINE void write_keys(Plane target, Array source, bool narrow, int y, int x, int count, KeyRow *row) {
-    ushort sign = sign_of(source.dtype);
-    if (narrow && target.dtype == source.dtype && count >= 16) {
+// Whole numbers go straight back into their own dtype.
+INLINE void write_keys(Plane target, Array source, int size, int y, int x, int count, KeyRow *row) {
+    if (size < 4 && target.dtype == source.dtype && count * size >= 16) {
         fetch_target(target, y, x, count);
-        for (int next = 0; next < count; next += 16) {
-            int at = lesser(next, count - 16);
-            __global uchar *voxels = target.base + (size_t)(target.first + y * target.row_step + x + at) * source.itemsize;
-            ushort16 bits = NARROW(KEYS_AT(row, at)) ^ sign;
-            if (source.itemsize == 1) ((__global run_of_bytes *)voxels)->lanes = CONVERT_16(bits, uchar);
-            else ((__global run_of_keys *)voxels)->keys = as_int8(bits);
-        }
+        __global uchar *voxels = target.base + (size_t)(target.first + y * target.row_step + x) * size;
+        FLIP_SIGNS(source.dtype, __global, voxels, __private, row->bytes)
         return;
     }
     floatN values[VECTORS];
-    for (int v = 0; v * LANES < count; v++)
-        values[v] = narrow ? to_float(CONVERT(((ushort8 *)row)[v], int) - (int)sign) : REINTERPRET(ordered(row->vectors[v]), float);
+    for (int v = 0; v * LANES < count; v++) {
+        intN keys = size == 1 ? CONVERT(((uchar8 *)row)[v], int) : size == 2 ? CONVERT(((ushort8 *)row)[v], int) : ((int8 *)row)[v];
+        values[v] = size < 4 ? to_float(keys + least_of(source.dtype)) : REINTERPRET(ordered(keys), float);
+    }
     write_stretch(target, y, x, count, values);
 }
 
-INLINE void network_tile(__global const uchar *source, Array array, bool narrow, int planes, int width, int apart, Tile tile,
+INLINE void network_tile(__global const uchar *source, Array array, int size, int planes, int width, int apart, Tile tile,
                          Plane target) {
     // Source row y is at y % 8. No reflection leads outside the rows that are held, nor outside the columns.
     KeyRow ring[DEEPEST / 5][WIDEST + 1], medians, *rows[DEEPEST];
@@ -108,17 +117,19 @@ INLINE void network_tile(__global const uchar *source, Array array, bool narrow,
                 KeyRow *row = ring[plane] + (unread & WIDEST);
                 int first = index_of(array, reflected(tile.z - planes / 2 + plane, array.z), unread, left);
                 if (plane == planes - 1) fetch_later(source, array, first, right - left);
-                WITH_DTYPE(array, read_keys(source, known_as(array, dtype, itemsize), narrow, first, right - left, row, left + shift))
+                if (size == 4 && array.dtype == FLOAT32) read_keys(source, known_as(array, FLOAT32, 4), size, first, right - left, row, left + shift);
+                else read_keys(source, array, size, first, right - left, row, left + shift);
                 for (int end = 0; end < ends.count; end++) {
-                    if (narrow) row->narrow[ends.at[end]] = row->narrow[ends.from[end]];
+                    if (size == 1) row->bytes[ends.at[end]] = row->bytes[ends.from[end]];
+                    else if (size == 2) row->shorts[ends.at[end]] = row->shorts[ends.from[end]];
                     else row->wide[ends.at[end]] = row->wide[ends.from[end]];
                 }
             }
         for (int down = 0; down < width; down++)
             for (int plane = 0; plane < planes; plane++)
                 rows[plane * width + down] = ring[plane] + (reflected(y - reach + down, array.y) & WIDEST);
-        rank_windows(rows, planes * width, narrow, apart, count, &medians);
-        write_keys(target, array, narrow, y, tile.x, count, &medians);
+        rank_windows(rows, planes * width, size, apart, count, &medians);
+        write_keys(target, array, size, y, tile.x, count, &medians);
     }
 }
 

@@ -365,7 +365,8 @@ WARP_KERNEL {
     }
 #ifdef CHAINED
     Position columns[VECTORS][TILE_Y];
-    for (int v = 0; tile.x + v * LANES < tile.x_stop; v++)
+    bool by_columns = inverts(memory, warp.chain);
+    for (int v = 0; by_columns && tile.x + v * LANES < tile.x_stop; v++)
         map_column(memory, warp.chain, tile.z, tile.y, tile.x + v * LANES, columns[v], tile.y_stop - tile.y);
 #else
     Sheet sheet;
@@ -376,7 +377,8 @@ WARP_KERNEL {
         int vectors = 0;
         for (; y < tile.y_stop && vectors + VECTORS <= BLOCK; y++) {
 #ifdef CHAINED
-            for (int v = 0; tile.x + v * LANES < tile.x_stop; v++) block.positions[vectors + v] = columns[v][y - tile.y];
+            if (!by_columns) map_along(memory, warp.chain, tile.z, y, tile.x, block.positions + vectors, vectors_in(tile.x_stop - tile.x));
+            else for (int v = 0; tile.x + v * LANES < tile.x_stop; v++) block.positions[vectors + v] = columns[v][y - tile.y];
 #else
             map_row(memory, warp, tile, y, &sheet, block.positions + vectors);
 #endif

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from augd_protocol import plan
 
-from ..kernels.profiles import GPU, Profile
+from ..kernels.profiles import CPU, GPU, Profile
 
 _WIDEST_FILTER = 1023  # as in shrink_turned.cl
+_LANES = CPU.lanes_of("shrink")
 
 
 class Shrink(plan.Unary, frozen=True):
@@ -107,7 +108,11 @@ def _is_sparse(warp: plan.Warp, layer: plan.Layer, filters: list[plan.Filter], a
         return False
     source, (_, z, y, x) = arrays[layer.source].shape, arrays[layer.target].shape
     width, height = (len(stage.weights[0]) for stage in filters)
-    if source[3] < 8 or width > _WIDEST_FILTER or any(type(link) in (plan.Field, plan.Planes) for link in warp.links):
+    if (
+        source[3] < _LANES
+        or width > _WIDEST_FILTER
+        or any(type(link) in (plan.Field, plan.Planes) for link in warp.links)
+    ):
         return False
     each = min(source[1], 2) * (6 * height * (width // 32 + 1) + 2 * width + 300)
     return z * y * x * each < 0.14 * math.prod(source[1:]) * (width + height)

@@ -10,7 +10,7 @@ import numpy as np
 from augd_protocol import plan
 
 from ..kernels import records
-from ..kernels.profiles import FILTER_TILE, GPU, Profile
+from ..kernels.profiles import CPU, FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
 from . import intensity, pointwise, stacks
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
@@ -27,10 +27,11 @@ _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
 
-_ZEROS = [0.0] * 8  # a shrinking's weights are read in vectors, from the one before the first
+_ZEROS = [0.0] * CPU.lanes_of("shrink")  # a shrinking's weights are read in vectors, from the one before the first
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
 _UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
 _IDENTITY = np.eye(3, 4).ravel().tolist()
+_UNMOVED = plan.Affine(_IDENTITY)
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
 # Rough costs of a voxel, where one linear sample is 1. They set the size of a client's turn, and of a share.
@@ -135,6 +136,7 @@ class StageWriter:
         return _packed_layer(source, target, layer, share, measured, self._table.add(fills))
 
     def _chain(self, links: list[plan.Link]) -> bytes:
+        links = [link for link in links if link != _UNMOVED]
         return _Chain(links=self._table.add(b"".join(map(self._link, links))), count=len(links))
 
     def _positions(self, links: list[plan.Link], grid: tuple[int, ...]) -> Placed:
