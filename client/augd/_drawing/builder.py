@@ -405,6 +405,8 @@ class DrawBuilder:
                 self.flat_axis_left = name
 
     def _backward_so_far(self) -> list[Link]:
+        if self._forward is _IDENTITY:
+            return [Linear(_IDENTITY), *self._backward]
         matrix = Linear(self._forward).inverted()
         if not math.hypot(*matrix.matrix.ravel().tolist()) < 1e30:
             raise InvalidInput(

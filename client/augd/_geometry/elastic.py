@@ -30,6 +30,7 @@ class _Lattice(NamedTuple):
     axes: list[int]  # along which the field varies, counted from the end
     bases: list[list[Singles]]  # for the values and then each derivative, stacked where they have the same points
     is_fine: bool  # whether the values have those points too, being no finer than the voxels
+    hull: list[list[Singles]]  # for each derivative's Bézier points, which are fewer. Empty if all is in one stack
 
 
 @functools.lru_cache(maxsize=64)
@@ -40,9 +41,27 @@ def _lattice(shape: Triple, knots: Triple) -> _Lattice:
     axes = [axis for axis in _AXES if counts[axis] > 1]
     values = [links.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
     fields = [values, *([bases[axis][axis == by] for axis in _AXES] for by in axes)]
+    bezier = [list(map(_to_bezier, links.lattice(count, max(3 * count - 8, 1)))) for count in counts]
+    hull = [links.stacked([[bezier[axis][axis == by] for axis in _AXES]]) for by in axes]
     is_fine = all(p <= n for p, n in zip(points, shape))
     groups = [fields] if is_fine and math.prod(points) <= _WORTH_STACKING else [[field] for field in fields]
-    return _Lattice(counts, knot_scale(counts, shape), axes, list(map(links.stacked, groups)), is_fine)
+    return _Lattice(
+        counts,
+        knot_scale(counts, shape),
+        axes,
+        list(map(links.stacked, groups)),
+        is_fine,
+        hull if len(groups) > 1 and len(axes) > 1 else [],
+    )
+
+
+def _to_bezier(basis: Singles) -> Singles:
+    """From a cubic's values at the thirds of each span, to the points that it is a weighted mean of."""
+    points = basis.copy()
+    first, second, third, last = basis[:-1:3], basis[1::3], basis[2::3], basis[3::3]
+    points[1::3] = (18 * second - 9 * third - 5 * first + 2 * last) / 6
+    points[2::3] = (18 * third - 9 * second - 5 * last + 2 * first) / 6
+    return points
 
 
 def draw_spline(
@@ -52,30 +71,45 @@ def draw_spline(
 
     An axis with one knot is one along which the field does not vary.
     """
-    counts, scale, axes, bases, is_fine = _lattice(shape, knots)
+    counts, scale, axes, bases, is_fine, hull = _lattice(shape, knots)
     control = rng.random((3, *counts), np.float32)
     control -= _HALF
     moving = control if shape[0] > 1 else control[1:]
-    stacks, largest = [], []
-    for z, y, x in bases:
-        stacks.append(links.on_lattices(moving, z, y, x))
-        largest += np.maximum.reduce(np.abs(stacks[-1]), 2).tolist()
-    peaks, *steepest = largest
+    (_, *slopes), (peaks, *steepest) = _measure(moving, [bases[0], *hull] if hull else bases)
     gains, kept, reach = [0.0] * 3, [1.0] * 3, [0.0] * 3
     for axis in _AXES:
         if shape[axis] > 1:
             gains[axis] = min(amounts[axis], _LARGEST_AMOUNT) / max(peaks[axis], 1e-6)
 
     in_knots = [gains[axis] * scale[axis] for axis in axes]
-    if _may_fold(steepest, axes, in_knots):
-        fields = [field for stack in stacks for field in stack]
-        slopes = np.array(fields[1:])[:, axes] * np.array(in_knots, np.float32)[:, None]
-        for axis, share in zip(axes, _unfolding_shares(slopes)):
+    if _may_fold(steepest, axes, in_knots) and not _squeeze_is_within_limit(_scaled(slopes, axes, in_knots)):
+        # Every Jacobian is a mean of the hull's, so that clears a field. Only the lattice says how far one must shrink.
+        slopes = _measure(moving, bases[1:])[0] if hull else slopes
+        for axis, share in zip(axes, _unfolding_shares(_scaled(slopes, axes, in_knots))):
             kept[axis], gains[axis] = share, gains[axis] * share
     control *= np.array(gains, np.float32).reshape(3, 1, 1, 1)
     for axis in _AXES[-len(moving) :]:
         reach[axis] = gains[axis] * (peaks[axis] + _LATTICE_SLACK / 2 if is_fine else 0.5)
     return Spline(control, shape, np.array(reach)), kept
+
+
+def _measure(control: Singles, bases: list[list[Singles]]) -> tuple[list[Singles], list[list[float]]]:
+    """Each field as (component, point), and the largest size of each of its components."""
+    fields: list[Singles] = []
+    largest = []
+    for z, y, x in bases:
+        stack = links.on_lattices(control, z, y, x)
+        fields += map(stack.__getitem__, range(len(stack)))
+        largest += np.maximum.reduce(np.abs(stack), 2).tolist()
+    return fields, largest
+
+
+def _scaled(slopes: list[Singles], axes: list[int], gains: list[float]) -> Singles:
+    scaled = np.empty((len(axes), len(axes), slopes[0].shape[1]), np.float32)
+    for by, along in zip(scaled, slopes):
+        for row, axis, gain in zip(by, axes, gains):
+            np.multiply(along[axis], np.float32(gain), row)
+    return scaled
 
 
 def _may_fold(steepest: list[list[float]], axes: list[int], gains: list[float]) -> bool:

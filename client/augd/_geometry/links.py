@@ -127,7 +127,10 @@ class Within:
         return points
 
     def bound(self, low: Corner, high: Corner) -> Range:
-        first, last = ([min(max(at, -0.5), n - 0.5) for at, n in zip(corner, self.shape)] for corner in (low, high))
+        first, last = [], []
+        for start, stop, length in zip(low, high, self.shape):
+            first.append(min(max(start, -0.5), length - 0.5))
+            last.append(min(max(stop, -0.5), length - 0.5))
         return first, last
 
     def inverted(self) -> "Within":

@@ -66,7 +66,7 @@ Steer = Callable[[Patch], Floats | None]  # gives what to add to the start, if a
 def product_of(chain: Sequence[Link]) -> Floats:
     """Of its matrices, which leaves out fields and planes."""
     matrices = [link.matrix for link in reversed(chain) if isinstance(link, Linear)]
-    return functools.reduce(np.ndarray.dot, matrices, np.eye(4))
+    return functools.reduce(np.ndarray.dot, matrices) if matrices else np.eye(4)
 
 
 def traced(chain: Sequence[Link], points: Floats, frames: Floats | None = None) -> Floats:

@@ -14,6 +14,7 @@ from augd_protocol.errors import InvalidInput
 from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Names, Three
+from .._forking import cached_property
 from .._geometry.box import Box, Triple
 from .._planning.effects import Effect, Noisy, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
@@ -128,9 +129,13 @@ class Synthesize(Intensity):
         if not (isinstance(own, Image) and own.intensity):
             self._fail(f"into={self.into!r} must be an image: write targets={{{self.into!r}: augd.Image()}}")
 
+    @cached_property
+    def _ranges(self) -> tuple[Three, bool, Three, bool]:
+        return *_as_numbers(self.mean), *_as_numbers(self.std)
+
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         seed = int(builder.rng.integers(_SEEDS))
-        return Drawn(_Contrasts(seed, *_as_numbers(self.mean), *_as_numbers(self.std)), {"seed": seed})
+        return Drawn(_Contrasts(seed, *self._ranges), {"seed": seed})
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         step.reference, step.number = self.label, int(builder.rng.integers(2**63))

@@ -12,6 +12,7 @@ from augd_protocol import plan
 
 from .table import Placed
 
+UNMOVED = plan.Affine(np.eye(3, 4).ravel().tolist())
 _LEAST_PLANE = 2**15  # voxels, for its tiles to keep several cores busy
 
 
@@ -59,6 +60,13 @@ def matrices_by_plane(links: list[plan.Link], depth: int) -> bytes | None:
     """One for each output plane, if that decides which of each link's matrices applies. They take the fast kernel."""
     if not all(type(link) in (plan.Affine, plan.Planes) for link in links) or plan.Planes not in map(type, links):
         return None
+    links = [link for link in links if link != UNMOVED]
+    if (
+        len(links) == 1
+        and type(link := links[0]) is plan.Planes
+        and (link.axis, link.first, link.count) == (0, 0, depth)
+    ):
+        return link.matrices
     product, planes = np.eye(4)[None].repeat(depth, 0), np.arange(depth)
     with np.errstate(all="ignore"):
         for link in links:
@@ -82,13 +90,13 @@ def frames_as_planes(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | 
     count, links = plan.frames_in(warp.links), list[plan.Link]()
     for link in warp.links:
         if type(link) is plan.Planes and link.axis == plan.FRAME_AXIS:
-            matrices, link = _matrices(link), plan.Planes(0, link.matrices)
+            numbers, link = _matrices(link).ravel().tolist(), plan.Planes(0, link.matrices)
         elif type(link) is plan.Affine:
-            matrices = np.reshape(link.matrix, (1, 3, 4))
+            numbers = list(link.matrix)
         else:
             return None
-        if (matrices[:, 0] != (1, 0, 0, 0)).any() or matrices[:, 1:, 0].any():
-            return None
+        if any(numbers[at::12].count(at == 0) != len(numbers) // 12 for at in (0, 1, 2, 3, 4, 8)):
+            return None  # Z takes part
         links.append(link)
     layers: list[plan.Layer] = []
     stacks: list[Placed] = []
@@ -102,7 +110,9 @@ def frames_as_planes(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | 
             if z > 1 or array.interleaved or array.mirrored & 1 or step * channels >= 2**31:
                 return None
             steps = (step * count, step) if layer.stride == 1 else (step, step * layer.stride)
-            stacks.append(array._replace(shape=(channels // count, count, y, x), steps=(*steps, row_step)))
+            stacks.append(
+                Placed(array.place, array.dtype, (channels // count, count, y, x), (*steps, row_step), array.mirrored)
+            )
     return Flattened(plan.Warp(links, warp.border, layers), dict(enumerate(stacks)))
 
 

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from augd_protocol import plan
 
 from ..kernels import records
@@ -30,8 +28,7 @@ _Shrink = records.packer("Shrink")
 _ZEROS = [0.0] * CPU.lanes_of("shrink")  # a shrinking's weights are read in vectors, from the one before the first
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
 _UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
-_IDENTITY = np.eye(3, 4).ravel().tolist()
-_UNMOVED = plan.Affine(_IDENTITY)
+_IDENTITY = stacks.UNMOVED.matrix
 _EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
 
 # Rough costs of a voxel, where one linear sample is 1. They set the size of a client's turn, and of a share.
@@ -136,7 +133,7 @@ class StageWriter:
         return _packed_layer(source, target, layer, share, measured, self._table.add(fills))
 
     def _chain(self, links: list[plan.Link]) -> bytes:
-        links = [link for link in links if link != _UNMOVED]
+        links = [link for link in links if link != stacks.UNMOVED]
         return _Chain(links=self._table.add(b"".join(map(self._link, links))), count=len(links))
 
     def _positions(self, links: list[plan.Link], grid: tuple[int, ...]) -> Placed:
