@@ -1,5 +1,6 @@
 """The draws of several views of one sample, each of which overlaps the first."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -48,13 +49,14 @@ def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], o
 
 
 def _best_of(tries: Iterable[DrawData], first: FirstView, is_strict: bool) -> DrawData | None:
-    """If every try loses too much to fill or to moving planes, the crop alone must do in the end."""
-    found = None
+    """If every try loses too much to fill, fields or moving planes, the one that loses least must do in the end."""
+    found, least = None, math.inf
     for draw in tries:
         if first.accepts(draw.matrix, shape := lift(draw.output.shape, 1), draw.steps):
-            if first.confirms(shape, draw.steps):
+            if not (shortfall := first.shortfall(shape, draw.steps)):
                 return draw
-            found = None if is_strict else draw
+            if shortfall < least and not is_strict:
+                found, least = draw, shortfall
     return found
 
 

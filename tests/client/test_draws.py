@@ -155,6 +155,14 @@ def test_elastic_never_folds_and_warns_once(shape, grid):
 
 
 @pytest.mark.filterwarnings("ignore:.*would fold")
+@pytest.mark.parametrize("amount", [1.5, 2, 2.5, 3, 4])
+def test_a_fine_field_near_the_limit_squeezes_no_direction_to_nothing(amount):
+    for draw in draws([augd.Elastic(amount, 8)], (43, 43, 43), 3):
+        jacobian = np.array([np.gradient(component) for component in oracle.source_positions(draw)]).T
+        assert np.linalg.eigvalsh(jacobian + jacobian.swapaxes(3, 4)).min() / 2 > 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*would fold")
 def test_a_thin_axis_does_not_take_the_others_amount_away():
     largest = np.abs(field_of(draws([augd.Elastic(3)], (3, 128, 128))[0])).reshape(3, -1).max(axis=1)
     assert largest[0] < 1

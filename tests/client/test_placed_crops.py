@@ -9,6 +9,7 @@ from scipy import ndimage, spatial
 from torch.utils.data import DataLoader
 
 import augd
+from augd._views import overlapping_draws
 from augd.torch import AugmentedDataset, AugmentedIterable
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -114,6 +115,17 @@ def test_each_view_overlaps_the_first(shape, around):
     parts = [shared_part(first, other) for first, *others in map(dataset.__getitem__, range(12)) for other in others]
     assert 0.49 < min(parts) < 0.62 < max(parts)
     assert_array_equal(dataset[3], dataset[3])
+
+
+@pytest.mark.parametrize(("shape", "size"), [((200, 200), 64), ((60, 60, 60), 24)])
+@pytest.mark.parametrize("overlap", [0.5, 0.8])
+def test_elastic_views_overlap(shape, size, overlap):
+    aug = augd.Pipeline([augd.RandomCrop(size), augd.Elastic(size / 12)], axes="ZYX"[-len(shape) :], seed=0)
+    sample, parts = aug._drawer.read(np.ones(shape, np.float32)), []
+    for key in range(40):
+        first, other = map(augd.Draw, overlapping_draws(aug, sample, [(key, 0), (key, 1)], overlap))
+        parts.append(first.transfer(np.ones(first.shape, np.uint8), other, augd.Label()).mean())
+    assert overlap <= min(parts) < overlap + 0.1
 
 
 def test_overlapping_views_reach_every_offset_and_share_frames_in_a_loader():

@@ -1,5 +1,6 @@
 """Places a view's crop so that it shows enough of what the first view shows."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from .._geometry import links
 from .._geometry.box import Floats, Triple
+from .._geometry.elastic import RoughSpline
 from .._geometry.links import Dense, Linear, Link, Spline, Within
 from .._geometry.placing import Patch, Starts, inverse_of, lattice, moves_whole_voxels, product_of, traced
 from .maps import cuts_of, runs_on_last_frames
 from .steps import FramesStep, Step
 
 _CELLS = 256
-_GOLDEN = 0.618034
+_POINTS = 1024
 _CANDIDATES, _ROUNDS = 16, 4
 _MARGIN = 0.02  # for the error of cells that a slanting edge cuts
 
@@ -33,22 +35,21 @@ class FirstView(NamedTuple):
             return False
         return bool(self._accepted(self.matrix @ inverse_of(matrix), shape, np.zeros((1, 3)))[0])
 
-    def confirms(self, shape: Triple, steps: Sequence[Step]) -> bool:
-        """By all that their matrices leave out, but for elastic fields, which move little and are slow to invert."""
+    def shortfall(self, shape: Triple, steps: Sequence[Step]) -> float:
+        """Of a view that it `accepts`, by all that their matrices leave out. It is 0 for one that will do."""
         ours, theirs = (_to_input(each) for each in (self.steps, steps))
         if all(isinstance(link, Linear) for link in (*ours, *theirs)):
-            return True
+            return 0
         if any(isinstance(link, Dense) and link.field.first_fold for link in ours):
-            return True
-        points = lattice(shape, 4 * _CELLS)[0]
-        # Frames take turns, in an order that no row of the lattice has.
-        counts = links.frames_in(ours), links.frames_in(theirs)
-        frames = np.floor(np.arange(len(points)) * _GOLDEN % 1 * max(counts))
-        at_input = traced(theirs, points, frames)
+            return 0
+        scattered = _scattered()
+        points, frames = (scattered[:, 1:] * shape - 0.5) * np.not_equal(shape, 1), scattered[:, 0]
+        count = max(links.frames_in(ours), links.frames_in(theirs))
+        at_input = traced(theirs, points, frames := np.floor(frames * count))
         if _reverses(self.steps) != _reverses(steps):
-            frames = max(counts) - 1 - frames
+            frames = count - 1 - frames
         shown = traced([*links.invert(ours), Within(self.shape)], at_input, frames)
-        return bool(np.isfinite(shown[:, 0]).mean() >= min(self.overlap + _MARGIN, 1))
+        return max(min(self.overlap + _MARGIN, 1) - float(np.isfinite(shown[:, 0]).mean()), 0)
 
     def clip_of(self, count: int) -> range | None:
         """The input's frames that it had after its cut to that many, or else in the end."""
@@ -91,10 +92,17 @@ class FirstView(NamedTuple):
         return accepted
 
 
+@functools.cache
+def _scattered() -> Floats:
+    """Points that fill four dimensions evenly, and of which no two share a coordinate, unlike those of a lattice."""
+    points: Floats = np.arange(1.0, _POINTS + 1)[:, None] * 1.1673039782614187 ** -np.arange(1.0, 5) % 1
+    return points
+
+
 def _to_input(steps: Sequence[Step]) -> list[Link]:
     runs = runs_on_last_frames(steps, None)
     chain = [link for run in reversed(runs) for link in (*run.backward, Within(run.source_shape))]
-    return [link for link in chain[:-1] if not isinstance(link, Spline)]
+    return [RoughSpline(link.control, link.shape, link.reach) if type(link) is Spline else link for link in chain[:-1]]
 
 
 def _reverses(steps: Sequence[Step]) -> bool:

@@ -1,4 +1,4 @@
-"""Draws an elastic field of a given size that does not fold."""
+"""Draws an elastic field of a given size that does not fold, and measures fields on lattices."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import links
-from .box import Triple
+from .box import Floats, Triple
 from .links import Singles, Spline, knot_scale
 
 _AXES = (-3, -2, -1)  # which also index an image's two components
@@ -91,6 +91,25 @@ def draw_spline(
     for axis in _AXES[-len(moving) :]:
         reach[axis] = gains[axis] * (peaks[axis] + _LATTICE_SLACK / 2 if is_fine else 0.5)
     return Spline(control, shape, np.array(reach)), kept
+
+
+class RoughSpline(Spline):
+    """For estimates from many points, in a tenth of the time: each takes the field at a lattice's nearest point."""
+
+    def move(self, points: Floats) -> Floats:
+        z, y, x = _values_lattice(self.control.shape[1:])
+        field, counts = links.on_lattices(self.control, z, y, x)[0], (z.shape[-2], y.shape[-2], x.shape[-1])
+        last, moved = np.subtract(counts, 1), points
+        for _ in range(3 if self.inverse else 1):
+            nearest = np.fmin(np.fmax(moved * self.scale * _POINTS_PER_SPAN + 0.5, 0), last).astype(np.intp)
+            by = field.take(np.ravel_multi_index(tuple(nearest.T), counts), 1).T
+            moved = points - by if self.inverse else points + by
+        return moved
+
+
+@functools.lru_cache(maxsize=16)
+def _values_lattice(counts: tuple[int, ...]) -> list[Singles]:
+    return links.stacked([[links.lattice(count, _POINTS_PER_SPAN * max(count - 3, 0) + 1)[0] for count in counts]])
 
 
 def _measure(control: Singles, bases: list[list[Singles]]) -> tuple[list[Singles], list[list[float]]]:
