@@ -16,13 +16,16 @@ INLINE intN next_key(Window *w) {
 
 #define SMALL_WINDOW 49
 
-// The greatest number with at most half of the keys below it.
+// The greatest number with at most half of the keys below it. Only the bits in which they differ are searched.
 INLINE intN median_by_bits(const intN *keys, int count) {
-    uintN found = 0x80000000u;
+    uintN varying = 0;
+    for (int k = 1; k < count; k++) varying |= REINTERPRET(keys[k] ^ keys[0], uint);
+    uintN found = (REINTERPRET(keys[0], uint) & ~varying) | (varying & 0x80000000u);
     for (uint bit = 0x80000000u; bit; bit >>= 1) {
-        intN trial = REINTERPRET(found ^ bit, int), below = 0;
+        if (!some((varying & bit) != 0u)) continue;
+        intN trial = REINTERPRET(found ^ (varying & bit), int), below = 0;
         for (int k = 0; k < count; k++) below += keys[k] < trial;
-        found = -below <= count / 2 ? found ^ bit : found;
+        found = -below <= count / 2 ? REINTERPRET(trial, uint) : found;
     }
     return REINTERPRET(found, int);
 }
