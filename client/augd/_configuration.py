@@ -15,6 +15,8 @@ from ._axis_names import by_axis
 from ._forking import cached_names, compute_now
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
+# An attribute that is None until then. A first call may add none, since MONAI's threads walk them.
+MADE_AT_FIRST_CALL = "_made"
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 _UNNAMED = frozenset({tuple, list, dict})
 
@@ -57,6 +59,13 @@ def thaw(value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Configuration(PickledByCopyreg):
+    def __init_subclass__(cls, **options: Any) -> None:
+        """An instance of a user's class may be unpickled with no call of `__init__`, which would compile its bases."""
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("augd."):
+            for base in cls.__bases__:
+                dataclasses.is_dataclass(base)
+
     def __post_init__(self) -> None:
         if _hydra.MODULE in sys.modules:
             _hydra.keep_whole(Configuration)
@@ -119,7 +128,9 @@ class Configuration(PickledByCopyreg):
 def _without(state: Any, names: Collection[str]) -> Any:
     if type(state) is tuple:  # with slots
         return tuple(_without(part, names) for part in state)
-    return {name: value for name, value in state.items() if name not in names} if type(state) is dict else state
+    if type(state) is not dict:
+        return state
+    return {name: None if name == MADE_AT_FIRST_CALL else value for name, value in state.items() if name not in names}
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -1,6 +1,7 @@
 """Reads a pipeline's samples and makes their draws."""
 
 import math
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
+from ._configuration import PUBLIC
 from ._drawing.builder import DrawBuilder, Grid, grid_of
 from ._drawing.data import DrawData
 from ._drawing.overlap import FirstView
@@ -43,24 +45,19 @@ _SQUARE = 1e-3  # the cosine between axes that are at right angles but for a hea
 
 # A draw's sample, grid and spacing, and the key under which it is kept if it is fixed.
 _Start = tuple[Sample, Grid, Any, Hashable]
+Arguments = tuple[Sequence[Transform], str, Any, Any, plan.Border, int | None, str | None, float]
+arguments_of = operator.attrgetter("transforms", "axes", "targets", "spacing", "border", "seed", "server", "timeout")
 
 
 class Drawer:
     """It has a pipeline's arguments, what follows from those alone, and what earlier samples' forms have decided."""
 
-    def __init__(
-        self,
-        transforms: Sequence[Transform],
-        axes: str,
-        targets: Any,
-        spacing: Any,
-        border: plan.Border,
-        seed: int | None,
-        server: str | None,
-        timeout: float,
-    ) -> None:
-        self.transforms, self.axes, self.targets, self.spacing = transforms, axes, targets, spacing
-        self.border, self.seed, self.server, self.timeout = border, seed, server, timeout
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments = arguments
+        self.transforms, self.axes, self.targets, self.spacing, self.border, self.seed, self.server, self.timeout = (
+            arguments
+        )
+        transforms, axes, targets, spacing, *_ = arguments
         self.leaves = leaves = leaves_of(transforms)
         self._intensity_only = tuple({leaf._names: None for leaf in leaves if isinstance(leaf, Intensity)})
         self._synthesized = [leaf.into for leaf in leaves if isinstance(leaf, Synthesize)]
@@ -68,6 +65,8 @@ class Drawer:
         self._zooms = zooms_in(targets, spatial_axes(axes))
         self._last_turn = _last_turn(leaves)
         self._is_fixed = all(transform._is_fixed for transform in transforms)
+        # Users' own transforms may pass values to each other, and so must finish one sample before the next.
+        self._most_at_once = _MOST_AT_ONCE if all(type(leaf) in PUBLIC.values() for leaf in leaves) else 0
         self._patterns: dict[Hashable, Sample | None] = {}  # by their forms
         self._fixed_draws: dict[Hashable, DrawData] = {}
 
@@ -118,12 +117,12 @@ class Drawer:
         is_fixed, voxels = self._is_fixed and not (first_step or beside), 0
         draws: list[Any] = []
         begun: list[tuple[int, DrawBuilder, _Start]] = []
-        for sample, key in zip(samples, keys):
+        for sample, key in zip(samples, keys, strict=True):
             draws.append(made := self._begin(sample, key, spacing, beside, is_fixed))
             if type(made) is tuple:
                 begun.append((len(draws) - 1, *made))
                 voxels += math.prod(made[0].source_shape)
-            if begun and (voxels > _MOST_AT_ONCE or len(draws) == len(samples)):
+            if begun and (voxels > self._most_at_once or len(draws) == len(samples)):
                 for transform in transforms:
                     for _, builder, _ in begun:
                         transform._add_to(builder)

@@ -4,19 +4,17 @@ import operator
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
 
 from . import _files, _hugging_face
-from ._configuration import Configuration
-from ._declaring import configuration
+from ._configuration import MADE_AT_FIRST_CALL, Configuration
 from ._draw import Draw
-from ._drawer import Drawer, leaves_of
+from ._drawer import Drawer, arguments_of, leaves_of
 from ._drawing.randomness import parse_key
-from ._forking import cached_property
 from ._run import run
 from ._samples.axes import parse_axes, parse_spacing, spatial_axes
 from ._samples.entries import describe
@@ -30,7 +28,7 @@ from ._transport.discovery import check_server
 from ._warning import warn
 
 
-@configuration
+@dataclass(frozen=True, repr=False, eq=False)  # at once, since every program uses it
 class Pipeline(Configuration):
     """A list of transforms that augments samples, so that an image and its labels stay aligned.
 
@@ -84,6 +82,7 @@ class Pipeline(Configuration):
     timeout: float = 60
 
     def _validate(self) -> None:
+        self._set(MADE_AT_FIRST_CALL, None)
         check_transforms(self.transforms, "Pipeline")
         self._set("targets", parse_targets(self.targets))
         self._set("axes", parse_axes(self.axes))
@@ -231,11 +230,13 @@ class Pipeline(Configuration):
         pipeline: Pipeline = _files.load(path)
         return pipeline
 
-    @cached_property  # since a subclass may unpickle without it
+    @property
     def _drawer(self) -> Drawer:
-        return Drawer(
-            self.transforms, self.axes, self.targets, self.spacing, self.border, self.seed, self.server, self.timeout
-        )
+        """Made anew if a subclass has set an argument since."""
+        drawer: Drawer | None = self.__dict__.get(MADE_AT_FIRST_CALL)
+        if drawer is None or any(map(operator.is_not, drawer.arguments, arguments_of(self))):
+            drawer = self.__dict__[MADE_AT_FIRST_CALL] = Drawer(arguments_of(self))
+        return drawer
 
 
 def _warn_of_unused_fill(default: str, targets: Any) -> None:

@@ -39,3 +39,31 @@ print([built.count(kind(argument, p=0.5)) for kind, argument in calls])
 
 def test_by_many_threads_at_once(tmp_path):
     assert run_script(START + THREADS, tmp_path).stdout.strip() == "[8, 8, 8, 8, 8]"
+
+
+UNPICKLED = """
+class Own(augd.Blur):
+    pass
+
+blur = Own.__new__(Own)
+vars(blur)["sigma"] = 2
+match blur:
+    case augd.Blur(sigma):
+        print(sigma)
+try:
+    blur.sigma = 3
+except dataclasses.FrozenInstanceError:
+    print("frozen")
+"""
+MOCKED = """
+from unittest import mock
+
+with mock.patch.object(augd.Blur, "__init__", return_value=None) as init:
+    dataclasses.fields(augd.Blur), augd.Blur("wrong")
+print(init.call_count, augd.Blur(1).sigma)
+"""
+
+
+@pytest.mark.parametrize(("code", "printed"), [(UNPICKLED, ["2", "frozen"]), (MOCKED, ["1", "1"])], ids=["new", "mock"])
+def test_with_no_call_of_its_own_init(code, printed, tmp_path):
+    assert run_script(START + code, tmp_path).stdout.split() == printed

@@ -107,3 +107,37 @@ def test_a_subclass_keeps_its_slots_its_own_state_and_a_reference_to_its_owner(d
     for key in range(8):
         result = twin.owner(sample, key=key)
         np.testing.assert_array_equal(result["image"], result["coarse"].repeat(2, 0).repeat(2, 1))
+
+
+def test_an_argument_that_a_subclass_sets_late_counts():
+    class Seeded(augd.Pipeline):
+        def __init__(self, seed):
+            super().__init__([augd.Rotate()], axes="YX")
+            self.draw(np.ones((8, 8)))
+            object.__setattr__(self, "seed", seed)
+
+    plain = augd.Pipeline([augd.Rotate()], axes="YX", seed=5)
+    assert repr(Seeded(5).draw(np.ones((8, 8)), key=0)) == repr(plain.draw(np.ones((8, 8)), key=0))
+
+
+def test_a_clones_first_call_adds_no_attribute():
+    cloned = copy.deepcopy(OwnPipeline())
+    before = set(vars(cloned))
+    cloned.draw({"views": [{"a": np.ones((8, 8))}]})
+    assert set(vars(cloned)) == before
+
+
+def test_own_transforms_that_pass_a_value_on_see_one_sample_at_a_time(rng):
+    signs = []
+
+    class Mirror(augd.MatrixTransform):
+        def linear(self, rng, axes):
+            signs.append(rng.choice([-1, 1], 2))
+            return np.diag(signs[-1])
+
+    class Undo(augd.MatrixTransform):
+        def linear(self, rng, axes):
+            return np.diag(signs[-1])
+
+    image = rng.random((4, 4))
+    assert np.array_equal(augd.Pipeline([Mirror(), Undo()], axes="YX").batch([image] * 9, keys=range(9)), [image] * 9)

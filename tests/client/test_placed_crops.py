@@ -1,5 +1,8 @@
 """Crops that promise something of their patch: a share of foreground, a whole box, or overlap with another view."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -119,13 +122,36 @@ def test_each_view_overlaps_the_first(shape, around):
 
 @pytest.mark.parametrize(("shape", "size"), [((200, 200), 64), ((60, 60, 60), 24)])
 @pytest.mark.parametrize("overlap", [0.5, 0.8])
-def test_elastic_views_overlap(shape, size, overlap):
-    aug = augd.Pipeline([augd.RandomCrop(size), augd.Elastic(size / 12)], axes="ZYX"[-len(shape) :], seed=0)
+@pytest.mark.parametrize("is_before", [False, True])
+def test_elastic_views_overlap(shape, size, overlap, is_before):
+    steps = [augd.RandomCrop(size), augd.Elastic(size / 14)]
+    if is_before:  # the field then moves a patch by its own size
+        side = shape[0]
+        steps = [augd.Elastic(side / 20, 3), augd.Noise(0), augd.CenterCrop(side * 4 // 5), augd.RandomCrop(side // 12)]
+    aug = augd.Pipeline(steps, axes="ZYX"[-len(shape) :], seed=0)
     sample, parts = aug._drawer.read(np.ones(shape, np.float32)), []
     for key in range(40):
         first, other = map(augd.Draw, overlapping_draws(aug, sample, [(key, 0), (key, 1)], overlap))
         parts.append(first.transfer(np.ones(first.shape, np.uint8), other, augd.Label()).mean())
     assert overlap <= min(parts) < overlap + 0.1
+
+
+def test_an_overlap_that_is_out_of_reach_is_warned_of():
+    aug = augd.Pipeline([augd.RandomCrop(24), augd.Elastic(2)], axes="ZYX", seed=0)
+    with pytest.warns(augd.AugdWarning, match="less than overlap=0.99"):
+        AugmentedDataset([np.ones((40, 40, 40), np.float32)], aug, views=2, overlap=0.99)[0]
+
+
+def test_a_foreground_crop_leaves_no_cycle_that_keeps_its_sample_alive():
+    aug, label = augd.Pipeline([augd.RandomCrop(4, "label"), augd.Flip()], axes="YX"), np.eye(32, dtype=np.uint8)
+    alive = weakref.ref(label)
+    gc.disable()
+    try:
+        aug.batch([{"label": label}] * 2)
+        del label
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_overlapping_views_reach_every_offset_and_share_frames_in_a_loader():

@@ -163,6 +163,24 @@ def test_a_letterbox_is_inverted_without_its_padding(size, last):
                 assert_allclose(values, 1, 1e-5, err_msg=f"{name} of {height} rows")
 
 
+@pytest.mark.parametrize(("width", "side", "size"), [(672, 1024, 224), (480, 640, 300), (3000, 4000, 300)])
+@pytest.mark.parametrize("first", ["nothing", "flip", "crop", "resize"])
+def test_a_letterbox_whose_edges_are_on_voxels_centres(width, side, size, first):
+    steps = {
+        "flip": [augd.Flip("X", 1)],
+        "crop": [augd.CenterCrop({"X": width})],
+        "resize": [augd.Resize({"X": width})],
+    }
+    sample = dict.fromkeys(["image", "label"], np.ones((2, width + 40 * (first in ("crop", "resize"))), np.float32))
+    letterbox = [augd.Pad({"X": side}), augd.Resize({"X": size}), augd.Flip()]
+    for key in range(4):
+        draw = augd.Pipeline([*steps.get(first, []), *letterbox], axes="YX").draw(sample, key=key)
+        boxed = draw(sample)
+        for name, values in draw.invert(dict.fromkeys(sample, boxed["label"])).items():
+            assert_allclose(values[:, 20:-20] if first == "crop" else values, 1, 1e-5, err_msg=name)
+        assert_array_equal(draw.transfer(boxed, draw)["label"], boxed["label"])
+
+
 def test_the_inverse_of_a_letterbox_interpolates_the_rows_that_show_the_image(rng):
     draw = augd.Pipeline([augd.Pad((50, 50, 50)), augd.Resize(16)], axes="ZYX").draw(np.ones((33, 50, 41)))
     scores = rng.random((16, 16, 16), np.float32)

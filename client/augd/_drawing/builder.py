@@ -347,6 +347,7 @@ class DrawBuilder:
         self.end_run()
         if self._held:
             self._steer(self._held)
+            self._held = None  # its search refers back to this builder, and such a cycle would keep the sample alive
 
     def _losing(self, start: int, stop: int | None) -> list[Link]:
         """A part of the history, forwards, with only the bounds beyond which data is lost."""

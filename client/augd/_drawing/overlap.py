@@ -1,10 +1,13 @@
 """Places a view's crop so that it shows enough of what the first view shows."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from augd_protocol.errors import InvalidInput
 
 from .._geometry import links
 from .._geometry.box import Floats, Triple
@@ -14,25 +17,27 @@ from .._geometry.placing import Patch, Starts, inverse_of, lattice, moves_whole_
 from .maps import cuts_of, runs_on_last_frames
 from .steps import FramesStep, Step
 
-_CELLS = 256
+_CELLS, _FEW = 256, 27
 _POINTS = 1024
 _CANDIDATES, _ROUNDS = 16, 4
-_MARGIN = 0.02  # for the error of cells that a slanting edge cuts
+MARGIN = 0.02  # for the error of cells that a slanting edge cuts
 
 
 class FirstView(NamedTuple):
     """A later view must have `overlap` of its voxels in this one."""
 
-    matrix: Floats  # from the input to its output
+    matrix: Floats  # from the input to its output, as `local_matrix` gives it
     shape: Triple
     steps: Sequence[Step]
     overlap: float
 
     def accepts(self, matrix: Floats, shape: Triple, steps: Sequence[Step]) -> bool:
-        """By their matrices and time frames."""
+        """By their time frames, and by their matrices unless a field moves either."""
         ours, theirs = (FramesStep.joined(cuts_of(each)) for each in (self.steps, steps))
         if ours and theirs and ours.count == theirs.count and ours.start != theirs.start:
             return False
+        if _has_field(_to_input(self.steps) + _to_input(steps)):
+            return True
         return bool(self._accepted(self.matrix @ inverse_of(matrix), shape, np.zeros((1, 3)))[0])
 
     def shortfall(self, shape: Triple, steps: Sequence[Step]) -> float:
@@ -41,15 +46,15 @@ class FirstView(NamedTuple):
         if all(isinstance(link, Linear) for link in (*ours, *theirs)):
             return 0
         if any(isinstance(link, Dense) and link.field.first_fold for link in ours):
-            return 0
+            ours, theirs = ([link for link in each if type(link) is not Dense] for each in (ours, theirs))
         scattered = _scattered()
-        points, frames = (scattered[:, 1:] * shape - 0.5) * np.not_equal(shape, 1), scattered[:, 0]
+        points, frames = np.floor(scattered[:, 1:] * shape), scattered[:, 0]
         count = max(links.frames_in(ours), links.frames_in(theirs))
         at_input = traced(theirs, points, frames := np.floor(frames * count))
         if _reverses(self.steps) != _reverses(steps):
             frames = count - 1 - frames
         shown = traced([*links.invert(ours), Within(self.shape)], at_input, frames)
-        return max(min(self.overlap + _MARGIN, 1) - float(np.isfinite(shown[:, 0]).mean()), 0)
+        return max(min(self.overlap + MARGIN, 1) - float(np.isfinite(shown[:, 0]).mean()), 0)
 
     def clip_of(self, count: int) -> range | None:
         """The input's frames that it had after its cut to that many, or else in the end."""
@@ -60,7 +65,8 @@ class FirstView(NamedTuple):
 
     def shift_of(self, starts: Starts, rng: "np.random.Generator", patch: Patch) -> Floats | None:
         """To a start that is as likely as any other that would do, or else to the nearest, for a later crop's sake."""
-        to_first = self.matrix @ inverse_of(product_of(patch.earlier))
+        at_input = Linear(inverse_of(self.matrix)).move(lattice(self.shape, _FEW)[0])
+        to_first = self.matrix @ inverse_of(_fitted(patch.earlier, at_input))
         from_first, from_own = inverse_of(to_first), inverse_of(product_of(patch.chain))
         (middle, reach), (own_middle, own_reach) = _extent(from_first, self.shape), _extent(from_own, patch.shape)
         centred = patch.start + middle - own_middle
@@ -87,9 +93,27 @@ class FirstView(NamedTuple):
         low = (linear @ centres.T + to_first[:3, 3:] + 0.5 - width / 2) + offsets[..., None]
         ends = np.array(self.shape)[:, None]
         inside = np.maximum(np.minimum(low + width, ends) - np.maximum(low, 0), 0) / width
-        needed = self.overlap if moves_whole_voxels(to_first) else min(self.overlap + _MARGIN, 1)
+        needed = self.overlap if moves_whole_voxels(to_first) else min(self.overlap + MARGIN, 1)
         accepted: np.ndarray = inside.prod(axis=1).mean(axis=1) >= needed - 1e-9
         return accepted
+
+
+def local_matrix(matrix: Floats, shape: Triple, steps: Sequence[Step]) -> Floats:
+    """A draw's matrix, moved by as much as its fields move the view on average."""
+    chain = _to_input(steps)
+    return inverse_of(_fitted(chain, lattice(shape, _FEW)[0])) if _has_field(chain) else matrix
+
+
+def _has_field(chain: Sequence[Link]) -> bool:
+    return any(isinstance(link, Spline | Dense) for link in chain)
+
+
+def _fitted(chain: Sequence[Link], points: Floats) -> Floats:
+    matrix = product_of(chain).copy()
+    if _has_field(chain):
+        with contextlib.suppress(InvalidInput):  # a Deform field that folds has no inverse
+            matrix[:3, 3] += (links.move(chain, points) - Linear(matrix).move(points)).mean(axis=0)
+    return matrix
 
 
 @functools.cache
@@ -100,9 +124,17 @@ def _scattered() -> Floats:
 
 
 def _to_input(steps: Sequence[Step]) -> list[Link]:
-    runs = runs_on_last_frames(steps, None)
-    chain = [link for run in reversed(runs) for link in (*run.backward, Within(run.source_shape))]
-    return [RoughSpline(link.control, link.shape, link.reach) if type(link) is Spline else link for link in chain[:-1]]
+    """A rough field will do where the view shows all of it, since its errors then cancel."""
+    chain: list[Link] = []
+    is_whole = True
+    for run in reversed(runs_on_last_frames(steps, None)):
+        for link in run.backward:
+            chain.append(
+                RoughSpline(link.control, link.shape, link.reach) if is_whole and type(link) is Spline else link
+            )
+        chain.append(Within(run.source_shape))
+        is_whole = is_whole and run.keeps_every_voxel
+    return chain[:-1]
 
 
 def _reverses(steps: Sequence[Step]) -> bool:

@@ -159,9 +159,11 @@ def content_of(runs: Sequence[Run]) -> Range | None:
     sharp = list(itertools.takewhile(operator.attrgetter("has_sharp_edges"), reversed(runs)))[::-1]
     if not sharp:
         return None
-    # A position that is just on an edge rounds up, as on the device.
-    edges = (-0.5 - _TIE,) * 3, [length - 0.5 - _TIE for length in sharp[0].source_shape]
-    low, high = links.bound(forward_chain(sharp), *edges)
+    low, high = links.bound_of_grid([], sharp[0].source_shape)
+    for run in sharp:
+        # On the device, a position that is just on an edge rounds up along the source of the run that samples it.
+        tie = 0 if run.whole_voxels else _TIE
+        low, high = links.bound(forward_chain([run]), [at - tie for at in low], [at - tie for at in high])
     inside = _centres_within(low, high)
     return None if inside == Box.of(runs[-1].shape) or min(inside.shape) < 1 else (low, high)
 

@@ -34,7 +34,7 @@ def _reordering(order: tuple[int, ...], flipped: tuple[int, ...], shape: tuple[i
     return lift_matrix(matrix)
 
 
-@dataclass(frozen=True, repr=False, eq=False, init=False)
+@dataclass(frozen=True, repr=False, eq=False, init=False)  # it has its own `__init__`
 class Flip(Transform):
     """Mirrors the sample along each of `axes`, with probability `p` for each axis.
 

@@ -182,7 +182,7 @@ INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     }
     const Position dropped = {NAN, NAN, NAN};
     if (link->kind == AFFINE_LINK || link->kind == PLANES_LINK) move_all_by(m, &p, 1);
-    else if (link->kind == BOUNDS_LINK) p = either(in_box(m, p), p, dropped);
+    else if (link->kind == BOUNDS_LINK) p = either(in_box(m, nudged(p, nudge_for(fmax(fmax(m[3] - m[0], m[4] - m[1]), m[5] - m[2])))), p, dropped);
     else if (link->kind != FIELD_LINK || !move_run(memory, link, &p, 1)) p = scaled_sum(p, 1.0f, displacement(memory, link, p));
     return p;
 }

@@ -33,9 +33,9 @@ typedef uchar Bytes __attribute__((ext_vector_type(sizeof(Keys))));
 INLINE Keys lower(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(min, a, b) : size == 2 ? OF_SHORTS(min, a, b) : min(a, b); }
 INLINE Keys higher(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(max, a, b) : size == 2 ? OF_SHORTS(max, a, b) : max(a, b); }
 
-INLINE bool has_network(__global const int *size) {
+INLINE bool has_network(__global const int *window) {
     bool is_listed = false;
-#define IS_WINDOW(depth, width) is_listed |= size[0] * size[1] == depth && size[1] == width && size[2] == width;
+#define IS_WINDOW(depth, width) is_listed |= window[0] * window[1] == depth && window[1] == width && window[2] == width;
     EACH_WINDOW(IS_WINDOW)
     return is_listed;
 }

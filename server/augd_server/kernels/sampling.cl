@@ -42,14 +42,16 @@ INLINE intN beyond(Array array, Position p, float margin) {
 }
 
 // A little more than float32's error in a position. Resizing lands on exact halves, which must all round up.
-INLINE float tie_nudge(Array array) { return clamp(max(max(array.z, array.y), array.x), 256, 4096) * 0x1p-22f; }
+INLINE float nudge_for(float longest) { return fmin(fmax(longest, 256.0f), 4096.0f) * 0x1p-22f; }
+INLINE float tie_nudge(Array array) { return nudge_for(max(max(array.z, array.y), array.x)); }
+
+INLINE Position nudged(Position p, float nudge) {
+    Position moved = {p.z + nudge, p.y + nudge, p.x + nudge};
+    return moved;
+}
 
 // Beyond the array's outer edges, and so just where a label has its fill.
-INLINE intN beyond_frame(Array array, Position p) {
-    float nudge = tie_nudge(array);
-    Position nudged = {p.z + nudge, p.y + nudge, p.x + nudge};
-    return beyond(array, nudged, 0.5f);
-}
+INLINE intN beyond_frame(Array array, Position p) { return beyond(array, nudged(p, tie_nudge(array)), 0.5f); }
 
 // Whether every lane is sure to read only fill, for a method that reaches `reach` voxels.
 INLINE bool all_fill(Source source, Position p, float reach) {
