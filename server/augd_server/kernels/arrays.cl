@@ -121,6 +121,12 @@ INLINE floatN decode(uintN bits, int dtype) {
 
 INLINE int least_of(int dtype) { return dtype == INT8 ? -128 : dtype == INT16 ? -32768 : 0; }
 
+// For a value that is known to fit an integer dtype. The sum has no room for a fraction, and leaves the integer in its low bits.
+INLINE Bits rounded(floatN value) {
+    Bits bits = {REINTERPRET(value + 0x1.8p23f, uint), 0};
+    return bits;
+}
+
 // Integers round to nearest, ties to even, and saturate. NaN becomes 0.
 INLINE Bits encode(floatN value, int dtype) {
     Bits bits = {REINTERPRET(value, uint), 0};
@@ -129,8 +135,7 @@ INLINE Bits encode(floatN value, int dtype) {
     else if (dtype == BFLOAT16) bits.low = value != value ? (uintN)0x7fc0u : round_off(bits.low, 16);
     else {
         float low = least_of(dtype), span = dtype <= INT8 ? 255 : 65535;
-        // The sum has no room for a fraction, and leaves the integer in its low bits.
-        bits.low = REINTERPRET(clamp_value(value == value ? value : 0.0f, low, low + span) + 0x1.8p23f, uint);
+        bits = rounded(clamp_value(value == value ? value : 0.0f, low, low + span));
     }
     return bits;
 }

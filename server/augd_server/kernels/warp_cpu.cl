@@ -200,8 +200,13 @@ INLINE void sample_channel(Pass pass, const Sorted *sorted) {
     }
 }
 
-// The target is interleaved uint8, or has its channels apart.
-INLINE void put_pixels(Pass pass, int v, const floatN *values) {
+typedef struct __attribute__((packed)) { uchar16 first; } four_pixels_and_more;
+typedef struct __attribute__((packed)) { uint2 first; uint last; } four_pixels;
+
+INLINE uchar16 without_fourth_bytes(uint4 words) { return as_uchar16(words).s01245689acdeffff; }
+
+// The target is interleaved uint8, or has its channels apart. Values that `fit` are known to lie from 0 to 255.
+INLINE void put_pixels(Pass pass, int v, const floatN *values, bool fit) {
     Array array = pass.layer.target;
     if (!array.interleaved) {
         EACH_CHANNEL(pass.source.array) {
@@ -213,14 +218,15 @@ INLINE void put_pixels(Pass pass, int v, const floatN *values) {
     int channels = pass.source.array.channels, x = pass.block->x[v], count = array.x - x;
     __global uchar *start = pass.target.base + (pass.target.first + pass.block->y[v] * array.row_step + x * channels);
     UintLanes words = {(uintN)0};
-    EACH_CHANNEL(pass.source.array) words.vector |= (encode(values[c], UINT8).low & 255u) << 8 * c;
-    // A word's spare byte is overwritten by the next pixel, so the last goes a byte at a time.
-    int last = lesser(count, LANES) - 1;
-    if (count >= LANES && channels == 4) STORE_RUN(uint, start, words.vector);
+    EACH_CHANNEL(pass.source.array) words.vector |= ((fit ? rounded(values[c]) : encode(values[c], UINT8)).low & 255u) << 8 * c;
+    if (count < LANES) {
+        for (int lane = 0; lane < count; lane++) EACH_CHANNEL(pass.source.array) *start++ = words.lane[lane] >> 8 * c;
+    } else if (channels == 4) STORE_RUN(uint, start, words.vector);
     else {
-        UNROLLED for (int lane = 0; lane < LANES - 1; lane++)
-            if (lane < last) ((__global pair_of_ushort *)(start + lane * channels))->both = words.lane[lane];
-        for (int c = 0; c < channels; c++) start[last * channels + c] = words.lane[last] >> 8 * c;
+        uint4 later = as_uint4(without_fourth_bytes(words.vector.hi));
+        ((__global four_pixels_and_more *)start)->first = without_fourth_bytes(words.vector.lo);
+        ((__global four_pixels *)(start + 12))->first = later.lo;
+        ((__global four_pixels *)(start + 12))->last = later.z;
     }
 }
 
@@ -238,7 +244,7 @@ INLINE void interpolate_pixels(Pass pass, int channels, const Sorted *sorted, co
     EACH_IN(sorted->inner) {
         fetch_ahead(pass, sorted->cells + v);
         pixels_in_cell(pass.source, sorted->cells + v, sorted->deep, false, values);
-        put_pixels(pass, v, values);
+        put_pixels(pass, v, values, true);
     }
     EACH_IN(all_of(pass.block) & ~sorted->inner) {
         floatN spoilt = NAN;
@@ -257,7 +263,7 @@ INLINE void interpolate_pixels(Pass pass, int channels, const Sorted *sorted, co
             }
         }
         if (some(spoilt != 0.0f)) EACH_CHANNEL(pass.source.array) values[c] = interpolate_slowly(&escaping, v, c, fill[c]);
-        put_pixels(pass, v, values);
+        put_pixels(pass, v, values, false);
     }
 }
 

@@ -21,7 +21,7 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define as_int8(value) __builtin_astype((value), int8)
 #define as_uint8(value) __builtin_astype((value), uint8)
 #define as_float8(value) __builtin_astype((value), float8)
-#define as_ushort16(value) __builtin_astype((value), ushort16)
+#define as_uchar16(value) __builtin_astype((value), uchar16)
 #define as_int16(value) __builtin_astype((value), int16)
 #define as_uint16(value) __builtin_astype((value), uint16)
 #define as_float16(value) __builtin_astype((value), float16)
