@@ -4,7 +4,7 @@ import copyreg
 import dataclasses
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from augd_protocol.errors import InvalidInput
 from . import _hydra
 from ._axis_names import by_axis
 from ._forking import cached_names, compute_now
+from ._formats import migrated_slots
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
-# An attribute that is None until then. A first call may add none, since MONAI's threads walk them.
-MADE_AT_FIRST_CALL = "_made"
+# This attribute starts as None, so that a first call adds none while MONAI's threads walk them.
+MADE_AT_FIRST_CALL = "_augd_made"
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 _UNNAMED = frozenset({tuple, list, dict})
 
@@ -64,9 +65,21 @@ class Configuration(PickledByCopyreg):
         super().__init_subclass__(**options)
         if not cls.__module__.startswith("augd."):
             for base in cls.__bases__:
-                dataclasses.is_dataclass(base)
+                getattr(base, "__dataclass_fields__", None)  # which compiles it
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        """`slots=True` gives a class its own `__setstate__`, so only the instance can have one that migrates."""
+        made = super().__new__(cls)
+        if hasattr(cls, "__slots__") and hasattr(cls, "__setstate__"):
+            vars(made)["__setstate__"] = made._set_migrated_state
+        return made
+
+    def _set_migrated_state(self: Any, state: Any) -> None:
+        del vars(self)["__setstate__"]
+        self.__setstate__(migrated_slots(type(self), state) if type(state) is list else state)
 
     def __post_init__(self) -> None:
+        vars(self).pop("__setstate__", None)
         if _hydra.MODULE in sys.modules:
             _hydra.keep_whole(Configuration)
         for field in dataclasses.fields(self):

@@ -57,14 +57,13 @@ class Drawer:
         self.transforms, self.axes, self.targets, self.spacing, self.border, self.seed, self.server, self.timeout = (
             arguments
         )
-        transforms, axes, targets, spacing, *_ = arguments
-        self.leaves = leaves = leaves_of(transforms)
+        self.leaves = leaves = leaves_of(self.transforms)
         self._intensity_only = tuple({leaf._names: None for leaf in leaves if isinstance(leaf, Intensity)})
         self._synthesized = [leaf.into for leaf in leaves if isinstance(leaf, Synthesize)]
-        self._spacing_key = spacing if isinstance(spacing, str) else None
-        self._zooms = zooms_in(targets, spatial_axes(axes))
+        self._spacing_key = self.spacing if isinstance(self.spacing, str) else None
+        self._zooms = zooms_in(self.targets, spatial_axes(self.axes))
         self._last_turn = _last_turn(leaves)
-        self._is_fixed = all(transform._is_fixed for transform in transforms)
+        self._is_fixed = all(transform._is_fixed for transform in self.transforms)
         # Users' own transforms may pass values to each other, and so must finish one sample before the next.
         self._most_at_once = _MOST_AT_ONCE if all(type(leaf) in PUBLIC.values() for leaf in leaves) else 0
         self._patterns: dict[Hashable, Sample | None] = {}  # by their forms

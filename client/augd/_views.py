@@ -1,5 +1,6 @@
 """The draws of several views of one sample, each of which overlaps the first."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,41 +31,45 @@ def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
 
 def overlapping_draws(pipeline: Pipeline, sample: Sample, keys: Sequence[Any], overlap: float) -> list[DrawData]:
     """One for each key. A view that no crop could bring near enough, as one that zooms far out, is drawn again."""
+    best: list[DrawData] = []
+    least = math.inf
     for attempt in range(_FIRST_TRIES):
-        draws = pipeline._drawer.draws([sample], [_again(keys[0], attempt)])
+        draws, shortfall = pipeline._drawer.draws([sample], [_again(keys[0], attempt)]), 0.0
         shape, steps = lift(draws[0].output.shape, 1), draws[0].steps
         first = FirstView(local_matrix(draws[0].matrix, shape, steps), shape, steps, overlap)
-        tolerance = 0 if attempt < _STRICT_TRIES else MARGIN * 2 ** (attempt - _STRICT_TRIES)
         for key in keys[1:]:
-            tries = (
-                pipeline._drawer.draws([sample], [_again(key, attempt * _TRIES + n)], beside=first)[0]
-                for n in range(_TRIES)
-            )
-            if (draw := _best_of(tries, first, tolerance)) is None:
+            again = (_again(key, attempt * _TRIES + n) for n in range(_TRIES))
+            draw, its = _best_of((pipeline._drawer.draws([sample], [each], beside=first)[0] for each in again), first)
+            if draw is None or (shortfall := max(shortfall, its)) >= least:
                 break
             draws.append(draw)
         else:
-            return draws
-    raise InvalidInput(
-        f"no draw of this pipeline gave views with overlap={overlap}: lower it, or rotate, scale and shift by less"
-    )
-
-
-def _best_of(tries: Iterable[DrawData], first: FirstView, tolerance: float) -> DrawData | None:
-    """If every try loses too much to fill, fields or moving planes, the one that loses least must do in the end."""
-    found, least = None, tolerance
-    for draw in tries:
-        if first.accepts(draw.matrix, shape := lift(draw.output.shape, 1), draw.steps):
-            if not (shortfall := first.shortfall(shape, draw.steps)):
-                return draw
-            if shortfall <= least:
-                found, least = draw, shortfall
-    if found and least > MARGIN:
-        warn(
-            f"Some views share less than overlap={first.overlap}, because deformations or fill leave no place that "
-            "does. Lower `overlap`, or deform and shift by less."
+            best, least = draws, shortfall
+        # Fill, fields or moving planes may put the overlap out of reach, so ever more of a shortfall will do.
+        if least <= (0 if attempt < _STRICT_TRIES else MARGIN * 2 ** (attempt - _STRICT_TRIES)):
+            break
+    if not best:
+        raise InvalidInput(
+            f"no draw of this pipeline gave views with overlap={overlap}: lower it, or rotate, scale and shift by less"
         )
-    return found
+    if least > min(MARGIN, 1 - overlap):
+        warn(
+            f"Some views share less than overlap={overlap}, because deformations or fill leave no place that does. "
+            "Lower `overlap`, or deform and shift by less."
+        )
+    return best
+
+
+def _best_of(tries: Iterable[DrawData], first: FirstView) -> tuple[DrawData | None, float]:
+    """The first that will do, or else the one that falls least short, with its shortfall."""
+    found, least = None, math.inf
+    for draw in tries:
+        shape = lift(draw.output.shape, 1)
+        if first.accepts(draw.matrix, shape, draw.steps) and (shortfall := first.shortfall(shape, draw.steps)) < least:
+            found, least = draw, shortfall
+            if not least:
+                break
+    return found, least
 
 
 def _again(key: Any, attempt: int) -> Any:

@@ -136,6 +136,25 @@ def test_elastic_views_overlap(shape, size, overlap, is_before):
     assert overlap <= min(parts) < overlap + 0.1
 
 
+FOLDED = np.zeros((2, 128, 128))
+FOLDED[1], FOLDED[1, 0, 0] = 14, 17
+
+
+@pytest.mark.parametrize(
+    ("steps", "overlap"),
+    [
+        ([augd.RandomCrop(128), augd.Flip(), augd.Deform(FOLDED), augd.CenterCrop(24)], 0.3),
+        ([augd.RandomCrop(32), augd.Shift((-3, 3), per="T")], 0.85),
+    ],
+)
+def test_views_overlap_under_a_field_that_folds_and_in_each_frame(steps, overlap):
+    ids = np.arange(1, 1 + 4 * 300 * 300, dtype=np.int32).reshape(4, 300, 300)
+    dataset = AugmentedDataset([{"label": ids}], augd.Pipeline(steps, axes="TYX", seed=0), views=2, overlap=overlap)
+    for _ in range(20):
+        first, second = (np.asarray(view["label"]) for view in dataset[0])
+        assert np.isin(second, first[first > 0]).mean() > overlap - 0.05
+
+
 def test_an_overlap_that_is_out_of_reach_is_warned_of():
     aug = augd.Pipeline([augd.RandomCrop(24), augd.Elastic(2)], axes="ZYX", seed=0)
     with pytest.warns(augd.AugdWarning, match="less than overlap=0.99"):

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
-from tests.golden import own_classes
+from tests.golden import own_classes, slotted_classes
 from tests.support.servers import run_script
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -59,6 +59,11 @@ def test_rician_noise_in_a_draw_of_format_1_still_folds(server):
     draw = pickle.loads((GOLDEN / "rician-draw-1.pickle").read_bytes())  # of Normalize and very faint noise
     for each in (draw, pickle.loads(pickle.dumps(draw))):
         assert_allclose(each(np.float32([[2, 4]])), [[1, 1]], atol=1e-4)
+
+
+def test_subclasses_with_slots_pickled_in_format_1_keep_each_argument():
+    opened = pickle.loads(slotted_classes.FILE.read_bytes())
+    assert opened == slotted_classes.instances() == pickle.loads(pickle.dumps(opened))
 
 
 def test_a_users_own_classes_pickled_in_format_1_open_and_draw_as_before(server):

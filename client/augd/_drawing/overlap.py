@@ -18,7 +18,7 @@ from .maps import cuts_of, runs_on_last_frames
 from .steps import FramesStep, Step
 
 _CELLS, _FEW = 256, 27
-_POINTS = 1024
+_POINTS, _FOR_A_FRAME, _MOST_POINTS = 1024, 256, 16384
 _CANDIDATES, _ROUNDS = 16, 4
 MARGIN = 0.02  # for the error of cells that a slanting edge cuts
 
@@ -45,12 +45,10 @@ class FirstView(NamedTuple):
         ours, theirs = (_to_input(each) for each in (self.steps, steps))
         if all(isinstance(link, Linear) for link in (*ours, *theirs)):
             return 0
-        if any(isinstance(link, Dense) and link.field.first_fold for link in ours):
-            ours, theirs = ([link for link in each if type(link) is not Dense] for each in (ours, theirs))
-        scattered = _scattered()
-        points, frames = np.floor(scattered[:, 1:] * shape), scattered[:, 0]
         count = max(links.frames_in(ours), links.frames_in(theirs))
-        at_input = traced(theirs, points, frames := np.floor(frames * count))
+        points = np.floor(_scattered()[: max(_POINTS, _FOR_A_FRAME * count)] * shape)
+        frames = np.floor(np.arange(len(points)) * count / len(points))
+        at_input = traced(theirs, points, frames)
         if _reverses(self.steps) != _reverses(steps):
             frames = count - 1 - frames
         shown = traced([*links.invert(ours), Within(self.shape)], at_input, frames)
@@ -98,6 +96,16 @@ class FirstView(NamedTuple):
         return accepted
 
 
+class _RoughDense(Dense):
+    """Its inverse is an estimate, which a field that folds has too."""
+
+    def move(self, points: Floats) -> Floats:
+        forward, moved = Dense(self.field), points
+        for _ in range(4 if self.inverse else 0):
+            moved = points + moved - forward.move(moved)
+        return moved if self.inverse else forward.move(points)
+
+
 def local_matrix(matrix: Floats, shape: Triple, steps: Sequence[Step]) -> Floats:
     """A draw's matrix, moved by as much as its fields move the view on average."""
     chain = _to_input(steps)
@@ -118,8 +126,8 @@ def _fitted(chain: Sequence[Link], points: Floats) -> Floats:
 
 @functools.cache
 def _scattered() -> Floats:
-    """Points that fill four dimensions evenly, and of which no two share a coordinate, unlike those of a lattice."""
-    points: Floats = np.arange(1.0, _POINTS + 1)[:, None] * 1.1673039782614187 ** -np.arange(1.0, 5) % 1
+    """Points that fill a cube evenly, as does any run of them. No two share a coordinate, unlike a lattice's."""
+    points: Floats = np.arange(1.0, _MOST_POINTS + 1)[:, None] * 1.2207440846057595 ** -np.arange(1.0, 4) % 1
     return points
 
 
@@ -129,9 +137,9 @@ def _to_input(steps: Sequence[Step]) -> list[Link]:
     is_whole = True
     for run in reversed(runs_on_last_frames(steps, None)):
         for link in run.backward:
-            chain.append(
-                RoughSpline(link.control, link.shape, link.reach) if is_whole and type(link) is Spline else link
-            )
+            if is_whole and type(link) is Spline:
+                link = RoughSpline(link.control, link.shape, link.reach)
+            chain.append(_RoughDense(link.field) if type(link) is Dense else link)
         chain.append(Within(run.source_shape))
         is_whole = is_whole and run.keeps_every_voxel
     return chain[:-1]
