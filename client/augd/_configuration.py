@@ -4,16 +4,15 @@ import copyreg
 import dataclasses
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any, NoReturn, Self, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from . import _hydra
+from . import _hydra, _stored_slots
 from ._axis_names import by_axis
 from ._forking import cached_names, compute_now
-from ._formats import migrated_slots
 
 PUBLIC: dict[str, Any] = {}  # augd's public configuration classes by name, which is how pickles and files know them
 # This attribute starts as None, so that a first call adds none while MONAI's threads walk them.
@@ -66,20 +65,9 @@ class Configuration(PickledByCopyreg):
         if not cls.__module__.startswith("augd."):
             for base in cls.__bases__:
                 getattr(base, "__dataclass_fields__", None)  # which compiles it
-
-    def __new__(cls, *_: Any, **__: Any) -> Self:
-        """`slots=True` gives a class its own `__setstate__`, so only the instance can have one that migrates."""
-        made = super().__new__(cls)
-        if hasattr(cls, "__slots__") and hasattr(cls, "__setstate__"):
-            vars(made)["__setstate__"] = made._set_migrated_state
-        return made
-
-    def _set_migrated_state(self: Any, state: Any) -> None:
-        del vars(self)["__setstate__"]
-        self.__setstate__(migrated_slots(type(self), state) if type(state) is list else state)
+            _stored_slots.prepare(cls)
 
     def __post_init__(self) -> None:
-        vars(self).pop("__setstate__", None)
         if _hydra.MODULE in sys.modules:
             _hydra.keep_whole(Configuration)
         for field in dataclasses.fields(self):
@@ -135,7 +123,7 @@ class Configuration(PickledByCopyreg):
         reduced = super().__reduce_ex__(protocol)
         if kind in copyreg.dispatch_table or isinstance(reduced, str) or len(reduced) < 3:
             return reduced
-        return *reduced[:2], _without(reduced[2], cached_names(kind)), *reduced[3:]
+        return *reduced[:2], _stored_slots.in_this_format(kind, _without(reduced[2], cached_names(kind))), *reduced[3:]
 
 
 def _without(state: Any, names: Collection[str]) -> Any:
