@@ -1,7 +1,6 @@
 """Pipeline files: JSON that people can read and edit. Only augd's own classes can be named in one."""
 
 import dataclasses
-import difflib
 import functools
 import json
 import math
@@ -17,6 +16,7 @@ from augd_protocol.errors import InvalidInput, LimitExceeded
 from augd_protocol.limits import MIB, format_size
 
 from ._configuration import PUBLIC, Configuration
+from ._forking import preload
 from ._formats import FORMAT, migrated
 from ._samples.targets import Target
 from ._transforms.base import Transform
@@ -141,7 +141,7 @@ def _find(fields: dict[str, Any], name: str, place: str, advice: str) -> str:
     if len(keys) > 1:
         raise InvalidInput(f"{place}: {name!r} is given twice: keep one")
     if not keys:
-        typos = difflib.get_close_matches(name, fields.keys() - _target_keys(), cutoff=0.7)
+        typos = _alike(name, fields.keys() - _target_keys(), 0.7)
         hint = f"is {typos[0]!r} a misspelling of it?" if typos else advice
         raise InvalidInput(f"{place}: there is no {name!r}: {hint}")
     return keys[0]
@@ -163,7 +163,7 @@ def _is_typed(fields: dict[str, Any], holds: str) -> bool:
     """A mapping of targets holds no plain values, so a sample's entry may be called "type" too."""
     if holds == "target":
         plain = [key.lower() for key, value in fields.items() if isinstance(value, str | int | float)]
-        return any(difflib.get_close_matches(key, _target_keys(), cutoff=0.7) for key in plain)
+        return any(_alike(key, _target_keys(), 0.7) for key in plain)
     return holds == "transform" or any(key.lower() in ("type", "low", "high") for key in fields)
 
 
@@ -216,6 +216,14 @@ def _nearest(name: str, valid: Collection[str], what: str, place: str) -> str:
     by_lower = {each.lower(): each for each in valid}
     if name.lower() in by_lower:
         return by_lower[name.lower()]
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    close = _alike(name.lower(), by_lower, 0.6)
     hint = f"Did you mean {by_lower[close[0]]!r}?" if close else f"There are: {', '.join(sorted(valid))}"
     raise InvalidInput(f"{place}: {name!r} is not a {what}. {hint}")
+
+
+def _alike(name: str, among: Collection[str], least: float) -> list[str]:
+    """The most alike first."""
+    preload("difflib")  # on first use, as only a mistake needs it
+    import difflib
+
+    return difflib.get_close_matches(name, among, cutoff=least)

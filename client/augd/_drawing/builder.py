@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput, LimitExceeded
@@ -70,8 +71,7 @@ class _Unsettled(NamedTuple):
     note: dict[str, Any]
 
 
-@dataclass
-class _Held:
+class _Held(Struct):
     """A crop that may still move, once all that comes after it is known."""
 
     place: int  # in the history

@@ -3,9 +3,9 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from .._geometry.box import Box, Triple, fold
 from .._geometry.run import Run
@@ -34,8 +34,7 @@ def _wrapped_ranges(first: int, count: int, length: int) -> list[tuple[int, int]
     return [(start, start + count)] if start + count <= length else [(start, length), (0, start + count - length)]
 
 
-@dataclass(slots=True)
-class VoxelMove:
+class VoxelMove(Struct):
     """A run that moves whole voxels. It takes the part `held` of the run's source, and gives the part `wanted`."""
 
     step_number: int

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import difflib
 import enum
 import functools
 import itertools
@@ -16,6 +15,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
+from .._forking import preload
 from . import arrays, containers
 from .entries import Path, describe
 from .locations import Locations
@@ -175,4 +175,7 @@ def _is_near_miss(first: Hashable, second: Hashable) -> bool:
     stem, other_stem = (re.sub(r"(_?\d+|_[a-z]+)$", "", key) for key in (one, other))
     if stem == other_stem:
         return False
+    preload("difflib")  # on first use, as only a missing entry needs it
+    import difflib
+
     return difflib.SequenceMatcher(None, one, other).ratio() >= 0.75

@@ -5,8 +5,9 @@ import collections
 import threading
 import time
 import weakref
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from augd_protocol import RELEASE
 from augd_protocol.errors import ServerUnavailable
@@ -77,8 +78,7 @@ class Turns:
                 granted.set()
 
 
-@dataclass(slots=True, eq=False)
-class _Idle:
+class _Idle(Struct, eq=False):
     server: str | None
     connection: "ServerConnection"
     since_call: int
