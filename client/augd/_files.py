@@ -223,7 +223,7 @@ def _nearest(name: str, valid: Collection[str], what: str, place: str) -> str:
 
 def _alike(name: str, among: Collection[str], least: float) -> list[str]:
     """The most alike first."""
-    preload("difflib")  # on first use, as only a mistake needs it
+    preload("difflib")  # on first use, as only reading a file needs it
     import difflib
 
     return difflib.get_close_matches(name, among, cutoff=least)

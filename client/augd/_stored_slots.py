@@ -21,7 +21,7 @@ _GAINED = {
 def prepare(kind: Any) -> None:
     """Call as a class is made. `dataclass` sets its `__setstate__` after that, so ours waits for the first instance."""
     if {"__slots__", "__dataclass_fields__"} <= vars(kind).keys() and kind.__new__ is object.__new__ and _gained(kind):
-        kind.__new__ = staticmethod(functools.wraps(kind.__init__)(lambda own, *_, **__: _new(own)))
+        kind.__new__ = staticmethod(functools.wraps(kind.__init__)(lambda *given, **named: _new(kind, *given, **named)))
 
 
 def in_this_format(kind: type, state: Any) -> Any:
@@ -38,10 +38,11 @@ def _goes_by_position(kind: type) -> bool:
     return all(getattr(method, "__module__", None) in ("dataclasses", __name__) for method in methods)
 
 
-def _new(kind: Any) -> Any:
+def _new(prepared: Any, kind: Any, /, *given: Any, **named: Any) -> Any:
     if _goes_by_position(kind):
         kind.__setstate__ = _set_state
-    return object.__new__(kind)
+    following: Any = super(prepared, kind).__new__
+    return following(kind) if following is object.__new__ else following(kind, *given, **named)
 
 
 def _set_state(instance: Any, values: list[Any] | tuple[Any, ...]) -> None:

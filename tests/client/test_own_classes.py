@@ -141,3 +141,14 @@ def test_own_transforms_that_pass_a_value_on_see_one_sample_at_a_time(rng):
 
     image = rng.random((4, 4))
     assert np.array_equal(augd.Pipeline([Mirror(), Undo()], axes="YX").batch([image] * 9, keys=range(9)), [image] * 9)
+
+
+def test_a_mixins_new_runs_behind_a_subclass_with_slots():
+    class Noting:
+        def __new__(cls, *given):
+            made = super().__new__(cls)
+            vars(made)["given"] = given
+            return made
+
+    slotted = dataclasses.dataclass(type("Slotted", (augd.Rotate,), {}), frozen=True, slots=True)
+    assert type("Both", (slotted, Noting), {})(30).given == (30,)
