@@ -136,11 +136,8 @@ def _store(part: Any) -> tuple[str, dict[str, Any]]:
     fields = _fields(part)
     if isinstance(part, Run):
         fields["backward"] = list(map(_store, part.backward))
-        del (
-            fields["live"],
-            fields["averaged"],
-            fields["content"],
-        )  # of inverses and of adapters, whose draws are never stored
+        # These are of inverses and of adapters, whose draws are never stored.
+        del fields["live"], fields["averaged"], fields["content"]
     elif isinstance(part, Planes):
         del fields["uncut"]  # of inverses and transfers
     elif isinstance(part, Dense):

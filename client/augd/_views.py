@@ -64,8 +64,7 @@ def _best_of(tries: Iterable[DrawData], first: FirstView) -> tuple[DrawData | No
     """The first that will do, or else the one that falls least short, with its shortfall."""
     found, least = None, math.inf
     for draw in tries:
-        shape = lift(draw.output.shape, 1)
-        if first.accepts(draw.matrix, shape, draw.steps) and (shortfall := first.shortfall(shape, draw.steps)) < least:
+        if (shortfall := first.shortfall(draw.matrix, lift(draw.output.shape, 1), draw.steps)) < least:
             found, least = draw, shortfall
             if not least:
                 break

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,18 +32,16 @@ class FirstView(NamedTuple):
     steps: Sequence[Step]
     overlap: float
 
-    def accepts(self, matrix: Floats, shape: Triple, steps: Sequence[Step]) -> bool:
-        """By their time frames, and by their matrices unless a field moves either."""
-        ours, theirs = (FramesStep.joined(cuts_of(each)) for each in (self.steps, steps))
-        if ours and theirs and ours.count == theirs.count and ours.start != theirs.start:
-            return False
-        if _has_field(_to_input(self.steps) + _to_input(steps)):
-            return True
-        return bool(self._accepted(self.matrix @ inverse_of(matrix), shape, np.zeros((1, 3)))[0])
-
-    def shortfall(self, shape: Triple, steps: Sequence[Step]) -> float:
-        """Of a view that it `accepts`, by all that their matrices leave out. It is 0 for one that will do."""
+    def shortfall(self, matrix: Floats, shape: Triple, steps: Sequence[Step]) -> float:
+        """0 for a view that will do. Infinite if its time frames rule it out, or its matrix where no field moves it."""
+        our_cut, their_cut = (FramesStep.joined(cuts_of(each)) for each in (self.steps, steps))
+        if our_cut and their_cut and our_cut.count == their_cut.count and our_cut.start != their_cut.start:
+            return math.inf
         ours, theirs = (_to_input(each) for each in (self.steps, steps))
+        if not (
+            _has_field(ours + theirs) or self._accepted(self.matrix @ inverse_of(matrix), shape, np.zeros((1, 3)))[0]
+        ):
+            return math.inf
         if all(isinstance(link, Linear) for link in (*ours, *theirs)):
             return 0
         count = max(links.frames_in(ours), links.frames_in(theirs))

@@ -41,18 +41,15 @@ def _lattice(shape: Triple, knots: Triple) -> _Lattice:
     axes = [axis for axis in _AXES if counts[axis] > 1]
     values = [links.lattice(count, min(p, n))[0] for count, p, n in zip(counts, points, shape)]
     fields = [values, *([bases[axis][axis == by] for axis in _AXES] for by in axes)]
-    bezier = [list(map(_to_bezier, links.lattice(count, max(3 * count - 8, 1)))) for count in counts]
-    hull = [links.stacked([[bezier[axis][axis == by] for axis in _AXES]]) for by in axes]
     is_fine = all(p <= n for p, n in zip(points, shape))
     groups = [fields] if is_fine and math.prod(points) <= _WORTH_STACKING else [[field] for field in fields]
-    return _Lattice(
-        counts,
-        knot_scale(counts, shape),
-        axes,
-        list(map(links.stacked, groups)),
-        is_fine,
-        hull if len(groups) > 1 and len(axes) > 1 else [],
-    )
+    hull = _hull(counts, axes) if len(groups) > 1 and len(axes) > 1 else []
+    return _Lattice(counts, knot_scale(counts, shape), axes, list(map(links.stacked, groups)), is_fine, hull)
+
+
+def _hull(counts: tuple[int, ...], axes: list[int]) -> list[list[Singles]]:
+    bezier = [list(map(_to_bezier, links.lattice(count, max(3 * count - 8, 1)))) for count in counts]
+    return [links.stacked([[bezier[axis][axis == by] for axis in _AXES]]) for by in axes]
 
 
 def _to_bezier(basis: Singles) -> Singles:
@@ -94,7 +91,7 @@ def draw_spline(
 
 
 class RoughSpline(Spline):
-    """For estimates from many points, in a tenth of the time: each takes the field at a lattice's nearest point."""
+    """For quick estimates from many points: each takes the field at a lattice's nearest point."""
 
     def move(self, points: Floats) -> Floats:
         z, y, x = _values_lattice(self.control.shape[1:])

@@ -156,6 +156,10 @@ class JobBuilder:
     def add_statistics(self, groups: plan.Groups) -> int:
         return self.add_array("float32", (groups.count, 1, 1, plan.STATISTICS_WIDTH))
 
+    def add_nearest(self, source: int, target: int, link: plan.Affine) -> None:
+        """A stage in which each voxel of the target copies the nearest of the source, also beyond its edge."""
+        self.stages.append(plan.Warp([link], "nearest", [plan.Layer(source, target, "nearest")]))
+
     def make_output(self, index: int, dtype: str, entry: ArrayEntry) -> None:
         shape = self.arrays[index].shape
         interleaved = travels_interleaved(entry, dtype, shape)

@@ -152,8 +152,7 @@ class PlannedArray:
         if zoom is None:
             return source, self.box.start
         target = self.job.add_array(self.dtype, (self.entry.channels, *image.box.shape))
-        link = affine_on_wire(zoom.matrix, image.box.start, self.box.start)
-        self.job.stages.append(plan.Warp([link], "nearest", [plan.Layer(source, target, "nearest")]))
+        self.job.add_nearest(source, target, affine_on_wire(zoom.matrix, image.box.start, self.box.start))
         return target, image.box.start
 
     def advance(self, dtype: str | None, box: Box | None = None) -> tuple[int, int]:

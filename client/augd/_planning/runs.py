@@ -99,8 +99,7 @@ def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box,
 
 def _repeat_edges(array: PlannedArray, box: Box) -> None:
     link = affine_on_wire(np.eye(4), box.start, array.box.start)
-    source, target = array.advance(None, box)
-    array.job.stages.append(plan.Warp([link], "nearest", [plan.Layer(source, target, "nearest")]))
+    array.job.add_nearest(*array.advance(None, box), link)
 
 
 def origin_of(boxes: list[Box]) -> Triple:

@@ -29,8 +29,12 @@ class Program(NamedTuple):
 
 
 PROGRAMS = (
-    Program(("warp",), ("sampling", "spline", "warp", "interior", "prefetch", "rows", "stretch", "warp_{profile}")),
-    Program(("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "warp_{profile}")),
+    Program(
+        ("warp",), ("sampling", "spline", "warp", "interior", "prefetch", "rows", "stretch", "block", "warp_{profile}")
+    ),
+    Program(
+        ("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "block", "warp_{profile}")
+    ),
     Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
     Program(
         ("pointwise", "relabel"),
