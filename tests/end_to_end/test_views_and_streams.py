@@ -177,6 +177,19 @@ def test_a_stream_may_refill_one_sample(container, kind):
     assert found == [(2 * number, number, number) for number in range(12)]
 
 
+@pytest.mark.parametrize("side", [4, 1600])
+def test_a_refilled_target_stays_with_its_image_until_the_batch_is_made(side):
+    def stream():
+        sample = {"image": np.zeros((side, side), np.float32), "target": np.zeros(1), "notes": {}}
+        for number in range(9):
+            sample["image"][:] = sample["target"][:] = sample["notes"]["number"] = number
+            yield sample
+
+    samples = list(AugmentedIterable(stream(), augd.Pipeline([augd.CenterCrop(2)], axes="YX")))
+    found = [(each["image"][0, 0], each["target"][0], each["notes"]["number"]) for each in samples]
+    assert found == [(number,) * 3 for number in range(9)]
+
+
 def test_a_lazy_sample_is_read_before_its_file_closes(tmp_path):
     def stream():
         for number in range(4):
