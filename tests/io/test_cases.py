@@ -226,3 +226,34 @@ def test_a_table_is_not_left_behind_by_prepare(table):
     save("a.nii")
     with pytest.raises(augd.InvalidInput, match="leave it behind"):
         Cases([{"image": "a.nii", "dots": table}], axes="ZYX", prepare=augd.Pipeline([augd.Resample(2)], axes="ZYX"))
+
+
+def label_saved_with_a_slope(values, dtype):
+    save("images/a.nii.gz")
+    old = nib.load(save("labels/a.nii.gz", IDS.astype(dtype)))
+    nib.save(nib.Nifti1Image(values.T.astype(float), old.affine, old.header), "labels/a.nii.gz")
+    assert nib.load("labels/a.nii.gz").dataobj.slope != 1
+    return Cases(FOLDERS, axes="CZYX", cache="cache")[0]["label"]
+
+
+@pytest.mark.parametrize(("top", "dtype"), [(2, "uint8"), (13, "uint8"), (117, "uint8"), (2035, "int16")])
+def test_ids_that_nibabel_has_spread_over_their_dtype_are_whole_again(top, dtype):
+    ids = np.linspace(0, top, IDS.size).round().reshape(IDS.shape)
+    assert_array_equal(label_saved_with_a_slope(ids, dtype), ids)
+
+
+@pytest.mark.parametrize("top", [1, 100, 2035])
+def test_a_slope_makes_no_ids_of_other_values(top):
+    with pytest.raises(augd.InvalidInput, match="not whole numbers"):
+        label_saved_with_a_slope(np.linspace(0, top, IDS.size).reshape(IDS.shape), "uint8")
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_masks_that_tifffile_took_for_colours_are_read_once_their_axes_are_named(count, rng):
+    masks = rng.integers(0, 2, (count, 20, 24), np.uint8)
+    tifffile.imwrite("image.tif", np.zeros((1, 20, 24), np.float32))
+    tifffile.imwrite("label.tif", masks, photometric="rgb", planarconfig="separate")
+    files = [{"image": "image.tif", "label": "label.tif"}]
+    with pytest.raises(augd.InvalidInput, match="stored_axes=` if its planes are masks"):
+        Cases(files, axes="CYX", cache="cache")
+    assert_array_equal(Cases(files, axes="CYX", stored_axes="CYX", cache="cache")[0]["label"], masks)

@@ -3,6 +3,9 @@
 import gzip
 import logging
 import pickle
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import imagecodecs
@@ -371,3 +374,22 @@ def test_an_analyze_file_has_the_orientation_of_its_mat_file(name):
 def test_a_lone_coronal_slice_is_a_volume_one_voxel_thick():
     write_series("ct", VOLUME[:1], ImageOrientationPatient=[-1, 0, 0, 0, 0, 1])
     assert_array_equal(read("ct", axes="CZYX").array, VOLUME[0][None, :, None])
+
+
+@pytest.mark.parametrize("axes", ["CYX", "ZYX", "YXC"])
+def test_a_plain_tiff_whose_last_axis_is_short_needs_its_axes_named(axes):
+    tifffile.imwrite("a.tif", pixels := np.arange(64 * 80 * 8, dtype=np.float32).reshape(64, 80, 8))
+    assert "such as 'YXC' or 'XYZ'" in refusal("a.tif", axes=axes)
+    assert_array_equal(read("a.tif", axes="CYX", stored_axes="YXC").array, np.moveaxis(pixels, -1, 0))
+
+
+@needs_fork
+def test_more_lazy_files_can_be_held_than_can_be_open():
+    tifffile.imwrite("a.tif", np.full((32, 32), 7, np.uint8), tile=(16, 16))
+    script = """
+        import resource, augd.io
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        scans = [augd.io.read("a.tif") for _ in range(80)]
+        assert [scan.array[3, 3] for scan in scans] == [7] * 80
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)

@@ -150,3 +150,14 @@ def test_scores_for_a_2d_colour_nifti():
     nib.save(nib.Nifti1Image(colours, np.eye(4)), "a.nii")
     write("b.nii", VOLUME, like=read("a.nii", axes="CYX"))
     assert_array_equal(nib.load("b.nii").get_fdata()[:, :, 0], VOLUME.T)
+
+
+@pytest.mark.parametrize("axes", [None, "CZYX", "TCZYX"])
+def test_a_displacement_field_stays_one(axes, rng):
+    field = nib.Nifti1Image(values := rng.random((5, 6, 7, 1, 3), np.float32), np.eye(4))
+    field.header.set_intent("vector")
+    nib.save(field, "a.nii")
+    scan = read("a.nii", axes=axes)
+    write("b.nii", scan.array, like=scan)
+    assert_array_equal(nib.load("b.nii").dataobj, values, strict=True)
+    assert SimpleITK.ReadImage("b.nii").GetNumberOfComponentsPerPixel() == 3

@@ -126,7 +126,7 @@ class Decoder:
             scan = read_scan(source, axes, stored_axes.replace("C", ""), self.spacing, **options)
         scan.array = np.asarray(scan.array)
         if is_label:
-            scan.array = _as_ids(scan, path)
+            scan.array = _as_ids(scan, path, is_named=stored_axes is not None)
         return scan
 
     def _drop_channel(self, scan: Scan, is_label: bool) -> None:
@@ -146,13 +146,17 @@ def _is_table(value: Any) -> bool:
     return number_of_axes(value) >= 2
 
 
-def _as_ids(scan: Scan, path: Path) -> Array:
+def _as_ids(scan: Scan, path: Path, is_named: bool) -> Array:
     values: Array = scan.array
     if scan._origin.is_colour:
         grey = values.take([0], scan.axes.index("C"))
-        if (values != grey).any():
-            raise InvalidInput(f"{path} has colours, but a label needs one id for each voxel: map its colours to ids")
-        values = grey
+        # tifffile calls any three or four planes colours, unless it is told otherwise.
+        has_planes = not scan._origin.naming.stored.endswith("C")
+        if (values == grey).all():
+            values = grey
+        elif not (has_planes and is_named):
+            fix = "map its colours to ids" + ", or give `stored_axes=` if its planes are masks" * has_planes
+            raise InvalidInput(f"{path} has colours, but a label needs one id for each voxel: {fix}")
     if values.dtype.kind != "f":
         return values.astype(np.uint8) if values.dtype == bool else values
     low, high = values.min(), values.max()

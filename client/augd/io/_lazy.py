@@ -1,5 +1,6 @@
 """A chunked or very large file as an array that reads only what is sliced."""
 
+import collections
 import contextlib
 import operator
 import os
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._for_adapters import system
 from . import _formats
 from ._arranging import read_part
 from ._formats.stored import Array, FileToOpen, Stored, admit, reading
@@ -25,12 +27,23 @@ class Source(NamedTuple):
         return FileToOpen(self.path, self.limit, open_files, self.level, self.series)
 
 
+class _Opening:
+    """Its files close once nothing refers to it, and so never under a thread that is reading."""
+
+    def __init__(self, array: Any, open_files: contextlib.ExitStack) -> None:
+        self.array, self.process = array, os.getpid()
+        weakref.finalize(self, open_files.pop_all().close)
+
+
+_holding_descriptors: collections.deque[weakref.ref["LazyFile"]] = collections.deque()  # the oldest first
+
+
 class LazyFile:
     """It takes whole numbers, slices and `...`. Each process opens the file anew, or they would share its offset."""
 
-    def __init__(self, source: Source, file: Stored, naming: Naming) -> None:
+    def __init__(self, source: Source, file: Stored, naming: Naming, open_files: contextlib.ExitStack) -> None:
         self._source, self._naming, self._name = source._replace(path=source.path.absolute()), naming, file.name
-        self._opened: tuple[int, Any] | None = os.getpid(), file.array
+        self._keep(_Opening(file.array, open_files))
         lengths = dict(zip(naming.stored, map(int, file.array.shape)))
         chunks = dict(zip(naming.stored, getattr(file.array, "chunks", ())))
         self.shape = tuple(lengths.get(axis, 1) for axis in naming.wanted)
@@ -68,10 +81,18 @@ class LazyFile:
 
     def _read(self, cuts: dict[str, slice], shape: list[int]) -> Array:
         admit(self._name, shape, self.dtype.itemsize, self._source.limit, is_preview=False)
-        if self._opened is None or self._opened[0] != os.getpid():
-            open_files = contextlib.ExitStack()
-            weakref.finalize(self, open_files.close)
-            self._opened = os.getpid(), _formats.read(self._source.request(open_files)).array
+        opening = self._opened
+        if opening is None or opening.process != os.getpid():
+            with contextlib.ExitStack() as open_files:
+                self._keep(opening := _Opening(_formats.read(self._source.request(open_files)).array, open_files))
         with reading(self._name):
-            part = read_part(self._opened[1], self._naming.stored, self._naming.wanted, cuts, {})
+            part = read_part(opening.array, self._naming.stored, self._naming.wanted, cuts, {})
         return part.astype(self.dtype, copy=False)
+
+    def _keep(self, opening: _Opening) -> None:
+        """A list of slides may be longer than the number of files that a process can have open."""
+        self._opened: _Opening | None = opening
+        if (most := system.most_descriptors()) and not self._source.path.is_dir():
+            _holding_descriptors.append(weakref.ref(self))
+            if len(_holding_descriptors) > most // 4 and (oldest := _holding_descriptors.popleft()()):
+                oldest._opened = None

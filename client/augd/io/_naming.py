@@ -66,7 +66,8 @@ def _completed(file: Stored, wanted: str | None, is_volume: bool) -> str:
     if axes.count(UNKNOWN) == len(left) == 1:
         named = axes.replace(UNKNOWN, left[0])
         # tifffile calls the last two axes of any array Y and X, so another order than the one wanted is in doubt.
-        if list(filter(named.__contains__, wanted or "")) == list(filter(str.isupper, named)):
+        is_in_order = list(filter(named.__contains__, wanted or "")) == list(filter(str.isupper, named))
+        if is_in_order and not _has_narrow_pages(file):
             axes = named
     if UNKNOWN in axes or len(set(axes)) < len(shape) or len(spatial_of(axes)) < 2:
         lone = [file.axes.replace(UNKNOWN, axis) for axis in "ZCT" if axis not in file.axes]
@@ -75,11 +76,19 @@ def _completed(file: Stored, wanted: str | None, is_volume: bool) -> str:
             if file.axes.count(UNKNOWN) == 1
             else {3: ["ZYX", "CYX", "YXC"]}.get(len(shape), ["TCZYX"[-len(shape) :]])
         )
+        if _has_narrow_pages(file):
+            examples = ["ZYXC"[-len(shape) :], "XYZT"[: len(shape)], *examples]
         raise InvalidInput(
             f"{file.name} has shape {shape} and does not name all of its axes: give `stored_axes=`, such as "
             + " or ".join(map(repr, examples))
         )
     return axes
+
+
+def _has_narrow_pages(file: Stored) -> bool:
+    """Whether its X is so short that it is likelier to hold the channels or slices of an array that had those last."""
+    shape = tuple(file.array.shape)
+    return file.axes in ("?YX", "??YX") and 4 * shape[-1] <= min(shape[-3:-1])
 
 
 def _nearest_ras(affine: Floats, name: str) -> tuple[str, str]:

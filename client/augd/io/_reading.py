@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,8 +113,7 @@ def read_scan(
         is_large = math.prod(file.array.shape) * file.array.dtype.itemsize > source.limit
         array: Any
         if file.reads_by_parts and (is_large or hasattr(file.array, "chunks")):
-            array = LazyFile(source, file, naming)
-            weakref.finalize(array, open_files.pop_all().close)
+            array = LazyFile(source, file, naming, open_files)
         else:
             array = _loaded(file, naming, request)
     scan = Scan(array, naming.wanted, sizes, unit, affine)

@@ -100,13 +100,15 @@ def _write_nifti(path: Path, values: Array, axes: str, like: Scan, naming: Namin
     lengths = dict(zip(axes, values.shape))
     in_space = naming.stored[: min(len(theirs.get_data_shape()), 3)] if theirs else naming.of_affine or "XYZ"
     others = sorted((axis for axis in axes if axis not in in_space and lengths[axis] > 1), key="TC".find)
-    values = rearranged(values, axes, in_space.ljust(3 if others else 2, "_") + "".join(others))
+    # A displacement field has its components on the fifth axis, after a T of length 1.
+    is_field = bool(theirs) and others == ["C"] and theirs.get_data_shape()[3:] == (1, lengths["C"])
+    values = rearranged(values, axes, in_space.ljust(4 if is_field else 3 if others else 2, "_") + "".join(others))
     is_large = max(values.shape) >= 2**15 or isinstance(theirs, nibabel.Nifti2Header)
     kind: Any = nibabel.Nifti2Image if is_large else nibabel.Nifti1Image
     image = kind(in_order(values, "F"), None)
     header = image.header
     if theirs:
-        for field in (*_FORMS.split(), "xyzt_units", "dim_info"):
+        for field in (*_FORMS.split(), "xyzt_units", "dim_info", *["intent_code"] * is_field):
             header[field] = theirs[field]
         kept = 5 if others[:1] == ["T"] else 4
         header["pixdim"][:kept] = theirs["pixdim"][:kept]

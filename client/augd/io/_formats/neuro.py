@@ -26,12 +26,20 @@ class _Scaled:
     proxy: Any
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    has_ids: bool
 
     def __getitem__(self, window: tuple[slice, ...]) -> Array:
         part = self.proxy[window]
         if isinstance(file := getattr(self.proxy, "file_like", None), igzip.IGzipFile):
             file.read(2**16)  # the checksum comes last, and nibabel stops short of it
-        return np.asarray(part, self.dtype)
+        values = np.asarray(part, self.dtype)
+        step = abs(getattr(self.proxy, "slope", 1))
+        if self.has_ids and step < 1 and self.proxy.dtype.kind in "iu":
+            # nibabel spreads floats over the stored integers, which leaves each id up to half a step away.
+            ids: Array = np.rint(values)
+            if np.abs(values - ids).max(initial=0) <= 0.51 * step:
+                return ids
+        return values
 
 
 def read(request: FileToOpen) -> Stored:
@@ -65,7 +73,7 @@ def _stored(scan: Any, request: FileToOpen) -> Stored:
         array, axes = recfunctions.structured_to_unstructured(np.asarray(proxy)), axes + "C"
     else:
         is_as_stored = type(proxy) is ArrayProxy and (proxy.slope, proxy.inter) == (1, 0)
-        array = _Scaled(proxy, shape, dtype if is_as_stored else np.promote_types(dtype, np.float32))
+        array = _Scaled(proxy, shape, dtype if is_as_stored else np.promote_types(dtype, np.float32), request.has_ids)
     names = {part: holder.filename for part, holder in scan.file_map.items()}
     files = {part: Path(name) for part, name in names.items() if name and os.path.exists(name)}
     unit, header = "mm", scan.header if isinstance(scan, nibabel.Nifti1Pair) else None

@@ -1,6 +1,7 @@
 """What every reader is asked, and what it gives back."""
 
 import contextlib
+import errno
 import math
 import threading
 import warnings
@@ -29,6 +30,7 @@ _SYMBOLS = {
 }
 _NOT_IN_THE_EXTRA = {"scipy"}  # nibabel imports it for an Analyze file's .mat
 _MOST_LISTED = 8
+_NO_DESCRIPTORS = errno.EMFILE, errno.ENFILE
 
 
 @dataclass
@@ -179,9 +181,9 @@ def reading(name: str, is_preview: bool = False) -> Iterator[None]:
         raise
     except ModuleNotFoundError as error:
         raise missing_library(error, is_preview) from None
-    except (PermissionError, FileNotFoundError) as error:
-        raise InvalidInput(f"cannot read {name}: {error}") from None
     except Exception as error:
+        if isinstance(error, PermissionError | FileNotFoundError) or getattr(error, "errno", None) in _NO_DESCRIPTORS:
+            raise InvalidInput(f"cannot read {name}: {error}") from None
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise InvalidInput(f"cannot read {name}, which may be damaged or truncated: {cause}") from None
 
