@@ -328,15 +328,20 @@ class Median(Unary, frozen=True):
 
 
 class Circular(Unary, frozen=True):
-    """Convolves a whole axis circularly with each group's weights, and adds `addend`. Nil leaves a group alone."""
+    """Convolves a whole axis circularly with each group's weights, and adds `addend`. Nil leaves a group alone.
+
+    A voxel that is not finite counts as 0. In a series of these stages, the last puts it back from `original`.
+    """
 
     axis: Annotated[int, Meta(ge=0, le=2)]
     weights: list[Row | None]
     groups: Groups = Groups()
     addend: Index | None = None
+    keeps_bad: bool = True
+    original: Index | None = None
 
     def reads(self) -> list[int]:
-        return [self.source] if self.addend is None else [self.source, self.addend]
+        return [index for index in (self.source, self.addend, self.original) if index is not None]
 
 
 @final

@@ -115,10 +115,10 @@ def _validate_stage(stage: plan.Unary, arrays: list[plan.Array], operations: Sig
         case plan.Circular():
             _require_groups(stage.groups, source, len(stage.weights))
             _require_lengths(stage.weights, source.shape[1 + stage.axis], "circular weights do not match their axis")
-            if stage.addend is not None:
-                _require_arithmetic(arrays[stage.addend])
-                if arrays[stage.addend].shape != source.shape:
-                    raise _invalid("a stage's source and addend differ in shape")
+            for index in stage.reads()[1:]:
+                _require_arithmetic(arrays[index])
+                if arrays[index].shape != source.shape:
+                    raise _invalid("a stage's source and addend or original differ in shape")
         case plan.Recolor():
             if source.shape[0] % 3 != 0:
                 raise _invalid("channels do not divide into red, green and blue")

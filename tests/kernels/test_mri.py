@@ -184,3 +184,15 @@ def test_a_huge_value_stays_in_its_line(rng, marker, axes):
     clean, result = (turn(apply(augd.Ghosting(4, 0.5, "X"), turn(each), axes)) for each in (image, marked))
     assert_allclose(result[2:], clean[2:], atol=1e-5)
     assert not result[9].any()
+
+
+@pytest.mark.parametrize("shape", [(20, 33), (256, 512), (9, 10, 12)], ids=str)
+@pytest.mark.parametrize("layout", ["C{}", "{}C"])
+def test_gibbs_counts_nan_as_0_along_every_axis(shape, layout, rng):
+    axes = layout.format("ZYX"[-len(shape) :])
+    image = rng.random((2, *shape) if axes[0] == "C" else (*shape, 2), np.float32) + 100
+    is_bad = rng.random(image.shape) < 0.02
+    aug = augd.Pipeline([augd.Gibbs(0.5)], axes=axes)
+    expected = np.where(is_bad, np.nan, aug(np.where(is_bad, 0, image)))
+    for _ in range(3):  # the last by a kept plan
+        np.testing.assert_allclose(aug(np.where(is_bad, np.nan, image)), expected, atol=1e-3)

@@ -325,3 +325,79 @@ def test_an_inverse_that_shows_no_fill_needs_none():
     steps, targets = [augd.Window(-1000, 400, to=(0, 255)), augd.CenterCrop(2)], augd.Image(fill=-500, dtype="int16")
     draw = augd.Pipeline(steps, axes="CYX", targets={"image": targets}).draw({"image": image})
     assert draw.invert(draw({"image": image}))["image"][0, 0, 0] == 91
+
+
+@pytest.mark.parametrize(
+    ("step", "shape"),
+    [
+        *((augd.Resize(to), (side, side)) for side, to in [(512, 224), (1024, 224), (1000, 50), (300, 128), (2000, 9)]),
+        (augd.Resize((9, 10, 11)), (40, 50, 60)),
+        (augd.Compose([augd.Rotate(20), augd.Resize(20)]), (400, 400)),
+        *((step, (side, side)) for side in (64, 77, 300, 1000) for step in (augd.Gibbs(0.6), augd.Ghosting(4, 0.7))),
+        (augd.Gibbs(0.3), (30, 45, 60)),
+        (augd.Ghosting(7, 1, axes="X"), (2, 4095)),
+        (augd.Motion(5, 3), (64, 300)),
+        (augd.Blur(3), (90, 100)),
+        (augd.Blur(20), (90, 100)),
+        (augd.Sharpen(1, 2), (90, 100)),
+        (augd.LowResolution(0.37), (90, 100)),
+        (augd.LowResolution(0.37, average=True), (90, 100)),
+        (augd.Elastic(3), (90, 100)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("value", [np.uint8(255), np.int16(-1000), np.float32(0.7)], ids=str)
+def test_a_blank_image_is_not_normalized_into_noise(step, shape, value):
+    for interpolation in ("linear", "cubic"):
+        blank, axes = np.full(shape, value), "ZYX"[-len(shape) :]
+        assert not apply([step, augd.Normalize()], blank, axes, border="reflect", interpolation=interpolation).any()
+
+
+@pytest.mark.parametrize(
+    ("steps", "fill", "padding"),
+    [
+        ([augd.Brightness(offset=1024)], -1000, 24),
+        ([augd.Clip(-1000, 400), augd.Brightness(offset=1000)], -1000, 0),
+        ([augd.Clip(0, 1000), augd.Brightness(0.2)], 1000, 200),
+        ([augd.Brightness(1 / 100)], -1000, -10),
+        ([augd.Brightness(1 / 64, -2)], 256, 2),
+        ([augd.Brightness(-1, 255)], 255, 0),
+        ([augd.Brightness(100)], 255, 25500),
+        ([augd.Brightness(1 / 64, -2)], -2, -2),
+        ([augd.Brightness(2, -1)], -1, -1),
+    ],
+    ids=str,
+)
+def test_a_fill_follows_a_constant_brightness_unless_it_suits_the_new_scale(steps, fill, padding):
+    assert apply([*steps, augd.Pad(4)], np.zeros((2, 2), np.int16), fill=fill)[0, 0] == pytest.approx(padding)
+
+
+def test_a_fill_of_255_suits_floats_that_were_multiplied_by_that():
+    assert apply([augd.Brightness(255), augd.Pad(4)], np.zeros((2, 2), np.float32), fill=255)[0, 0] == 255
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        augd.Normalize(mask="mask"),
+        augd.Normalize(mask="mask", mean=0.5, std=0.1),
+        augd.BrightnessGradient(-2, 30),
+        augd.Contrast(3),
+    ],
+    ids=repr,
+)
+def test_rician_noise_keeps_the_signs_that_a_step_is_meant_to_give(step, rng):
+    sample = {"image": rng.random((32, 32), np.float32), "mask": np.ones((32, 32), np.uint8)}
+    clean = augd.Pipeline([step], axes="YX")(sample, key=1)["image"]
+    noisy = augd.Pipeline([step, augd.Noise(1e-5), augd.RicianNoise(1e-5)], axes="YX")(sample, key=1)["image"]
+    assert clean.min() < -0.5
+    assert_allclose(noisy, clean, atol=1e-3)
+
+
+@pytest.mark.parametrize("before", [[], [augd.Normalize(only=["other"])]], ids=["signed", "normalized"])
+def test_rician_noise_judges_each_image_by_itself(before):
+    image, steps = np.pad(np.full((8, 8), 5, np.float32), 12), [augd.Gibbs(0.5), augd.RicianNoise(0.01)]
+    both = augd.Pipeline([*before, *steps], axes="YX", targets={"other": augd.Image()})
+    result = both({"image": image, "other": image if before else image - 1}, key=1)
+    assert result["image"].min() >= 0 > result["other"].min() + 0.1
+    assert_array_equal(result["image"], augd.Pipeline(steps, axes="YX")({"image": image}, key=1)["image"])

@@ -219,3 +219,38 @@ def test_a_draw_makes_the_image_wherever_it_meets_the_label():
     assert is_function_of(made["image"], label)
     draw = augd.Pipeline([augd.Flip("X", 1), augd.Synthesize("label")], axes="YX").draw({"label": label})
     assert draw({"mask": label}).keys() == {"mask"}
+
+
+def test_channels_that_are_not_replaced_stay_whatever_was_drawn_before():
+    aug = augd.Pipeline([augd.Synthesize("label", per="C", p_channel=0.7)], axes="CYX")
+    sample = {"image": np.full((2, 8, 8), 100, np.float32), "label": np.zeros((8, 8), np.uint8)}
+    means = np.array([aug(sample, key=key)["image"].mean((1, 2)) for key in range(60)])
+    assert np.all((means == 100) | ((means != 0) & (means < 2)))
+    assert 20 < np.sum(means == 100) < 55
+
+
+def test_a_channel_that_gets_no_network_keeps_its_nan_to_itself(rng):
+    image = rng.random((3, 12, 12), np.float32)
+    image[:, 5, 5] = np.nan
+    aug = augd.Pipeline([augd.RandomConvolution(per="C", p_channel=0.5)], axes="CYX")
+    left_alone = 0
+    for key in range(12):
+        for channel, before in zip(aug(image, key=key), image):
+            if channel[0, 0] == before[0, 0]:
+                np.testing.assert_array_equal(channel, before)
+                left_alone += 1
+    assert left_alone > 8
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "steps",
+    [[augd.ZeroWhere("label", 0)], [augd.Synthesize("label")], [augd.Rotate(20), augd.Relabel({0: 5})]],
+    ids=str,
+)
+def test_minus_0_is_the_id_0(steps, dtype, rng):
+    label = rng.uniform(-0.4, 1, (24, 24)).round().astype(dtype)
+    assert np.signbit(label).any()
+    aug = augd.Pipeline(steps, axes="YX", targets={"label": augd.Label(smooth=True)})
+    found, expected = (aug({"image": np.ones((24, 24)), "label": ids}, key=1) for ids in (label, np.abs(label)))
+    np.testing.assert_equal(found, expected)

@@ -347,8 +347,11 @@ class HostileJob:
     def _circular(self):
         source, target = self._unary()
         shape, groups, axis = self._arrays[source].shape, self._groups(source), self._between(0, 2)
-        addend = self._declare(self._choose(ARITHMETIC), shape, "input") if self._flag() else None
-        return plan.Circular(source, target, axis, self._rows(groups, shape[1 + axis]), groups, addend)
+        addend, original = (
+            self._declare(self._choose(ARITHMETIC), shape, "input") if self._flag() else None for _ in "ab"
+        )
+        weights = self._rows(groups, shape[1 + axis])
+        return plan.Circular(source, target, axis, weights, groups, addend, self._flag(), original)
 
     def _recolor(self):
         source, target = self._unary(channels=(3, 6))

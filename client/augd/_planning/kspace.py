@@ -37,11 +37,15 @@ class KSpaceMask(Effect[V]):
         return len(step.rows), *[bool(each and self.mask(each, axis)) for each in rows for axis in range(3)]
 
     def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        for axis in range(3):
-            masks = self._masks(step, image.entry, axis)
-            if image.shape[axis] > 1 and any(masks):
-                add_convolution(image, axis, masks, groups_of(image.entry, step.per), self.transform_name)
-                image.renewed_by(functools.partial(self._with_weights, image.shape[axis]), image.job.stages[-1])
+        by_axis = {axis: self._masks(step, image.entry, axis) for axis in range(3) if image.shape[axis] > 1}
+        axes, stages = [axis for axis, masks in by_axis.items() if any(masks)], image.job.stages
+        original = image.on_device() if len(axes) > 1 else None
+        may_be_bad = original is not None and "float" in image.dtype
+        for axis in axes:
+            stage = add_convolution(image, axis, by_axis[axis], groups_of(image.entry, step.per), self.transform_name)
+            if may_be_bad:  # what one axis has spread to a NaN's place is part of the next one's sums
+                stages[-1] = replace(stage, keeps_bad=False, original=original if axis == axes[-1] else None)
+            image.renewed_by(functools.partial(self._with_weights, image.shape[axis]), stages[-1])
 
     def _masks(self, step: IntensityStep, entry: ArrayEntry, axis: int) -> list[Mask | None]:
         return [self.mask(each, axis) if each else None for each in self.by_group(step, entry)]
@@ -52,7 +56,7 @@ class KSpaceMask(Effect[V]):
 
 def add_convolution(
     image: PlannedArray, axis: int, masks: Sequence[Mask | None], groups: plan.Groups, name: str, of: int | None = None
-) -> None:
+) -> plan.Circular:
     """Convolves the image, or adds to it the convolution `of` another array. `name` is the transform's."""
     length = image.shape[axis]
     if length > plan.MAX_ROW:
@@ -64,7 +68,8 @@ def add_convolution(
     weights = [_weights(length, mask) for mask in masks]
     present, target = image.advance("float32")
     source, addend = (present, None) if of is None else (of, present)
-    image.job.stages.append(plan.Circular(source, target, axis, weights, groups, addend))
+    image.job.stages.append(stage := plan.Circular(source, target, axis, weights, groups, addend))
+    return stage
 
 
 def _weights(length: int, mask: Mask | None) -> Row:

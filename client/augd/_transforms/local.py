@@ -210,6 +210,11 @@ class _AroundOnePlace(Intensity, HasLengths):
         return Drawn(bump, {name: drawn, "centre": centre, "sigma": sigmas})
 
 
+class _Shading(Pointwise[_Bump]):
+    def may_give_signs(self, step: IntensityStep) -> bool:
+        return any(bump.value < 0 for bump in self.drawn(step))
+
+
 @configuration
 class BrightnessGradient(_AroundOnePlace):
     """Brightens or darkens one region of an image, with a smooth falloff.
@@ -240,7 +245,7 @@ class BrightnessGradient(_AroundOnePlace):
     amount: Value
     sigma: PerAxis
 
-    _effect = Pointwise("gradient", _Bump, at_zoom=_Bump.at_zoom, undershoots=True)
+    _effect = _Shading("gradient", _Bump, at_zoom=_Bump.at_zoom)
 
     def _validate(self) -> None:
         self._require_value("amount", ANY)

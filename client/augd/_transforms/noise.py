@@ -1,15 +1,16 @@
 """Intensity transforms that add noise."""
 
+import dataclasses
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, LambdaStep
-from .._planning.effects import Noisy, effect_of, unchanged
+from .._drawing.steps import IntensityStep, LambdaStep, Step
+from .._planning.effects import Effect, Noisy, effect_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
@@ -92,8 +93,10 @@ class RicianNoise(_Noisy):
     The result is `sqrt((x + a) ** 2 + b ** 2)`, where `a` and `b` are Gaussian noise that is independent in every
     voxel. In bright regions it is close to Gaussian noise, and it raises a background of 0 to a mean of `1.25 * sigma`.
 
-    An image that comes with values below 0, or gets them from its fill or a rescaling, is no magnitude. Those
-    values get `a` alone. After `Rescale()`, `RicianNoise((0, 0.05))` is typical.
+    An image that comes with values below 0, or gets them from its fill, a rescaling, `Contrast` or
+    `BrightnessGradient`, is no magnitude. Those values get `a` alone.
+
+    After `Rescale()`, `RicianNoise((0, 0.05))` is typical.
 
     Args:
         sigma: The standard deviation of `a` and of `b`, in the image's own units: a number or a range.
@@ -119,15 +122,30 @@ class RicianNoise(_Noisy):
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return Drawn(_Deviation(draw(self.sigma, builder.rng)))
 
-    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
-        earlier = [each for each in builder.steps if isinstance(each, IntensityStep | LambdaStep)]
-        undershoots = any(isinstance(each, IntensityStep) and effect_of(each).undershoots for each in earlier)
-        images = list(filter(self._acts_on, builder.sample.arrays))
-        if undershoots and not (any(map(_may_give_signs, earlier)) or any(map(_has_signs, images))):
-            is_unsure = any(_is_sampled(image) and not image.is_in_memory for image in images)
-            step.kind = (_FOLDING_UNLESS_SIGNED if is_unsure else _FOLDING).kind
-        return super()._finish(step, builder)
+    def _add_step(self, step: IntensityStep, builder: DrawBuilder) -> None:
+        """Each image has its own noise, so those that need different effects can each have a step."""
+        by_kind: dict[str, list[Hashable]] = {}
+        for image in filter(self._acts_on, builder.sample.arrays):
+            by_kind.setdefault(_effect_on(image, builder.steps).kind, []).append(image.path)
+        if len(by_kind) < 2:
+            step.kind = next(iter(by_kind), step.kind)
+            super()._add_step(step, builder)
+        else:
+            for kind, paths in by_kind.items():
+                builder.add(dataclasses.replace(step, kind=kind, only=tuple(paths)))
+
+
+def _effect_on(image: ArrayEntry, steps: Sequence[Step]) -> Effect[Any]:
+    """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
+    earlier = [each for each in steps if isinstance(each, IntensityStep) and each.applies_to(image)]
+    if (
+        not any(effect_of(each).undershoots for each in earlier)
+        or LambdaStep in map(type, steps)
+        or any(effect_of(each).may_give_signs(each) for each in earlier)
+        or _has_signs(image)
+    ):
+        return RicianNoise._effect
+    return _FOLDING_UNLESS_SIGNED if _is_sampled(image) and not image.is_in_memory else _FOLDING
 
 
 def _has_signs(image: ArrayEntry) -> bool:
@@ -153,10 +171,6 @@ def _reads_signs(image: PlannedArray) -> bool:
     else:
         return True
     return (values := host.load()).size > 0 and dtypes.least_finite(values, host.dtype) < 0
-
-
-def _may_give_signs(step: IntensityStep | LambdaStep) -> bool:
-    return isinstance(step, LambdaStep) or step.maker is not None or effect_of(step).may_give_signs(step)
 
 
 @configuration

@@ -66,6 +66,9 @@ class _Standardizing(Measured[_Moments]):
         self._has_mask = region == "inside"
         self._hiding = "hide_outside" if self._has_mask else "hide_zeros"
 
+    def may_give_signs(self, step: IntensityStep) -> bool:
+        return True
+
     def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
         return super().reads(step, box, grid) if self.measures else box
 

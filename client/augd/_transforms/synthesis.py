@@ -54,6 +54,10 @@ class _Synthesizing(Noisy[_Contrasts]):
     def may_give_signs(self, step: IntensityStep) -> bool:
         return any(each.mean[0] < 0 and not each.is_mean_logarithmic for each in self.drawn(step))
 
+    def outline(self, step: IntensityStep) -> Hashable:
+        """An image is not read if all of it is replaced."""
+        return tuple(row is None for frame in step.rows for row in frame), len(step.rows)
+
     def reads_of_reference(self, box: Box, grid: Triple) -> Box:
         return box
 

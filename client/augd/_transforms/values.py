@@ -17,8 +17,7 @@ from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends, is_number
 
 _MOST_POINTS = 1024
-
-
+_SMALL = 10  # the values of a normalized image
 _IS_CONSTANT = 1  # as a step's `number`
 
 
@@ -29,18 +28,28 @@ class _Line(NamedTuple):
     def scale(self, before: Limits) -> Limits:
         """A jitter leaves the scale as it is, and a factor of 1 / 255 brings values to about 1."""
         if before is None:
-            return (self.offset - 10, self.offset + 10) if 0 < self.factor < 0.01 else None
+            return (self.offset - _SMALL, self.offset + _SMALL) if 0 < self.factor < 0.01 else None
         low, high = sorted(end * self.factor + self.offset for end in before)
         if 0.1 < abs(self.factor) < 10:
-            return SameScale(min(low, before[0]), max(high, before[1]))
+            # A small fill may be meant for the scale of an earlier step. A large one is on the input's.
+            return SameScale(min(low, max(before[0], -_SMALL - 1)), max(high, min(before[1], _SMALL + 1)))
         return low - 1, high + 1
 
 
 class _Brightening(Pointwise[_Line]):
-    def limits_after(self, step: IntensityStep, before: Limits) -> Limits:
+    def limits_after(self, step: IntensityStep, before: Limits, entry: ArrayEntry) -> Limits:
         """Only a constant line moves the limits, or each draw of a jitter would judge a fill anew."""
-        limits = super().limits_after(step, before)
-        return None if isinstance(limits, SameScale) and step.number != _IS_CONSTANT else limits
+        limits = super().limits_after(step, before, entry)
+        if step.number != _IS_CONSTANT:
+            return None if isinstance(limits, SameScale) else limits
+        if limits is not None:
+            return limits
+        factor, offset = self.drawn(step)[0]
+        if abs(factor) <= 0.1:
+            return SameScale(offset - _SMALL, offset + _SMALL)
+        may_have_been_small = abs(factor) >= 10 and "float" in entry.dtype  # as from 0..1 to 0..255
+        reach = _SMALL + may_have_been_small * (abs(factor) + abs(offset))
+        return SameScale(-reach, reach)
 
 
 @configuration
@@ -95,6 +104,11 @@ class _Stretch(NamedTuple):
     keep_range: bool
 
 
+class _Stretching(Measured[_Stretch]):
+    def may_give_signs(self, step: IntensityStep) -> bool:
+        return any(each.factor > 1 and not each.keep_range for each in self.drawn(step))
+
+
 @configuration
 class Contrast(Intensity):
     """Stretches or shrinks the differences between an image's values and its mean.
@@ -122,7 +136,7 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _effect = Measured("contrast", _Stretch, at_zoom=unchanged, undershoots=True)
+    _effect = _Stretching("contrast", _Stretch, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)

@@ -5,7 +5,7 @@ OPERATION(sharpen, row(amount), reads(array)) {
     Under under = row_under(memory, operation, place, place.channel);
     EACH_VECTOR {
         floatN sharp = decode(bits_under(under, v).low, under.array.dtype);
-        values[v] = keep_bad(sharp, sharp + row[0] * (sharp - values[v]));
+        values[v] = row[0] == 0.0f ? sharp : keep_bad(sharp, sharp + row[0] * (sharp - values[v]));
     }
 }
 

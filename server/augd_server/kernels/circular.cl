@@ -11,10 +11,22 @@ INLINE Array folded_source(Circular stage) {
     return stage.source;
 }
 
-// The target's voxel in one half, from the addend's or else the source's. One that is not finite is left as it is.
-INLINE floatN unfolded(floatN before, bool adds, int half_number, floatN of_sum, floatN of_difference) {
+// The target's voxel in one half, from the addend's or else the source's.
+INLINE floatN unfolded(const Circular *stage, floatN before, int half_number, floatN of_sum, floatN of_difference) {
     floatN sum = of_sum + (half_number ? -of_difference : of_difference);
-    return is_finite(before) ? (adds ? before + sum : sum) : before;
+    int terms = stage->transform ? 0 : stage->along_x ? stage->source.x : stage->source.y;
+    sum = settled(stage->addend.channels ? before + sum : sum, terms, before);
+    return stage->keeps_bad ? (is_finite(before) ? sum : before) : sum;
+}
+
+// Puts back the original's voxels that are not finite.
+INLINE void restore_bad(Memory memory, const Circular *stage, int channel, int z, int y, int x, int count, floatN *values) {
+    Array array = stage->original;
+    if (!array.channels) return;
+    floatN original[VECTORS];
+    int vectors = vectors_in(count);
+    load_row(channel_start(memory, array, channel), array, index_of(array, z, y, x), count, original);
+    EACH_VECTOR values[v] = is_finite(original[v]) ? values[v] : original[v];
 }
 
 // The halves' sum and difference. An axis that is not folded has no `other` half.

@@ -72,8 +72,7 @@ KERNEL(circular) {
         EACH_FOLD multiply(&factors[fold], rows, vectors, terms, sums[fold]);
     }
 
-    bool adds = stage.addend.channels;
-    Array before = adds ? stage.addend : array;
+    Array before = stage.addend.channels ? stage.addend : array;
     __global const uchar *earlier = channel_start(memory, before, tile.channel);
     Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
     vectors = vectors_in(count);
@@ -85,7 +84,8 @@ KERNEL(circular) {
             fetch_row(earlier, before, ahead, count);
             values[vectors - 1] = 0.0f;
             read_stretch(earlier, before, index_of(array, tile.z, y, x), count, (float *)values);
-            if (extent.y >= 0) EACH_VECTOR values[v] = unfolded(values[v], adds, part, sums[0][row][v], sums[1][row][v]);
+            if (extent.y >= 0) EACH_VECTOR values[v] = unfolded(&stage, values[v], part, sums[0][row][v], sums[1][row][v]);
+            restore_bad(memory, &stage, tile.channel, tile.z, y, x, count, values);
             target.length = x + count;  // the rest of the row is another tile's
             write_stretch(target, y, x, count, values);
         }

@@ -92,8 +92,7 @@ static __attribute__((noinline)) void convolve_lines(Memory memory, Circular sta
     convolve(data.at, size, roots, roots + (size_t)size * (1 + group_of(stage.groups, corner.channel)));
     for (int at = 0; at < length; at++) data.vectors[at][0] *= units[0], data.vectors[at][1] *= units[1];
 
-    bool adds = stage.addend.channels;
-    Array before = adds ? stage.addend : array;
+    Array before = stage.addend.channels ? stage.addend : array;
     __global const uchar *earlier = channel_start(memory, before, corner.channel);
     Plane target = plane_of(memory, stage.target, corner.channel, corner.z);
     for (int y = 0; y < height; y++) {
@@ -105,8 +104,9 @@ static __attribute__((noinline)) void convolve_lines(Memory memory, Circular sta
             EACH_VECTOR {
 #define IN_LINE(at) as_float(data.words[(x + v * LANES + at) * 2 * LANES + y])
                 floatN sum = stage.along_x ? (floatN)(EACH_LANE(IN_LINE, LANE_INDEX)) : data.vectors[y][v];
-                values[v] = unfolded(values[v], adds, 0, sum, 0.0f);
+                values[v] = unfolded(&stage, values[v], 0, sum, 0.0f);
             }
+            restore_bad(memory, &stage, corner.channel, corner.z, corner.y + y, corner.x + x, count, values);
             write_stretch(target, corner.y + y, corner.x + x, count, values);
         }
     }

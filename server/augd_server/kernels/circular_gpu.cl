@@ -29,8 +29,7 @@ KERNEL(circular) {
         EACH_SUM sums[r] += window[r] * (float2)(sum, difference);
     }
 
-    bool adds = stage.addend.channels;
-    Array before = adds ? stage.addend : array;
+    Array before = stage.addend.channels ? stage.addend : array;
     __global const uchar *earlier = channel_start(memory, before, corner.channel);
     Plane target = plane_of(memory, stage.target, corner.channel, corner.z);
     for (int part = 0; part < stage.folds; part++)
@@ -38,7 +37,8 @@ KERNEL(circular) {
             if (start + r >= length) continue;
             Corner at = moved_along(axis, corner, r + part * length);
             float value = gather_values(earlier, before, index_of(array, at.z, at.y, at.x));
-            if (extent.y >= 0) value = unfolded(value, adds, part, sums[r].x, sums[r].y);
+            if (extent.y >= 0) value = unfolded(&stage, value, part, sums[r].x, sums[r].y);
+            restore_bad(memory, &stage, at.channel, at.z, at.y, at.x, 1, &value);
             store_row(target, at.y, at.x, 1, &value);
         }
 }

@@ -129,9 +129,9 @@ INLINE Bits vote_in_cell(Source source, const Cell *cell, bool deep) {
         if (k < 4 || deep) pair = gather_neighbours(source, index_of(source.array, k >> 2, k >> 1 & 1, 0), cell);
         else pair.left = pair.right = ids[0].low;
         Bits left = {pair.left, 0}, right = {pair.right, 0};
-        ids[k] = left;
-        ids[k + 1] = right;
-        differences |= (pair.left ^ ids[0].low) | (pair.right ^ ids[0].low);
+        ids[k] = as_id(left, source.array);
+        ids[k + 1] = as_id(right, source.array);
+        differences |= (ids[k].low ^ ids[0].low) | (ids[k + 1].low ^ ids[0].low);
     }
     // The corners agree everywhere but at an object's edge.
     if (!some(differences != 0u)) return ids[0];

@@ -161,5 +161,5 @@ INLINE Bits bits_under(Under under, int vector) {
 OPERATION(mask, row(), reads(array)) {
     Under mask = row_under(memory, operation, place, 0);
     Bits id = {operation->bits[0], operation->bits[1]};
-    EACH_VECTOR values[v] = same_bits(bits_under(mask, v), id) ? 0.0f : values[v];
+    EACH_VECTOR values[v] = same_bits(as_id(bits_under(mask, v), mask.array), id) ? 0.0f : values[v];
 }

@@ -31,7 +31,7 @@ KERNEL(relabel) {
     for (int y = tile.y; y < tile.y_stop; y++)
         for (int x = tile.x; x < tile.x_stop; x += LANES) {
             int first = index_of(stage.source, tile.z, y, x), count = tile.x_stop - x;
-            Bits id = load_bits(source, stage.source.itemsize, first, count), result = id;
+            Bits result = load_bits(source, stage.source.itemsize, first, count), id = as_id(result, stage.source);
             if (LANES > 1 && stage.pairs <= FEW_PAIRS) for (int n = 0; n < stage.pairs; n++) replace_id(id, pairs[n], &result);
             else {
                 UintLanes low = {id.low}, high = {id.high};

@@ -172,6 +172,19 @@ INLINE floatN sample_cubic(Source source, Position p) {
     return framed(source, p, planes == 1 ? along_z[0] : blend_cubic(along_z, z.t));
 }
 
+// Weights that add up to 1 do so only to within their rounding. A blank image must stay blank, or Normalize would make noise of it.
+INLINE floatN settled(floatN sum, int terms, floatN voxel) {
+    return fabs(sum - voxel) < (32 + terms / 2) * 0x1p-24f * fabs(voxel) ? voxel : sum;
+}
+
+// A float label may hold -0, as np.round leaves it.
+INLINE Bits as_id(Bits bits, Array array) {
+    if (array.itemsize == 1) return bits;
+    if (array.dtype == FLOAT64) bits.high = (bits.high == 0x80000000u) & (bits.low == 0u) ? 0u : bits.high;
+    else if (array.dtype >= FLOAT16 && array.dtype <= FLOAT32) bits.low = bits.low == 1u << (8 * array.itemsize - 1) ? 0u : bits.low;
+    return bits;
+}
+
 INLINE intN same_bits(Bits a, Bits b) { return (a.low == b.low) & (a.high == b.high); }
 
 #define VOTE_TIE 0x1p-12f  // weights this close differ only by rounding
@@ -221,6 +234,10 @@ INLINE Bits sample_vote(Source source, Position p) {
         else ids[k] = with_fill(source, gather_bits(source.base, source.array.itemsize, index), outside);
         mixed |= !same_bits(ids[k], ids[0]);
     }
-    Bits winner = some(mixed) ? elect(ids, z.t, y.t, x.t) : ids[0];
+    Bits winner = ids[0];
+    if (some(mixed)) {
+        UNROLLED for (int k = 0; k < 8; k++) ids[k] = as_id(ids[k], source.array);
+        winner = elect(ids, z.t, y.t, x.t);
+    }
     return source.border == FRAMED ? with_fill(source, winner, beyond_frame(source.array, p)) : winner;
 }

@@ -60,6 +60,7 @@ KERNEL(shrink) {
             }
             floatN values[BUNDLE];
             resample_lines(&lines, down, stage.layer.method == CUBIC, &four, values);
+            settle(&lines, four.tap[1].index, values);
             if (frame.x)
                 EACH_IN_BUNDLE values[b] = beyond_frame(frame, position_of(&stage, corner.z, y[b], x[b], x_stop)) ? lines.source.fill : values[b];
             if (target.dtype == FLOAT32) {

@@ -61,6 +61,21 @@ INLINE void filter_twice(const Lines *lines, intN index, floatN *sums) {
     else filter_twice_as(*lines, false, false, first, sums);
 }
 
+INLINE void settle_as(Lines lines, bool in_runs, intN index, floatN *values) {
+    floatN voxels[BUNDLE];
+    read_lines(&lines, in_runs, true, index, 0, voxels);
+    EACH_IN_BUNDLE values[b] = settled(values[b], lines.count, voxels[b]);
+}
+
+INLINE void settle(const Lines *lines, intN index, floatN *values) {
+#if LANES > 1
+    if (lines->in_runs) WITH_DTYPE(lines->source.array, settle_as(lines_as(*lines, dtype, itemsize), true, index, values))
+    else if (lines->source.array.dtype == FLOAT32) settle_as(lines_as(*lines, FLOAT32, 4), false, index, values);
+    else
+#endif
+        settle_as(*lines, lines->in_runs, index, values);
+}
+
 #if LANES > 1
 // The CPU folds a linear interpolation into the weights, where it blends two neighbours whose filters lie inside the line.
 // There is a weight of 0 before the first, and a vector of them after the last.

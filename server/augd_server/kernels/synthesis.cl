@@ -24,7 +24,7 @@ OPERATION(synthesize, row(frame_channels, seed, mean[4], deviation[4]), reads(ar
     EACH_VECTOR u[v].first = squared_radius(u[v].first);
     EACH_VECTOR values[v] = sqrt(u[v].first) * cos_of_turn(u[v].second);
     EACH_VECTOR {
-        Bits id = bits_under(under, v);
+        Bits id = as_id(bits_under(under, v), under.array);
         uintN first = scrambled(scrambled(id.low ^ seed) + id.high + operation->key[1]);
         values[v] = within_range(row + 2, first) + within_range(row + 6, scrambled(first + seed)) * values[v];
     }

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from augd_protocol import plan
@@ -55,9 +55,11 @@ def has_networks(stage: plan.Median) -> bool:
     return all(y == x and (z * y, x) in networks.WINDOWS for z, y, x in stage.sizes)
 
 
-def circular(
-    stage: plan.Circular, source: Placed, target: Placed, addend: Placed | None, table: Table, profile: Profile
-) -> KernelCall:
+def circular(stage: plan.Circular, arrays: Mapping[int, Placed], table: Table, profile: Profile) -> KernelCall:
+    def packed(index: int | None) -> bytes:
+        return records.ABSENT if index is None else arrays[index]._replace(shape=shape, steps=None).packed
+
+    source = arrays[stage.source]
     channels, z, y, x = source.shape
     shape = (channels, 1, z, y * x) if stage.axis == 0 else source.shape
     length, along_x = source.shape[1 + stage.axis], stage.axis == 2
@@ -68,10 +70,12 @@ def circular(
     else:
         rows = table.add_rows([row and _by_distance(row, along_x, profile is GPU) for row in stage.weights])
     record = _Circular(
-        source=source._replace(shape=shape, steps=None).packed,
-        target=target._replace(shape=shape, steps=None).packed,
-        addend=addend._replace(shape=shape, steps=None).packed if addend else records.ABSENT,
+        source=packed(stage.source),
+        target=packed(stage.target),
+        addend=packed(stage.addend),
+        original=packed(stage.original),
         groups=packed_groups(stage.groups),
+        keeps_bad=stage.keeps_bad,
         along_x=along_x,
         folds=folds,
         transform=size,

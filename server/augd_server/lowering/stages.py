@@ -214,8 +214,7 @@ class StageWriter:
         self.calls.append(_ONE_CALL[type(stage)](stage, source, target, self._table, self._profile))
 
     def _circular(self, stage: plan.Circular, source: Placed, target: Placed) -> None:
-        addend = None if stage.addend is None else self._arrays[stage.addend]
-        self.calls.append(intensity.circular(stage, source, target, addend, self._table, self._profile))
+        self.calls.append(intensity.circular(stage, self._arrays, self._table, self._profile))
 
     def _percentiles(self, stage: plan.Percentiles, source: Placed, target: Placed) -> None:
         self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
