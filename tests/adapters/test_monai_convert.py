@@ -10,7 +10,16 @@ import monai.transforms as mt
 import numpy as np
 import pytest
 import torch
-from monai.data import CacheNTransDataset, Dataset, MetaTensor, list_data_collate, set_track_meta
+from monai.data import (
+    CacheNTransDataset,
+    DataLoader,
+    Dataset,
+    MetaTensor,
+    decollate_batch,
+    list_data_collate,
+    pad_list_data_collate,
+    set_track_meta,
+)
 from monai.data.test_time_augmentation import TestTimeAugmentation
 from monai.networks.layers import GaussianFilter
 from scipy import ndimage, stats
@@ -679,3 +688,30 @@ def test_the_manuals_amount_matches_blurred_noise(shape, sigma, factor, rng):
     step = augd.Elastic(factor * 10, grid=round(1 + shape[0] / (1.7 * sigma)))
     draws = [augd.Pipeline([step], axes="ZYX"[-len(shape) :]).draw(np.zeros(shape), key=key) for key in range(3)]
     assert np.std([draw.coordinates() - np.indices(shape) for draw in draws]) == pytest.approx(10 * theirs.std(), 0.2)
+
+
+@pytest.mark.parametrize("way", ["BatchInverseTransform", "Invertd", "a pad after the Compose"])
+def test_a_scan_that_was_padded_for_its_batch_is_inverted_in_place(way):
+    scans = []
+    for shape in ((70, 64, 33), (64, 71, 30)):
+        cube = torch.zeros(1, *shape)
+        cube[:, 20:40, 20:40, 10:20] = 1
+        scans.append({IMAGE: MetaTensor(cube, affine=np.diag([0.8, 0.8, 2.5, 1]))})
+    converted = convert(mt.Compose([mt.Flipd(IMAGE, 0), mt.Spacingd(IMAGE, (1, 1, 1.5))]), prefix=True)
+    loader = DataLoader(Dataset(scans, converted), batch_size=2, collate_fn=pad_list_data_collate)
+    if way == "BatchInverseTransform":
+        restored = [each[IMAGE] for each in mt.BatchInverseTransform(converted, loader)(next(iter(loader)))]
+    else:
+        padded = map(mt.SpatialPadd(IMAGE, 77), map(converted, scans))
+        samples = decollate_batch(next(iter(loader))) if way == "Invertd" else padded
+        invert = mt.Invertd("pred", converted, IMAGE)
+        restored = [invert(each | {"pred": each[IMAGE].clone()})["pred"] for each in samples]
+    for found, original in zip(restored, scans, strict=True):
+        assert torch.equal(found > 0.5, original[IMAGE] > 0.5)
+        np.testing.assert_allclose(found.affine, original[IMAGE].affine, atol=1e-6)
+
+
+def test_a_rotation_keeps_the_thickness_of_a_single_slice():
+    _, ours = pair(mt.RandAffined(IMAGE, prob=1, rotate_range=(0, 0, 0.3)))
+    result = ours({IMAGE: MetaTensor(torch.rand(1, 12, 12, 1), affine=np.diag([1.0, 1, 3, 1]))})
+    np.testing.assert_allclose(result[IMAGE].pixdim, [1, 1, 3], atol=1e-6)

@@ -30,6 +30,7 @@ log = logging.getLogger("augd.monai")
 
 _KEYS_OF_INDICES = ("fg_indices_key", "bg_indices_key", "indices_key")
 _ANY_CROP = SpatialCrop(roi_slices=[slice(None)])
+_PADS = {"PadListDataCollate", "Pad", "SpatialPad", "BorderPad", "DivisiblePad"}
 _COVERS = "augd_covers"  # the key, in a step of a history, of the kinds of transform that it stands for
 
 
@@ -185,10 +186,10 @@ class ConvertedAugmentd(Augmentd):
                 if entry.patch_backward is not None:
                     patch, _ = _meta_tensors.follow_matrix(entry.value, data[key], entry.patch_backward)
                     extra_info["affine"] = patch.affine.tolist()
-                    # As in MONAI, it stops an earlier transform's inverse from taking the patch for the whole.
+                    # It stops an earlier transform's inverse from taking the patch for the whole.
                     cropper = getattr(self.transforms[0], "cropper", _ANY_CROP)
                     result.push_applied_operation(cropper.get_transform_info())
-                extra_info |= {"shape": entry.shape, "steps": entry.history}
+                extra_info |= {"shape": entry.shape, "steps": entry.history, "last_affine": result.affine.tolist()}
                 step = {
                     TraceKeys.ORIG_SIZE: data[key].shape[1:],
                     TraceKeys.LAZY: False,
@@ -208,11 +209,11 @@ class ConvertedAugmentd(Augmentd):
             # A dataset's cache may have cut the group in two, and MONAI may have run either part.
             value, remaining = restored[key], self._acting_on(key)
             while remaining:
-                record = _last_record(value)
+                place, record = _last_record(value, remaining[-1])
                 if (covered := record.get(_COVERS)) and covered == _kinds(remaining[-len(covered) :]):
                     del remaining[-len(covered) :]
-                    shape, steps = (record[TraceKeys.EXTRA_INFO][name] for name in ("shape", "steps"))
-                    value = _meta_tensors.undone(undo_steps(value.as_tensor(), f"sample[{key!r}]", shape, steps), value)
+                    result = undo_steps(value, f"sample[{key!r}]", record[TraceKeys.EXTRA_INFO], is_padded=place < -1)
+                    value = _meta_tensors.undone(result, value, place)
                 elif isinstance(transform := remaining.pop(), InvertibleTransform):
                     with allow_missing_keys_mode(cast(Any, transform)):
                         value = transform.inverse({key: value})[key]
@@ -252,6 +253,11 @@ def _kinds(transforms: Sequence[Any]) -> list[str]:
     return [type(transform).__name__ for transform in transforms]
 
 
-def _last_record(value: Any) -> dict[str, Any]:
+def _last_record(value: Any, transform: Any) -> tuple[int, dict[str, Any]]:
+    """With its place from the end. As MONAI does, it passes over padding that was added outside the Compose."""
     history = value.applied_operations if isinstance(value, MetaTensor) and not value.is_batch else []
-    return history[-1] if history else {}
+    outside = _PADS - {type(getattr(transform, "padder", None)).__name__}
+    for place in range(-1, -len(history) - 1, -1):
+        if history[place].get(TraceKeys.CLASS_NAME) not in outside:
+            return place, history[place]
+    return -1, {}

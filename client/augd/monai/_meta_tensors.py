@@ -53,11 +53,11 @@ def follow_matrix(result: torch.Tensor, source: Any, backward: Floats) -> tuple[
     return _like(result, source, moved), {"affine": affine.tolist()}
 
 
-def undone(result: torch.Tensor, value: MetaTensor) -> MetaTensor:
-    """The result of undoing the last step of the value's history, with the metadata from before that step."""
-    affine = value.applied_operations[-1][TraceKeys.EXTRA_INFO].get("affine")
+def undone(result: torch.Tensor, value: MetaTensor, place: int = -1) -> MetaTensor:
+    """The result of undoing one step of the value's history, with the metadata from before that step."""
+    affine = value.applied_operations[place][TraceKeys.EXTRA_INFO].get("affine")
     restored = _like(result, value, None if affine is None else np.array(affine))
-    restored.pop_applied_operation()
+    del restored.applied_operations[place]
     return restored
 
 

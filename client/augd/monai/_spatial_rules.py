@@ -138,8 +138,8 @@ def _resample(t: Any, entries: Entries, shape: Shape, matrix: Floats | None, fie
         elif matrix is not None or shape != entry.shape:
             back = _on_grid(None if matrix is None else np.linalg.inv(matrix).astype(float), shape, entry.shape)
             entry.record("resampled", backward=back.tolist(), mode=mode, padding_mode=padding_mode)
-        backward = _on_grid(matrix, entry.shape, shape)
-        entry.warp(backward, shape, sampling(mode, padding_mode), backward, field)
+        stated = about_centres(np.eye(len(shape) + 1) if matrix is None else matrix, entry.shape, shape)
+        entry.warp(_on_grid(matrix, entry.shape, shape), shape, sampling(mode, padding_mode), stated, field)
 
 
 def _on_grid(matrix: Floats | None, source: Shape, shape: Shape) -> Floats:
