@@ -266,3 +266,10 @@ def test_views_share_their_voxels_whatever_follows_the_crop(steps):
     for _ in range(10):
         first, second = (np.asarray(view["label"]) for view in dataset[0])
         assert np.isin(second, first[first > 0]).mean() > 0.47
+
+
+def test_a_share_is_sought_where_few_places_lie_inside():
+    label = np.zeros((50, 200), np.uint8)
+    label[10:46, 10:46] = 1
+    aug = augd.Pipeline([augd.Rotate(), augd.RandomCrop(64, "label", min_share=0.2, inside=True)], axes="YX")
+    assert {aug.draw({"label": label}, key=key).shape for key in range(10)} == {(64, 64)}

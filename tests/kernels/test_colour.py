@@ -65,3 +65,11 @@ def test_a_pixel_with_a_bad_value_stays_as_it_is(rng, step):
 def test_values_beyond_white_are_not_cut_down_to_it(rng):
     image = 255 * rng.random((3, 6, 9), np.float32)
     assert_array_equal(apply(augd.Color(), image, "CYX"), image)
+
+
+@pytest.mark.parametrize("step", [augd.Stain(0.2, 0.05), augd.Color(saturation=1.5)], ids=repr)
+def test_a_draw_that_is_used_again_finds_each_images_own_white(step, rng):
+    picture = rng.random((8, 8, 3), np.float32)
+    draw = augd.Pipeline([step], axes="YXC").draw(picture, key=1)
+    *_, on_a_scale_of_1 = (draw(picture) for _ in range(4))
+    np.testing.assert_allclose(draw(picture * 255), on_a_scale_of_1 * 255, atol=0.1)

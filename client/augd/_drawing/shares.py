@@ -84,7 +84,8 @@ class ForegroundShare:
             """Many more can be tried if a glance rules out most."""
             if not self._entry.is_in_memory:
                 return starts.drawn(self._rng, count)
-            drawn = starts.drawn(self._rng, _GLANCES * count)
+            if not len(drawn := starts.drawn(self._rng, _GLANCES * count)):
+                return drawn
             shares = self._glance(back, patch.shape, (drawn - patch.start) @ to_entry[:3, :3].T)
             return drawn[shares >= needed - _GLANCE_ERROR][:count]
 

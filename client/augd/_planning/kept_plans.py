@@ -138,6 +138,7 @@ class _KeptPlan:
             for number, stage in enumerate(job.stages)
             if (own := renewal(stage)) or any(map(renewal, getattr(stage, "operations", ())))
         ]
+        self._looks_at_values = plan.Recolor in map(type, job.stages)  # for their white
         self._inputs = planned.inputs
         self._sources = list(map(kept, planned.sources))
         self._outputs = {number: output.without_values() for number, output in planned.outputs.items()}
@@ -157,7 +158,7 @@ class _KeptPlan:
     def again(self, entries: Sequence[ArrayEntry], steps: Sequence[Any]) -> PlannedJob | None:
         """None if a box is past a limit, of which the planner must tell."""
         last_steps, boxes, job, size = self._last
-        if steps is not last_steps and self._outputs:
+        if (steps is not last_steps or self._looks_at_values) and self._outputs:
             boxes = self._boxes(steps[0], entries) if self._parts else None
             if (made := self._job(entries, steps, boxes)) is None:
                 return None
