@@ -84,11 +84,13 @@ def run_steps(server, verdicts):
 def run_host(server, verdicts):
     found = {
         "worker_ms": {"shared": host.worker_cpu_ms(server, augd.share), "plain": host.worker_cpu_ms(server, list)},
+        "consumer_ms": host.consumer_cpu_ms(server),
         "call_ms": host.call_cpu_ms(server),
         "null_device": {"interpreter": null_device.carried(staging=False), "all": null_device.carried(staging=True)},
         "copies_of_shared": host.copies_held(server),
     }
     rows = [[f"a worker, `volume` from {name} arrays", number(ms), ""] for name, ms in found["worker_ms"].items()]
+    rows.append(["the training process, reading a `volume`", number(found["consumer_ms"]), ""])
     client, server_ms = found["call_ms"]
     rows.append(["one `tiny` call", number(client + server_ms), f"client {client:.2f}, server {server_ms:.2f}"])
     for name, title in (("interpreter", "without the staging copy"), ("all", "with it")):

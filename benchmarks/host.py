@@ -1,6 +1,7 @@
 """What a sample costs outside the kernels: in a worker, in a call, and in memory."""
 
 import json
+import mmap
 import subprocess
 import sys
 import time
@@ -40,6 +41,19 @@ def worker_cpu_ms(server, hold):
         before = cpu_seconds(worker.pid)
         count = sum(len(batch["image"]) for batch in loader)
         passes.append(1000 * (cpu_seconds(worker.pid) - before) / count)
+    return min(passes[1:])
+
+
+def consumer_cpu_ms(server):
+    """The training process's CPU time to take a `volume` sample, and to touch each of its pages as a copy would."""
+    (loader, _), passes = _loader(server, list, 1), []
+    for _ in range(4):
+        before, count = time.process_time(), 0
+        for batch in loader:
+            count += len(batch["image"])
+            for tensor in batch.values():
+                tensor.numpy().ravel()[:: mmap.PAGESIZE // tensor.itemsize].max()
+        passes.append(1000 * (time.process_time() - before) / count)
     return min(passes[1:])
 
 

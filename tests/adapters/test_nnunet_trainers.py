@@ -1,7 +1,6 @@
 """augd's nnU-Net trainers give the batches that nnU-Net's own do."""
 
 import collections
-import os
 import pickle
 import random
 import re
@@ -28,6 +27,7 @@ from scipy import stats
 import augd
 from augd.nnunet import AugdMixin, nnUNetTrainerAugd, nnUNetTrainerAugdDA5, nnUNetTrainerAugdNoMirroring
 from augd.nnunet._targets import Finishing
+from tests.support.loading import memory_of
 from tests.support.nnunet import CLASSES, REGIONS, Preprocessed, make_case
 from tests.support.pages import code_of
 from tests.support.servers import ROOT
@@ -306,7 +306,7 @@ def test_a_worker_reuses_the_memory_of_dropped_batches_and_of_no_others(datasets
             batch = tensors(next(feed))
             kept += batch if number < 2 else []
             copies += [tensor.clone() for tensor in batch]
-            files |= {os.fstat(tensor.untyped_storage()._get_shared_fd()).st_ino for tensor in batch}
+            files |= {memory_of(tensor) for tensor in batch}
     finally:
         feed._finish()
     seed(5)

@@ -1,7 +1,6 @@
 """augd's collate function gives what torch's gives, in memory that is reused only once nobody holds it."""
 
 import collections
-import os
 import sys
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.utils.data import DataLoader, default_collate
 
 import augd
 from augd.torch import AugmentedDataset, collate
+from tests.support.loading import memory_of
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -70,7 +70,7 @@ def test_batches_are_torchs_own_and_those_that_are_kept_stay_as_they_were(worker
 @pytest.mark.parametrize("function", [collate, doubling])
 def test_a_worker_reuses_its_memory(function):
     loader = DataLoader([{"image": np.ones((40, 50))}] * 80, 2, num_workers=1, collate_fn=function)
-    files = {os.fstat(batch["image"].untyped_storage()._get_shared_fd()).st_ino for batch in loader}
+    files = {memory_of(batch["image"]) for batch in loader}
     assert len(files) < 12
 
 

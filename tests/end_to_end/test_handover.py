@@ -2,8 +2,10 @@
 
 import errno
 import itertools
+import multiprocessing
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,7 +16,7 @@ from torch.utils.data import DataLoader, default_collate
 
 import augd
 from augd.torch import AugmentedDataset
-from tests.support.loading import STRATEGIES, KeepRows, UseStrategy, sharing
+from tests.support.loading import STRATEGIES, KeepRows, UseStrategy, memory_of, sharing
 from tests.support.systems import needs_memfd
 
 COUNT = 200
@@ -23,10 +25,6 @@ COUNT = 200
 def numbered(kind=np.asarray, count=COUNT):
     samples = [{"image": kind(np.full((8, 8), index, np.float32))} for index in range(count)]
     return AugmentedDataset(samples, augd.Pipeline([augd.Flip()], axes="YX"))
-
-
-def memory_of(tensor):
-    return os.fstat(tensor.untyped_storage()._get_shared_fd()).st_ino
 
 
 @needs_memfd
@@ -153,3 +151,28 @@ def test_a_first_read_adds_no_attribute_that_monais_threads_could_be_walking(ser
     names = [list(vars(each)) for each in (dataset, aug, aug.targets, *aug.transforms)]
     assert dataset[0].shape == (4, 4)
     assert [list(vars(each)) for each in (dataset, aug, aug.targets, *aug.transforms)] == names
+
+
+@needs_memfd
+def test_a_child_of_the_consumer_keeps_its_batch_when_the_consumer_lets_go():
+    batches, (ours, theirs) = iter(DataLoader(numbered(), 2, num_workers=1)), multiprocessing.Pipe()
+    held = [next(batches)["image"]]
+    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.recv() and theirs.send(held[0].tolist()))
+    child.start()
+    expected = held.pop().tolist()
+    assert sum(1 for _ in batches) == COUNT // 2 - 1
+    ours.send(True)
+    assert ours.recv() == expected
+    child.join()
+
+
+@needs_memfd
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.bool, torch.float64])
+def test_batches_of_whole_huge_pages_arrive_and_hold_no_descriptors(dtype, server):
+    samples = [((torch.arange(1500 * 1100).reshape(1500, 1100) % (index + 2)).to(dtype), index) for index in range(6)]
+    aug = augd.Pipeline([augd.Shift(0.25)], axes="YX", targets=(augd.Image("nearest"), augd.Keep()))
+    batches = list(DataLoader(AugmentedDataset(samples, aug), 2, num_workers=1))
+    assert not any("augd-batch" in os.path.realpath(each) for each in Path("/proc/self/fd").iterdir())
+    for images, indices in batches:
+        assert images.data_ptr() % 2**21 == 0
+        assert torch.equal(images, torch.stack([samples[index][0] for index in indices]))

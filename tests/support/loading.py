@@ -1,6 +1,7 @@
 """Parts of DataLoaders, in a module that spawned workers can import."""
 
 import contextlib
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_map
@@ -21,6 +22,17 @@ def sharing(strategy):
         yield
     finally:
         torch.multiprocessing.set_sharing_strategy(before)
+
+
+def memory_of(tensor):
+    """The inode of the file in memory that holds it, on Linux."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        addresses, _, _, _, inode, *_ = line.split()
+        start, stop = (int(each, 16) for each in addresses.split("-"))
+        if start <= tensor.data_ptr() < stop:
+            assert int(inode), "it is not in shared memory"
+            return int(inode)
+    raise AssertionError("it is not mapped")
 
 
 class UseStrategy:

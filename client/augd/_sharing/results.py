@@ -34,6 +34,7 @@ class ResultBlock:
         self.descriptor = _system.sealed_memory("augd-result", size)
         weakref.finalize(self, _system.close_memory, self.descriptor).atexit = False
         self.memory = _system.map_memory(self.descriptor, size, writable=True)
+        _system.prefer_huge_pages(self.memory)
         self.address: int = self.memory.ctypes.data
         self.holder: Callable[[], OwnedBytes | None] = lambda: None
 

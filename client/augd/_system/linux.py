@@ -12,15 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from augd_protocol.system import memfd
+from augd_protocol.system import memfd, pages
 
 assert sys.platform == "linux"
 
 from . import loans
 from .interface import PAGE_SIZE, Claims
 from .posix import *
-from .posix import Descriptor, ForChild, map_memory
+from .posix import Descriptor, ForChild
 
 SHARES_MEMORY = True
 MEMORY_IS_SPARSE = True  # a page costs nothing until it is written, and can be freed by itself
@@ -28,6 +29,8 @@ _F_OFD_SETLK, _MADV_REMOVE = 37, 9  # the kernel's numbers, which a Python built
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x40 if os.uname().machine.startswith("ppc") else 0x4000)
 # The top bytes of the entries in /proc/self/pagemap for a page that is the file's, or is neither present nor swapped.
 _UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
+
+map_memory, prefer_huge_pages = pages.map_memory, pages.prefer_huge_pages
 
 
 def usable_cores() -> int | None:
@@ -116,8 +119,8 @@ class _Locks:
     def give_up(self, start: int, stop: int) -> bool:
         if not self.drop(start, stop):
             return False
-        with mmap.mmap(self._opening, stop - start, offset=start) as pages:
-            pages.madvise(_MADV_REMOVE)
+        with mmap.mmap(self._opening, stop - start, offset=start) as mapped:
+            mapped.madvise(_MADV_REMOVE)
         return True
 
     def drop(self, start: int, stop: int) -> bool:
@@ -137,9 +140,9 @@ class _Locks:
 
 
 class LendableMemory(loans.Lendable):
-    """A loan unpickles as a descriptor, which the borrower opens through /proc, and locks.
+    """A loan unpickles as the memory, which the borrower opens through /proc, locks and maps.
 
-    The kernel keeps that lock while any process has a descriptor or mapping of that opening.
+    The kernel keeps that lock while any process has a mapping of that opening.
     """
 
     def __init__(self, name: str, size: int) -> None:
@@ -149,10 +152,11 @@ class LendableMemory(loans.Lendable):
         self.descriptor = sealed_memory(name, size + 1)
         weakref.finalize(self, os.close, self.descriptor)
         super().__init__(map_memory(self.descriptor, size + 1, writable=True), size)
+        prefer_huge_pages(self.memory)
         self._path, self._inode = f"/proc/{os.getpid()}/fd/{self.descriptor}", os.fstat(self.descriptor).st_ino
-        with open(_borrow(self._path, self._inode, size), "rb", buffering=0):
-            if self.is_free():
-                raise OSError("this system's locks do not tell two openings apart")
+        _trial = _borrow(self._path, self._inode, size)
+        if self.is_free():
+            raise OSError("this system's locks do not last as long as a mapping")
 
     def is_free(self) -> bool:
         if not super().is_free():
@@ -168,14 +172,13 @@ class LendableMemory(loans.Lendable):
         return _borrow, (self._path, self._inode, self.memory.size)
 
 
-def _borrow(path: str, inode: int, size: int) -> Descriptor:
+def _borrow(path: str, inode: int, size: int) -> npt.NDArray[np.uint8]:
     opening = os.open(path, os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         if os.fstat(opening).st_ino != inode:
             raise FileNotFoundError(errno.ENOENT, "the process that sent this batch has ended", path)
         fcntl.flock(opening, fcntl.LOCK_SH)
         os.pwrite(opening, bytes([loans.FREE]), size)  # the lock now holds the loan
-    except BaseException:
+        return map_memory(opening, size, writable=True)
+    finally:
         os.close(opening)
-        raise
-    return opening

@@ -34,6 +34,14 @@ def sealed_memory(name: str, size: int) -> Descriptor:
     raise OSError(errno.ENOSYS, "macOS has no sealed memory")
 
 
+def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDArray[np.uint8]:
+    raise OSError(errno.ENOSYS, "macOS has no sealed memory")
+
+
+def prefer_huge_pages(memory: npt.NDArray[np.uint8]) -> None:
+    pass
+
+
 def send_on_side(side: socket.socket, message: bytes, descriptor: Descriptor | None = None) -> None:
     assert descriptor is None
     side.send(message)

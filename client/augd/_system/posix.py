@@ -69,11 +69,6 @@ def owns_endpoint(path: str) -> bool:
     return {os.lstat(each).st_uid for each in (path, addresses.side_path(path))} == {os.geteuid()}
 
 
-def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDArray[np.uint8]:
-    access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-    return np.frombuffer(mmap.mmap(descriptor, size, access=access), np.uint8)
-
-
 def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
     """Makes a mapping of the whole memory private, at its address. Python's `mmap` cannot choose one."""
     map_at = ctypes.CDLL(None, use_errno=True).mmap

@@ -109,6 +109,10 @@ def map_memory(descriptor: Descriptor, size: int, *, writable: bool) -> npt.NDAr
     return descriptor.view(writable=writable)[:size]
 
 
+def prefer_huge_pages(memory: npt.NDArray[np.uint8]) -> None:
+    """Windows gives them only to users with a special right."""
+
+
 def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
     raise OSError(errno.ENOSYS, "only a fork needs this, and Windows has none")
 

@@ -48,7 +48,12 @@ class Region:
             self.token = receive_token()
         finally:
             _system.close_memory(descriptor)
-        self._underused = 0
+        self._underused = self._most_used = 0
+
+    def use(self, size: int) -> None:
+        if size > self._most_used:
+            _system.prefer_huge_pages(self.memory[:size])
+            self._most_used = size
 
     def suits(self, size: int) -> bool:
         self._underused = self._underused + 1 if 3 * size < self.memory.size - PAGE_SIZE * 3 else 0
@@ -198,6 +203,7 @@ class ServerConnection:
                 self._fall_back("the server refused this process's shared memory. Its log says why")
                 return None
             self._regions[slot] = region
+        region.use(size)
         return region
 
     def handle_of(self, file: SharedFile, deadline: Deadline) -> bytes | None:

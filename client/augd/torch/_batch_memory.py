@@ -1,14 +1,13 @@
 """Shared memory that a worker hands to the loader's consumer, and takes back once nobody holds it.
 
 Fresh shared pages cost several times what it costs to fill them. A loan lasts while any process has a
-descriptor or mapping of the memory, so a batch that is queued, in use or stored away is never written again. Only a
+mapping of the memory, so a batch that is queued, in use or stored away is never written again. Only a
 worker process's main thread comes here.
 """
 
 import collections
 import contextlib
 import math
-import os
 import sys
 import weakref
 from multiprocessing.reduction import ForkingPickler
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct
 from torch.multiprocessing import reductions
 
 from .._for_adapters import AnyArray, OwnedBytes, dtypes, system
@@ -41,9 +41,8 @@ def shared_tensor(shape: tuple[int, ...], dtype: str) -> "BatchMemory":
             block = _take(size)
             _unsent[block.address, size] = loan = block.lend()
             ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-            values = np.asarray(OwnedBytes(block.address, size, loan)).view(dtypes.storage(dtype)).reshape(shape)
-            tensor = torch.from_numpy(values.view(np.int16) if dtype == "bfloat16" else values)
-            return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor, values, block
+            values = np.ndarray(shape, dtypes.storage(dtype), np.asarray(OwnedBytes(block.address, size, loan)))
+            return _tensor_over(values, dtype, shape), values, block
     return _both(torch.UntypedStorage._new_shared(size), shape, dtype)  # type: ignore[no-untyped-call]
 
 
@@ -113,14 +112,30 @@ def _reduce_storage(storage: Any) -> tuple[Any, ...]:
     """torch would pass a descriptor, over a new connection that takes longer than a small batch's augmentation."""
     place = storage.data_ptr(), storage.nbytes()
     if storage.device.type == "cpu" and (loan := _unsent.pop(place, None)) is not None:
-        return _storage_over, (loan, place[1])
+        return _storage_over, (loan,)
     return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def _storage_over(borrowed: Any, size: int) -> Any:
-    if sys.platform == "win32":
-        return torch.from_numpy(borrowed).untyped_storage()
-    try:
-        return torch.UntypedStorage._new_shared_fd_cpu(borrowed, size)  # type: ignore[attr-defined]
-    finally:
-        os.close(borrowed)
+def _storage_over(borrowed: AnyArray) -> Any:
+    return torch.from_numpy(borrowed).untyped_storage()
+
+
+def for_the_queue(value: Any) -> Any:
+    """For a batch's tensor that has no views, and is next pickled. Its own pickle takes twice as long at both ends."""
+    if type(value) is torch.Tensor and (loan := _unsent.pop((value.data_ptr(), value.nbytes), None)):
+        return _LentTensor(loan, str(value.dtype).removeprefix("torch."), tuple(value.shape))
+    return value
+
+
+class _LentTensor(Struct):
+    loan: Any
+    dtype: str
+    shape: tuple[int, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _tensor_over, (self.loan, self.dtype, self.shape)
+
+
+def _tensor_over(memory: AnyArray, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    tensor = torch.from_numpy(np.ndarray(shape, "int16" if dtype == "bfloat16" else dtype, memory))
+    return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor

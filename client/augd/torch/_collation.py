@@ -16,6 +16,7 @@ from torch.utils.data._utils import collate as _collate
 
 from .._for_adapters import dtypes
 from ._batch import Batch
+from ._batch_memory import for_the_queue
 from ._fetching import has_stock_collators, in_worker_process
 
 _PLAIN_DTYPES = frozenset(dtypes.NAMES) - {"bfloat16"}
@@ -51,7 +52,11 @@ class Collator(Batch):
 
 def _collate_batch(batches: list[Collator], *, collate_fn_map: Any) -> Any:
     (batch,) = batches
-    return batch.collate(collate_fn_map)
+    collated = batch.collate(collate_fn_map)
+    if batch._is_shared and type(collated) in (dict, list):
+        for key in collated if type(collated) is dict else range(len(collated)):
+            collated[key] = for_the_queue(collated[key])
+    return collated
 
 
 _collate.default_collate_fn_map[Collator] = _collate_batch

@@ -2,20 +2,18 @@
 
 import asyncio
 import contextlib
-import ctypes
 import mmap
 import os
 import platform
 import socket
 import struct
 import sys
-import weakref
 from collections.abc import Callable, Hashable
 
 import numpy as np
 import numpy.typing as npt
 
-from augd_protocol.system import memfd
+from augd_protocol.system import memfd, pages
 
 assert sys.platform == "linux"
 
@@ -101,14 +99,6 @@ def _peer_user(side: socket.socket) -> int:
     return int(user)
 
 
-# The mmap module would keep a descriptor open for each mapping.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
-_libc.mmap.restype = ctypes.c_void_p
-_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
-_FAILED = ctypes.c_void_p(-1).value
-
-
 class _Memfd:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -121,19 +111,7 @@ class _Memfd:
         # Touching a page that was truncated away, or a huge page that cannot be had, is SIGBUS.
         if not memfd.cannot_shrink(self._descriptor) or os.fstatvfs(self._descriptor).f_bsize != mmap.PAGESIZE:
             raise ValueError("it is not a memfd of ordinary pages sealed against shrinking")
-        size = min(os.fstat(self._descriptor).st_size, largest)
-        access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-        address = _libc.mmap(None, size, access, mmap.MAP_SHARED, self._descriptor, 0)
-        if address == _FAILED:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return np.asarray(_Pages(address, size, writable))
+        return pages.map_memory(self._descriptor, min(os.fstat(self._descriptor).st_size, largest), writable=writable)
 
     def close(self) -> None:
         os.close(self._descriptor)
-
-
-class _Pages:
-    def __init__(self, address: int, size: int, writable: bool) -> None:
-        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, not writable)}
-        # Not at exit, when a device thread may still be in a kernel.
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
