@@ -1,7 +1,7 @@
 """What both ends need of the operating system: a folder for a user's servers that nobody else can tamper with.
 
-`posix` and `windows` offer the same names. Beside them, `memfd` makes Linux's shared memory and `pages` maps it, `win32`
-wraps the calls that Python lacks on Windows, and `endpoint_file` is what stands there in place of a Unix socket.
+`posix` and `windows` offer the same names. Beside them, `memfd` makes Linux's shared memory and `pages` maps it.
+`win32` wraps the calls that Python lacks on Windows, and `endpoint_file` stands there in place of a Unix socket.
 """
 
 import sys
