@@ -54,8 +54,15 @@ INLINE Bits gather_bits(__global const uchar *base, int itemsize, intN index) {
 // Reads `count` neighbours, or LANES if there are more. Spare lanes repeat the last.
 INLINE Bits load_bits(__global const uchar *base, int itemsize, int first, int count) {
     __global const uchar *start = base + (size_t)first * itemsize;
-    if (count < LANES || itemsize == 8) return gather_bits(start, itemsize, clamp_index(LANE_INDEX, count - 1));
     Bits bits = {0, 0};
+#ifdef MASKED
+    if (count < LANES && count > 0 && itemsize < 8) {
+        floatN some_bits = REINTERPRET(load_lanes((size_t)start, itemsize, (1u << count) - 1), float);
+        bits.low = REINTERPRET(permuted(some_bits, clamp_index(LANE_INDEX, count - 1)), uint);
+        return bits;
+    }
+#endif
+    if (count < LANES || itemsize == 8) return gather_bits(start, itemsize, clamp_index(LANE_INDEX, count - 1));
     if (itemsize == 4) bits.low = LOAD_RUN(uint, start);
     else if (itemsize == 1) bits.low = LOAD_RUN(uchar, start);
     else bits.low = LOAD_RUN(ushort, start);
@@ -71,6 +78,12 @@ INLINE void store_run(__global uchar *start, int itemsize, int count, bool rever
     if (count >= LANES && itemsize == 4) STORE_RUN(uint, start, bits.low);
     else if (count >= LANES && itemsize == 1) STORE_RUN(uchar, start, bits.low);
     else if (count >= LANES && itemsize == 2) STORE_RUN(ushort, start, bits.low);
+#ifdef MASKED
+    else if (count > 0 && itemsize < 8) {
+        int skipped = reversed ? LANES - count : 0;
+        store_lanes((size_t)start - skipped * itemsize, itemsize, ((1u << count) - 1) << skipped, bits.low);
+    }
+#endif
     else {
         UintLanes low = {bits.low}, high = {bits.high};
         int stored = lesser(count, LANES), lane = reversed ? LANES - stored : 0;
@@ -146,6 +159,21 @@ INLINE floatN gather_values(__global const uchar *base, Array array, intN index)
 
 INLINE floatN load_values(__global const uchar *base, Array array, int first, int count) {
     return decode(load_bits(base, lesser(array.itemsize, 4), first, count).low, array.dtype);
+}
+
+// As `gather_values`, for indices in a row from `first` to `last`. If those are close, AVX-512 picks them from two whole reads.
+INLINE floatN gather_near(__global const uchar *row, Array array, intN index, int first, int last) {
+#ifdef MASKED
+    if ((uint)(last - first) < 2 * LANES) {
+        int itemsize = lesser(array.itemsize, 4);
+        size_t start = (size_t)row + (size_t)first * itemsize;
+        uint lanes = ~0u >> (31 - (last - first));
+        LaneWords left = __builtin_astype(load_lanes(start, itemsize, lanes), LaneWords);
+        LaneWords right = __builtin_astype(load_lanes(start + LANES * itemsize, itemsize, lanes >> LANES), LaneWords);
+        return decode(REINTERPRET(OF_WORDS(vpermi2vard, )(left, index - first, right), uint), array.dtype);
+    }
+#endif
+    return gather_values(row, array, index);
 }
 
 INLINE void store_values(__global uchar *base, Array array, int first, int count, floatN values) {

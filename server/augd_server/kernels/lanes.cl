@@ -107,6 +107,20 @@ typedef union { uintN vector; uint lane[LANES]; } UintLanes;
 typedef union { floatN vector; float lane[LANES]; } FloatLanes;
 typedef struct { floatN z, y, x; } Position;
 
+#if LANES > 1
+INLINE floatN permuted(floatN values, intN lanes) {
+#if defined(BUILT_IN) && defined(__AVX2__) && LANES == 8
+    return __builtin_ia32_permvarsf256(values, lanes);
+#elif defined(BUILT_IN) && defined(__AVX512F__)
+    return __builtin_ia32_permvarsf512(values, lanes);
+#else
+    FloatLanes from = {values};
+#define PICKED(lane_number) from.lane[(lane_number) % LANES]
+    return (floatN)(EACH_LANE(PICKED, lanes));
+#endif
+}
+#endif
+
 INLINE int lesser(int a, int b) { return a < b ? a : b; }
 
 INLINE intN clamp_index(intN index, int last) {

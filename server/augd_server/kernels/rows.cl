@@ -49,6 +49,12 @@ INLINE void read_stretch(__global const uchar *base, Array array, int first, int
     })
 }
 
+// As `load_row`.
+INLINE void read_row(__global const uchar *base, Array array, int first, int count, floatN *values) {
+    WITH_DTYPE(array, for (int at = 0; at < count; at += LANES)
+        values[at / LANES] = load_values(base, known_as(array, dtype, itemsize), first + at, count - at))
+}
+
 INLINE void write_run(__global uchar *row, int dtype, int itemsize, const float *values, int at) {
     store_bits(row, itemsize, at, LANES, encode(RUN(values + at), dtype));
 }
@@ -63,5 +69,12 @@ INLINE void write_stretch(Plane plane, int y, int x, int count, const floatN *va
         write_run(row, dtype, itemsize, (const float *)values, count - LANES);
     })
 }
+
+#else
+
+// A GPU has no loop within a row, from which to move the switch.
+#define WITH_DTYPE(of, statement) { const int dtype = (of).dtype, itemsize = lesser((of).itemsize, 4); statement; }
+#define write_stretch store_row
+#define read_row load_row
 
 #endif

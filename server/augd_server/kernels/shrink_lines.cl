@@ -68,12 +68,9 @@ INLINE void settle_as(Lines lines, bool in_runs, intN index, floatN *values) {
 }
 
 INLINE void settle(const Lines *lines, intN index, floatN *values) {
-#if LANES > 1
     if (lines->in_runs) WITH_DTYPE(lines->source.array, settle_as(lines_as(*lines, dtype, itemsize), true, index, values))
     else if (lines->source.array.dtype == FLOAT32) settle_as(lines_as(*lines, FLOAT32, 4), false, index, values);
-    else
-#endif
-        settle_as(*lines, lines->in_runs, index, values);
+    else settle_as(*lines, false, index, values);
 }
 
 #if LANES > 1

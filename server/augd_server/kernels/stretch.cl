@@ -38,16 +38,6 @@ INLINE floatN snapped(int method, floatN position) {
     return method == COPY ? to_float(floor_index(tame(position) + 0.5f)) : tame(position);
 }
 
-INLINE floatN permuted(floatN values, intN lanes) {
-#if defined(BUILT_IN) && defined(__AVX2__)
-    return __builtin_ia32_permvarsf256(values, lanes);
-#else
-    FloatLanes from = {values};
-#define PICKED(lane_number) from.lane[(lane_number) % LANES]
-    return (floatN)(EACH_LANE(PICKED, lanes));
-#endif
-}
-
 INLINE void resample_row(Source source, Array array, int method, int first, const Across *across, int vectors, floatN *row) {
     int from = lesser(across[0].start, across[vectors - 1].start);
     fetch_later(source.base, array, first + from, lesser(across[0].start + across[vectors - 1].start - 2 * from + LANES, 2 * TILE_X));

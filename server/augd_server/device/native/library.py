@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...kernels import profiles, programs
 
 FOLDER = Path(__file__).parent
-HEADERS = (FOLDER / "prelude.h", FOLDER / "vector_math.h")
+HEADERS = (FOLDER / "prelude.h", FOLDER / "vector_math.h", FOLDER / "masked_lanes.h")
 LAUNCHER = FOLDER / "launch.c"
 _SUFFIXES = {"linux": "so", "windows": "dll", "macos": "dylib"}
 _X86_64 = "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"

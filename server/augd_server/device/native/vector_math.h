@@ -34,9 +34,13 @@ MATH Real within(Real x, float limit) {
 MATH Real power_of_two(Real rounded, Real f) {
     Real tail = 0.00961808302f + f * (0.00133908633f + f * 0.000154531634f);
     Real mantissa = 1.0f + f * (0.693147182f + f * (0.240226507f + f * (0.0555035695f + f * tail)));
+#if defined(__AVX512F__) && LANES == 16
+    return __builtin_ia32_scalefps512_mask(mantissa, rounded - ROUNDER, mantissa, -1, 4);  // 4 rounds as usual
+#else
     // In two factors, so that subnormal results and infinity come out right.
     Whole n = BITS_OF(rounded) - as_int(ROUNDER), first = n >> 1;
     return mantissa * AS_REAL((first + 127) << 23) * AS_REAL((n - first + 127) << 23);
+#endif
 }
 
 MATH Real exp2(Real x) {
