@@ -2,31 +2,34 @@
 // the numbers and the weights the vectors, and along Y it is the other way round.
 
 #define DEPTH 32   // terms whose factors are staged at once, to stay in the nearest cache
-// The sums that stay in registers: rows of two vectors, which AVX-512 takes as one.
+// The rows and vectors whose sums stay in registers.
 #ifdef __AVX512F__
 #define BLOCK_Y 8
+#define BLOCK_X 2
 #else
 #define BLOCK_Y 4
+#define BLOCK_X 1
 #endif
-#define BLOCK_X 2
-#define EACH_IN_BLOCK UNROLLED for (int r = 0; r < BLOCK_Y; r++)
+#define EACH_IN_BLOCK UNROLLED for (int r = 0; r < BLOCK_Y; r++) UNROLLED for (int c = 0; c < width; c++)
 #define EACH_FOLD _Pragma("unroll") for (int fold = 0; fold < 2; fold++) if (fold < stage.folds)
 #define WEIGHTS(fold, at) REINTERPRET(LOAD_RUN(uint, weights + (fold * (extent.y / 2) + (at))), float)
-
-typedef struct __attribute__((packed)) { float16 lanes; } TwoVectors;
-#define TWO(first) ((TwoVectors *)&(first))->lanes
 
 typedef union { floatN vectors[DEPTH / LANES]; float at[DEPTH]; } Numbers;
 typedef struct { floatN vectors[DEPTH][VECTORS]; Numbers numbers[TILE_Y]; } Factors;
 
+INLINE void multiply_block(const Factors *factors, int row, int v, int width, int terms, floatN (*sums)[VECTORS]) {
+    floatN block[BLOCK_Y][BLOCK_X];
+    EACH_IN_BLOCK block[r][c] = sums[row + r][v + c];
+    for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r][c] += factors->numbers[row + r].at[k] * factors->vectors[k][v + c];
+    EACH_IN_BLOCK sums[row + r][v + c] = block[r][c];
+}
+
 INLINE void multiply(const Factors *factors, int rows, int vectors, int terms, floatN (*sums)[VECTORS]) {
-    for (int row = 0; row < rows; row += BLOCK_Y)
-        for (int v = 0; v < vectors; v += BLOCK_X) {
-            float16 block[BLOCK_Y];
-            EACH_IN_BLOCK block[r] = TWO(sums[row + r][v]);
-            for (int k = 0; k < terms; k++) EACH_IN_BLOCK block[r] += factors->numbers[row + r].at[k] * TWO(factors->vectors[k][v]);
-            EACH_IN_BLOCK TWO(sums[row + r][v]) = block[r];
-        }
+    for (int row = 0; row < rows; row += BLOCK_Y) {
+        int v = 0;
+        for (; v + BLOCK_X <= vectors; v += BLOCK_X) multiply_block(factors, row, v, BLOCK_X, terms, sums);
+        if (v < vectors) multiply_block(factors, row, v, 1, terms, sums);
+    }
 }
 
 KERNEL(circular) {
@@ -46,7 +49,7 @@ KERNEL(circular) {
     int length = stage.along_x ? folded.x : folded.y, count = tile.x_stop - tile.x;
     int other = (stage.folds - 1) * length * (stage.along_x ? 1 : array.row_step);
     int rows = (tile.y_stop - tile.y + BLOCK_Y - 1) / BLOCK_Y * BLOCK_Y;
-    int vectors = (count + BLOCK_X * LANES - 1) / (BLOCK_X * LANES) * BLOCK_X;
+    int vectors = vectors_in(count);
 
     floatN sums[2][TILE_Y][VECTORS] __attribute__((aligned(64)));
     Factors factors[2] __attribute__((aligned(64)));
@@ -75,7 +78,6 @@ KERNEL(circular) {
     Array before = stage.addend.channels ? stage.addend : array;
     __global const uchar *earlier = channel_start(memory, before, tile.channel);
     Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    vectors = vectors_in(count);
     for (int row = 0; row < rows && tile.y + row < tile.y_stop; row++)
         for (int part = 0; part < stage.folds; part++) {
             int y = tile.y + row + (stage.along_x ? 0 : part * length), x = tile.x + (stage.along_x ? part * length : 0);

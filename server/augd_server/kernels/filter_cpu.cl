@@ -35,12 +35,19 @@ INLINE void sum_planes(__global const uchar *base, Array array, Weights weights,
             SUM_CHUNK(row + at, weights,
                       load_values(start + ((size_t)planes[k] + c * LANES) * itemsize, known_as(array, dtype, itemsize), 0, LANES))
         })
-    } else for (int next = 0; next < count; next += LANES) {
-        int at = count < LANES ? 0 : lesser(next, count - LANES);
+    } else if (count >= LANES) {
+        // The last vectors overlap. All are summed together, so that none waits for its own last term.
+        WITH_DTYPE(array, {
+            floatN chunk[CHUNK / LANES];
+            EACH_IN_CHUNK chunk[c] = -0.0f;
+            for (int k = 0; k < weights.count; k++)
+                EACH_IN_CHUNK chunk[c] += weights.at[k] * load_values(base, known_as(array, dtype, itemsize), planes[k] + first + lesser(c * LANES, count - LANES), LANES);
+            EACH_IN_CHUNK RUN(row + lesser(c * LANES, count - LANES)) = chunk[c];
+        })
+    } else {
         floatN sum = -0.0f;
-        for (int k = 0; k < weights.count; k++)
-            sum += weights.at[k] * load_values(base, array, planes[k] + first + at, count - at);
-        RUN(row + at) = sum;
+        for (int k = 0; k < weights.count; k++) sum += weights.at[k] * load_values(base, array, planes[k] + first, count);
+        RUN(row) = sum;
     }
 }
 

@@ -99,9 +99,14 @@ KERNEL(tally) {
 #endif
     BARRIER;
 
-    SHARED_OUT(bin, stage.round ? RANKS * BINS : BINS) {
-        uint count = BINS_IN_WORD == 1 ? own[bin] : own[bin / 2] >> bin % 2 * 16 & 0xffff;
-        if (count) atomic_add(search->bins + bin, count);
+    SHARED_OUT(run, (stage.round ? RANKS * BINS : BINS) / LANES) {
+#if LANES > 1
+        if (!some(REINTERPRET(RUN(own + run * LANES), int) != 0)) continue;
+#endif
+        for (int bin = run * LANES; bin < (run + 1) * LANES; bin++) {
+            uint count = BINS_IN_WORD == 1 ? own[bin] : own[bin / 2] >> bin % 2 * 16 & 0xffff;
+            if (count) atomic_add(search->bins + bin, count);
+        }
     }
     BARRIER;
 }
@@ -159,8 +164,8 @@ KERNEL(narrow) {
     if (!IS_IN_TEAM || TEAM_NUMBER >= (uint)stage->searches.channels) return;
 
     __global Search *search = search_of(memory, stage->searches, TEAM_NUMBER);
-    int round = stage->round;
-    SHARED_OUT(section, round < 0 ? 0 : RANKS * SECTIONS) {
+    int round = stage->round, used = round == 0 ? 1 : RANKS, cleared = stage->is_last ? 0 : used * BINS;
+    SHARED_OUT(section, round < 0 ? 0 : used * SECTIONS) {
         uint sum = 0;
         for (int bin = 0; bin < SECTION; bin++) sum += search->bins[section * SECTION + bin];
         sums[section] = sum;
@@ -177,6 +182,6 @@ KERNEL(narrow) {
     }
     BARRIER;
 
-    SHARED_OUT(bin, stage->is_last ? 0 : RANKS * BINS) search->bins[bin] = 0;
+    SHARED_OUT(bin, cleared) search->bins[bin] = 0;
     BARRIER;
 }

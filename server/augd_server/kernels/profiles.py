@@ -6,7 +6,7 @@ from dataclasses import dataclass
 FILTER_TILE, MEDIAN_KEYS = 32, 4096
 WORTH_A_THREAD = 2**16  # voxels that a CPU samples in the time that waking a thread takes
 _BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
-_WIDE = "pointwise", "measure", "filter", "convolution", "shrink"
+_WIDE = "pointwise", "measure", "filter", "convolution", "shrink", "circular"
 
 
 @dataclass(frozen=True, eq=False)

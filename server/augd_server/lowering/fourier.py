@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 _LARGEST = 4096  # as in circular_fourier.cl
-LINES = 16  # that a unit of work takes
+LINES = 32  # that a unit of work takes
 
 
 def size_for(length: int) -> int:
