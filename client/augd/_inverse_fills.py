@@ -44,7 +44,7 @@ def _rescalings(draw: DrawData, entry: ArrayEntry) -> list[IntensityStep]:
     steps, limits = [], None
     for step in draw.steps:
         if isinstance(step, IntensityStep) and step.applies_to(entry) and (effect := effect_of(step)).scale:
-            limits = effect.limits_after(step, limits, entry) or limits
+            limits = effect.limits_after(step, limits) or limits
             steps.append(step)
     return steps if limits and (np.min(fill) < limits[0] or np.max(fill) > limits[1]) else []
 

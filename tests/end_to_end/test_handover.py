@@ -168,7 +168,7 @@ def test_a_child_of_the_consumer_keeps_its_batch_when_the_consumer_lets_go():
 
 @needs_memfd
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.bool, torch.float64])
-def test_batches_of_whole_huge_pages_arrive_and_hold_no_descriptors(dtype, server):
+def test_large_batches_arrive_aligned_for_huge_pages_and_hold_no_descriptors(dtype, server):
     samples = [((torch.arange(1500 * 1100).reshape(1500, 1100) % (index + 2)).to(dtype), index) for index in range(6)]
     aug = augd.Pipeline([augd.Shift(0.25)], axes="YX", targets=(augd.Image("nearest"), augd.Keep()))
     batches = list(DataLoader(AugmentedDataset(samples, aug), 2, num_workers=1))
@@ -176,3 +176,12 @@ def test_batches_of_whole_huge_pages_arrive_and_hold_no_descriptors(dtype, serve
     for images, indices in batches:
         assert images.data_ptr() % 2**21 == 0
         assert torch.equal(images, torch.stack([samples[index][0] for index in indices]))
+
+
+@pytest.mark.parametrize("collate", [default_collate, lambda samples: augd.torch.collate(samples)])
+def test_a_numpy_view_outlives_the_sharing_of_its_batch(collate):
+    views = []
+    for batch in DataLoader(numbered(count=40), 2, num_workers=1, collate_fn=collate):
+        views.append(batch["image"].numpy())
+        batch["image"].share_memory_()
+    assert np.concatenate(views)[:, 0, 0].tolist() == list(range(40))

@@ -190,6 +190,15 @@ def test_a_refilled_target_stays_with_its_image_until_the_batch_is_made(side):
     assert found == [(number,) * 3 for number in range(9)]
 
 
+@pytest.mark.parametrize("after", [None, lambda sample: sample])
+def test_a_row_that_passes_through_is_copied_without_its_table(after):
+    table, slide = torch.zeros(1000, 4), types.SimpleNamespace()
+    stream = ({"image": np.zeros((4, 4)), "target": row, "slide": slide} for row in table[:3])
+    for sample in AugmentedIterable(stream, augd.Pipeline([augd.Flip()], axes="YX"), after=after):
+        assert sample["target"].untyped_storage().nbytes() == 16
+        assert (sample["slide"] is slide) == (after is None)
+
+
 def test_a_lazy_sample_is_read_before_its_file_closes(tmp_path):
     def stream():
         for number in range(4):

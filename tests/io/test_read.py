@@ -393,3 +393,11 @@ def test_more_lazy_files_can_be_held_than_can_be_open():
         assert [scan.array[3, 3] for scan in scans] == [7] * 80
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+
+
+def test_a_lazy_file_that_was_replaced_is_refused_when_it_is_opened_again():
+    tifffile.imwrite("a.tif", np.zeros((32, 32), np.uint8), tile=(16, 16))
+    pickled = pickle.dumps(read("a.tif"))
+    tifffile.imwrite("a.tif", np.zeros((16, 16), np.uint8), tile=(16, 16))
+    with pytest.raises(augd.InvalidInput, match="has been replaced"):
+        pickle.loads(pickled).array[:]

@@ -365,15 +365,13 @@ def test_a_blank_image_is_not_normalized_into_noise(step, shape, value):
         ([augd.Brightness(100)], 255, 25500),
         ([augd.Brightness(1 / 64, -2)], -2, -2),
         ([augd.Brightness(2, -1)], -1, -1),
+        ([augd.Brightness(255)], 255, 255),
+        ([augd.Window(-1000, 400, to=(0, 255)), augd.Brightness(0.9)], 255, 255),
     ],
     ids=str,
 )
 def test_a_fill_follows_a_constant_brightness_unless_it_suits_the_new_scale(steps, fill, padding):
     assert apply([*steps, augd.Pad(4)], np.zeros((2, 2), np.int16), fill=fill)[0, 0] == pytest.approx(padding)
-
-
-def test_a_fill_of_255_suits_floats_that_were_multiplied_by_that():
-    assert apply([augd.Brightness(255), augd.Pad(4)], np.zeros((2, 2), np.float32), fill=255)[0, 0] == 255
 
 
 @pytest.mark.parametrize(
@@ -401,3 +399,16 @@ def test_rician_noise_judges_each_image_by_itself(before):
     result = both({"image": image, "other": image if before else image - 1}, key=1)
     assert result["image"].min() >= 0 > result["other"].min() + 0.1
     assert_array_equal(result["image"], augd.Pipeline(steps, axes="YX")({"image": image}, key=1)["image"])
+
+
+def test_a_draw_of_rician_noise_for_unlike_images_serves_any_other():
+    image = np.full((40, 40), 50, np.float32)
+    aug = augd.Pipeline([augd.Noise(1e-3), augd.RicianNoise(1)], axes="YX", targets={"other": augd.Image()})
+    draw = pickle.loads(pickle.dumps(aug.draw({"image": image, "other": -image}, key=1)))
+    assert draw(image, augd.Image()).std() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("length", [512, 2049, 4095])
+def test_ghosts_of_a_faint_signal_on_a_large_offset_are_kept(length, rng):
+    faint, step = rng.normal(0, 3, (2, length)).round(), augd.Ghosting(4, 0.7, axes="X")
+    assert_allclose(apply([step], np.float32(faint + 30000)) - 30000, apply([step], np.float32(faint)), atol=0.1)

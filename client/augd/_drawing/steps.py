@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._geometry.run import Run
-from .._samples.entries import ArrayEntry, is_named
+from .._samples.entries import ArrayEntry, Path, is_named
 from .._samples.targets import Image, Label
 
 Names = tuple[Hashable, ...] | None
@@ -38,6 +38,7 @@ class IntensityStep:
     number: int = 0  # the key of the noise, or the id that a mask looks for
     # After a Lambda, which may make other images: the transform and its grid, for the rows that those need.
     maker: tuple[Any, str, tuple[int, ...], tuple[float, ...]] | None = None
+    unfolded: tuple[Path, ...] = ()  # the images that keep their signs under Rician noise, if only some do
 
     def applies_to(self, entry: ArrayEntry) -> bool:
         return takes_intensity(entry, self.only)

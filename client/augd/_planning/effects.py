@@ -131,7 +131,7 @@ class Effect(abc.ABC, Generic[V]):
         """For every frame and channel that the step changes."""
         return [self.read(row) for frame in step.rows for row in frame if row is not None]
 
-    def limits_after(self, step: IntensityStep, before: Limits, entry: ArrayEntry) -> Limits:
+    def limits_after(self, step: IntensityStep, before: Limits) -> Limits:
         return self.scale and self.scale(self.drawn(step)[0], before)
 
     def may_give_signs(self, step: IntensityStep) -> bool:
@@ -197,7 +197,7 @@ class Effect(abc.ABC, Generic[V]):
         for image in arrays if self.scale else ():
             if self.scale and image.has_scaled_fill and step.applies_to(image.entry):
                 image.may_be_rescaled = True
-                image.follow_with_fill(self.limits_after(step, image.fill_limits, image.entry))
+                image.follow_with_fill(self.limits_after(step, image.fill_limits))
 
     def require_zoomable(self, image: str) -> None:
         if self.at_zoom is None:

@@ -58,20 +58,28 @@ def rebuild(value: Any, replacements: dict[Path, Any]) -> Any:
     return _rebuild(value, (), replacements, touched)
 
 
-def unshared(result: Any, source: Any) -> Any:
-    """The result, with copies in place of whatever it has in common with its source."""
-    return _unshared(result, {id(value): value for _, value in walk(source)})
+def _deep_copy(value: Any) -> Any:
+    """torch would copy all of the tensor that a row is a view of."""
+    tensors = (each for _, each in walk(value) if type(each).__module__ == "torch" and hasattr(each, "clone"))
+    return copy.deepcopy(value, {id(each): each.clone() for each in tensors if not each.requires_grad})
 
 
-def _unshared(value: Any, originals: dict[int, Any]) -> Any:
+def unshared(result: Any, source: Any, copy_of: Callable[[Any], Any] = _deep_copy) -> Any:
+    """The result, with copies in place of whatever it has in common with its source, as far as `copy_of` can."""
+    return _unshared(result, {id(value): value for _, value in walk(source)}, copy_of)
+
+
+def _unshared(value: Any, originals: dict[int, Any], copy_of: Callable[[Any], Any]) -> Any:
     if id(value) in originals:
         if isinstance(value, np.memmap) and not value.flags.writeable:
             return value  # perhaps a whole file
         with contextlib.suppress(Exception):  # each library has its own error for an open file or a lock
-            return copy.deepcopy(value)
+            return copy_of(value)
         if not isinstance(value, dict | list | tuple):
             return value
-    copies: dict[Path, Any] = {(key,): _unshared(item, originals) for key, item in (items_of(value) or {}).items()}
+    copies: dict[Path, Any] = {
+        (key,): _unshared(item, originals, copy_of) for key, item in (items_of(value) or {}).items()
+    }
     return rebuild(value, copies) if copies else value
 
 

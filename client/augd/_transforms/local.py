@@ -212,7 +212,7 @@ class _AroundOnePlace(Intensity, HasLengths):
 
 class _Shading(Pointwise[_Bump]):
     def may_give_signs(self, step: IntensityStep) -> bool:
-        return any(bump.value < 0 for bump in self.drawn(step))
+        return True
 
 
 @configuration

@@ -1,16 +1,15 @@
 """Intensity transforms that add noise."""
 
-import dataclasses
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, LambdaStep, Step
-from .._planning.effects import Effect, Noisy, effect_of, unchanged
+from .._planning.effects import Noisy, effect_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
 from .._samples.entries import ArrayEntry
@@ -29,14 +28,16 @@ _MOST_SEARCHED = 2**22  # voxels. A larger image is sampled, since a patch must 
 
 
 class _FoldingUnlessSigned(Noisy[_Deviation]):
-    """For a large lazy image. A few blocks of it prove nothing, so all that a job reads of it is searched too."""
+    """For images that differ, or a large lazy one. A few blocks prove nothing, so what a job reads is searched too."""
 
     def outline(self, step: IntensityStep) -> Hashable:
         return None
 
     def add_stages(self, step: IntensityStep, arrays: Sequence[PlannedArray]) -> None:
-        is_signed = any(_reads_signs(array) for array in arrays if step.applies_to(array.entry))
-        (RicianNoise._effect if is_signed else _FOLDING).add_stages(step, arrays)
+        for image in arrays:
+            if step.applies_to(image.entry):
+                is_signed = image.entry.path in step.unfolded or _reads_signs(image)
+                (RicianNoise._effect if is_signed else _FOLDING).add_stages(step, [image])
 
 
 _FOLDING_UNLESS_SIGNED = _FoldingUnlessSigned("folding_rician_unless_signed", _Deviation, at_zoom=unchanged)
@@ -122,30 +123,23 @@ class RicianNoise(_Noisy):
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return Drawn(_Deviation(draw(self.sigma, builder.rng)))
 
-    def _add_step(self, step: IntensityStep, builder: DrawBuilder) -> None:
-        """Each image has its own noise, so those that need different effects can each have a step."""
-        by_kind: dict[str, list[Hashable]] = {}
-        for image in filter(self._acts_on, builder.sample.arrays):
-            by_kind.setdefault(_effect_on(image, builder.steps).kind, []).append(image.path)
-        if len(by_kind) < 2:
-            step.kind = next(iter(by_kind), step.kind)
-            super()._add_step(step, builder)
-        else:
-            for kind, paths in by_kind.items():
-                builder.add(dataclasses.replace(step, kind=kind, only=tuple(paths)))
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        images = list(filter(self._acts_on, builder.sample.arrays))
+        unfolded = tuple(image.path for image in images if not _folds(image, builder.steps))
+        if len(unfolded) < len(images):
+            is_sure = not (unfolded or any(_is_sampled(image) and not image.is_in_memory for image in images))
+            step.kind, step.unfolded = (_FOLDING if is_sure else _FOLDING_UNLESS_SIGNED).kind, unfolded
+        return super()._finish(step, builder)
 
 
-def _effect_on(image: ArrayEntry, steps: Sequence[Step]) -> Effect[Any]:
+def _folds(image: ArrayEntry, steps: Sequence[Step]) -> bool:
     """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
     earlier = [each for each in steps if isinstance(each, IntensityStep) and each.applies_to(image)]
-    if (
-        not any(effect_of(each).undershoots for each in earlier)
-        or LambdaStep in map(type, steps)
+    return any(effect_of(each).undershoots for each in earlier) and not (
+        LambdaStep in map(type, steps)
         or any(effect_of(each).may_give_signs(each) for each in earlier)
         or _has_signs(image)
-    ):
-        return RicianNoise._effect
-    return _FOLDING_UNLESS_SIGNED if _is_sampled(image) and not image.is_in_memory else _FOLDING
+    )
 
 
 def _has_signs(image: ArrayEntry) -> bool:

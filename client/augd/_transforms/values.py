@@ -11,7 +11,7 @@ from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
-from .._planning.planned_array import PlannedArray, SameScale
+from .._planning.planned_array import InputScale, PlannedArray, SameScale
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends, is_number
@@ -30,26 +30,29 @@ class _Line(NamedTuple):
         if before is None:
             return (self.offset - _SMALL, self.offset + _SMALL) if 0 < self.factor < 0.01 else None
         low, high = sorted(end * self.factor + self.offset for end in before)
-        if 0.1 < abs(self.factor) < 10:
-            # A small fill may be meant for the scale of an earlier step. A large one is on the input's.
-            return SameScale(min(low, max(before[0], -_SMALL - 1)), max(high, min(before[1], _SMALL + 1)))
-        return low - 1, high + 1
+        if not 0.1 < abs(self.factor) < 10:
+            return low - 1, high + 1
+        if isinstance(before, InputScale):  # of which only a small fill may be meant for the new one
+            return InputScale(min(low, max(before.low, -_SMALL)), max(high, min(before.high, _SMALL)))
+        return SameScale(min(low, before[0]), max(high, before[1]))
+
+    def first_scale(self) -> Limits:
+        """Of an image whose range is unknown. It is taken to have small values on one side of the line."""
+        if 0.5 <= self.factor <= 2 and abs(self.offset) <= _SMALL:
+            return None
+        if abs(self.factor) <= 0.1:
+            return SameScale(self.offset - _SMALL, self.offset + _SMALL)
+        reach = _SMALL + (abs(self.factor) + abs(self.offset) if abs(self.factor) >= 10 else 0)
+        return SameScale(-reach, reach)
 
 
 class _Brightening(Pointwise[_Line]):
-    def limits_after(self, step: IntensityStep, before: Limits, entry: ArrayEntry) -> Limits:
+    def limits_after(self, step: IntensityStep, before: Limits) -> Limits:
         """Only a constant line moves the limits, or each draw of a jitter would judge a fill anew."""
-        limits = super().limits_after(step, before, entry)
-        if step.number != _IS_CONSTANT:
-            return None if isinstance(limits, SameScale) else limits
-        if limits is not None:
-            return limits
-        factor, offset = self.drawn(step)[0]
-        if abs(factor) <= 0.1:
-            return SameScale(offset - _SMALL, offset + _SMALL)
-        may_have_been_small = abs(factor) >= 10 and "float" in entry.dtype  # as from 0..1 to 0..255
-        reach = _SMALL + may_have_been_small * (abs(factor) + abs(offset))
-        return SameScale(-reach, reach)
+        limits = super().limits_after(step, before)
+        if step.number == _IS_CONSTANT:
+            return limits or self.drawn(step)[0].first_scale()
+        return None if isinstance(limits, SameScale) else limits
 
 
 @configuration
@@ -106,7 +109,7 @@ class _Stretch(NamedTuple):
 
 class _Stretching(Measured[_Stretch]):
     def may_give_signs(self, step: IntensityStep) -> bool:
-        return any(each.factor > 1 and not each.keep_range for each in self.drawn(step))
+        return not self.drawn(step)[0].keep_range
 
 
 @configuration
@@ -273,7 +276,8 @@ class _Limits(NamedTuple):
 
     def scale(self, before: Limits) -> Limits:
         low, high = before or (-math.inf, math.inf)
-        return SameScale(max(low, self.low - 1), min(high, self.high + 1))
+        kind = InputScale if before is None or isinstance(before, InputScale) else SameScale
+        return kind(max(low, self.low - 1), min(high, self.high + 1))
 
 
 @configuration

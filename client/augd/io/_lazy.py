@@ -1,6 +1,5 @@
 """A chunked or very large file as an array that reads only what is sliced."""
 
-import collections
 import contextlib
 import operator
 import os
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from augd_protocol.errors import InvalidInput
 
 from .._for_adapters import system
 from . import _formats
@@ -35,7 +36,7 @@ class _Opening:
         weakref.finalize(self, open_files.pop_all().close)
 
 
-_holding_descriptors: collections.deque[weakref.ref["LazyFile"]] = collections.deque()  # the oldest first
+_holding_descriptors: list[weakref.ref["LazyFile"]] = []  # the oldest first
 
 
 class LazyFile:
@@ -44,7 +45,8 @@ class LazyFile:
     def __init__(self, source: Source, file: Stored, naming: Naming, open_files: contextlib.ExitStack) -> None:
         self._source, self._naming, self._name = source._replace(path=source.path.absolute()), naming, file.name
         self._keep(_Opening(file.array, open_files))
-        lengths = dict(zip(naming.stored, map(int, file.array.shape)))
+        self._stored_shape = tuple(map(int, file.array.shape))
+        lengths = dict(zip(naming.stored, self._stored_shape))
         chunks = dict(zip(naming.stored, getattr(file.array, "chunks", ())))
         self.shape = tuple(lengths.get(axis, 1) for axis in naming.wanted)
         self.ndim = len(self.shape)
@@ -84,7 +86,10 @@ class LazyFile:
         opening = self._opened
         if opening is None or opening.process != os.getpid():
             with contextlib.ExitStack() as open_files:
-                self._keep(opening := _Opening(_formats.read(self._source.request(open_files)).array, open_files))
+                array = _formats.read(self._source.request(open_files)).array
+                if tuple(array.shape) != self._stored_shape or np.dtype(array.dtype).newbyteorder("=") != self.dtype:
+                    raise InvalidInput(f"{self._name} has been replaced since it was read: read it again")
+                self._keep(opening := _Opening(array, open_files))
         with reading(self._name):
             part = read_part(opening.array, self._naming.stored, self._naming.wanted, cuts, {})
         return part.astype(self.dtype, copy=False)
@@ -94,5 +99,7 @@ class LazyFile:
         self._opened: _Opening | None = opening
         if (most := system.most_descriptors()) and not self._source.path.is_dir():
             _holding_descriptors.append(weakref.ref(self))
-            if len(_holding_descriptors) > most // 4 and (oldest := _holding_descriptors.popleft()()):
+            if len(_holding_descriptors) > most // 4:
+                _holding_descriptors[:] = [each for each in _holding_descriptors if each() is not None]
+            if len(_holding_descriptors) > most // 4 and (oldest := _holding_descriptors.pop(0)()) is not None:
                 oldest._opened = None

@@ -34,7 +34,7 @@ def begin_batch() -> None:
 def shared_tensor(shape: tuple[int, ...], dtype: str) -> "BatchMemory":
     """The same values twice: as a tensor that crosses to another process without a copy, and for writing."""
     size = _size_of(shape, dtype)
-    # On Linux each batch takes a descriptor, which a program that asks for the other strategy has too few of.
+    # On Linux each block takes a descriptor, which a program that asks for the other strategy has too few of.
     may_lend = sys.platform == "win32" or torch.multiprocessing.get_sharing_strategy() == "file_descriptor"  # type: ignore[no-untyped-call]
     if may_lend and _tensor_counts[-1] < _MOST_IN_A_BATCH:
         with contextlib.suppress(OSError):  # no memfd, no /proc, or no memory
@@ -117,7 +117,7 @@ def _reduce_storage(storage: Any) -> tuple[Any, ...]:
 
 
 def _storage_over(borrowed: AnyArray) -> Any:
-    return torch.from_numpy(borrowed).untyped_storage()
+    return _tensor_over(borrowed, "uint8", borrowed.shape).untyped_storage()
 
 
 def for_the_queue(value: Any) -> Any:
@@ -138,4 +138,6 @@ class _LentTensor(Struct):
 
 def _tensor_over(memory: AnyArray, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
     tensor = torch.from_numpy(np.ndarray(shape, "int16" if dtype == "bfloat16" else dtype, memory))
+    # Sharing it again moves the storage to other memory, while NumPy's views of the tensor stay here.
+    vars(tensor.untyped_storage())["_augd_memory"] = memory
     return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor

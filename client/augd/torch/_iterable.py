@@ -12,10 +12,10 @@ from torch.utils.data import IterableDataset
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import cached_property, containers, draws_made, set_draws_made
+from .._for_adapters import cached_property, draws_made, set_draws_made
 from ._fetching import still_to_fetch
 from ._forwarding import is_stateful
-from ._read_ahead import read_group
+from ._read_ahead import apart_from_stream, read_group
 from ._stream_kinds import match_class
 from ._wrapper import Wrapper, is_missing
 
@@ -111,8 +111,8 @@ class _Pass:
             most = still_to_fetch(sys._getframe().f_back) if self._stops_with_batch else self._group_size
             samples, self._ending = read_group(self._stream, most)
             results = self._wrapper._augment(samples)
-            if results:  # the last sample is no copy, so what passes through it is still the stream's
-                results[-1] = containers.unshared(results[-1], samples[-1])
+            if results:
+                results[-1] = apart_from_stream(results[-1], samples[-1])
             self._waiting += results
             self._draws_after_group = self._draws_made()
         if not self._waiting:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from .. import Locations
-from .._for_adapters import is_picture
+from .._for_adapters import containers, is_picture
 
 _MOST_BYTES = 2**23
 _VALUE_BYTES = 256  # what any value counts as, for the time that it takes to look at
@@ -24,7 +25,7 @@ def read_group(stream: Iterator[Any], most: int) -> tuple[list[Any], Exception |
     copy. One that is too large for that, or holds something unknown, ends the group.
     """
     group: list[Any] = []
-    copier = _Copier()
+    copier = _Copier(_MOST_BYTES)
     try:
         while len(group) < most:
             group.append(next(stream))  # not in a `for`, whose `iter` would rewind a dataset that is its own iterator
@@ -39,13 +40,18 @@ def read_group(stream: Iterator[Any], most: int) -> tuple[list[Any], Exception |
     return group, None
 
 
+def apart_from_stream(result: Any, last: Any) -> Any:
+    """A group's last sample is no copy, so what has passed through it to its result is still the stream's."""
+    return containers.unshared(result, last, _Copier(math.inf).copy)
+
+
 class _CannotWait(Exception):
     pass
 
 
 class _Copier:
-    def __init__(self) -> None:
-        self._bytes_left = _MOST_BYTES
+    def __init__(self, most_bytes: float) -> None:
+        self._bytes_left = most_bytes
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         is_array = (isinstance(value, np.ndarray) and value.dtype != object) or isinstance(value, torch.Tensor)

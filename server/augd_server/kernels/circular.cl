@@ -4,6 +4,8 @@
 // An axis of even length is folded, which halves the work: the sum of its two halves is convolved with one set of
 // weights, and their difference with another. The sum and difference of the two results are the halves of the target.
 // Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
+//
+// The sums are of differences from a line's first voxel, its pivot, so that a blank line stays exactly blank.
 
 INLINE Array folded_source(Circular stage) {
     if (stage.along_x) stage.source.x /= stage.folds;
@@ -14,8 +16,7 @@ INLINE Array folded_source(Circular stage) {
 // The target's voxel in one half, from the addend's or else the source's.
 INLINE floatN unfolded(const Circular *stage, floatN before, int half_number, floatN of_sum, floatN of_difference) {
     floatN sum = of_sum + (half_number ? -of_difference : of_difference);
-    int terms = stage->transform ? 0 : stage->along_x ? stage->source.x : stage->source.y;
-    sum = settled(stage->addend.channels ? before + sum : sum, terms, before);
+    sum = stage->addend.channels ? before + sum : sum;
     return stage->keeps_bad ? (is_finite(before) ? sum : before) : sum;
 }
 
@@ -29,9 +30,11 @@ INLINE void restore_bad(Memory memory, const Circular *stage, int channel, int z
     EACH_VECTOR values[v] = is_finite(original[v]) ? values[v] : original[v];
 }
 
+INLINE floatN finite_or_zero(floatN value) { return is_finite(value) ? value : 0.0f; }
+
 // The halves' sum and difference. An axis that is not folded has no `other` half.
-INLINE void load_folds(__global const uchar *base, Array array, int first, int count, int other, floatN *sum,
-                       floatN *difference) {
+INLINE void load_folds(__global const uchar *base, Array array, int first, int count, int other, floatN pivot,
+                       floatN *sum, floatN *difference) {
     floatN a, b = 0.0f;
     if (LANES > 1 && array.dtype == FLOAT32 && count >= LANES) {
         a = REINTERPRET(LOAD_RUN(uint, (__global const uint *)base + first), float);
@@ -40,8 +43,8 @@ INLINE void load_folds(__global const uchar *base, Array array, int first, int c
         a = load_values(base, array, first, count);
         if (other) b = load_values(base, array, first + other, count);
     }
-    a = is_finite(a) ? a : 0.0f;
-    b = is_finite(b) ? b : 0.0f;
+    a = finite_or_zero(a) - pivot;
+    if (other) b = finite_or_zero(b) - pivot;
     *sum = a + b;
     *difference = a - b;
 }

@@ -54,6 +54,12 @@ KERNEL(circular) {
     floatN sums[2][TILE_Y][VECTORS] __attribute__((aligned(64)));
     Factors factors[2] __attribute__((aligned(64)));
     for (int row = 0; row < rows; row++) EACH_VECTOR sums[0][row][v] = sums[1][row][v] = 0.0f;
+    floatN pivots[TILE_Y];  // of each row along X, and otherwise of each vector
+    float gain = IN_TABLE(float, stage.gains)[group_of(stage.groups, tile.channel)];
+    for (int n = 0; n < (stage.along_x ? rows : vectors); n++) {
+        int y = stage.along_x ? lesser(tile.y + n, folded.y - 1) : 0, x = stage.along_x ? 0 : tile.x + n * LANES;
+        pivots[n] = finite_or_zero(load_values(source, array, index_of(array, tile.z, y, x), stage.along_x ? 1 : array.x - x));
+    }
     for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
         int terms = lesser(length - first, DEPTH);
         for (int k = 0; k < terms; k++) {
@@ -61,14 +67,14 @@ KERNEL(circular) {
             if (!stage.along_x) EACH_FOLD fetch_row(source, array, ahead + fold * other, count);
             EACH_VECTOR {
                 int x = lesser(tile.x + v * LANES, folded.x - 1), at = index_of(array, tile.z, stage.along_x ? 0 : first + k, x);
-                if (!stage.along_x) load_folds(source, array, at, array.x - x, other, &factors[0].vectors[k][v], &factors[1].vectors[k][v]);
+                if (!stage.along_x) load_folds(source, array, at, array.x - x, other, pivots[v], &factors[0].vectors[k][v], &factors[1].vectors[k][v]);
                 else EACH_FOLD factors[fold].vectors[k][v] = WEIGHTS(fold, length + x - first - k);
             }
         }
         for (int row = 0; row < rows; row++)
             for (int k = 0; k < terms; k += LANES) {
                 int y = lesser(tile.y + row, folded.y - 1), v = k / LANES;
-                if (stage.along_x) load_folds(source, array, index_of(array, tile.z, y, first + k), terms - k, other,
+                if (stage.along_x) load_folds(source, array, index_of(array, tile.z, y, first + k), terms - k, other, pivots[row],
                                               &factors[0].numbers[row].vectors[v], &factors[1].numbers[row].vectors[v]);
                 else EACH_FOLD factors[fold].numbers[row].vectors[v] = WEIGHTS(fold, length - 1 - y + first + k);
             }
@@ -86,7 +92,10 @@ KERNEL(circular) {
             fetch_row(earlier, before, ahead, count);
             values[vectors - 1] = 0.0f;
             read_stretch(earlier, before, index_of(array, tile.z, y, x), count, (float *)values);
-            if (extent.y >= 0) EACH_VECTOR values[v] = unfolded(&stage, values[v], part, sums[0][row][v], sums[1][row][v]);
+            if (extent.y >= 0) EACH_VECTOR {
+                floatN of_sum = sums[0][row][v] + gain * pivots[stage.along_x ? row : v];
+                values[v] = unfolded(&stage, values[v], part, of_sum, sums[1][row][v]);
+            }
             restore_bad(memory, &stage, tile.channel, tile.z, y, x, count, values);
             target.length = x + count;  // the rest of the row is another tile's
             write_stretch(target, y, x, count, values);

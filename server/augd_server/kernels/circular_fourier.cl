@@ -79,7 +79,7 @@ static __attribute__((noinline)) void convolve_lines(Memory memory, Circular sta
             if (!stage.along_x) fetch_row(source, known, first + (at + ROWS_LATER) * array.row_step + x + LANES, 1);
             floatN value = stage.along_x ? gather_values(source + (size_t)(first + at) * itemsize, known, rows)
                                          : load_values(source, known, first + at * array.row_step + x, width - x);
-            data.vectors[at][part] = value = is_finite(value) ? value : 0.0f;
+            data.vectors[at][part] = value = finite_or_zero(value);
             largest = fabs(value) > largest ? fabs(value) : largest;
         }
         units[part] = REINTERPRET(REINTERPRET(largest < 0x1p126f ? largest : 0x1p126f, int) & 0x7f800000, float);
@@ -104,7 +104,7 @@ static __attribute__((noinline)) void convolve_lines(Memory memory, Circular sta
             EACH_VECTOR {
 #define IN_LINE(at) as_float(data.words[(x + v * LANES + at) * 2 * LANES + y])
                 floatN sum = stage.along_x ? (floatN)(EACH_LANE(IN_LINE, LANE_INDEX)) : data.vectors[y][v];
-                values[v] = unfolded(&stage, values[v], 0, sum, 0.0f);
+                values[v] = settled(unfolded(&stage, values[v], 0, sum, 0.0f), 0, values[v]);
             }
             restore_bad(memory, &stage, corner.channel, corner.z, corner.y + y, corner.x + x, count, values);
             write_stretch(target, corner.y + y, corner.x + x, count, values);

@@ -15,6 +15,8 @@ KERNEL(circular) {
     int length = ALONG(axis, folded), start = ALONG(axis, corner), step = stage.along_x ? 1 : array.row_step;
     int line = index_of(array, corner.z, corner.y, corner.x) - start * step, other = (stage.folds - 1) * length * step;
 
+    float pivot = finite_or_zero(gather_values(source, array, line));
+    float gain = IN_TABLE(float, stage.gains)[group_of(stage.groups, corner.channel)];
     float2 sums[TILE_Y], window[TILE_Y];
     EACH_SUM sums[r] = window[r] = 0.0f;
     // The terms before the first only fill the window.
@@ -25,7 +27,7 @@ KERNEL(circular) {
         window[0] = weights[at];
         if (k < 0) continue;
         float sum, difference;
-        load_folds(source, array, line + k * step, 1, other, &sum, &difference);
+        load_folds(source, array, line + k * step, 1, other, pivot, &sum, &difference);
         EACH_SUM sums[r] += window[r] * (float2)(sum, difference);
     }
 
@@ -37,7 +39,7 @@ KERNEL(circular) {
             if (start + r >= length) continue;
             Corner at = moved_along(axis, corner, r + part * length);
             float value = gather_values(earlier, before, index_of(array, at.z, at.y, at.x));
-            if (extent.y >= 0) value = unfolded(&stage, value, part, sums[r].x, sums[r].y);
+            if (extent.y >= 0) value = unfolded(&stage, value, part, sums[r].x + gain * pivot, sums[r].y);
             restore_bad(memory, &stage, at.channel, at.z, at.y, at.x, 1, &value);
             store_row(target, at.y, at.x, 1, &value);
         }

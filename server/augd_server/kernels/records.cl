@@ -84,7 +84,7 @@ typedef struct { Array source, target; Groups groups; uint sizes; int span, apar
 
 // `rows` finds a (start, length) of weights for each group. A negative length leaves the group alone. With a Fourier
 // `transform`'s size, it finds instead that many roots of unity, and then each group's spectrum.
-typedef struct { Array source, target, addend, original; Groups groups; int keeps_bad, along_x, folds, transform; uint rows; } Circular;
+typedef struct { Array source, target, addend, original; Groups groups; int keeps_bad, along_x, folds, transform; uint rows, gains; } Circular;
 
 // `searches` has a channel for each group from `first` on. Each of a source channel's `parts` counts up to `length` voxels.
 typedef struct { Array source, searches; Groups groups; int round; uint first, parts, length; } Tally;

@@ -174,7 +174,7 @@ INLINE floatN sample_cubic(Source source, Position p) {
 
 // Weights that add up to 1 do so only to within their rounding. A blank image must stay blank, or Normalize would make noise of it.
 INLINE floatN settled(floatN sum, int terms, floatN voxel) {
-    return fabs(sum - voxel) < (32 + terms / 2) * 0x1p-24f * fabs(voxel) ? voxel : sum;
+    return fabs(sum - voxel) < (32 + terms / 8) * 0x1p-24f * fabs(voxel) ? voxel : sum;
 }
 
 // A float label may hold -0, as np.round leaves it.

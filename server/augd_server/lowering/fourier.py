@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
+from ..kernels.profiles import CPU
+
 _LARGEST = 4096  # as in circular_fourier.cl
-LINES = 32  # that a unit of work takes
+LINES = 2 * CPU.lanes_of("circular")  # that a unit of work takes
 
 
 def size_for(length: int) -> int:

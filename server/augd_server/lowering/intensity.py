@@ -80,6 +80,7 @@ def circular(stage: plan.Circular, arrays: Mapping[int, Placed], table: Table, p
         folds=folds,
         transform=size,
         rows=rows,
+        gains=table.add_numbers("f", [sum(row or ()) for row in stage.weights]),
     )
     if size:
         lines = (1, fourier.LINES, length) if along_x else (1, length, fourier.LINES)
