@@ -27,7 +27,7 @@ from ._samples import containers, dtypes
 from ._samples.arrays import is_picture
 from ._samples.arrays import rank as number_of_axes
 from ._samples.axes import SPATIAL, parse_axes, parse_spacing, spatial_axes
-from ._samples.carried_geometry import moved_affine, with_affine
+from ._samples.carried_geometry import moved_affine, upright_step, with_affine
 from ._samples.dtypes import AnyArray
 from ._samples.entries import ArrayEntry, CoordinateEntry, Path
 from ._samples.locations import trusted_locations
@@ -104,6 +104,7 @@ __all__ = [
     "task",
     "trusted_locations",
     "under_ray",
+    "upright_step",
     "view_tasks",
     "warn",
     "with_affine",

@@ -24,7 +24,7 @@ def dataset(**tags):
 
 
 def write(path, pixels, photometric="MONOCHROME2", **tags):
-    image = dataset(SOPClassUID=uid.CTImageStorage, Modality="CT", **tags)
+    image = dataset(**({"SOPClassUID": uid.CTImageStorage, "Modality": "CT"} | tags))
     image.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     image.save_as(path, enforce_file_format=True)

@@ -7,6 +7,7 @@ import nibabel as nib
 import numpy as np
 import PIL.Image
 import pytest
+import SimpleITK
 import tifffile
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -257,3 +258,25 @@ def test_masks_that_tifffile_took_for_colours_are_read_once_their_axes_are_named
     with pytest.raises(augd.InvalidInput, match="stored_axes=` if its planes are masks"):
         Cases(files, axes="CYX", cache="cache")
     assert_array_equal(Cases(files, axes="CYX", stored_axes="CYX", cache="cache")[0]["label"], masks)
+
+
+@pytest.mark.parametrize("degrees", [5, 17, 163])
+def test_a_mask_from_itk_fits_the_series_of_a_tilted_gantry(degrees):
+    tilt = [1, 0, 0, 0, round(np.cos(np.radians(degrees)), 6), round(-np.sin(np.radians(degrees)), 6)]
+    for z in range(len(VOLUME)):
+        write_series(
+            "ct",
+            VOLUME.astype(np.uint16),
+            [z],
+            prefix=f"{z}-",
+            ImageOrientationPatient=tilt,
+            ImagePositionPatient=[0, 0, 5 * z],
+        )
+    mask = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames("ct")) % 50 > 20
+    SimpleITK.WriteImage(mask, "mask.nii")
+    [sample] = Cases([{"image": "ct", "label": "mask.nii"}], axes="ZYX", cache="cache")
+    assert_array_equal(sample["label"], sample["image"] % 50 > 20)
+    mask.SetOrigin(np.add(mask.GetOrigin(), (2, 0, 0)))
+    SimpleITK.WriteImage(mask, "moved.nii")
+    with pytest.raises(augd.InvalidInput, match="do not correspond"):
+        Cases([{"image": "ct", "label": "moved.nii"}], axes="ZYX", cache="cache")

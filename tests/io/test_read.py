@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import augd
 from augd.io import Scan, read
-from tests.cli.test_preview_dicom import write_series
+from tests.cli.test_preview_dicom import dataset, write, write_series
 from tests.support.scans import ORIENTATIONS, RAS, SPACING, VOLUME, nifti, save
 from tests.support.systems import needs_fork
 
@@ -401,3 +401,24 @@ def test_a_lazy_file_that_was_replaced_is_refused_when_it_is_opened_again():
     tifffile.imwrite("a.tif", np.zeros((16, 16), np.uint8), tile=(16, 16))
     with pytest.raises(augd.InvalidInput, match="has been replaced"):
         pickle.loads(pickled).array[:]
+
+
+@pytest.mark.parametrize("step", [4, -4])
+def test_a_tomogram_of_nuclear_medicine_lies_where_itk_puts_it(step):
+    place = dataset(ImageOrientationPatient=[1, 0, 0, 0, 1, 0], ImagePositionPatient=[-100, -90, 50])
+    tags = {"PixelSpacing": [4, 4], "SpacingBetweenSlices": step, "DetectorInformationSequence": [place]}
+    kind = {"SOPClassUID": "1.2.840.10008.5.1.4.1.1.20", "Modality": "NM"}
+    write("a.dcm", STACK, ImageType=["ORIGINAL", "PRIMARY", "RECON TOMO", "EMISSION"], **tags, **kind)
+    SimpleITK.WriteImage(SimpleITK.ReadImage("a.dcm"), "a.nii")
+    found, expected = (read(name, axes="ZYX") for name in ("a.dcm", "a.nii"))
+    assert_array_equal(found.array, expected.array)
+    assert_allclose(found.affine, expected.affine)
+
+
+@pytest.mark.parametrize("scaling", [{}, {"RescaleSlope": 2, "RescaleIntercept": -7}])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16])
+def test_radiographs_of_either_polarity_read_alike(dtype, scaling):
+    pixels = (STACK[0] % 200).astype(dtype)
+    write("a/a.dcm", pixels, Modality="DX", **scaling)
+    write("b/b.dcm", ~pixels, "MONOCHROME1", Modality="DX", **scaling)
+    assert_array_equal(read("b/b.dcm").array, read("a/a.dcm").array)

@@ -144,11 +144,15 @@ def _of_affines(placed: list[tuple[ArrayEntry, Floats]]) -> Geometry:
 def _of_scans(entries: list[ArrayEntry]) -> Geometry | None:
     placed = [(entry, _scan_on_grid(entry)) for entry in entries if entry.source.affine is not None]
     for entry, own in placed[1:]:
-        _compare_affines(*placed[0], entry, own, may_be_apart=False)
+        if not _is_without_tilt(own, placed[0][1], entry.grid):
+            _compare_affines(*placed[0], entry, own, may_be_apart=False)
     turned = [entry for entry, _ in placed if entry.source._is_turned]
     for entry in entries:
         if turned and entry.source.affine is None:
-            _refuse(entry, f"states no orientation, and {turned[0].name} was turned to RAS")
+            raise InvalidInput(
+                f"{entry.name} states no orientation, and {turned[0].name} was turned to RAS, so their voxels may not "
+                "correspond: save it as a NIfTI that has the other's geometry, as SimpleITK's CopyInformation gives"
+            )
     spaced = [(entry, _scan_spacing(entry)) for entry in entries if entry.source.spacing is not None]
     if not spaced:
         return Geometry(placed[0][1][:, :-1], True, placed[0][0].name) if placed else None
@@ -161,6 +165,25 @@ def _of_scans(entries: list[ArrayEntry]) -> Geometry | None:
                 entry, f"has the spacing {sizes} {entry.source.unit}, and {first.name} {spacing} {first.source.unit}"
             )
     return Geometry(placed[0][1][:, :-1] if placed else np.diag(spacing), bool(placed), first.name, spacing)
+
+
+def upright_step(affine: Floats, axis: int) -> Floats:
+    """From one slice of a tilted gantry to the next, as ITK has it: as long, but along their normal."""
+    step, normal = affine[:3, axis], np.cross(*np.delete(affine[:3, :3], axis, 1).T)
+    upright: Floats = normal * np.copysign(np.linalg.norm(step) / np.linalg.norm(normal), normal @ step)
+    return upright
+
+
+def _is_without_tilt(own: Floats, theirs: Floats, grid: tuple[int, ...]) -> bool:
+    """As a mask is that ITK has saved."""
+    error = 0.25 * np.linalg.norm(theirs[:, :-1], axis=0).min()
+    differing = np.flatnonzero(np.abs(own - theirs)[:, :-1].max(axis=0) * grid > error)
+    if len(differing) != 1 or len(grid) != 3:
+        return False
+    axis = int(differing[0])
+    # The first slice of the file is in its place, and may have been turned into the last.
+    apart = min(np.abs((own - theirs)[:, [axis, -1]] @ (end, 1)).max() for end in (0, grid[axis] - 1))
+    return bool(max(apart, np.abs(own[:, axis] - upright_step(theirs, axis)).max() * grid[axis]) < error)
 
 
 def _scan_on_grid(entry: ArrayEntry) -> Floats:

@@ -270,7 +270,8 @@ class ArrayEntry:
         ):
             raise InvalidInput(
                 f"{self.name} has shape {shape} and axes {self.axes!r}, but vectors need a C axis of length "
-                f"{len(self.spatial)}: write, for example, Vectors(axes='C{self.spatial}')"
+                f"{len(self.spatial)} and the sample's order of axes: write, for example, "
+                f"Vectors(axes='C{self.spatial}')"
             )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from augd_protocol.errors import InvalidInput
 
-from .._for_adapters import Floats, Scan, in_order
+from .._for_adapters import Floats, Scan, in_order, upright_step
 from ._arranging import flipped, rearranged
 from ._formats.stored import Array, missing_library, per_unit, spatial_of
 from ._naming import Naming
@@ -119,17 +119,9 @@ def _write_nifti(path: Path, values: Array, axes: str, like: Scan, naming: Namin
         if like.affine is not None:
             affine = _file_affine(like, like.affine, naming, in_space)
             header.set_sform(affine, "scanner")
-            header.set_qform(_without_tilt(affine), "scanner")
+            affine[:3, 2] = upright_step(affine, 2)  # a qform cannot shear
+            header.set_qform(affine, "scanner")
     nibabel.save(image, path)
-
-
-def _without_tilt(affine: Floats) -> Floats:
-    """A qform cannot shear. ITK stacks a tilted gantry's slices along their normal, and so does this."""
-    upright, normal = affine.copy(), np.cross(affine[:3, 0], affine[:3, 1])
-    upright[:3, 2] = normal * np.copysign(
-        np.linalg.norm(affine[:3, 2]) / np.linalg.norm(normal), normal @ affine[:3, 2]
-    )
-    return upright
 
 
 def _file_affine(like: Scan, own: Floats, naming: Naming, in_space: str) -> Floats:

@@ -18,6 +18,7 @@ from .stored import Array, FileToOpen, Stored, complaints, reading
 
 _SAME_PLACE = 1e-3  # mm
 _UNEVEN = 0.1  # of the step between slices, which leaves room for positions that were rounded
+_RADIOGRAPHS = ("CR", "DX", "MG", "IO", "PX", "RF", "RG", "XA")  # whose values have no unit
 _LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 
 
@@ -41,7 +42,10 @@ def read(request: FileToOpen) -> Stored:
         in_plane = first.value("PixelMeasuresSequence", "PixelSpacing") or first.header.get("ImagerPixelSpacing") or ()
         spacing = {len(axes) - 2 + number: float(size) for number, size in enumerate(in_plane)}
         spacing |= {0: step} if step and len(frames) > 1 else {}
-        if is_inverted := first.header.get("PhotometricInterpretation") == "MONOCHROME1":
+        is_inverted = first.header.get("PhotometricInterpretation") == "MONOCHROME1"
+        if is_inverted and first.header.get("Modality") in _RADIOGRAPHS and not request.has_ids:
+            array, is_inverted = _white_on_black(array, first), False
+        if is_inverted:
             request.notes.append(
                 "is MONOCHROME1, so low values are drawn white; the pipeline gets them as they are stored"
             )
@@ -177,6 +181,18 @@ def _values(frames: list[Frame], request: FileToOpen) -> Array:
     assert volume is not None
     stays_whole = is_scaled and plane.dtype.kind != "f" and not (scalings % 1).any()
     return volume.astype(np.int16) if stays_whole and -(2**15) <= volume.min() <= volume.max() < 2**15 else volume
+
+
+def _white_on_black(values: Array, frame: Frame) -> Array:
+    """One collection often has both polarities. The values keep the range that their bits can hold."""
+    header, (slope, intercept) = frame.header, _scaling(frame)
+    table = header.get("ModalityLUTSequence")
+    is_signed = header.get("PixelRepresentation") and not table
+    ends = -1 if is_signed else 2 ** int(table[0].LUTDescriptor[2] if table else header.BitsStored) - 1
+    if (slope, intercept) == (1, 0):
+        return ends - values
+    mirrored: Array = np.float32(ends * slope + 2 * intercept) - values
+    return mirrored
 
 
 def _scaling(frame: Frame) -> tuple[float, float]:

@@ -26,10 +26,16 @@ class Frame:
         """An enhanced file keeps in its functional groups what an ordinary one has at the top."""
         own = self.header.get("PerFrameFunctionalGroupsSequence", [])[self.number : self.number + 1]
         groups = [*own, *self.header.get("SharedFunctionalGroupsSequence", [])]
-        for holder in [*(item for each in groups for item in each.get(group, [])), self.header]:
+        detectors = self.header.get("DetectorInformationSequence", [])[:1] if self._is_tomogram else []
+        for holder in [*(item for each in groups for item in each.get(group, [])), self.header, *detectors]:
             if (found := holder.get(keyword)) is not None and found != "":
                 return found
         return default
+
+    @property
+    def _is_tomogram(self) -> bool:
+        """Of nuclear medicine, which keeps the first slice's place with its detector."""
+        return "RECON TOMO" in (self.header.get("ImageType") or ())
 
     @property
     def directions(self) -> Array | None:
@@ -49,6 +55,8 @@ class Frame:
             return np.array(given, float)
         if offsets := self.header.get("GridFrameOffsetVector"):  # a radiotherapy dose
             return np.array(given + directions[2] * (offsets[self.number] - offsets[0]), float)
+        if self._is_tomogram and (step := self.header.get("SpacingBetweenSlices")):  # which has a sign
+            return np.array(given + directions[2] * float(step) * self.number, float)
         return None
 
     @property
