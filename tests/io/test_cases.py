@@ -276,6 +276,7 @@ def test_a_mask_from_itk_fits_the_series_of_a_tilted_gantry(degrees):
     SimpleITK.WriteImage(mask, "mask.nii")
     [sample] = Cases([{"image": "ct", "label": "mask.nii"}], axes="ZYX", cache="cache")
     assert_array_equal(sample["label"], sample["image"] % 50 > 20)
+    assert Cases([{"image": "mask.nii", "label": "ct"}], axes="ZYX", cache="cache")[0]["label"].shape == VOLUME.shape
     mask.SetOrigin(np.add(mask.GetOrigin(), (2, 0, 0)))
     SimpleITK.WriteImage(mask, "moved.nii")
     with pytest.raises(augd.InvalidInput, match="do not correspond"):

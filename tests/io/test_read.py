@@ -421,4 +421,4 @@ def test_radiographs_of_either_polarity_read_alike(dtype, scaling):
     pixels = (STACK[0] % 200).astype(dtype)
     write("a/a.dcm", pixels, Modality="DX", **scaling)
     write("b/b.dcm", ~pixels, "MONOCHROME1", Modality="DX", **scaling)
-    assert_array_equal(read("b/b.dcm").array, read("a/a.dcm").array)
+    assert_array_equal(read("b/b.dcm").array, read("a/a.dcm").array, strict=True)

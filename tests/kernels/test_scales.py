@@ -181,6 +181,8 @@ def test_a_lambda_that_changes_an_entry_in_place_leaves_the_input_alone():
         ([], 0, True),
         ([augd.Rescale()], 0, True),
         ([augd.Brightness(2)], 0, True),
+        ([augd.Contrast((0.9, 1))], 0, True),
+        ([augd.Contrast((0.5, 1.001))], 0, False),
         ([], -1, False),
         ([augd.Normalize()], 0, False),
         ([augd.Normalize(mean=1, std=1)], 0, False),
@@ -366,6 +368,8 @@ def test_a_blank_image_is_not_normalized_into_noise(step, shape, value):
         ([augd.Brightness(1 / 64, -2)], -2, -2),
         ([augd.Brightness(2, -1)], -1, -1),
         ([augd.Brightness(255)], 255, 255),
+        ([augd.Brightness(255)], -200, -51000),
+        ([augd.Window(0, 255, to=(0, 255)), augd.Brightness(0.2)], 255, 51),
         ([augd.Window(-1000, 400, to=(0, 255)), augd.Brightness(0.9)], 255, 255),
     ],
     ids=str,
@@ -412,3 +416,10 @@ def test_a_draw_of_rician_noise_for_unlike_images_serves_any_other():
 def test_ghosts_of_a_faint_signal_on_a_large_offset_are_kept(length, rng):
     faint, step = rng.normal(0, 3, (2, length)).round(), augd.Ghosting(4, 0.7, axes="X")
     assert_allclose(apply([step], np.float32(faint + 30000)) - 30000, apply([step], np.float32(faint)), atol=0.1)
+
+
+@pytest.mark.parametrize("place", [0, 32])
+def test_one_huge_voxel_leaves_the_others_of_its_line_precise(place, rng):
+    line, step = rng.random((1, 64), np.float32), augd.Ghosting(4, 0.7, axes="X")
+    spike = np.float32(65535) * (np.arange(64) == place)[None]
+    assert np.median(np.abs(apply([step], line + spike) - apply([step], spike) - apply([step], line))) < 1e-3

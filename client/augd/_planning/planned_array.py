@@ -27,10 +27,6 @@ class SameScale(NamedTuple):
     high: float
 
 
-class InputScale(SameScale):
-    """The same, where no step has rescaled the image yet."""
-
-
 class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 

@@ -144,7 +144,7 @@ def _of_affines(placed: list[tuple[ArrayEntry, Floats]]) -> Geometry:
 def _of_scans(entries: list[ArrayEntry]) -> Geometry | None:
     placed = [(entry, _scan_on_grid(entry)) for entry in entries if entry.source.affine is not None]
     for entry, own in placed[1:]:
-        if not _is_without_tilt(own, placed[0][1], entry.grid):
+        if not (_is_without_tilt(own, placed[0][1], entry.grid) or _is_without_tilt(placed[0][1], own, entry.grid)):
             _compare_affines(*placed[0], entry, own, may_be_apart=False)
     turned = [entry for entry, _ in placed if entry.source._is_turned]
     for entry in entries:

@@ -21,7 +21,7 @@ from .._samples.entries import ArrayEntry
 from .base import HasLengths
 from .degradation import warn_of_faint_blur
 from .intensity import Drawn, Intensity
-from .parameters import ANY, NOT_NEGATIVE, POSITIVE, PerAxis, Sizes, Value, draw, draw_per_axis, sizes_per_axis
+from .parameters import ANY, NOT_NEGATIVE, POSITIVE, PerAxis, Sizes, Value, draw, draw_per_axis, ends, sizes_per_axis
 
 _CENTRES = (-0.5, 1.5)  # in lengths of the grid
 _LEAST_SIGMA = 1e-3
@@ -210,11 +210,6 @@ class _AroundOnePlace(Intensity, HasLengths):
         return Drawn(bump, {name: drawn, "centre": centre, "sigma": sigmas})
 
 
-class _Shading(Pointwise[_Bump]):
-    def may_give_signs(self, step: IntensityStep) -> bool:
-        return True
-
-
 @configuration
 class BrightnessGradient(_AroundOnePlace):
     """Brightens or darkens one region of an image, with a smooth falloff.
@@ -245,11 +240,15 @@ class BrightnessGradient(_AroundOnePlace):
     amount: Value
     sigma: PerAxis
 
-    _effect = _Shading("gradient", _Bump, at_zoom=_Bump.at_zoom)
+    _effect = Pointwise("gradient", _Bump, at_zoom=_Bump.at_zoom)
 
     def _validate(self) -> None:
         self._require_value("amount", ANY)
         self._require_value("sigma", POSITIVE)
+
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        step.gives_signs = min(ends(self.amount) or ()) < 0
+        return step
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         return self._with_bump("amount", self.amount, self.sigma, builder)

@@ -137,7 +137,7 @@ def _folds(image: ArrayEntry, steps: Sequence[Step]) -> bool:
     earlier = [each for each in steps if isinstance(each, IntensityStep) and each.applies_to(image)]
     return any(effect_of(each).undershoots for each in earlier) and not (
         LambdaStep in map(type, steps)
-        or any(effect_of(each).may_give_signs(each) for each in earlier)
+        or any(each.gives_signs or effect_of(each).may_give_signs(each) for each in earlier)
         or _has_signs(image)
     )
 

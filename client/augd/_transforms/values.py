@@ -11,7 +11,7 @@ from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
-from .._planning.planned_array import InputScale, PlannedArray, SameScale
+from .._planning.planned_array import PlannedArray, SameScale
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends, is_number
@@ -32,18 +32,22 @@ class _Line(NamedTuple):
         low, high = sorted(end * self.factor + self.offset for end in before)
         if not 0.1 < abs(self.factor) < 10:
             return low - 1, high + 1
-        if isinstance(before, InputScale):  # of which only a small fill may be meant for the new one
-            return InputScale(min(low, max(before.low, -_SMALL)), max(high, min(before.high, _SMALL)))
-        return SameScale(min(low, before[0]), max(high, before[1]))
+        # A fill that suited the old scale is near enough to the new one if the line is mild, or the fill is small.
+        kept = math.inf if self.is_mild else _SMALL + 1
+        return SameScale(min(low, max(before[0], -kept)), max(high, min(before[1], kept)))
+
+    @property
+    def is_mild(self) -> bool:
+        return 0.5 < self.factor < 2 and abs(self.offset) <= _SMALL
 
     def first_scale(self) -> Limits:
         """Of an image whose range is unknown. It is taken to have small values on one side of the line."""
-        if 0.5 <= self.factor <= 2 and abs(self.offset) <= _SMALL:
+        if self.is_mild:
             return None
         if abs(self.factor) <= 0.1:
             return SameScale(self.offset - _SMALL, self.offset + _SMALL)
-        reach = _SMALL + (abs(self.factor) + abs(self.offset) if abs(self.factor) >= 10 else 0)
-        return SameScale(-reach, reach)
+        small = (0, self.offset, self.offset + self.factor) if abs(self.factor) >= 10 else (0,)  # of 0 and 1
+        return SameScale(min(small) - _SMALL, max(small) + _SMALL)
 
 
 class _Brightening(Pointwise[_Line]):
@@ -107,11 +111,6 @@ class _Stretch(NamedTuple):
     keep_range: bool
 
 
-class _Stretching(Measured[_Stretch]):
-    def may_give_signs(self, step: IntensityStep) -> bool:
-        return not self.drawn(step)[0].keep_range
-
-
 @configuration
 class Contrast(Intensity):
     """Stretches or shrinks the differences between an image's values and its mean.
@@ -139,11 +138,15 @@ class Contrast(Intensity):
     factor: Value
     keep_range: bool = False
 
-    _effect = _Stretching("contrast", _Stretch, at_zoom=unchanged)
+    _effect = Measured("contrast", _Stretch, at_zoom=unchanged)
 
     def _validate(self) -> None:
         self._require_value("factor", NOT_NEGATIVE)
         self._require_flags("keep_range")
+
+    def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
+        step.gives_signs = max(ends(self.factor) or ()) > 1 and not self.keep_range
+        return step
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         factor = draw(self.factor, builder.rng)
@@ -276,8 +279,7 @@ class _Limits(NamedTuple):
 
     def scale(self, before: Limits) -> Limits:
         low, high = before or (-math.inf, math.inf)
-        kind = InputScale if before is None or isinstance(before, InputScale) else SameScale
-        return kind(max(low, self.low - 1), min(high, self.high + 1))
+        return SameScale(max(low, self.low - 1), min(high, self.high + 1))
 
 
 @configuration

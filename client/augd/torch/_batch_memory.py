@@ -55,7 +55,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
     if tensor.layout == torch.strided and tensor.is_cpu and tensor.untyped_storage().nbytes() <= _MOST_BY_VALUE:
         with contextlib.suppress(RuntimeError, TypeError):  # it needs gradients, or has a dtype that NumPy lacks
             if not (vars(tensor) or tensor.is_shared()):  # type: ignore[no-untyped-call]
-                return torch.from_numpy, (tensor.numpy(),)
+                return _from_numpy, (tensor.numpy(),)
     return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
 
 
@@ -117,7 +117,7 @@ def _reduce_storage(storage: Any) -> tuple[Any, ...]:
 
 
 def _storage_over(borrowed: AnyArray) -> Any:
-    return _tensor_over(borrowed, "uint8", borrowed.shape).untyped_storage()
+    return _from_numpy(borrowed).untyped_storage()
 
 
 def for_the_queue(value: Any) -> Any:
@@ -137,7 +137,12 @@ class _LentTensor(Struct):
 
 
 def _tensor_over(memory: AnyArray, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
-    tensor = torch.from_numpy(np.ndarray(shape, "int16" if dtype == "bfloat16" else dtype, memory))
-    # Sharing it again moves the storage to other memory, while NumPy's views of the tensor stay here.
-    vars(tensor.untyped_storage())["_augd_memory"] = memory
+    tensor = _from_numpy(np.ndarray(shape, "int16" if dtype == "bfloat16" else dtype, memory))
     return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+
+
+def _from_numpy(values: AnyArray) -> torch.Tensor:
+    """Sharing a tensor again moves its storage to other memory. NumPy's views of it stay here, so that must last."""
+    tensor = torch.from_numpy(values)
+    vars(tensor.untyped_storage())["_augd_memory"] = values
+    return tensor

@@ -29,7 +29,8 @@ class AugmentedIterable(Wrapper, IterableDataset[Any]):
     wrapper, a DataPipe is sharded and shuffled as usual, and torchdata's `StatefulDataLoader` resumes it.
 
     It sends up to 32 samples or 8 MiB to the server at a time. A sample that waits for others is copied, so the stream
-    may reuse its buffers. A stream with a `state_dict` is never read past the batch that the loader is making.
+    may refill its arrays and containers. Objects of other classes are passed on as they are. A stream with a
+    `state_dict` is never read past the batch that the loader is making.
 
     Args:
         dataset: Any iterable of samples. A sample that is None, or a container of nothing but None, is passed on

@@ -5,7 +5,7 @@
 // weights, and their difference with another. The sum and difference of the two results are the halves of the target.
 // Each fold's weights are those for every distance from -length on. They are reversed, unless along X.
 //
-// The sums are of differences from a line's first voxel, its pivot, so that a blank line stays exactly blank.
+// The sums are of differences from one of a line's voxels, its pivot, so that a blank line stays exactly blank.
 
 INLINE Array folded_source(Circular stage) {
     if (stage.along_x) stage.source.x /= stage.folds;
@@ -31,6 +31,14 @@ INLINE void restore_bad(Memory memory, const Circular *stage, int channel, int z
 }
 
 INLINE floatN finite_or_zero(floatN value) { return is_finite(value) ? value : 0.0f; }
+
+// Of `count` lines from `first` on. It is the smaller of two voxels, since a huge one's rounding would swamp the others.
+INLINE floatN pivots_of(__global const uchar *base, Circular stage, int first, int count) {
+    int middle = stage.along_x ? stage.source.x / 2 : stage.source.y / 2 * stage.source.row_step;
+    floatN a = finite_or_zero(load_values(base, stage.source, first, count));
+    floatN b = finite_or_zero(load_values(base, stage.source, first + middle, count));
+    return fabs(a) < fabs(b) ? a : b;
+}
 
 // The halves' sum and difference. An axis that is not folded has no `other` half.
 INLINE void load_folds(__global const uchar *base, Array array, int first, int count, int other, floatN pivot,

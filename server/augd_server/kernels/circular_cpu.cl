@@ -58,7 +58,7 @@ KERNEL(circular) {
     float gain = IN_TABLE(float, stage.gains)[group_of(stage.groups, tile.channel)];
     for (int n = 0; n < (stage.along_x ? rows : vectors); n++) {
         int y = stage.along_x ? lesser(tile.y + n, folded.y - 1) : 0, x = stage.along_x ? 0 : tile.x + n * LANES;
-        pivots[n] = finite_or_zero(load_values(source, array, index_of(array, tile.z, y, x), stage.along_x ? 1 : array.x - x));
+        pivots[n] = pivots_of(source, stage, index_of(array, tile.z, y, x), stage.along_x ? 1 : array.x - x);
     }
     for (int first = 0; first < length && extent.y >= 0; first += DEPTH) {
         int terms = lesser(length - first, DEPTH);

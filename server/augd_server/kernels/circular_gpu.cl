@@ -15,7 +15,7 @@ KERNEL(circular) {
     int length = ALONG(axis, folded), start = ALONG(axis, corner), step = stage.along_x ? 1 : array.row_step;
     int line = index_of(array, corner.z, corner.y, corner.x) - start * step, other = (stage.folds - 1) * length * step;
 
-    float pivot = finite_or_zero(gather_values(source, array, line));
+    float pivot = pivots_of(source, stage, line, 1);
     float gain = IN_TABLE(float, stage.gains)[group_of(stage.groups, corner.channel)];
     float2 sums[TILE_Y], window[TILE_Y];
     EACH_SUM sums[r] = window[r] = 0.0f;

@@ -42,10 +42,7 @@ def read(request: FileToOpen) -> Stored:
         in_plane = first.value("PixelMeasuresSequence", "PixelSpacing") or first.header.get("ImagerPixelSpacing") or ()
         spacing = {len(axes) - 2 + number: float(size) for number, size in enumerate(in_plane)}
         spacing |= {0: step} if step and len(frames) > 1 else {}
-        is_inverted = first.header.get("PhotometricInterpretation") == "MONOCHROME1"
-        if is_inverted and first.header.get("Modality") in _RADIOGRAPHS and not request.has_ids:
-            array, is_inverted = _white_on_black(array, first), False
-        if is_inverted:
+        if is_inverted := _is_negative(first.header) and first.header.get("Modality") not in _RADIOGRAPHS:
             request.notes.append(
                 "is MONOCHROME1, so low values are drawn white; the pipeline gets them as they are stored"
             )
@@ -173,6 +170,8 @@ def _values(frames: list[Frame], request: FileToOpen) -> Array:
                     plane = apply_color_lut(plane, dataset)[..., :3]
                 elif dataset.get("ModalityLUTSequence"):
                     plane = apply_modality_lut(plane, dataset)
+                if _is_negative(dataset) and dataset.get("Modality") in _RADIOGRAPHS and not request.has_ids:
+                    plane = _white_on_black(plane, dataset)
                 if volume is None:
                     volume = np.empty(shape, np.float32 if is_scaled else plane.dtype)
                 elif not is_scaled:
@@ -183,16 +182,15 @@ def _values(frames: list[Frame], request: FileToOpen) -> Array:
     return volume.astype(np.int16) if stays_whole and -(2**15) <= volume.min() <= volume.max() < 2**15 else volume
 
 
-def _white_on_black(values: Array, frame: Frame) -> Array:
+def _is_negative(header: Any) -> bool:
+    return bool(header.get("PhotometricInterpretation") == "MONOCHROME1")
+
+
+def _white_on_black(plane: Array, header: Any) -> Array:
     """One collection often has both polarities. The values keep the range that their bits can hold."""
-    header, (slope, intercept) = frame.header, _scaling(frame)
     table = header.get("ModalityLUTSequence")
-    is_signed = header.get("PixelRepresentation") and not table
-    ends = -1 if is_signed else 2 ** int(table[0].LUTDescriptor[2] if table else header.BitsStored) - 1
-    if (slope, intercept) == (1, 0):
-        return ends - values
-    mirrored: Array = np.float32(ends * slope + 2 * intercept) - values
-    return mirrored
+    bits = int(table[0].LUTDescriptor[2] if table else header.BitsStored)
+    return (-1 if plane.dtype.kind == "i" else 2**bits - 1) - plane
 
 
 def _scaling(frame: Frame) -> tuple[float, float]:
