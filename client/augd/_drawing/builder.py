@@ -97,6 +97,7 @@ class DrawBuilder:
     flat_axis_left: str | None = None  # an axis of length 1 along which a warp has moved the data
     zooms: Sequence[Zoom] = ()  # of the other grids that the draw must suit
     unit: Triple = (1, 1, 1)  # sizes and starts are multiples of this, so that they are whole on those grids
+    meant_to_give_signs: tuple[IntensityStep, ...] = ()  # by their transforms' ranges, whatever was drawn
 
     def __init__(
         self,

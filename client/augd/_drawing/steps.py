@@ -38,7 +38,6 @@ class IntensityStep:
     number: int = 0  # the key of the noise, or the id that a mask looks for
     # After a Lambda, which may make other images: the transform and its grid, for the rows that those need.
     maker: tuple[Any, str, tuple[int, ...], tuple[float, ...]] | None = None
-    gives_signs: bool = False  # whether its transform's range is meant to go below 0, whatever this draw does
     unfolded: tuple[Path, ...] = ()  # the images that keep their signs under Rician noise, if only some do
 
     def applies_to(self, entry: ArrayEntry) -> bool:

@@ -247,7 +247,8 @@ class BrightnessGradient(_AroundOnePlace):
         self._require_value("sigma", POSITIVE)
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        step.gives_signs = min(ends(self.amount) or ()) < 0
+        if min(ends(self.amount) or ()) < 0:
+            builder.meant_to_give_signs += (step,)
         return step
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep, LambdaStep, Step
+from .._drawing.steps import IntensityStep, LambdaStep
 from .._planning.effects import Noisy, effect_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples import dtypes
@@ -125,19 +125,19 @@ class RicianNoise(_Noisy):
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
         images = list(filter(self._acts_on, builder.sample.arrays))
-        unfolded = tuple(image.path for image in images if not _folds(image, builder.steps))
+        unfolded = tuple(image.path for image in images if not _folds(image, builder))
         if len(unfolded) < len(images):
             is_sure = not (unfolded or any(_is_sampled(image) and not image.is_in_memory for image in images))
             step.kind, step.unfolded = (_FOLDING if is_sure else _FOLDING_UNLESS_SIGNED).kind, unfolded
         return super()._finish(step, builder)
 
 
-def _folds(image: ArrayEntry, steps: Sequence[Step]) -> bool:
+def _folds(image: ArrayEntry, builder: DrawBuilder) -> bool:
     """What ringing or other noise has taken below 0 in a magnitude image comes back positive."""
-    earlier = [each for each in steps if isinstance(each, IntensityStep) and each.applies_to(image)]
+    earlier = [each for each in builder.steps if isinstance(each, IntensityStep) and each.applies_to(image)]
     return any(effect_of(each).undershoots for each in earlier) and not (
-        LambdaStep in map(type, steps)
-        or any(each.gives_signs or effect_of(each).may_give_signs(each) for each in earlier)
+        LambdaStep in map(type, builder.steps)
+        or any(each in builder.meant_to_give_signs or effect_of(each).may_give_signs(each) for each in earlier)
         or _has_signs(image)
     )
 

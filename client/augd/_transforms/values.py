@@ -145,7 +145,8 @@ class Contrast(Intensity):
         self._require_flags("keep_range")
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
-        step.gives_signs = max(ends(self.factor) or ()) > 1 and not self.keep_range
+        if max(ends(self.factor) or ()) > 1 and not self.keep_range:
+            builder.meant_to_give_signs += (step,)
         return step
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
