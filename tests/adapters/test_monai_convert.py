@@ -715,3 +715,11 @@ def test_a_rotation_keeps_the_thickness_of_a_single_slice():
     _, ours = pair(mt.RandAffined(IMAGE, prob=1, rotate_range=(0, 0, 0.3)))
     result = ours({IMAGE: MetaTensor(torch.rand(1, 12, 12, 1), affine=np.diag([1.0, 1, 3, 1]))})
     np.testing.assert_allclose(result[IMAGE].pixdim, [1, 1, 3], atol=1e-6)
+
+
+def test_a_numpy_view_outlives_the_sharing_of_a_small_batch():
+    views, samples = [], [np.full((8, 8), index, np.float32) for index in range(40)]
+    for batch in torch.utils.data.DataLoader(samples, 2, num_workers=1, collate_fn=augd.monai.collate):
+        views.append(batch.numpy())
+        batch.share_memory_()
+    assert np.concatenate(views)[:, 0, 0].tolist() == list(range(40))

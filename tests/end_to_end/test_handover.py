@@ -15,7 +15,6 @@ from monai.data import ThreadDataLoader, list_data_collate
 from torch.utils.data import DataLoader, default_collate
 
 import augd
-import augd.monai
 from augd.torch import AugmentedDataset
 from tests.support.loading import STRATEGIES, KeepRows, UseStrategy, memory_of, sharing
 from tests.support.systems import needs_memfd
@@ -179,7 +178,7 @@ def test_large_batches_arrive_aligned_for_huge_pages_and_hold_no_descriptors(dty
         assert torch.equal(images, torch.stack([samples[index][0] for index in indices]))
 
 
-@pytest.mark.parametrize("collate", [default_collate, lambda rows: augd.torch.collate(rows), augd.monai.collate])
+@pytest.mark.parametrize("collate", [default_collate, lambda rows: augd.torch.collate(rows)])
 def test_a_numpy_view_outlives_the_sharing_of_its_batch(collate):
     views = []
     for batch in DataLoader(numbered(count=40), 2, num_workers=1, collate_fn=collate):
