@@ -1,6 +1,7 @@
 """Workers reuse the memory of batches that the consumer has dropped, and of no others."""
 
 import errno
+import functools
 import itertools
 import multiprocessing
 import os
@@ -178,7 +179,7 @@ def test_large_batches_arrive_aligned_for_huge_pages_and_hold_no_descriptors(dty
         assert torch.equal(images, torch.stack([samples[index][0] for index in indices]))
 
 
-@pytest.mark.parametrize("collate", [default_collate, lambda rows: augd.torch.collate(rows)])
+@pytest.mark.parametrize("collate", [default_collate, functools.partial(augd.torch.collate)])
 def test_a_numpy_view_outlives_the_sharing_of_its_batch(collate):
     views = []
     for batch in DataLoader(numbered(count=40), 2, num_workers=1, collate_fn=collate):
