@@ -121,7 +121,7 @@ def _storage_over(borrowed: AnyArray) -> Any:
 
 
 def for_the_queue(value: Any) -> Any:
-    """For a batch's tensor that has no views, and is next pickled. Its own pickle takes twice as long at both ends."""
+    """For a batch's tensor that has no views, and is next pickled. Its own pickle takes longer at both ends."""
     if type(value) is torch.Tensor and (loan := _unsent.pop((value.data_ptr(), value.nbytes), None)):
         return _LentTensor(loan, str(value.dtype).removeprefix("torch."), tuple(value.shape))
     return value

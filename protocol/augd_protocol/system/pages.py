@@ -40,13 +40,11 @@ def map_memory(descriptor: int, size: int, *, writable: bool) -> npt.NDArray[np.
 
 
 def prefer_huge_pages(memory: npt.NDArray[np.uint8]) -> None:
-    """For a part of a writable mapping that is about to be used in full. The system may decline."""
-    address = memory.ctypes.data
-    first = -address % HUGE_PAGE
-    whole = memory[first : first + max(memory.size - first, 0) // HUGE_PAGE * HUGE_PAGE]
+    """For the start of a writable mapping, which is about to be used in full. The system may decline."""
+    whole = memory[: memory.size - memory.size % HUGE_PAGE]
     if whole.size and _are_allowed():
         whole[::HUGE_PAGE].any()  # Linux skips a range that has no page yet
-        _libc.madvise(address + first, whole.size, _MADV_COLLAPSE)
+        _libc.madvise(whole.ctypes.data, whole.size, _MADV_COLLAPSE)
 
 
 @functools.cache

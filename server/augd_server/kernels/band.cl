@@ -1,7 +1,5 @@
 // A banded matrix along one axis: each voxel is a weighted mean of neighbours. A weight of 0 passes over a NaN.
-
 // It sums differences from the first neighbour, so a constant stays exact. A label's ids may be truncated afterwards.
-INLINE floatN pivot_of(floatN first) { return fabs(first) < INFINITY ? first : (floatN)0.0f; }
 
 INLINE floatN add_weighted(floatN sum, floatN weight, floatN value) { return weight != 0.0f ? sum + weight * value : sum; }
 
@@ -17,7 +15,7 @@ INLINE void band_along_x(__global const uchar *row, Array array, const Starts *s
             floatN weight = load_values(weights, floats, k * stage.target.x + v * LANES, count - v * LANES);
             floatN value = gather_near(row, array, clamp_index(starts[v].each + k, array.x - 1), lesser(starts[v].first + k, array.x - 1),
                                        lesser(starts[v].last + k, array.x - 1));
-            if (k == 0) pivot = pivot_of(value);
+            if (k == 0) pivot = finite_or_zero(value);
             sum = add_weighted(sum, weight, value - pivot);
         }
         sums[v] = pivot + sum;
@@ -62,7 +60,7 @@ KERNEL(band) {
                 int first = index_of(array, axis ? tile.z : from, axis ? from : y, tile.x);
                 fetch_row(source, array, first + (long)(axis ? 1 : stage.taps - 1) * array.plane_step, count);
                 read_row(source, array, first, count, values);
-                if (k == 0) EACH_VECTOR pivots[v] = pivot_of(values[v]);
+                if (k == 0) EACH_VECTOR pivots[v] = finite_or_zero(values[v]);
                 EACH_VECTOR sums[v] += weight * (values[v] - pivots[v]);
             }
             EACH_VECTOR sums[v] += pivots[v];

@@ -30,8 +30,6 @@ INLINE void restore_bad(Memory memory, const Circular *stage, int channel, int z
     EACH_VECTOR values[v] = is_finite(original[v]) ? values[v] : original[v];
 }
 
-INLINE floatN finite_or_zero(floatN value) { return is_finite(value) ? value : 0.0f; }
-
 // Of `count` lines from `first` on. It is the smaller of two voxels, since a huge one's rounding would swamp the others.
 INLINE floatN pivots_of(__global const uchar *base, Circular stage, int first, int count) {
     int middle = stage.along_x ? stage.source.x / 2 : stage.source.y / 2 * stage.source.row_step;

@@ -141,6 +141,7 @@ INLINE intN floor_index(floatN value) {
 }
 
 INLINE intN is_finite(floatN value) { return (REINTERPRET(value, int) & 0x7fffffff) < 0x7f800000; }
+INLINE floatN finite_or_zero(floatN value) { return is_finite(value) ? value : 0.0f; }
 
 INLINE floatN lerp(floatN a, floatN b, floatN t) { return a + t * (b - a); }
 INLINE floatN lane_positions(int first) { return to_float(LANE_INDEX + first); }
