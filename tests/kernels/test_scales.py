@@ -369,6 +369,11 @@ def test_a_blank_image_is_not_normalized_into_noise(step, shape, value):
         ([augd.Brightness(2, -1)], -1, -1),
         ([augd.Brightness(255)], 255, 255),
         ([augd.Brightness(255)], -200, -51000),
+        ([augd.Window(-160, 240), augd.Brightness(255)], -160, 0),
+        ([augd.Window(-1000, 400), augd.Brightness(4095)], -1000, 0),
+        ([augd.Window(-200, 400), augd.Brightness(255)], 400, 255),
+        ([augd.Window(0, 1, to=(0, 255)), augd.Brightness(0.5)], 200, 100),
+        ([augd.Window(0, 1, to=(0, 255)), augd.Brightness(offset=-128)], 200, 72),
         ([augd.Window(0, 255, to=(0, 255)), augd.Brightness(0.2)], 255, 51),
         ([augd.Window(-1000, 400, to=(0, 255)), augd.Brightness(0.9)], 255, 255),
     ],
@@ -423,3 +428,8 @@ def test_one_huge_voxel_leaves_the_others_of_its_line_precise(place, rng):
     line, step = rng.random((1, 64), np.float32), augd.Ghosting(4, 0.7, axes="X")
     spike = np.float32(65535) * (np.arange(64) == place)[None]
     assert np.median(np.abs(apply([step], line + spike) - apply([step], spike) - apply([step], line))) < 1e-3
+
+
+def test_a_fill_that_would_show_on_both_sides_of_a_large_brightness_is_refused():
+    with pytest.raises(augd.InvalidInput, match="both before and after"):
+        apply([augd.Pad(4), augd.Brightness(255), augd.Pad(6)], np.zeros((2, 2), np.float32), fill=255)

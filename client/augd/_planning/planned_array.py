@@ -74,6 +74,8 @@ class PlannedArray:
 
     def follow_with_fill(self, limits: tuple[float, float] | None) -> None:
         """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
+        if isinstance(limits, SameScale) and self.fill_limits and not self.is_fill_off_scale:
+            self._rescalings = ()  # the fill is on this scale already
         self._rescalings += (self._operations[-1],)
         if limits is not None:
             self.fill_limits = limits

@@ -29,9 +29,11 @@ class _Line(NamedTuple):
         """A jitter leaves the scale as it is, and a factor of 1 / 255 brings values to about 1."""
         if before is None:
             return (self.offset - _SMALL, self.offset + _SMALL) if 0 < self.factor < 0.01 else None
-        low, high = sorted(end * self.factor + self.offset for end in before)
+        # The limits lie 1 beyond the values, on either scale.
+        low, high = sorted(end * self.factor + self.offset for end in (before[0] + 1, before[1] - 1))
+        low, high = low - 1, high + 1
         if not 0.1 < abs(self.factor) < 10:
-            return low - 1, high + 1
+            return low, high
         # A fill that suited the old scale is near enough to the new one if the line is mild, or the fill is small.
         kept = math.inf if self.is_mild else _SMALL + 1
         return SameScale(min(low, max(before[0], -kept)), max(high, min(before[1], kept)))
@@ -45,9 +47,11 @@ class _Line(NamedTuple):
         if self.is_mild:
             return None
         if abs(self.factor) <= 0.1:
-            return SameScale(self.offset - _SMALL, self.offset + _SMALL)
-        small = (0, self.offset, self.offset + self.factor) if abs(self.factor) >= 10 else (0,)  # of 0 and 1
-        return SameScale(min(small) - _SMALL, max(small) + _SMALL)
+            return self.offset - _SMALL, self.offset + _SMALL
+        if abs(self.factor) < 10:
+            return SameScale(-_SMALL, _SMALL)
+        small = 0, self.offset, self.offset + self.factor  # of 0 and 1
+        return min(small) - _SMALL, max(small) + _SMALL
 
 
 class _Brightening(Pointwise[_Line]):
