@@ -236,3 +236,12 @@ def test_samples_with_locations_share_requests(server):
     before = server.status()["requests"]
     assert [list(item) for item in AugmentedIterable(stream, DOUBLE)] == [["image"]] * 14
     assert server.status()["requests"] - before == 3
+
+
+def test_an_open_file_that_passes_through_stays_itself(tmp_path):
+    np.savez(tmp_path / "notes.npz", weights=np.ones(3))
+    aug = augd.Pipeline([augd.Flip()], axes="YX", targets={"notes": augd.Keep()})
+    with np.load(tmp_path / "notes.npz") as notes:
+        samples = [{"image": np.ones((4, 4), np.float32), "notes": notes}] * 2
+        assert AugmentedDataset(samples, aug, after=lambda sample: sample)[0]["notes"] is notes
+        assert all(sample["notes"] is notes for sample in AugmentedIterable(samples, aug))

@@ -75,7 +75,7 @@ def _unshared(value: Any, originals: dict[int, Any], copy_of: Callable[[Any], An
             return value  # perhaps a whole file
         with contextlib.suppress(Exception):  # each library has its own error for an open file or a lock
             return copy_of(value)
-        if not isinstance(value, Mapping | list | tuple):
+        if not isinstance(value, dict | collections.UserDict | list | tuple):
             return value
     copies: dict[Path, Any] = {
         (key,): _unshared(item, originals, copy_of) for key, item in (items_of(value) or {}).items()
