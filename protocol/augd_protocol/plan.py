@@ -24,6 +24,9 @@ MAX_MIXED = 64  # channels into or out of a convolution
 MAX_INTERLEAVED = 4  # channels, and bytes in an element
 TOKEN_BYTES = 16
 FRAME_AXIS = 3  # after Z, Y and X
+# A position is in the plane floor(q + PLANE_TIE), so halves round up in spite of float32. It is then kept within
+# PLANE_REACH of that plane, so that a label is read from no other. kernels/chain.cl has the same numbers.
+PLANE_TIE, PLANE_REACH = 0.5 + 2**-14, 0.498
 
 ITEMSIZE = {
     "uint8": 1,

@@ -229,3 +229,15 @@ def test_points_are_transferred_between_crops_that_share_no_frame():
     across = early.transfer(early(sample), late)
     assert across["points"].tolist() == [[-5, 0, 1]]
     assert_array_equal(across["image"], np.zeros((2, 2, 2)))
+
+
+@pytest.mark.parametrize("before", [[], [augd.Flip("Z", 1)]], ids=["upright", "flipped"])
+@pytest.mark.parametrize("after", [[], [augd.Elastic(0.01, axes="YX")]], ids=["affine", "elastic"])
+@pytest.mark.parametrize("shift", [0.4995, 0.5, 0.50003, 0.5005])
+def test_a_section_that_is_read_near_a_tie_has_its_own_move(before, shift, after):
+    points = np.array([[z, 12.0, 12.0] for z in range(8)])
+    sample = {"label": blobs((8, 24, 24), points), "points": points}
+    steps = [*before, augd.Shift((-6, 6), per="Z"), augd.Shift({"Z": shift}), *after]
+    result = augd.Pipeline(steps, axes="ZYX", targets={"points": augd.Points()})(sample, key=1)
+    for section in result["label"][1:]:
+        assert_allclose(np.argwhere(section).mean(axis=0), result["points"][section.max() - 1, 1:], atol=0.6)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from augd_protocol.plan import FRAME_AXIS
+from augd_protocol.plan import FRAME_AXIS, PLANE_TIE
 
 from .box import Floats, Triple, product
 
@@ -42,8 +42,7 @@ class Planes:
         return np.where(np.isnan(along)[:, None], points, moved)
 
     def nearest(self, positions: npt.ArrayLike) -> npt.NDArray[np.intp]:
-        """Halves round up in spite of float32, as on the device."""
-        return np.asarray(np.fmin(np.fmax(np.add(positions, 0.501), 0), len(self.matrices) - 1), np.intp)
+        return np.asarray(np.fmin(np.fmax(np.add(positions, PLANE_TIE), 0), len(self.matrices) - 1), np.intp)
 
     def reached(self, low: Sequence[float], high: Sequence[float]) -> slice:
         """The planes between two corners."""

@@ -172,7 +172,15 @@ INLINE floatN row_in_each_lane(__global const float *m, intN first, Position p) 
 INLINE Position follow(Memory memory, __global const Link *link, Position p) {
     __global const float *m = link->numbers;
     if (link->kind == PLANES_LINK) {
-        intN first = 12 * clamp_index(floor_index(tame(ALONG(link->axis, p) - m[0] + 0.501f)), link->count - 1);
+        // The numbers are the protocol's PLANE_TIE and PLANE_REACH.
+        floatN along = ALONG(link->axis, p);
+        intN nearest = floor_index(tame(along - m[0]) + (0.5f + 0x1p-14f));
+        floatN middle = CONVERT(nearest, float) + m[0];
+        along = along < middle - 0.498f ? middle - 0.498f : along > middle + 0.498f ? middle + 0.498f : along;
+        if (link->axis == 0) p.z = along;
+        else if (link->axis == 1) p.y = along;
+        else p.x = along;
+        intN first = 12 * clamp_index(nearest, link->count - 1);
         m = IN_TABLE(float, link->matrices);
         if (some(first != first_lane(first))) {
             Position moved = {row_in_each_lane(m, first, p), row_in_each_lane(m + 4, first, p), row_in_each_lane(m + 8, first, p)};

@@ -76,8 +76,10 @@ def matrices_by_plane(links: list[plan.Link], depth: int) -> bytes | None:
                 row = product[:, link.axis]
                 if row[:, 1:3].any():
                     return None
-                nearest = np.floor(row[:, 0] * planes + row[:, 3] - link.first + 0.501).astype(np.intp)
-                product[:, :3] = _matrices(link).take(nearest, 0, mode="clip") @ product
+                along = row[:, 0] * planes + row[:, 3] - link.first
+                nearest = np.floor(along + plan.PLANE_TIE)
+                row[:, 3] += np.clip(along, nearest - plan.PLANE_REACH, nearest + plan.PLANE_REACH) - along
+                product[:, :3] = _matrices(link).take(nearest.astype(np.intp), 0, mode="clip") @ product
         return product[:, :3].astype("<f4").tobytes()
 
 
