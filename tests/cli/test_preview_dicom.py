@@ -47,7 +47,7 @@ def test_a_series_is_sorted_by_position_and_rescaled_among_stray_files():
     shutil.copyfile(SAMPLES / "rtplan.dcm", f"{folder}/plan.DCM")
     shutil.copyfile(f"{folder}/IM3", f"{folder}/IM3 copy")
     for name in (folder, f"{folder}/IM3 copy", f"{folder}/IM5", f"{folder}/DICOMDIR"):
-        shown = arrange(name)
+        shown = arrange(name, axes="ZYX")
         np.testing.assert_array_equal(shown.image, [VOLUME // 4 * 2.0 - 1024])
         assert (shown.spacing, shown.image.dtype, shown.notes) == (pytest.approx((2.5, 0.75, 0.5)), np.int16, [])
     np.testing.assert_array_equal(shown.image[0], SimpleITK.GetArrayFromImage(oracle))
@@ -61,20 +61,21 @@ def test_a_nifti_label_is_compared_with_the_series_in_space():
     label.CopyInformation(SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames("ct")))
     SimpleITK.WriteImage(label, "ids.nii")
     shown = arrange("ct", "ids.nii")
-    np.testing.assert_array_equal(shown.label, IDS)
+    np.testing.assert_array_equal(arrange("ct", "ids.nii", axes="ZYX").label, IDS)
     assert "affines" not in " ".join(shown.notes)
     nibabel.load("ids.nii").slicer[:, ::-1].to_filename("flipped.nii")
-    assert "the label reverses Y" in arrange("ct", "flipped.nii").notes[-1]
+    np.testing.assert_array_equal(arrange("ct", "flipped.nii").label, shown.label)
+    assert "the label reverses Y" in arrange("ct", "flipped.nii", axes="ZYX").notes[-1]
 
 
 def test_several_series_below_a_folder():
     write_series("disc/study", VOLUME[:3] + 1, series="1.2.4", prefix="A", SeriesDescription="thick")
     write_series("disc/study")
     write_series("disc/study", VOLUME[:1], prefix="S", ImageOrientationPatient=[1, 0, 0, 0, 1, 0])
-    shown = arrange("disc")
+    shown = arrange("disc", axes="ZYX")
     np.testing.assert_array_equal(shown.image, [VOLUME])
     assert "0 (CT, 6 x 20 x 30); 1 (CT 'thick', 3 x 20 x 30); 2 (CT, 1 x 20 x 30)" in shown.notes[0]
-    for shown in (arrange("disc", series=1), arrange("disc/study/A3")):
+    for shown in (arrange("disc", series=1, axes="ZYX"), arrange("disc/study/A3", axes="ZYX")):
         np.testing.assert_array_equal(shown.image, [VOLUME[:3] + 1])
     assert "has no series 3" in refusal("disc", "--series=3")
 
@@ -91,10 +92,10 @@ def test_missing_and_truncated_slices():
 def test_of_several_time_points_one_is_shown():
     write_series("mr", VOLUME + 1, prefix="A", TemporalPositionIdentifier=2)
     write_series("mr", VOLUME, prefix="B", TemporalPositionIdentifier=1)
-    shown = arrange("mr")
+    shown = arrange("mr", axes="ZYX")
     np.testing.assert_array_equal(shown.image, [VOLUME])
     assert "up to 2 images at a position" in shown.notes[0]
-    np.testing.assert_array_equal(arrange("mr/A3").image, [VOLUME + 1])
+    np.testing.assert_array_equal(arrange("mr/A3", axes="ZYX").image, [VOLUME + 1])
 
 
 def test_an_enhanced_file_has_a_place_and_a_slope_for_each_frame():
@@ -111,7 +112,7 @@ def test_an_enhanced_file_has_a_place_and_a_slope_for_each_frame():
         PixelMeasuresSequence=[dataset(PixelSpacing=[2, 1])],
     )
     write("a.DCM", VOLUME[order], PerFrameFunctionalGroupsSequence=frames, SharedFunctionalGroupsSequence=[shared])
-    shown = arrange("a.DCM")
+    shown = arrange("a.DCM", axes="ZYX")
     np.testing.assert_array_equal(shown.image[0], [VOLUME[z] * (0.5 + z) - z for z in range(6)])
     assert shown.spacing == (3, 2, 1)
 
@@ -122,7 +123,7 @@ def test_a_movie_and_a_dose():
     np.testing.assert_array_equal(shown.image, COLOUR.transpose(2, 0, 1))
     assert (shown.is_colour, shown.notes) == (True, ["only T = 0 is shown, of 2"])
     dose = dcmread(shutil.copyfile(SAMPLES / "rtdose.dcm", "dose.dcm"))
-    shown = arrange("dose.dcm")
+    shown = arrange("dose.dcm", axes="ZYX")
     np.testing.assert_allclose(shown.image[0], dose.pixel_array * float(dose.DoseGridScaling), rtol=1e-6)
     assert shown.spacing == pytest.approx((5, 10, 10))
 

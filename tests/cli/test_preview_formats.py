@@ -17,6 +17,7 @@ import tifffile
 from PIL import Image
 
 import augd
+import augd.io
 from tests.cli.preview_support import COLOUR, IDS, PLANE, VOLUME, arrange, findings, preview, refusal
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -103,7 +104,7 @@ def test_a_jpeg_is_turned_upright():
 def test_big_endian_nifti():
     path = files("nibabel") / "tests/data/anatomical.nii"
     shown = arrange(path)
-    np.testing.assert_array_equal(shown.image[0], nibabel.load(path).get_fdata())
+    np.testing.assert_array_equal(shown.image[0], nibabel.as_closest_canonical(nibabel.load(path)).get_fdata())
     assert (shown.spatial, shown.spacing) == ("XYZ", (2, 2, 2))
 
 
@@ -112,7 +113,7 @@ def test_scaled_4d_nifti_follows_the_pipelines_axis_order():
     scan.header.set_slope_inter(2, -1024)
     scan.to_filename("a.nii.gz")
     nibabel.Nifti1Image(IDS.T.astype(np.float32), np.diag([-0.5, 0.75, 3, 1])).to_filename("ids.nii")
-    shown = arrange("a.nii.gz", "ids.nii", pipeline=augd.Pipeline([], axes="CZYX", spacing="spacing"))
+    shown = arrange("a.nii.gz", "ids.nii", pipeline=augd.Pipeline([], axes="CZYX", spacing="spacing"), axes="XYZT")
     np.testing.assert_array_equal(shown.image, [2.0 * VOLUME - 1024])
     np.testing.assert_array_equal(shown.label, IDS)
     assert shown.spacing == (3, 0.75, 0.5)
@@ -170,7 +171,7 @@ def test_spacing_comes_from_the_flag_then_the_pipeline_then_the_file():
 def test_nibabels_formats(name, kind):
     kind(VOLUME.T.astype(np.int32), np.diag([0.5, 0.75, 3, 1])).to_filename(name)
     shown = arrange(name)
-    np.testing.assert_array_equal(shown.image, [VOLUME.T])
+    np.testing.assert_array_equal(shown.image, [nibabel.as_closest_canonical(nibabel.load(name)).get_fdata()])
     assert (shown.spatial, shown.spacing) == ("XYZ", (0.5, 0.75, 3))
 
 
@@ -186,7 +187,9 @@ def test_nibabels_formats(name, kind):
 )
 def test_formats_that_nibabel_only_reads(name, first_frame, spatial, spacing):
     shown = arrange(NIBABEL / name)
-    np.testing.assert_allclose(shown.image[0], nibabel.load(NIBABEL / name).get_fdata()[first_frame])
+    file = nibabel.load(NIBABEL / name)
+    signs = nibabel.io_orientation(file.affine)[:, 1]
+    np.testing.assert_allclose(shown.image[0], np.flip(file.get_fdata()[first_frame], tuple(np.flatnonzero(signs < 0))))
     assert (shown.spatial, shown.spacing) == (spatial, spacing)
 
 
@@ -275,14 +278,14 @@ def test_mrc(name, compression):
     write_mrc(name, compression=compression)
     shown = arrange(name)
     np.testing.assert_array_equal(shown.image, [VOLUME])
-    assert shown.summary == f"{name}: ZYX 6 x 20 x 30, uint16, spacing 4 x 2 x 1.5 Å"
+    assert shown.summary == f"{name}: ZYX 6 x 20 x 30, uint16, spacing 0.0004 x 0.0002 x 0.00015 µm"
 
 
 def test_an_mrc_stack_is_images():
     write_mrc("a.mrcs")
     shown = arrange("a.mrcs")
     np.testing.assert_array_equal(shown.image, VOLUME[:1])
-    assert shown.spacing == (2, 1.5)
+    assert shown.spacing == pytest.approx((2e-4, 1.5e-4))
 
 
 def test_an_mrc_with_a_faulty_header_and_permuted_axes():
@@ -290,7 +293,7 @@ def test_an_mrc_with_a_faulty_header_and_permuted_axes():
     with mrcfile.open("a.mrc", "r+") as file:
         file.header.mapc, file.header.maps, file.header.map = 3, 1, b""
     shown = arrange("a.mrc")
-    assert shown.spacing == (1.5, 2, 4)
+    assert shown.spacing == pytest.approx((1.5e-4, 2e-4, 4e-4))
     assert "Map ID" in shown.notes[0]
 
 
@@ -366,3 +369,34 @@ def test_size_is_judged_from_the_header(name):
     write_huge_headers()
     assert "past the limit of 1 GiB. Raise it with --max-image" in refusal(name)
     assert "past the limit of 2 KiB" in refusal(name, AUGD_MAX_IMAGE="2k")
+
+
+@pytest.mark.parametrize(("image_codes", "label_codes"), [("PSR", "PSR"), ("LPS", "RAS"), ("RAS", "ILP")])
+def test_the_preview_gets_what_a_program_reads(image_codes, label_codes):
+    modalities = np.stack([VOLUME.T, VOLUME.T + 1], -1)
+    for name, values, codes in ("a.nii", modalities, image_codes), ("ids.nii", IDS.T, label_codes):
+        file = nibabel.Nifti1Image(values, np.diag([0.001, 0.002, 0.003, 1]))
+        file.header.set_xyzt_units("meter")
+        turn = nibabel.orientations.ornt_transform(*map(nibabel.orientations.axcodes2ornt, ("RAS", codes)))
+        file.as_reoriented(turn).to_filename(name)
+    shown = arrange("a.nii", "ids.nii", augd.Pipeline([augd.Resample(1)], axes="CZYX"))
+    scan = augd.io.read("a.nii", axes="CZYX")
+    np.testing.assert_array_equal(shown.image, scan.array)
+    np.testing.assert_array_equal(shown.image, modalities.T)
+    np.testing.assert_array_equal(shown.label, IDS)
+    assert shown.spacing == pytest.approx(scan.spacing) == (3, 2, 1)
+    assert not any("affines" in note or "--spacing" in note for note in shown.notes)
+
+
+def test_resampling_a_file_with_no_spacing_names_the_flag():
+    np.save("a.npy", PLANE)
+    augd.Pipeline([augd.Resample(1)], axes="YX").save("aug.json")
+    assert "which Resample needs: add --spacing" in refusal("a.npy", "--pipeline=aug.json")
+
+
+def test_a_synthesized_image_has_a_window_of_its_own(server):
+    aug = augd.Pipeline([augd.Synthesize("label", mean=(0, 1), std=0.01)], axes="ZYX")
+    found = findings(np.where(IDS, 40, -1000).astype(np.int16) + VOLUME % 7, IDS, aug, draws=4)
+    values = np.hstack([view.after for view in found.views[1:]])
+    low, high = found.windows.of_views[1][0]
+    assert np.mean((values >= low) & (values <= high)) > 0.98

@@ -9,6 +9,7 @@ from pathlib import Path
 import augd
 from augd.io import _formats as formats
 from augd.io._formats.stored import FileToOpen
+from augd.io._naming import axes_to_suit
 
 from . import views, window
 from .choices import Choices
@@ -16,6 +17,7 @@ from .roles import Roles, assign
 from .subject import Subject, arrange
 from .survey import Survey, survey
 from .trial import Trial, default_pipeline
+from .turning import in_ras
 
 
 @dataclass
@@ -43,6 +45,8 @@ def find(choices: Choices) -> Findings:
         shown = [original, *(views.augmented(trial, key) for key in keys)]
         counted = None if choices.report_draws == 0 else survey(trial, choices.report_draws)
     notes = [*subject.notes, *roles.notes]
+    if not has_label and any(isinstance(step, augd.Synthesize) for step in trial.steps):
+        notes.append("Synthesize makes its image from a label, and none was given: add --label")
     if any(view.sources is None for view in shown):
         notes.append("a Deform field folds, so there is no grid to draw")
     # The advice on filters is for programs.
@@ -59,6 +63,9 @@ def open_subject(choices: Choices, roles: Roles | None, open_files: contextlib.E
     if choices.label is not None:
         path = _label_path(choices.label, request.path / image.group)
         label = formats.read(dataclasses.replace(request, path=path, label_of=image, has_ids=True, notes=[]))
+    if choices.axes is None:
+        image = dataclasses.replace(image, axes=axes_to_suit(image, roles.axes if roles else None))
+        image, label = in_ras(image, label)
     return arrange(image, label, choices.axes, choices.spacing, roles)
 
 

@@ -44,12 +44,12 @@ def ids_of(label: Stored, image: Stored, image_axes: str, spatial: str, roles: R
     if spatial_of(axes) != spatial_of(image_axes):
         notes.append(
             f"{label.name} has the axes {spatial_of(axes)}, and {image.name} has {spatial_of(image_axes)}. "
-            "The preview rearranges them and augd does not, so your program must"
+            "The preview rearranges them, as augd.io does. With another reader, your program must"
         )
     if complaint := _disagreement(image, label):
         notes.append(
             f"{label.name} and {image.name} have different affines: the label {complaint}. "
-            "They are laid together voxel by voxel, as augd does"
+            "They are laid together voxel by voxel, which augd.io would refuse"
         )
     if (channels := dict(zip(axes, label.array.shape)).get("C", 1)) > 1:
         if (ids := _masks_as_ids(select(label, axes, spatial + "C"))) is not None:

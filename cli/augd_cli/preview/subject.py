@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from augd.io._formats.stored import UNKNOWN, Array, Stored, in_words, spatial_of
+import augd
+from augd._for_adapters import every_step
+from augd.io._formats.stored import UNKNOWN, Array, Stored, in_words, per_unit, spatial_of
 from augd_protocol.errors import InvalidInput
 
 from .label import ids_of
@@ -120,8 +122,8 @@ def _differences_of_axes(image: Stored, axes: str, spatial: str, roles: Roles) -
     if held == "".join(axis for axis in roles.axes if axis in held):
         return []
     return [
-        f"{image.name} has the axes {held}, but the pipeline takes {roles.axes}. The preview rearranges them and augd "
-        "does not: change the pipeline's axes, unless your program loads the file in that order"
+        f"{image.name} has the axes {held}, but the pipeline takes {roles.axes}. The preview rearranges them, as "
+        "augd.io does. With another reader, check that your program's arrays have the pipeline's order"
     ]
 
 
@@ -139,23 +141,28 @@ def _spacing(
         if len(given) not in (1, len(held)):
             raise InvalidInput(f"--spacing has {len(given)} numbers: give one, or one for each of {held}")
         return tuple(given[held.index(axis) % len(given)] for axis in spatial), " (from --spacing)"
-    sizes = tuple(image.spacing.get(axes.index(axis), 0) for axis in spatial)
+    factor = per_unit(image.unit, image.usual_unit)
+    sizes = tuple(image.spacing.get(axes.index(axis), 0) * (factor or 1) for axis in spatial)
+    unit = image.usual_unit if factor else image.unit
+    resamples = roles is not None and augd.Resample in map(type, every_step(roles.pipeline.transforms))
     missing = "".join(axis for axis, size in zip(spatial, sizes) if not 0 < size < math.inf)
     if roles is not None and isinstance(roles.pipeline.spacing, tuple):
         own = tuple(size / zoom for size, zoom in zip(roles.pipeline.spacing, roles.zoom(roles.image).values()))
         if not missing and set(sizes) != {1} and not np.allclose(own, sizes, rtol=0.05, atol=0):
             in_file = " x ".join(f"{size:.4g}" for size in sizes)
-            notes.append(f"the pipeline's spacing is used, but along {spatial} the file's is {in_file} {image.unit}")
+            notes.append(f"the pipeline's spacing is used, but along {spatial} the file's is {in_file} {unit}")
         return own, " (from the pipeline)"
     if missing:
+        if resamples:
+            raise InvalidInput(f"{image.name} has no voxel size for {missing}, which Resample needs: add --spacing")
         if image.spacing:
             notes.append(f"{image.name} has no voxel size for {missing}, so none is used: add --spacing")
         return None, "unknown"
-    if roles is not None and roles.pipeline.spacing is None and set(sizes) != {1}:
+    if roles is not None and roles.pipeline.spacing is None and set(sizes) != {1} and not resamples:
         notes.append(
             "the pipeline sets no spacing, so the file's is used; if your program passes none, add --spacing 1"
         )
-    return sizes, f" {image.unit}".rstrip()
+    return sizes, f" {unit}".rstrip()
 
 
 def _part(image: Any, label: Any, limit: int, notes: list[str]) -> ShownPart:

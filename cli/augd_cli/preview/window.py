@@ -98,6 +98,8 @@ def is_ct(values: Array) -> bool:
 
 def _carried(window: Array, views: list[View]) -> Array:
     before, after = np.hstack([view.before for view in views]), np.hstack([view.after for view in views])
+    if any(step.startswith("Synthesize(") for view in views for step in view.steps):  # which ignores the image
+        return np.array([_ends(each[np.isfinite(each)].astype(np.float64), None)[0] for each in after])
     return np.array([_carried_ends(*each) for each in zip(window, before, after)])
 
 

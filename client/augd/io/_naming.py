@@ -1,5 +1,6 @@
 """Settles which letter each of a file's axes has, and which of them run backwards."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ def name_axes(file: Stored, wanted: str | None, given: str | None, is_volume: bo
     wanted = wanted or "".join(filter(str.isupper, axes))
     reversed_axes = of_affine = ""
     if keeps_space and file.affine is not None:
-        of_affine, reversed_axes = _nearest_ras(file.affine, file.name)
+        of_affine, reversed_axes = nearest_ras(file.affine, file.name)
         axes = axes.translate(str.maketrans("XYZ", of_affine))
     long = sorted(axis for axis, length in zip(axes, shape) if axis in "XYZ" and length > 1)
     if of_affine and len(long) == len(spatial_of(wanted)) == 2:  # a lone slice is the image, whichever way it lies
@@ -37,6 +38,15 @@ def name_axes(file: Stored, wanted: str | None, given: str | None, is_volume: bo
     flat = "".join(file.flat_axes).translate(str.maketrans("XYZ", of_affine or "XYZ"))
     _require_fit(file, axes, wanted, flat)
     return Naming(axes, wanted, reversed_axes, of_affine)
+
+
+def axes_to_suit(file: Stored, wanted: str | None) -> str:
+    """Where the format has two letters for an axis, with the one that is wanted."""
+    if file.either_way and wanted:
+        first, second = list(file.either_way)
+        if first not in wanted and second in wanted and dict(zip(file.axes, file.array.shape)).get(second, 1) == 1:
+            return file.axes.translate(str.maketrans(first + second, second + first))
+    return file.axes
 
 
 def _given(file: Stored, given: str) -> str:
@@ -53,12 +63,9 @@ def _completed(file: Stored, wanted: str | None, is_volume: bool) -> str:
     shape, axes = tuple(file.array.shape), file.axes
     if axes == UNKNOWN * 2:
         return "YX"
-    if file.either_way and wanted:
-        first, second = list(file.either_way)
-        if first not in wanted and second in wanted and dict(zip(axes, shape)).get(second, 1) == 1:
-            axes = axes.translate(str.maketrans(first + second, second + first))
     axes = "".join(
-        spare if axis == UNKNOWN and length == 1 else axis for axis, length, spare in zip(axes, shape, _UNWANTED)
+        spare if axis == UNKNOWN and length == 1 else axis
+        for axis, length, spare in zip(axes_to_suit(file, wanted), shape, _UNWANTED)
     )
     if axes.count(UNKNOWN) == 2 and not spatial_of(axes):
         axes = axes.replace(UNKNOWN, "Y", 1).replace(UNKNOWN, "X")
@@ -91,7 +98,7 @@ def _has_narrow_pages(file: Stored) -> bool:
     return file.axes in ("?YX", "??YX") and 4 * shape[-1] <= min(shape[-3:-1])
 
 
-def _nearest_ras(affine: Floats, name: str) -> tuple[str, str]:
+def nearest_ras(affine: Floats, name: str) -> tuple[str, str]:
     """The letter of each of its columns, and those that run backwards."""
     from nibabel.orientations import io_orientation
 
@@ -100,6 +107,16 @@ def _nearest_ras(affine: Floats, name: str) -> tuple[str, str]:
     places, signs = io_orientation(affine).T  # type: ignore[no-untyped-call]
     letters = "".join("XYZ"[int(place)] for place in places)
     return letters, "".join(letter for letter, sign in zip(letters, signs) if sign < 0)
+
+
+def turned_affine(affine: Floats, letters: str, reversed_axes: str, lengths: Mapping[str, int], order: str) -> Floats:
+    """`letters` name its columns, which are brought into `order`."""
+    affine = np.array(affine, np.float64)
+    for column, axis in enumerate(letters):
+        if axis in reversed_axes:
+            affine[:, 3] += affine[:, column] * (lengths.get(axis, 1) - 1)
+            affine[:, column] *= -1
+    return affine[:, [*map(letters.index, order), 3]] + 0.0
 
 
 def _require_fit(file: Stored, axes: str, wanted: str, flat: str) -> None:

@@ -17,7 +17,7 @@ from . import _formats
 from ._arranging import flipped, read_part
 from ._formats.stored import Array, FileToOpen, Stored, per_unit, reading, spatial_of
 from ._lazy import LazyFile, Source
-from ._naming import Naming, name_axes
+from ._naming import Naming, name_axes, turned_affine
 
 MOST_BYTES = 4 * 2**30
 
@@ -137,19 +137,14 @@ def _loaded(file: Stored, naming: Naming, request: FileToOpen) -> Array:
 def _affine(file: Stored, naming: Naming) -> Floats | None:
     if file.affine is None or not naming.of_affine:
         return None
-    affine, lengths = np.array(file.affine, np.float64), dict(zip(naming.stored, file.array.shape))
-    for column, axis in enumerate(naming.of_affine):
-        if axis in naming.reversed_axes:
-            affine[:, 3] += affine[:, column] * (lengths.get(axis, 1) - 1)
-            affine[:, column] *= -1
+    lengths, order = dict(zip(naming.stored, file.array.shape)), dict.fromkeys(spatial_of(naming.wanted) + "XYZ")
+    affine = turned_affine(file.affine, naming.of_affine, naming.reversed_axes, lengths, "".join(order))
     affine[:3] *= per_unit(file.unit, "mm") or 1
-    order = dict.fromkeys(spatial_of(naming.wanted) + "XYZ")
-    return affine[:, [*map(naming.of_affine.index, order), 3]] + 0.0
+    return affine
 
 
 def _spacing(file: Stored, naming: Naming, affine: Floats | None, given: Any) -> tuple[tuple[float, ...] | None, str]:
-    spatial, is_medical = spatial_of(naming.wanted), file.is_medical
-    unit = "mm" if is_medical else "µm"
+    spatial, is_medical, unit = spatial_of(naming.wanted), file.is_medical, file.usual_unit
     factor = per_unit(file.unit, unit)
     if affine is not None:
         stated = dict(zip(spatial, np.linalg.norm(affine[:3, :3], axis=0).tolist()))

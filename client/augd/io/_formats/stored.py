@@ -57,6 +57,11 @@ class Stored:
     name: str = ""
     limit: int = 0
 
+    @property
+    def usual_unit(self) -> str:
+        """The one that its lengths are converted to."""
+        return "mm" if self.is_medical else "µm"
+
 
 @dataclass
 class FileToOpen:
