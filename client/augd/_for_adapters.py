@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from augd_protocol.copying import copy_into, in_order
 
+from . import _hugging_face as hugging_face
 from . import _hydra as hydra
 from . import _system as system
 from ._draw import Draw
@@ -80,6 +81,7 @@ __all__ = [
     "dtypes",
     "every_step",
     "facts_of",
+    "hugging_face",
     "hydra",
     "in_order",
     "inverse_in_parts",

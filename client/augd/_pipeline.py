@@ -140,8 +140,10 @@ class Pipeline(Configuration):
                 )
             sample = (sample, *rest)
         if "datasets" in sys.modules and (rows := _hugging_face.rows_of(sample, sys._getframe(1))):
-            keys = [None if key is None else (*parse_key(key), number) for number in range(len(rows))]
-            return _hugging_face.columns_of(run(self._drawer.tasks(rows, keys, spacing)))
+            present = {number: row for number, row in enumerate(rows) if not _hugging_face.is_missing(row)}
+            keys = [None if key is None else (*parse_key(key), number) for number in present]
+            results = dict(zip(present, run(self._drawer.tasks(list(present.values()), keys, spacing))))
+            return _hugging_face.columns_of([results.get(number, row) for number, row in enumerate(rows)])
         return run(self._drawer.tasks([sample], [key], spacing))[0]
 
     def batch(self, samples: Sequence[Any], *, keys: Sequence[Any] | None = None) -> list[Any]:

@@ -401,3 +401,29 @@ def test_the_frames_in_one_row_of_hugging_face_share_their_draw():
     assert all(np.array_equal(clip["image"][0], clip["image"][2]) for clip in table[:2]["clip"])
     with pytest.raises(augd.InvalidInput, match="pass a tuple"):
         table[:3]
+
+
+@pytest.mark.filterwarnings("ignore:Downcasting array dtype")
+@pytest.mark.parametrize("how", ["frames", "struct", "missing", "input columns", "numpy", "slice", "indices"])
+def test_rows_of_hugging_face_have_their_own_draws_whatever_holds_their_pictures(how):
+    import datasets
+    from PIL import Image
+
+    picture, kind = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)), datasets.Image()
+    cell, kind = {"frames": ([picture] * 2, datasets.List(kind)), "struct": ({"a": picture}, {"a": kind})}.get(
+        how, (picture, kind)
+    )
+    table = datasets.Dataset.from_dict(
+        {"image": [None] * (how == "missing") + [cell] * 12}, datasets.Features(image=kind)
+    )
+    aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX")
+    cells = {
+        "input columns": lambda: table.map(lambda image: aug({"image": image}), batched=True, input_columns="image")[:],
+        "numpy": lambda: table.with_format("numpy").map(aug, batched=True)[:],
+        "slice": lambda: AugmentedDataset(table, aug)[:12],
+        "indices": lambda: AugmentedDataset(table, aug)[list(range(12))],
+    }.get(how, lambda: table.with_transform(aug)[:])()["image"]
+    assert (cells[0] is None) == (how == "missing")
+    patches = [np.asarray(cell["a"] if how == "struct" else cell) for cell in cells[-12:]]
+    assert {patch.shape[-2:] for patch in patches} == {(2, 2)}
+    assert len({patch.tobytes() for patch in patches}) > 6

@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Dataset, default_collate
 from augd_protocol.errors import InvalidInput
 
 from .. import Pipeline
-from .._for_adapters import digest
+from .._for_adapters import digest, hugging_face
 from ._collation import Collator, collate
 from ._epoch import NO_EPOCH
 from ._fetching import sends_to_consumer, stock_fetch
@@ -117,6 +117,8 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice) and type(self.dataset) in (list, tuple):  # as one sample, all would get one draw
             return [self[position] for position in range(len(self))[index]]
+        if type(index) is not int and (rows := hugging_face.rows_asked_for(self.dataset, index)) is not None:
+            return hugging_face.columns_of([self[int(row)] for row in rows])
         positions, keys = self._locate([index])
         return self._augment([self.dataset[positions[0]]], keys, positions)[0]
 
