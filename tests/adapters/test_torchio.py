@@ -216,3 +216,12 @@ def test_a_synthesized_image_lies_where_its_label_does():
         assert result["image"].shape == (1, 8, 8, 8)
         np.testing.assert_allclose(result["image"].affine, result["label"].affine)
         assert not np.allclose(result["image"].affine, AFFINE)
+
+
+@pytest.mark.parametrize("name", ["t1", "image", "mask", "other"])
+def test_a_replayed_history_goes_by_the_type_of_each_image(name):
+    ids = torch.zeros(1, 12, 12, 12)
+    ids[:, 3:9, 4:8, 2:7] = 5
+    history = augment([augd.Rotate(20)])(tio.Subject(t1=tio.ScalarImage(tensor=ids))).get_composed_history()
+    assert history(tio.Subject({name: tio.LabelMap(tensor=ids)}))[name].data.unique().tolist() == [0, 5]
+    assert len(history(tio.Subject({name: tio.ScalarImage(tensor=ids)}))[name].data.unique()) > 20

@@ -83,7 +83,7 @@ class Augment(RandomTransform):
             drawn = task(pipeline, sample, key, spacing=spacing)
             draw, [result] = draw_of(drawn), run([drawn])
             _write(subject, images, result, (grid, draw.shape), np.linalg.inv(draw.matrix))
-        replay = AugdDraw(draw, pipeline.axes, pipeline.targets, include=self.include, exclude=self.exclude)
+        replay = AugdDraw(draw, pipeline.axes, self.pipeline.targets, include=self.include, exclude=self.exclude)
         subject.add_transform(replay, {name: getattr(replay, name) for name in _RECORDED})
         return subject
 
@@ -95,7 +95,7 @@ class Augment(RandomTransform):
             self._by_images[kinds] = dataclasses.replace(
                 self.pipeline,
                 axes=f"C{spatial}D"[:4],
-                targets=(dict(declared) if isinstance(declared, Mapping) else {}) | targets,
+                targets=_by_name(declared) | targets,
             )
         return self._by_images[kinds]
 
@@ -113,15 +113,14 @@ class AugdDraw(torchio.Transform):
     def apply_transform(self, subject: Any) -> Any:
         images, draw = _moving(subject, self, self.targets), self.draw
         entries, grids = _entries(subject, images, self.axes), (facts_of(draw).source.shape, draw.shape)
+        targets = {name: target for name, target in _by_name(self.targets).items() if name in entries}
         with np.errstate(**_NUMPYS_DEFAULTS):
             if self.invert_transform:
-                targets = dict(self.targets) | {
-                    name: self._inverse_target(name, image) for name, image in images.items()
-                }
-                present = {name: target for name, target in targets.items() if name in entries}
-                _write(subject, images, draw.invert(entries, present), grids[::-1], draw.matrix)
+                targets |= {name: self._inverse_target(name, image) for name, image in images.items()}
+                _write(subject, images, draw.invert(entries, targets), grids[::-1], draw.matrix)
             else:
-                _write(subject, images, draw(entries), grids, np.linalg.inv(draw.matrix))
+                targets |= {name: target_for(name, image, self.targets) for name, image in images.items()}
+                _write(subject, images, draw(entries, targets), grids, np.linalg.inv(draw.matrix))
         return subject
 
     def _inverse_target(self, name: str, image: Any) -> Any:
@@ -133,6 +132,10 @@ class AugdDraw(torchio.Transform):
             return Label(zoom=target.zoom)
         interpolation = "nearest" if self.image_interpolation == "nearest" else target.interpolation
         return dataclasses.replace(target, interpolation=interpolation, fill=0, dtype=None)
+
+
+def _by_name(declared: Any) -> dict[str, Any]:
+    return dict(declared) if isinstance(declared, Mapping) else {}
 
 
 def _moving(subject: Any, transform: Any, declared: Any) -> dict[str, Any]:
