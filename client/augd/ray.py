@@ -85,7 +85,8 @@ class Augment:
         kept = {name: column for name, column in batch.items() if all(name in result for result in results)}
         # A column that passes through is left whole: rebuilt from its rows, it could change its type.
         changed = [name for name in kept if any(new[name] is not old[name] for new, old in zip(results, rows))]
-        return kept | {name: _column([result[name] for result in results]) for name in changed}
+        added = dict.fromkeys(name for result in results for name in result if name not in batch)
+        return kept | {name: _column([result.get(name) for result in results]) for name in (*changed, *added)}
 
     def _keys(self, batch: Mapping[str, Any]) -> list[tuple[int, ...]] | None:
         columns = []
@@ -132,6 +133,8 @@ def _rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _unnested(value: Any) -> Any:
     """Arrow's lists of lists arrive as 1-D arrays of arrays, which a pipeline would pass through unmoved."""
+    if type(value) is dict:
+        return {name: _unnested(item) for name, item in value.items()}
     if not (isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1):
         return value
     parts = [_unnested(part) for part in value]

@@ -147,3 +147,17 @@ print(augd.status("private")["samples"], augd.status()["samples"])
 def test_mistakes_are_named(call, complaint):
     with pytest.raises(augd.InvalidInput, match=complaint):
         call()
+
+
+def test_a_column_that_the_pipeline_makes_is_kept(server):
+    ids = np.arange(48, dtype=np.uint8).reshape(3, 4, 4) % 3
+    aug = augd.Pipeline([augd.Synthesize("label")], axes="YX")
+    result = Augment(aug, key="id")({"label": ids, "id": np.arange(3)})
+    np.testing.assert_array_equal(result["image"][2], aug({"label": ids[2]}, key=2)["image"])
+
+
+def test_boxes_in_a_struct_column_move(server):
+    objects = pa.array([{"bbox": [[1.0, 2, 3, 4]] * count} for count in (1, 2)]).to_numpy(zero_copy_only=False)
+    aug = augd.Pipeline([augd.Flip("X", p=1)], axes="YX", targets={"objects": {"bbox": augd.Boxes()}})
+    result = Augment(aug)({"image": np.zeros((2, 8, 32), np.uint8), "objects": objects})
+    assert result["objects"][1]["bbox"].tolist() == [[29, 2, 31, 4]] * 2
