@@ -257,3 +257,24 @@ def test_a_crop_along_time_must_be_told_whether_masks_are_frames():
         assert (type(clip), type(cut)) == (tv.Video, tv.Mask)
         assert torch.equal(clip, video[2:5])
         assert torch.equal(cut, expected)
+
+
+@pytest.mark.parametrize("axes", [None, "XY", "YX"])
+def test_key_points_list_x_first_whatever_their_target_says(axes):
+    image, points = tv.Image(torch.zeros(3, *CANVAS)), tv.KeyPoints([[4.0, 3.0]], canvas_size=CANVAS)
+    aug = augd.Pipeline([augd.Flip("X", p=1)], axes="CYX", targets=(None, augd.Points(axes=axes)))
+    assert aug(image, points)[1].tolist() == F.hflip(points).tolist()
+
+
+def test_a_mask_that_to_image_has_converted_stays_exact():
+    ids = (np.indices(CANVAS).sum(0) // 8 % 3 * 50).astype(np.uint8)
+    transform = v2.Compose([v2.ToImage(), augd.Pipeline([augd.Rotate(30)], axes="CYX")])
+    result = transform({"image": PIL.Image.new("RGB", CANVAS[::-1]), "label": PIL.Image.fromarray(ids)})
+    assert result["label"].unique().tolist() == [0, 50, 100]
+
+
+def test_a_picture_that_leads_a_pair_is_still_the_image_after_a_lambda():
+    picture, flip = PIL.Image.fromarray(np.arange(36, dtype=np.uint8).reshape(3, 4, 3)), augd.Flip("X", p=1)
+    image, number = augd.Pipeline([flip, augd.Lambda(lambda sample, rng: sample), flip], axes="YXC")(picture, 3)
+    assert np.array_equal(image, picture)
+    assert number == 3

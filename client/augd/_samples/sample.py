@@ -54,6 +54,8 @@ def target_at(targets: Any, path: Path) -> Target | None:
 
 def holds_ids(value: Any) -> bool:
     """Whether a single array has a dtype that is used for ids, and that no camera or scanner writes."""
+    if vision.MODULE in sys.modules and isinstance(vision.target_of(value), Points | Boxes):
+        return False
     dtype = getattr(value, "dtype", None)
     name = dtypes.name_of(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
     return name in ("int64", "uint64", "uint32")
@@ -241,7 +243,8 @@ class Sample:
         elif isinstance(value, _MAPPINGS):
             self._walk_mapping(value, target, implied, path)
         elif self._has_vision and vision.target_of(value):
-            self._add_typed(path, *vision.open_typed(path, target, value, self.axes))
+            is_mask = isinstance(implied, Label) and vision.holds_integers_as_image(value)
+            self._add_typed(path, *vision.open_typed(path, on_grid if is_mask else target, value, self.axes))
         elif isinstance(target, Points | Boxes) and not _holds_tables(value):
             self._add_table(CoordinateEntry(path, target, value, self.axes))
         elif isinstance(value, tuple | list):
@@ -341,6 +344,8 @@ class Sample:
             if arrays.is_picture(value) and vision.takes_picture(target, self.axes) and self._is_torchvisions():
                 self._add_typed(path, *vision.open_picture(path, target, value))
                 return
+            if path == (0,) and target is _IMAGE and self._targets is None and arrays.is_picture(value):
+                self._targets = (target, *[None] * (len(self.value) - 1))  # for the array that it becomes
         if target is None and self._in_metadata:
             if left_behind.holds_array([value]):
                 self.left_behind.append(left_behind.undeclared_array(path))

@@ -44,6 +44,11 @@ def holds_typed(value: Any) -> bool:
     return any(target_of(each) is not None for _, each in containers.walk(value))
 
 
+def holds_integers_as_image(value: Any) -> bool:
+    """As `v2.ToImage()` leaves a mask."""
+    return isinstance(target_of(value), Image) and not value.is_floating_point()
+
+
 def starts_with_image(sample: Any) -> bool:
     """Whether this is the (image, target) of torchvision's datasets. A class number is a target too."""
     if not isinstance(sample, tuple | list) or len(sample) < 2:
@@ -95,6 +100,9 @@ class OnCanvas(CoordinateEntry):
         if sorted(spatial) != ["X", "Y"]:
             raise InvalidInput(f"{name} has a 2D canvas, but the pipeline's axes are {axes!r}: write axes='CYX'")
         if isinstance(target, Points):
+            if target.axes not in (None, "XY", spatial):
+                raise InvalidInput(f"{name} has the columns X and Y, and not {target.axes!r}: leave out `axes`")
+            target = dataclasses.replace(target, axes=None)
             self._to_table = np.eye(2)[["XY".index(axis) for axis in spatial]]
         elif value.format.name in _TO_CORNERS:
             self._to_table = _TO_CORNERS[value.format.name]
