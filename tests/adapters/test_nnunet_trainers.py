@@ -382,3 +382,8 @@ def test_da5_alone_refuses_the_release_before_its_transforms_were_rewritten(data
     datasets["2d"].feeds(nnUNetTrainerAugd)
     with pytest.raises(augd.InvalidInput, match="DA5 needs nnunetv2 2.7 or later, and 2.6.4 is installed"):
         datasets["2d"].feeds(nnUNetTrainerAugdDA5)
+
+
+def test_a_narrow_case_with_many_channels_is_taken_as_it_is(tmp_path):
+    loader = Preprocessed(tmp_path, patch=(16, 16), cases=[make_case((3, 20, 4), 24, 0)]).loader(nnUNetTrainerAugd)
+    assert next(loader)["data"].shape[1:] == (24, 16, 16)

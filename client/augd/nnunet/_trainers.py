@@ -173,14 +173,15 @@ def _loaders(trainer: Any) -> tuple[Any, Any]:
         "ignore_label": labels.ignore_label,
     }
     # Beyond the case's edge nnU-Net's labels are -1, whether or not a channel is masked.
-    ids = augd.Label(fill=-1, smooth=True)
+    spatial = "ZYX"[-len(size) :]
+    image, ids = augd.Image(axes=f"C{spatial}"), augd.Label(fill=-1, smooth=True)
     pipeline = trainer.get_augd_pipeline(
         tuple(map(int, size)),
         in_plane_only=bool(in_plane),
-        mirror_axes="".join("ZYX"[-len(size) :][axis] for axis in (() if mirrored is None else mirrored)),
+        mirror_axes="".join(spatial[axis] for axis in (() if mirrored is None else mirrored)),
         masked_channels=[channel for channel, masked in enumerate(plan.use_mask_for_norm or ()) if masked],
         degrees=_degrees(rotation, in_plane or len(size) == 2),
-        targets={"image": augd.Image(), "label": ids, **({"previous": ids} if trainer.is_cascaded else {})},
+        targets={"image": image, "label": ids, **({"previous": ids} if trainer.is_cascaded else {})},
     )
     stock = trainer.get_training_transforms(
         size, rotation, scales, mirrored, in_plane, use_mask_for_norm=plan.use_mask_for_norm, **labelling
