@@ -35,7 +35,8 @@ class Limits(Struct, frozen=True):
             show = str if name in _COUNTS else format_size
             raise LimitExceeded(
                 f"{what} is {show(amount)}, past the server's limit of {show(limit)}. Raise it with "
-                f"`augd serve --{name.replace('_', '-')}`, or with AUGD_{name.upper()} for a private server"
+                f"`augd serve --{name.replace('_', '-')}`, or for a private server with AUGD_{name.upper()}, set "
+                "before the program starts"
             )
 
     def check_request(self, jobs: Sequence[Job], layout: Layout) -> None:

@@ -80,6 +80,18 @@ def test_a_fork_while_another_thread_starts_the_private_server(runtime_folder):
     run_script(PRELUDE + FORK.format(reached="name == 'fork_exec'"), runtime_folder)
 
 
+def test_the_private_server_searches_the_programs_path_in_its_order_but_its_folder_last(runtime_folder):
+    code = """
+import psutil, sys
+own, added = os.path.dirname(os.path.realpath(__file__)), os.path.abspath("added")
+sys.path.insert(0, added)
+call()
+search = psutil.Process(augd.status()["pid"]).environ()["PYTHONPATH"].split(os.pathsep)
+assert search[0] == added and own in search[-2:], search
+"""
+    run_script(PRELUDE + code, runtime_folder)
+
+
 @pytest.mark.parametrize("ending", ["term", "destroy"])
 def test_the_programs_zeromq_context_is_its_own_to_end(ending, server, tmp_path):
     code = f"import zmq; call(); signal.alarm(20); zmq.Context.instance().{ending}(); call()"

@@ -118,7 +118,9 @@ def _launch(deadline: Deadline) -> int | None:
     }
     command = [sys.executable, "-P", "-m", "augd_server.private", *(f"--{k}={v}" for k, v in options.items())]
     # The server must find augd wherever this program did, but the script's own folder must not shadow a library.
-    search = os.pathsep.join(os.path.abspath(folder) for folder in (*sys.path[1:], *sys.path[:1]))
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = os.getcwd(), script and os.path.dirname(os.path.realpath(script))
+    search = os.pathsep.join(sorted(map(os.path.abspath, sys.path), key=own.__contains__))
     environment = os.environ | {"PYTHONPATH": search, "OPENBLAS_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"}
     try:
         outcome = _system.start_server(command, environment, _file("log"), no_forks, deadline.next_wait)
