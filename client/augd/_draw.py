@@ -303,6 +303,13 @@ def _show(value: Any) -> str:
         return f"{value:.4g}"
     if isinstance(value, dict):
         return "(" + ", ".join(f"{name}={_show(item)}" for name, item in value.items()) + ")"
+    if isinstance(value, tuple) and value and isinstance(is_still := value[-1], np.ndarray):
+        # What was drawn for all planes at once. Making rows of it would take a sixth of a small draw.
+        columns = {
+            name: np.asarray(each).tolist() if np.ndim(each) else [each] * len(is_still)
+            for name, each in value[0].items()
+        }
+        value = [None if still else {k: v[n] for k, v in columns.items()} for n, still in enumerate(is_still)]
     if isinstance(value, list | tuple):
         return "(" + ", ".join(map(_show, value)) + ")"
     return repr(value)

@@ -1,6 +1,6 @@
 """Keyed draws of every transform, and their results, as a release gave them. It needs only NumPy and augd.
 
-`python -m tests.golden.cases NAME...` pins those cases with the augd that it imports. Pin an old case again only to
+`python -m tests.golden.cases NAME...` pins those cases with the augd that it imports. Pin a released case again only to
 correct a wrong result, and name it in the commit.
 """
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-
 from augd_protocol.plan import FRAME_AXIS
 
 from .._declaring import configuration
@@ -76,12 +74,8 @@ class PerPlane(Transform):
             axis = grid.axes.index("Z")
             count = grid.shape[axis]
         matrices, shown = self._matrix(builder, builder.deep_axes.replace(self.per, ""), count)
-        is_moved = builder.rng.random(count) < self.p_channel
+        is_still = builder.rng.random(count) >= self.p_channel
         if self.p_channel < 1:
-            matrices[~is_moved] = IDENTITIES[4]
+            matrices[is_still] = IDENTITIES[4]
         builder.displace(Planes(axis, matrices, grid.bounds.shape).inverted())
-        columns = [np.asarray(each).tolist() if np.ndim(each) else [each] * count for each in shown.values()]
-        rows: list[Shown | None] = list(map(dict, map(zip, [shown] * count, zip(*columns or [range(count)]))))
-        for plane in np.flatnonzero(~is_moved).tolist():
-            rows[plane] = None
-        builder.note(self, **{f"per_{self.per}": rows})
+        builder.note(self, **{f"per_{self.per}": (shown, is_still)})

@@ -121,10 +121,11 @@ def plane_rotation(spatial: str, plane: str, degrees: Any, count: int | None = N
     """As 4 x 4, or a stack of those for an array of `count` angles."""
     maths: Any = math if count is None else np
     cos, sin = maths.cos(maths.radians(degrees)), maths.sin(maths.radians(degrees))
-    if count is not None:
-        cos, sin = np.where(degrees % 90 == 0, np.round([cos, sin]), [cos, sin])
-    elif degrees % 90 == 0:
-        cos, sin = round(cos), round(sin)
+    if count is None:
+        if degrees % 90 == 0:
+            cos, sin = round(cos), round(sin)
+    elif np.count_nonzero(is_square := degrees % 90 == 0):
+        cos, sin = np.where(is_square, np.round([cos, sin]), [cos, sin])
     lifted = spatial.rjust(3)
     first, second = lifted.index(plane[0]), lifted.index(plane[1])
     rotation = identity(count)
