@@ -315,6 +315,11 @@ class DrawBuilder:
     def has_moved(self) -> bool:
         return len(self._history) > len(self._run_starts)
 
+    @property
+    def is_as_given(self) -> bool:
+        """Whether the sample's voxels and ids are, and a crop may start at any of them."""
+        return not (self.has_moved or self.zooms or self._fields) and RelabelStep not in map(type, self.steps)
+
     def from_input(self) -> list[Link]:
         """The chain from the sample's grid to the present grid, with the bounds of each grid that holds the data."""
         self._backward_so_far()  # refuses a map that has no inverse

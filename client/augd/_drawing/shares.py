@@ -3,10 +3,13 @@
 Random places are tried first, since one usually will do. Only then is the whole label searched.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
+from operator import mul
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._geometry import links
 from .._geometry.box import Box, Floats, Triple, lift, minus
@@ -21,6 +24,7 @@ _POINTS = 4096  # on which a warped patch's share is estimated
 _MARGIN = 0.03  # for the error of that
 _TRIES, _MOST_FOUND = 16, 8
 _GLANCES, _GLANCED, _GLANCE_ERROR = 4, 64, 0.15
+_ROUNDS, _AT_ONCE = 4, 32  # of upright starts
 
 
 class ForegroundShare:
@@ -31,14 +35,43 @@ class ForegroundShare:
         entry: ArrayEntry,
         read: Callable[..., AnyArray],
         least: float,
-        starts: Starts,
+        starts: Callable[[], Starts],
         rng: "np.random.Generator",
     ) -> None:
         self._entry, self._read, self._least, self._starts, self._rng = entry, read, least, starts, rng
         self._shape, self._frames = lift(entry.shape, 1), range(entry.size_of("T"))
+        self._is_placed = False
+
+    def upright_start(self, size: Triple) -> list[int] | None:
+        """A random start that has the share if nothing moves the patch, for a crop of the input itself.
+
+        That is the usual crop, and placing it as it is drawn takes a third of the time that a search does.
+        """
+        entry, room = self._entry, minus(self._shape, size)
+        if not entry.is_in_memory or entry.zoom or entry.channels > 1 or min(room) < 0:
+            return None
+        values = self._read(entry.whole).reshape(self._shape)
+        corner, counts, steps = _glanced_voxels(size)
+        windows = as_strided(
+            values[corner],
+            (*minus(room, (-1, -1, -1)), *counts),
+            (*values.strides, *map(mul, values.strides, steps)),
+            writeable=False,
+        )
+        for _ in range(_ROUNDS):
+            drawn = (self._rng.random((_AT_ONCE, 3)) * windows.shape[:3]).astype(np.intp)
+            seen = is_foreground(entry, windows[tuple(drawn.T)]).reshape(_AT_ONCE, -1)
+            for z, y, x in drawn[np.add.reduce(seen, 1) >= (self._least - _GLANCE_ERROR) * seen.shape[1]].tolist():
+                patch = values[z : z + size[0], y : y + size[1], x : x + size[2]]
+                if np.count_nonzero(is_foreground(entry, patch)) >= self._least * patch.size - 1e-9:
+                    self._is_placed = True
+                    return [z, y, x]
+        return None
 
     def __call__(self, patch: Patch) -> Floats | None:
         """To a start that would do, or else to the best that was seen."""
+        if self._is_placed and len(patch.chain) == 2 and patch.frames is None:
+            return None
         shift = self.search(patch)[0] - patch.start
         return shift if shift.any() else None
 
@@ -77,7 +110,8 @@ class ForegroundShare:
         return lambda shift: self._count_at(traced(back, positions + shift, frames), frames) / len(positions), needed
 
     def _candidates(self, patch: Patch, to_entry: Floats, needed: float) -> Iterator[Floats]:
-        starts = self._starts._replace(allows=patch.allows or self._starts.allows)
+        starts = self._starts()
+        starts = starts._replace(allows=patch.allows or starts.allows)
         back = to_entry @ inverse_of(product_of(patch.chain))
 
         def promising(starts: Starts, count: int) -> Floats:
@@ -89,7 +123,8 @@ class ForegroundShare:
             shares = self._glance(back, patch.shape, (drawn - patch.start) @ to_entry[:3, :3].T)
             return drawn[shares >= needed - _GLANCE_ERROR][:count]
 
-        yield patch.start
+        if not self._is_placed or moves_whole_voxels(back):  # or a warped patch would favour the upright one's places
+            yield patch.start
         yield from promising(starts, _TRIES)
         if (filled := self._bounds_of_foreground()) is None:
             return
@@ -201,6 +236,19 @@ def _clips(
     yield from firsts[:_MOST_FOUND].tolist()
     rest = firsts[_MOST_FOUND:]
     yield from rest[np.argsort(-held[rest], kind="stable")[:_MOST_FOUND]].tolist()
+
+
+@functools.lru_cache(maxsize=32)
+def _glanced_voxels(size: Triple) -> tuple[tuple[slice, ...], list[int], list[int]]:
+    """A lattice over a patch: the window from its first voxel on, and its counts and steps."""
+    side = round(_GLANCED ** (1 / max(sum(n > 1 for n in size), 1)))
+    steps = [max(round(n / side), 1) for n in size]
+    counts = [max(round(n / step), 1) for n, step in zip(size, steps)]
+    return (
+        tuple(slice((n - 1 - (count - 1) * step) // 2, None) for n, count, step in zip(size, counts, steps)),
+        counts,
+        steps,
+    )
 
 
 def _box(first: AnyArray, last: AnyArray) -> Box:

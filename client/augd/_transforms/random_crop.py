@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY
 
 import numpy as np
@@ -169,7 +169,16 @@ class RandomCrop(BaseCrop):
             room = None
         is_centred = self._has_centre and not self.min_share and builder.beside is None
         centre = self._centre(builder, beyond_grid=room is not None) if is_centred else None
-        if centre is not None:
+        has_share = self.min_share > 0 and builder.beside is None and builder.rng.random() < self.p_foreground
+        count = self._along_time(self.size)
+
+        def starts() -> Starts:
+            return room.starts() if room else _starts(grid.shape, size, builder)
+
+        share = self._share(builder, starts) if has_share and not count else None
+        if share and not self.inside and builder.is_as_given and (found := share.upright_start(lift(size, 1))):
+            start = found[-len(size) :]
+        elif centre is not None:
             start = self._start_around([math.floor(along + 0.5) for along in centre.position], size, builder, room)
         elif self.inside:
             start = [0] * len(size)
@@ -181,20 +190,15 @@ class RandomCrop(BaseCrop):
         if self.inside:
             builder.keep_crop_inside(anywhere=centre is None)
         note, frame = builder.notes[-1][1], math.nan if centre is None else centre.frame
-
-        def starts() -> Starts:
-            return room.starts() if room else _starts(grid.shape, size, builder)
-
-        has_share = self.min_share > 0 and builder.beside is None and builder.rng.random() < self.p_foreground
-        if count := self._along_time(self.size):
-            first = self._first_frame(builder, frame, count, starts() if has_share else None)
+        if count:
+            first = self._first_frame(builder, frame, count, starts if has_share else None)
             self._cut_frames(builder, first, count)
             frame -= first
         steer: Steer | None = None
         if builder.beside:
             steer = functools.partial(builder.beside.shift_of, starts(), builder.rng)
         elif has_share:
-            steer = self._share(builder, starts())
+            steer = share or self._share(builder, starts)
         elif centre is not None and centre.outline is not None:
             steer = functools.partial(shift_to_hold_whole, centre.outline, builder.unit)
         elif centre is not None and not self.inside:
@@ -202,7 +206,7 @@ class RandomCrop(BaseCrop):
         if steer or self.inside:
             builder.steer_crop(steer, note, frame, is_promised=self.min_share > 0 or builder.beside is not None)
 
-    def _first_frame(self, builder: DrawBuilder, frame: float, count: int, starts: Starts | None) -> int:
+    def _first_frame(self, builder: DrawBuilder, frame: float, count: int, starts: Callable[[], Starts] | None) -> int:
         """`starts` are given if the clip must have a share of foreground."""
         total = self._frames(builder)
         if builder.beside and (frames := builder.beside.clip_of(count)):
@@ -219,7 +223,7 @@ class RandomCrop(BaseCrop):
             return _anywhere(builder, total, count)
         return self._around(builder, math.floor(frame + 0.5), total, count)
 
-    def _share(self, builder: DrawBuilder, starts: Starts) -> ForegroundShare:
+    def _share(self, builder: DrawBuilder, starts: Callable[[], Starts]) -> ForegroundShare:
         name = "within" if self.foreground is None else "foreground"
         entry = source_named(builder, getattr(self, name), name)
         if not isinstance(entry, ArrayEntry):
