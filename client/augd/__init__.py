@@ -19,6 +19,7 @@ from ._share import share
 from ._transforms.base import Transform
 from ._transforms.colour import Color, Stain
 from ._transforms.control import Compose, Lambda, OneOf
+from ._transforms.convolution import RandomConvolution
 from ._transforms.crops import CenterCrop, Crop, Pad
 from ._transforms.degradation import BiasField, Blur, LowResolution
 from ._transforms.erasing import Cutout, DropPlanes
@@ -35,7 +36,7 @@ from ._transforms.reorder import Flip, Rot90, Transpose
 from ._transforms.resizing import Resample, Resize
 from ._transforms.rotation import Rotate
 from ._transforms.scaling import Rescale, Window
-from ._transforms.synthesis import RandomConvolution, Synthesize
+from ._transforms.synthesis import Synthesize
 from ._transforms.values import Brightness, Clip, Contrast, Gamma, HistogramShift
 from ._transport.control import status
 from ._warning import AugdWarning

@@ -29,6 +29,7 @@ STEPS = [
     [augd.RandomCrop(6), augd.Flip(), augd.Window((1, 9), 50), augd.Rot90()],
     [augd.Crop(8, 6), augd.Rotate(), augd.Relabel({1: 3}), augd.Blur((0, 1), per="C", p_channel=0.9)],
     [augd.Rotate(), augd.Gamma(2, p=0.5)],
+    [augd.RandomConvolution(2, per="C", p_channel=0.9)],
     [augd.Rotate(), augd.Lambda(lambda sample, _: sample, p=0.5)],
 ]
 

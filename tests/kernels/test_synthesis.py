@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
 import augd
-from augd._transforms.synthesis import layers_of
+from augd._transforms.convolution import layers_of
 from tests.support.steps import SHAPES, apply, assert_close, drawn
 
 pytestmark = pytest.mark.usefixtures("each_profile")

@@ -1,12 +1,11 @@
-"""Domain randomisation: an image made from a label, and one passed through a random network."""
+"""Domain randomisation: an image made from a label."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from augd_protocol import plan
 from augd_protocol.errors import InvalidInput
@@ -16,7 +15,7 @@ from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, Names, Three
 from .._forking import cached_property
 from .._geometry.box import Box, Triple
-from .._planning.effects import Effect, Noisy, groups_of, unchanged
+from .._planning.effects import Noisy, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples.entries import ArrayEntry, Path
 from .._samples.sample import BY_KEY
@@ -24,10 +23,9 @@ from .._samples.targets import Image, Label, Target
 from .base import Transform
 from .control import OneOf
 from .intensity import Drawn, Intensity
-from .parameters import ANY, NOT_NEGATIVE, LogUniform, Split, Value, ends, is_whole
+from .parameters import ANY, NOT_NEGATIVE, LogUniform, Split, Value, ends
 
-_SEEDS = 2**24  # which float32 holds exactly
-_LEAK = 0.01
+SEEDS = 2**24  # which float32 holds exactly
 
 
 class _Contrasts(NamedTuple):
@@ -138,7 +136,7 @@ class Synthesize(Intensity):
         return *_as_numbers(self.mean), *_as_numbers(self.std)
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
-        seed = int(builder.rng.integers(_SEEDS))
+        seed = int(builder.rng.integers(SEEDS))
         return Drawn(_Contrasts(seed, *self._ranges), {"seed": seed})
 
     def _finish(self, step: IntensityStep, builder: DrawBuilder) -> IntensityStep:
@@ -151,114 +149,3 @@ def always_makes(transform: Transform, key: Hashable) -> bool:
         return transform.into == key and transform.p == transform.p_channel == 1
     makes = [always_makes(each, key) for each in getattr(transform, "transforms", ())]
     return transform.p == 1 and (all if isinstance(transform, OneOf) else any)(makes)
-
-
-class _Network(NamedTuple):
-    seed: float
-    channels: float
-    blend: float
-    sizes: list[float]  # of each layer's kernel
-
-
-def layers_of(network: Any, channels: int, grid: Triple) -> Iterator[tuple[npt.NDArray[np.float32], ...]]:
-    """For an image with that many channels, each layer's weights as (outputs, inputs, Z, Y, X), and its biases."""
-    bits = np.random.PCG64(int(network.seed))  # unlike a Generator's numbers, these are the same in every release
-    widths = [channels, *[int(network.channels)] * (len(network.sizes) - 1), channels]
-    for inputs, outputs, size in zip(widths, widths[1:], network.sizes):
-        shape = outputs, inputs, *(int(size) if n > 1 else 1 for n in grid)
-        first, second = (bits.random_raw((2, math.prod(shape) + outputs)) + 0.5) / 2.0**64
-        normal = (np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)).astype(np.float32)
-        yield normal[outputs:].reshape(shape), normal[:outputs]
-
-
-class _Convolving(Effect[_Network]):
-    measures = True
-
-    def may_give_signs(self, step: IntensityStep) -> bool:
-        return True
-
-    def outline(self, step: IntensityStep) -> Hashable:
-        return None
-
-    def reads(self, step: IntensityStep, box: Box, grid: Triple) -> Box:
-        return Box.of(grid)
-
-    def emit(self, step: IntensityStep, image: PlannedArray, reference: PlannedArray | None, inputs: list[int]) -> None:
-        entry, job, groups = image.entry, image.job, groups_of(image.entry, step.per)
-        mixed = 1 if "C" in step.per else entry.size_of("C")
-        networks = self.by_group(step, entry)
-        if not any(networks):
-            return
-        if mixed > plan.MAX_MIXED:
-            raise InvalidInput(
-                f"RandomConvolution mixes up to {plan.MAX_MIXED} channels, and {entry.name} has {mixed}: write per='C'"
-            )
-        image.add_operation(plan.Operation("linear", [[1, 0]]))  # to float32
-        before, (plain, last) = image.statistics(groups), image.advance("float32")
-        some, source = next(filter(None, networks)), plain
-        layers = list(zip(*(layers_of(each or some, mixed, image.shape) for each in networks)))
-        for number, by_group in enumerate(layers, 1):
-            size = list(map(max, zip(*(weights.shape for weights, _ in by_group))))
-            job.make_room_for_weights(len(by_group) * math.prod(size) // 2, "RandomConvolution")
-            numbers = np.array([_as_rows(weights, biases, size) for weights, biases in by_group], "<f4").tobytes()
-            is_last, shape = number == len(layers), (entry.channels // mixed * size[0], *image.shape)
-            target = last if is_last else job.add_array("float32", shape)
-            leak, blocks = 1 if is_last else _LEAK, plan.Groups(1, groups.count)
-            job.stages.append(plan.Convolution(source, target, size[1], tuple(size[2:]), numbers, leak, blocks))
-            source = target
-        blends = [[-each.blend if each else 0] for each in networks]
-        image.add_operation(plan.Operation("sharpen", list(blends), groups, [plain]))
-        rows: list[list[float] | None] = [[] if each else None for each in networks]
-        image.add_operation(plan.Operation("match_norm", rows, groups, [image.statistics(groups), before]))
-
-
-def _as_rows(weights: npt.NDArray[np.float32], biases: npt.NDArray[np.float32], shape: list[int]) -> Any:
-    """For each output, its bias and then its weights, which zeros surround up to `shape`."""
-    if list(weights.shape) != shape:
-        weights = np.pad(weights, [((wanted - n) // 2,) * 2 for wanted, n in zip(shape, weights.shape)])
-    return np.column_stack([biases, weights.reshape(len(weights), -1)])
-
-
-@configuration
-class RandomConvolution(Intensity):
-    """Gives an image a random texture and contrast, by a shallow network with random weights.
-
-    This is the global intensity non-linear augmentation (GIN) of Ouyang et al., 2022, for training on one modality or
-    scanner and testing on others. Each layer has a kernel of 1 or 3 voxels, standard normal weights and biases, and
-    but for the last a leaky ReLU. The image's edge voxels are repeated beyond it. The result is
-    `a * network(x) + (1 - a) * x` for a uniform `a`, scaled to the root mean square of `x`.
-
-    It mixes up to 64 channels, and may give values of either sign. The biases suit values near 1, so list it after
-    `Normalize`. A NaN or an infinity spreads to its neighbours.
-
-    Args:
-        layers: The number of convolutions, from 1 to 8.
-        channels: The number of channels between them, from 1 to 64.
-        only: The keys of the images to change. By default it changes all images.
-        per: `"C"`, `"T"` or `"TC"` gives each channel, time point or both its own network. Channels are then not mixed
-            if it has C.
-        p_channel: With `per`, the probability that each channel or time point is changed.
-        p: The probability that the transform is applied.
-
-    Examples:
-        >>> image = np.random.default_rng(0).normal(size=(32, 32)).astype(np.float32)
-        >>> result = augd.Pipeline([augd.RandomConvolution()], axes="YX")(image)
-        >>> np.allclose(result, image), bool(np.isclose(np.linalg.norm(result), np.linalg.norm(image), 1e-4))
-        (False, True)
-    """
-
-    layers: int = 4
-    channels: int = 2
-
-    _effect = _Convolving("random_convolution", _Network, at_zoom=unchanged)
-
-    def _validate(self) -> None:
-        for name, most in (("layers", 8), ("channels", plan.MAX_MIXED)):
-            if not (is_whole(count := getattr(self, name)) and 1 <= count <= most):
-                self._fail(f"{name} must be a whole number from 1 to {most}, not {count!r}")
-
-    def _draw_values(self, builder: DrawBuilder) -> Drawn:
-        rng = builder.rng
-        sizes = [3 if each < 0.5 else 1 for each in rng.random(self.layers).tolist()]
-        network = _Network(int(rng.integers(_SEEDS)), self.channels, rng.random(), [*sizes])
-        return Drawn(network, {"seed": network.seed, "sizes": sizes, "blend": network.blend})
