@@ -1,6 +1,5 @@
 """What Linux and macOS have in common."""
 
-import ctypes
 import mmap
 import os
 import resource
@@ -18,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from augd_protocol import addresses
+from augd_protocol.system import libc
 
 from .interface import Local, Route
 
@@ -70,13 +70,9 @@ def owns_endpoint(path: str) -> bool:
 
 
 def copy_on_write(descriptor: Descriptor, memory: npt.NDArray[np.uint8]) -> None:
-    """Makes a mapping of the whole memory private, at its address. Python's `mmap` cannot choose one."""
-    map_at = ctypes.CDLL(None, use_errno=True).mmap
-    map_at.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-    map_at.restype = ctypes.c_void_p
-    address, access = memory.ctypes.data, mmap.PROT_READ | mmap.PROT_WRITE
-    if map_at(address, memory.size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), "cannot map memory")
+    """Makes a mapping of the whole memory private, at its address."""
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    libc.map_at(memory.ctypes.data, memory.size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor)
 
 
 def map_file(file: BinaryIO, size: int) -> npt.NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 // (a * b - c) / d in whole numbers, so that a tie falls the same way on every device. The product may not fit an int, but what
 // a float's estimate leaves of it does.
-INLINE intN quotient(intN a, int b, int c, int d, intN *rest) {
+INLINE intN divided(intN a, int b, int c, int d, intN *rest) {
     float per_d = 1.0f / d;
     intN whole = truncated((to_float(a) * (float)b - (float)c) * per_d);
     intN left = REINTERPRET(REINTERPRET(a, uint) * (uint)b - (uint)c - REINTERPRET(whole, uint) * (uint)d, int);
@@ -14,12 +14,12 @@ INLINE intN quotient(intN a, int b, int c, int d, intN *rest) {
 
 // The two voxels, of the `held` from `origin` on, that survive in the coarse cells on either side of `index`.
 INLINE Pair survivors(intN index, int origin, int held, int fine, int coarse) {
-    intN rest, unused, cell = quotient(2 * (index + origin) + 1, coarse, fine, 2 * fine, &rest);
+    intN rest, unused, cell = divided(2 * (index + origin) + 1, coarse, fine, 2 * fine, &rest);
     rest = cell < 0 ? 0 : rest;
     cell = cell < 0 ? 0 : cell;
     intN next = (rest != 0) & (cell + 1 < coarse) ? cell + 1 : cell;
-    Pair pair = {{{clamp_index(quotient(2 * cell + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0},
-                  {clamp_index(quotient(2 * next + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0}},
+    Pair pair = {{{clamp_index(divided(2 * cell + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0},
+                  {clamp_index(divided(2 * next + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0}},
                  to_float(rest) / (float)(2 * fine)};
     return pair;
 }
