@@ -2,27 +2,43 @@
 
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from augd_protocol.errors import InvalidInput
+
+from ._samples import containers
+
+
+class _InHand(NamedTuple):
+    batch: Mapping[Any, Any]
+    is_whole: bool = True  # and not some `input_columns`, which have no names
+    may_be_arrays: bool = False  # as in `map`. An array in a transform's batch is its user's, and may be one row's.
+
+    def length_of(self, column: Any) -> int:
+        is_array = self.may_be_arrays and len(getattr(column, "shape", ())) > 0
+        return len(column) if is_array or isinstance(column, list) else 0
 
 
 def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None:
     """None unless `value` holds the columns that `with_transform`, or a batched `map`, has handed to its function."""
-    if not isinstance(value, Mapping) or not (batch := _batch_in_hand(caller)):
+    if not isinstance(value, Mapping) or not (found := _batch_in_hand(caller)):
         return None
-    given = list(batch.values())
-    if value is batch and len(set(map(_length, given))) == 1 and _length(given[0]):
+    batch, given = found.batch, list(found.batch.values())
+    if value is batch and len(lengths := set(map(found.length_of, given))) == 1 and any(lengths):
         return [dict(zip(batch, row)) for row in zip(*given)]
-    count = next((len(column) for column in given if isinstance(column, list)), 0)
-    columns = {key: item for key, item in value.items() if isinstance(item, list) and len(item) == count}
-    if not count or any(map(_is_image, value.values())) or not _holds_image(columns):
+    count = next(filter(None, map(found.length_of, given)), 0)
+    columns = {
+        key: item
+        for key, item in value.items()
+        if found.length_of(item) == count and (isinstance(item, list) or any(item is theirs for theirs in given))
+    }
+    if not count or any(_is_image(value[key]) for key in value.keys() - columns) or not _holds_image(columns):
         return None
     if value is batch or any(own is theirs for own in columns.values() for theirs in given):
         return [{**value, **dict(zip(columns, row))} for row in zip(*columns.values())]
-    if count == 1 or any(
-        own is cell for own in columns.values() for theirs in given if isinstance(theirs, list) for cell in theirs
-    ):
+    if count == 1 or not found.is_whole or not any(_is_image(each[0]) for each in columns.values()):
+        return None
+    if any(own is cell for own in columns.values() for theirs in given if isinstance(theirs, list) for cell in theirs):
         return None
     raise InvalidInput(
         f"this sample lists {count} images, and Hugging Face's batch has {count} rows, but a list's images all get one "
@@ -30,8 +46,10 @@ def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None
     )
 
 
-def is_missing(row: dict[Any, Any]) -> bool:
-    return any(cell is None for cell in row.values()) and not _holds_image(row)
+def with_pictures(rows: list[dict[Any, Any]]) -> dict[int, dict[Any, Any]]:
+    """By their numbers, without those that have None for every picture."""
+    names = [name for name in rows[0] if name == "image" or any(_holds_image(row[name]) for row in rows)]
+    return {n: row for n, row in enumerate(rows) if not names or any(row[name] is not None for name in names)}
 
 
 def columns_of(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
@@ -47,15 +65,16 @@ def rows_asked_for(dataset: Any, index: Any) -> Sequence[Any] | None:
     return index if isinstance(index, list | range) or getattr(index, "ndim", 0) == 1 else None
 
 
-def _batch_in_hand(frame: FrameType | None) -> Mapping[Any, Any] | None:
+def _batch_in_hand(frame: FrameType | None) -> _InHand | None:
     given = None
     while frame is not None:
         if str(frame.f_globals.get("__name__")).startswith("datasets."):
             names = frame.f_locals
             if frame.f_code.co_name == "format_batch" and given is None:
-                return names.get("batch")
-            if given is None and (arguments := names.get("fn_args")):  # the batch, or its `input_columns`
-                given = arguments[0] if isinstance(arguments[0], Mapping) else dict(enumerate(arguments))
+                return _InHand(names["batch"]) if "batch" in names else None
+            if given is None and (arguments := names.get("fn_args")):
+                is_whole = isinstance(arguments[0], Mapping)
+                given = _InHand(arguments[0] if is_whole else dict(enumerate(arguments)), is_whole, may_be_arrays=True)
             if (is_batched := names.get("batched", getattr(names.get("self"), "batched", None))) is not None:
                 return given if is_batched else None
         frame = frame.f_back
@@ -67,10 +86,4 @@ def _is_image(value: object) -> bool:
 
 
 def _holds_image(value: object) -> bool:
-    if isinstance(value, Mapping | list):
-        return any(map(_holds_image, value.values() if isinstance(value, Mapping) else value))
-    return _is_image(value)
-
-
-def _length(column: Any) -> int:
-    return len(column) if isinstance(column, list) or len(getattr(column, "shape", ())) > 0 else 0
+    return any(_is_image(each) for _, each in containers.walk(value))

@@ -12,6 +12,7 @@ from ._configuration import FrozenDict
 from ._drawing.data import DrawData
 from ._drawing.steps import IntensityStep, Step
 from ._planning.effects import effect_of
+from ._planning.planned_array import follows_from_here, suits
 from ._run import Task, run
 from ._samples import dtypes
 from ._samples.entries import ArrayEntry, Path
@@ -41,12 +42,14 @@ def _rescalings(draw: DrawData, entry: ArrayEntry) -> list[IntensityStep]:
     fill = entry.target._fill
     if isinstance(fill, str) or fill == 0 or np.isnan(fill).any():
         return []
-    steps, limits = [], None
+    steps: list[IntensityStep] = []
+    limits = None
     for step in draw.steps:
         if isinstance(step, IntensityStep) and step.applies_to(entry) and (effect := effect_of(step)).scale:
-            limits = effect.limits_after(step, limits) or limits
-            steps.append(step)
-    return steps if limits and (np.min(fill) < limits[0] or np.max(fill) > limits[1]) else []
+            after = effect.limits_after(step, limits)
+            steps = [step] if follows_from_here(fill, limits, after) else [*steps, step]
+            limits = after or limits
+    return steps if limits and not suits(fill, limits) else []
 
 
 def _fill_after(draw: DrawData, steps: list[IntensityStep], entry: ArrayEntry) -> dtypes.Fill | None:

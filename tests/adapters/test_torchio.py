@@ -225,3 +225,9 @@ def test_a_replayed_history_goes_by_the_type_of_each_image(name):
     history = augment([augd.Rotate(20)])(tio.Subject(t1=tio.ScalarImage(tensor=ids))).get_composed_history()
     assert history(tio.Subject({name: tio.LabelMap(tensor=ids)}))[name].data.unique().tolist() == [0, 5]
     assert len(history(tio.Subject({name: tio.ScalarImage(tensor=ids)}))[name].data.unique()) > 20
+
+
+def test_a_replayed_history_makes_the_synthesized_image_again():
+    subject = tio.Subject(seg=tio.LabelMap(tensor=torch.arange(64).reshape(1, 4, 4, 4) % 3))
+    result = augment([augd.Synthesize("seg")])(subject)
+    assert torch.equal(result.get_composed_history()(subject).image.data, result.image.data)

@@ -400,3 +400,12 @@ def test_a_synthesized_image_has_a_window_of_its_own(server):
     values = np.hstack([view.after for view in found.views[1:]])
     low, high = found.windows.of_views[1][0]
     assert np.mean((values >= low) & (values <= high)) > 0.98
+
+
+def test_a_label_that_has_lost_its_affine_stays_on_its_image():
+    nibabel.Nifti1Image(IDS.T.astype(np.int16), np.diag([-1, -1, 1, 1])).to_filename("a.nii")
+    nibabel.Nifti1Image(IDS.T, np.eye(4)).to_filename("ids.nii")
+    shown = arrange("a.nii", "ids.nii")
+    np.testing.assert_array_equal(shown.image[0], shown.label)
+    assert "in its stored order" in shown.notes[0]
+    assert "reverses X and Y" in shown.notes[-1]

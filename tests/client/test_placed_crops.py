@@ -273,3 +273,11 @@ def test_a_share_is_sought_where_few_places_lie_inside():
     label[10:46, 10:46] = 1
     aug = augd.Pipeline([augd.Rotate(), augd.RandomCrop(64, "label", min_share=0.2, inside=True)], axes="YX")
     assert {aug.draw({"label": label}, key=key).shape for key in range(10)} == {(64, 64)}
+
+
+def test_a_later_crop_decides_which_places_have_the_share():
+    label = np.zeros((1, 400), np.uint8)
+    label[:, 50:90], label[:, 300:320] = 1, 2
+    aug = augd.Pipeline([augd.RandomCrop((1, 40), "label", min_share=0.9), augd.CenterCrop((1, 10))], axes="YX")
+    ids = [aug({"label": label}, key=key)["label"].max() for key in range(200)]
+    assert ids.count(2) / 200 == pytest.approx(13 / 46, abs=0.1)

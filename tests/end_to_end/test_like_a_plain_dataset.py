@@ -404,7 +404,9 @@ def test_the_frames_in_one_row_of_hugging_face_share_their_draw():
 
 
 @pytest.mark.filterwarnings("ignore:Downcasting array dtype")
-@pytest.mark.parametrize("how", ["frames", "struct", "missing", "input columns", "numpy", "slice", "indices"])
+@pytest.mark.parametrize(
+    "how", ["frames", "struct", "missing", "input columns", "numpy", "numpy column", "slice", "indices"]
+)
 def test_rows_of_hugging_face_have_their_own_draws_whatever_holds_their_pictures(how):
     import datasets
     from PIL import Image
@@ -420,6 +422,7 @@ def test_rows_of_hugging_face_have_their_own_draws_whatever_holds_their_pictures
     cells = {
         "input columns": lambda: table.map(lambda image: aug({"image": image}), batched=True, input_columns="image")[:],
         "numpy": lambda: table.with_format("numpy").map(aug, batched=True)[:],
+        "numpy column": lambda: table.with_format("numpy").map(lambda b: aug({"image": b["image"]}), batched=True)[:],
         "slice": lambda: AugmentedDataset(table, aug)[:12],
         "indices": lambda: AugmentedDataset(table, aug)[list(range(12))],
     }.get(how, lambda: table.with_transform(aug)[:])()["image"]
@@ -427,3 +430,36 @@ def test_rows_of_hugging_face_have_their_own_draws_whatever_holds_their_pictures
     patches = [np.asarray(cell["a"] if how == "struct" else cell) for cell in cells[-12:]]
     assert {patch.shape[-2:] for patch in patches} == {(2, 2)}
     assert len({patch.tobytes() for patch in patches}) > 6
+
+
+def test_one_row_of_hugging_face_is_never_split_or_passed_over():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"caption": ["a", None]})
+    aug, planes = augd.Pipeline([augd.RandomCrop(2)], axes="CYX"), np.arange(256.0).reshape(1, 16, 16).repeat(3, 0)
+
+    def unwrapped(batch):
+        del batch["caption"]
+        batch["image"] = planes
+        return {"image": [aug(batch)["image"]]}
+
+    def with_frames(batch):
+        batch["image"] = [(planes, planes)] * 2
+        return aug(batch)
+
+    def with_objects(batch):
+        nested = {"input": {"image": planes}, "objects": [{"mask": planes[0]}] * 2}
+        return {"image": [aug(nested)["input"]["image"] for _ in batch["caption"]]}
+
+    assert np.ptp(table.with_transform(unwrapped)[0]["image"], axis=0).max() == 0
+    assert np.shape(table.with_transform(with_frames)[:]["image"]) == (2, 2, 3, 2, 2)
+    assert np.shape(table.with_transform(with_objects)[:]["image"]) == (2, 3, 2, 2)
+
+
+def test_a_slice_of_hugging_face_is_stacked_or_else_lists_its_views():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"image": np.ones((4, 8, 8), np.float32)}).with_format("torch")
+    aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX")
+    assert AugmentedDataset(table, aug)[:3]["image"].shape == (3, 2, 2)
+    assert list(map(len, AugmentedDataset(table, aug, views=2)[:3])) == [2] * 3

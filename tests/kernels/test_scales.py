@@ -370,6 +370,8 @@ def test_a_blank_image_is_not_normalized_into_noise(step, shape, value):
         ([augd.Brightness(255)], 255, 255),
         ([augd.Brightness(255)], -200, -51000),
         ([augd.Window(-160, 240), augd.Brightness(255)], -160, 0),
+        ([augd.Clip(-1000, 400), augd.Brightness(1.5), augd.Clip(-1500, 600), augd.Window(-1500, 600)], -1000, 0),
+        ([augd.Brightness(1 / 255), augd.Clip(0, 1)], 10, 10 / 255),
         ([augd.Window(-1000, 400), augd.Brightness(4095)], -1000, 0),
         ([augd.Window(-200, 400), augd.Brightness(255)], 400, 255),
         ([augd.Window(0, 1, to=(0, 255)), augd.Brightness(0.5)], 200, 100),
@@ -433,3 +435,10 @@ def test_one_huge_voxel_leaves_the_others_of_its_line_precise(place, rng):
 def test_a_fill_that_would_show_on_both_sides_of_a_large_brightness_is_refused():
     with pytest.raises(augd.InvalidInput, match="both before and after"):
         apply([augd.Pad(4), augd.Brightness(255), augd.Pad(6)], np.zeros((2, 2), np.float32), fill=255)
+
+
+def test_an_inverse_has_the_fill_that_a_stretched_scale_gave():
+    steps = [augd.Window(0, 1, to=(0, 255)), augd.Brightness(0.5), augd.CenterCrop(2)]
+    sample = {"image": np.zeros((4, 4), np.float32)}
+    draw = augd.Pipeline(steps, axes="YX", targets={"image": augd.Image(fill=200)}).draw(sample)
+    assert draw.invert(draw(sample))["image"][0, 0] == 100

@@ -85,6 +85,7 @@ def test_the_private_server_searches_the_programs_path_in_its_order_but_its_fold
 import psutil, sys
 own, added = os.path.dirname(os.path.realpath(__file__)), os.path.abspath("added")
 sys.path.insert(0, added)
+os.mkdir(gone := os.path.join(own, "gone")), os.chdir(gone), os.rmdir(gone)
 call()
 search = psutil.Process(augd.status()["pid"]).environ()["PYTHONPATH"].split(os.pathsep)
 assert search[0] == added and own in search[-2:], search

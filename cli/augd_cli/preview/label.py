@@ -46,7 +46,7 @@ def ids_of(label: Stored, image: Stored, image_axes: str, spatial: str, roles: R
             f"{label.name} has the axes {spatial_of(axes)}, and {image.name} has {spatial_of(image_axes)}. "
             "The preview rearranges them, as augd.io does. With another reader, your program must"
         )
-    if complaint := _disagreement(image, label):
+    if complaint := disagreement(image, label):
         notes.append(
             f"{label.name} and {image.name} have different affines: the label {complaint}. "
             "They are laid together voxel by voxel, which augd.io would refuse"
@@ -104,7 +104,7 @@ def _signed(ids: Any, name: str) -> Any:
     return ids.astype(np.int16 if -(2**15) <= low <= high < 2**15 else np.int64, order="C")
 
 
-def _disagreement(image: Stored, label: Stored) -> str | None:
+def disagreement(image: Stored, label: Stored) -> str | None:
     if image.affine is None or label.affine is None:
         return None
     if not (np.isfinite(image.affine).all() and np.isfinite(label.affine).all()):

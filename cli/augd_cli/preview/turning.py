@@ -8,19 +8,27 @@ import numpy as np
 from augd.io._formats.stored import Array, Stored, grid_of
 from augd.io._naming import nearest_ras, turned_affine
 
+from .label import disagreement
 from .lazy import Slices
 
 
 def in_ras(image: Stored, label: Stored | None) -> tuple[Stored, Stored | None]:
     """Both stay as they are if only that lays the label on its image."""
-    if not all(map(_can_turn, filter(None, (image, label)))):
+    if not _can_turn(image):
         return image, label
-    pair = _turned(image), label and _turned(label)
-    return (image, label) if _share_a_grid(image, label) and not _share_a_grid(*pair) else pair
+    if label is None:
+        return _turned(image), None
+    if _can_turn(label):
+        pair = _turned(image), _turned(label)
+        if not _share_a_grid(image, label) or (_share_a_grid(*pair) and not disagreement(*pair)):
+            return pair
+    if nearest_ras(image.affine, image.name) != ("XYZ", ""):  # type: ignore[arg-type]
+        image.notes.append("is shown in its stored order, since its label has no affine that matches")
+    return image, label
 
 
-def _share_a_grid(image: Stored, label: Stored | None) -> bool:
-    return label is None or grid_of(image.axes, image.array.shape) == grid_of(label.axes, label.array.shape)
+def _share_a_grid(image: Stored, label: Stored) -> bool:
+    return grid_of(image.axes, image.array.shape) == grid_of(label.axes, label.array.shape)
 
 
 def _can_turn(stored: Stored) -> bool:

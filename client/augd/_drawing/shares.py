@@ -40,7 +40,7 @@ class ForegroundShare:
     ) -> None:
         self._entry, self._read, self._least, self._starts, self._rng = entry, read, least, starts, rng
         self._shape, self._frames = lift(entry.shape, 1), range(entry.size_of("T"))
-        self._is_placed = False
+        self._placed: Triple | None = None  # the size for which `upright_start` has found a start
 
     def upright_start(self, size: Triple) -> list[int] | None:
         """A random start that has the share if nothing moves the patch, for a crop of the input itself.
@@ -64,13 +64,13 @@ class ForegroundShare:
             for z, y, x in drawn[np.add.reduce(seen, 1) >= (self._least - _GLANCE_ERROR) * seen.shape[1]].tolist():
                 patch = values[z : z + size[0], y : y + size[1], x : x + size[2]]
                 if np.count_nonzero(is_foreground(entry, patch)) >= self._least * patch.size - 1e-9:
-                    self._is_placed = True
+                    self._placed = size
                     return [z, y, x]
         return None
 
     def __call__(self, patch: Patch) -> Floats | None:
         """To a start that would do, or else to the best that was seen."""
-        if self._is_placed and len(patch.chain) == 2 and patch.frames is None:
+        if self._placed and _only_reorders(patch, self._placed):
             return None
         shift = self.search(patch)[0] - patch.start
         return shift if shift.any() else None
@@ -123,7 +123,7 @@ class ForegroundShare:
             shares = self._glance(back, patch.shape, (drawn - patch.start) @ to_entry[:3, :3].T)
             return drawn[shares >= needed - _GLANCE_ERROR][:count]
 
-        if not self._is_placed or moves_whole_voxels(back):  # or a warped patch would favour the upright one's places
+        if not self._placed:  # or the upright patch's places would be favoured
             yield patch.start
         yield from promising(starts, _TRIES)
         if (filled := self._bounds_of_foreground()) is None:
@@ -236,6 +236,19 @@ def _clips(
     yield from firsts[:_MOST_FOUND].tolist()
     rest = firsts[_MOST_FOUND:]
     yield from rest[np.argsort(-held[rest], kind="stable")[:_MOST_FOUND]].tolist()
+
+
+def _only_reorders(patch: Patch, size: Triple) -> bool:
+    """Whether the finished patch has just the voxels of the crop."""
+    later = patch.chain[1:]
+    if patch.frames is not None or math.prod(patch.shape) != math.prod(size):
+        return False
+    if all(type(link) is Within for link in later):
+        return True
+    if not (all(isinstance(link, Linear | Within) for link in later) and moves_whole_voxels(product_of(later))):
+        return False
+    low, high = links.bound_of_grid(links.invert(later), patch.shape)
+    return all(abs(a + 0.5) + abs(b + 0.5 - n) < 1e-6 for a, b, n in zip(low, high, size))
 
 
 @functools.lru_cache(maxsize=32)

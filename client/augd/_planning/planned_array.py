@@ -27,6 +27,19 @@ class SameScale(NamedTuple):
     high: float
 
 
+class Stretched(SameScale):
+    """The same, after a constant factor or offset that is more than a jitter."""
+
+
+def suits(fill: dtypes.Fill, limits: tuple[float, float]) -> bool:
+    return not any(each < limits[0] or each > limits[1] for each in (fill if isinstance(fill, tuple) else (fill,)))
+
+
+def follows_from_here(fill: dtypes.Fill, before: tuple[float, float] | None, after: object) -> bool:
+    """Whether a fill was on the new scale that a step stretches, and so follows no earlier step."""
+    return isinstance(after, Stretched) and type(before) is tuple and suits(fill, before)
+
+
 class PlannedArray:
     """It holds the part `box` of a grid of `shape`: on the host until a stage writes it, then on the device."""
 
@@ -74,14 +87,13 @@ class PlannedArray:
 
     def follow_with_fill(self, limits: tuple[float, float] | None) -> None:
         """The last operation maps values alone. If that is to a new scale, a fill there would lie within `limits`."""
-        if isinstance(limits, SameScale) and self.fill_limits and not self.is_fill_off_scale:
-            self._rescalings = ()  # the fill is on this scale already
+        if follows_from_here(self._fill, self.fill_limits, limits):
+            self._rescalings = ()
         self._rescalings += (self._operations[-1],)
         if limits is not None:
             self.fill_limits = limits
             self.was_filled_on_other_scale |= self.was_filled and not isinstance(limits, SameScale)
-            fills = self._fill if isinstance(self._fill, tuple) else (self._fill,)
-            self.is_fill_off_scale = any(fill < limits[0] or fill > limits[1] for fill in fills)
+            self.is_fill_off_scale = not suits(self._fill, limits)
 
     def show_fill(self) -> None:
         """Call if a run reaches the fill."""

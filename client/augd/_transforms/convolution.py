@@ -17,7 +17,7 @@ from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep
 from .._geometry.box import Box, Triple
 from .._geometry.links import Singles
-from .._planning.effects import Effect, groups_of, unchanged
+from .._planning.effects import Effect, groups_of, rows_for, unchanged
 from .._planning.planned_array import PlannedArray
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
@@ -37,17 +37,10 @@ class _Network(NamedTuple):
 
 def layers_of(network: Any, channels: int, grid: Triple) -> list[tuple[Singles, Singles]]:
     """For an image with that many channels, each layer's weights as (outputs, inputs, Z, Y, X), and its biases."""
-    return _layers(int(network.seed), int(network.channels), tuple(network.sizes), channels, grid)
-
-
-@functools.lru_cache(maxsize=8)  # each layer's stage asks for them
-def _layers(
-    seed: int, hidden: int, sizes: tuple[float, ...], channels: int, grid: Triple
-) -> list[tuple[Singles, Singles]]:
-    widths = channels, *[hidden] * (len(sizes) - 1), channels
-    shapes, starts, pairs = _layout(widths, sizes, tuple(n > 1 for n in grid))
+    widths = channels, *[int(network.channels)] * (len(network.sizes) - 1), channels
+    shapes, starts, pairs = _layout(widths, tuple(network.sizes), tuple(n > 1 for n in grid))
     # Unlike a Generator's numbers, raw ones are the same in every release.
-    first, second = (np.random.PCG64(seed).random_raw(pairs.size)[pairs] + 0.5) / 2.0**64
+    first, second = (np.random.PCG64(int(network.seed)).random_raw(pairs.size)[pairs] + 0.5) / 2.0**64
     normal = (np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)).astype(np.float32)
     return [
         (normal[start + shape[0] : stop].reshape(shape), normal[start : start + shape[0]])
@@ -116,14 +109,21 @@ class _Convolving(Effect[_Network]):
     def _with_weights(
         self, number: int, mixed: int, grid: Triple, stage: plan.Convolution, step: IntensityStep, entry: ArrayEntry
     ) -> plan.Convolution:
-        networks = self.by_group(step, entry)
-        some = next(filter(None, networks))
-        layers = [layers_of(each or some, mixed, grid)[number] for each in networks]
+        layers = [each[number] for each in self._networks(tuple(map(_frozen, rows_for(step, entry))), mixed, grid)]
         shape = max([weights.shape for weights, _ in layers])
         return replace(stage, size=shape[2:], weights=b"".join([_as_rows(*layer, shape) for layer in layers]))
 
+    @functools.lru_cache(maxsize=1)  # noqa: B019, as each layer's stage asks for them, and an effect is never freed
+    def _networks(self, rows: tuple[Any, ...], mixed: int, grid: Triple) -> list[list[tuple[Singles, Singles]]]:
+        some = next(filter(None, rows))
+        return [layers_of(self.read(row or some), mixed, grid) for row in rows]
+
     def _with_blends(self, operation: plan.Operation, step: IntensityStep, entry: ArrayEntry) -> plan.Operation:
         return replace(operation, rows=[[-each.blend if each else 0] for each in self.by_group(step, entry)])
+
+
+def _frozen(row: list[float] | None) -> tuple[float, ...]:
+    return tuple(row or ())
 
 
 def _as_rows(weights: Singles, biases: Singles, shape: tuple[int, ...]) -> bytes:

@@ -11,7 +11,7 @@ from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
 from .._drawing.steps import IntensityStep, V
 from .._planning.effects import Effect, Limits, Measured, Pointwise, groups_of, rows_for, unchanged
-from .._planning.planned_array import PlannedArray, SameScale
+from .._planning.planned_array import PlannedArray, SameScale, Stretched
 from .._samples.entries import ArrayEntry
 from .intensity import Drawn, Intensity
 from .parameters import ANY, NOT_NEGATIVE, POSITIVE, Value, draw, draw_count, ends, is_number
@@ -35,8 +35,8 @@ class _Line(NamedTuple):
         if not 0.1 < abs(self.factor) < 10:
             return low, high
         # A fill that suited the old scale is near enough to the new one if the line is mild, or the fill is small.
-        kept = math.inf if self.is_mild else _SMALL + 1
-        return SameScale(min(low, max(before[0], -kept)), max(high, min(before[1], kept)))
+        kind, kept = (SameScale, math.inf) if self.is_mild else (Stretched, _SMALL + 1)
+        return kind(min(low, max(before[0], -kept)), max(high, min(before[1], kept)))
 
     @property
     def is_mild(self) -> bool:

@@ -118,9 +118,7 @@ def _launch(deadline: Deadline) -> int | None:
     }
     command = [sys.executable, "-P", "-m", "augd_server.private", *(f"--{k}={v}" for k, v in options.items())]
     # The server must find augd wherever this program did, but the script's own folder must not shadow a library.
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    own = os.getcwd(), script and os.path.dirname(os.path.realpath(script))
-    search = os.pathsep.join(sorted(map(os.path.abspath, sys.path), key=own.__contains__))
+    search = os.pathsep.join(map(os.path.abspath, sorted(sys.path, key=_own_folders().__contains__)))
     environment = os.environ | {"PYTHONPATH": search, "OPENBLAS_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"}
     try:
         outcome = _system.start_server(command, environment, _file("log"), no_forks, deadline.next_wait)
@@ -134,6 +132,17 @@ def _launch(deadline: Deadline) -> int | None:
     if report["outcome"] == "ready":
         _name_device(report["device"], report["only_cpu"])
     return None
+
+
+def _own_folders() -> list[str]:
+    """What Python may have put first in the path: the script's folder, or the one that `-m` was started in."""
+    main, folders = sys.modules.get("__main__"), [""]
+    with contextlib.suppress(OSError):  # it has been deleted
+        folders.append(os.getcwd())
+    if script := getattr(main, "__file__", None):
+        module = getattr(getattr(main, "__spec__", None), "name", "")
+        folders.append(str(Path(script).resolve().parents[module.count(".")]))
+    return folders
 
 
 def _name_device(device: str, only_cpu: bool) -> None:

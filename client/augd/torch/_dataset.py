@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset, default_collate
 
@@ -118,7 +119,7 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         if isinstance(index, slice) and type(self.dataset) in (list, tuple):  # as one sample, all would get one draw
             return [self[position] for position in range(len(self))[index]]
         if type(index) is not int and (rows := hugging_face.rows_asked_for(self.dataset, index)) is not None:
-            return hugging_face.columns_of([self[int(row)] for row in rows])
+            return _as_table([self[int(row)] for row in rows])
         positions, keys = self._locate([index])
         return self._augment([self.dataset[positions[0]]], keys, positions)[0]
 
@@ -156,6 +157,17 @@ class AugmentedDataset(Wrapper, Dataset[Any]):
         if self._keyed_depth:
             keys = [(digest("nested", self._keyed_depth, *map(int, key)),) for key in keys]
         return positions, keys
+
+
+def _as_table(rows: list[Any]) -> Any:
+    """As Hugging Face gives them: in columns, of which each is one array where it can be."""
+    if not all(isinstance(row, Mapping) for row in rows):
+        return rows
+    columns: dict[Any, Any] = hugging_face.columns_of(rows)
+    for name, cells in columns.items():
+        if all(isinstance(cell, np.ndarray | torch.Tensor) and cell.shape == cells[0].shape for cell in cells):
+            columns[name] = torch.stack(cells) if isinstance(cells[0], torch.Tensor) else np.stack(cells)
+    return columns
 
 
 def _count_keyed(dataset: Any, seed: int) -> int:

@@ -18,7 +18,7 @@ from ._images import replace_data, target_for
 
 # TorchIO makes NumPy raise at any overflow or NaN, and augd counts on its defaults.
 _NUMPYS_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
-_RECORDED = ("draw", "axes", "targets", "include", "exclude")
+_RECORDED = ("draw", "axes", "targets", "types", "include", "exclude")
 
 
 class Augment(RandomTransform):
@@ -83,7 +83,8 @@ class Augment(RandomTransform):
             drawn = task(pipeline, sample, key, spacing=spacing)
             draw, [result] = draw_of(drawn), run([drawn])
             _write(subject, images, result, (grid, draw.shape), np.linalg.inv(draw.matrix))
-        replay = AugdDraw(draw, pipeline.axes, self.pipeline.targets, include=self.include, exclude=self.exclude)
+        types = {name: image.type for name, image in images.items()}
+        replay = AugdDraw(draw, pipeline.axes, pipeline.targets, types, include=self.include, exclude=self.exclude)
         subject.add_transform(replay, {name: getattr(replay, name) for name in _RECORDED})
         return subject
 
@@ -95,7 +96,7 @@ class Augment(RandomTransform):
             self._by_images[kinds] = dataclasses.replace(
                 self.pipeline,
                 axes=f"C{spatial}D"[:4],
-                targets=_by_name(declared) | targets,
+                targets=(dict(declared) if isinstance(declared, Mapping) else {}) | targets,
             )
         return self._by_images[kinds]
 
@@ -103,25 +104,37 @@ class Augment(RandomTransform):
 class AugdDraw(torchio.Transform):
     """One draw. TorchIO finds this class by its name, to replay or invert a subject's history."""
 
-    def __init__(self, draw: Draw, axes: str, targets: Any, **kwargs: Any) -> None:
+    types: Mapping[str, str] | None = None  # of the images that it was drawn for
+
+    def __init__(self, draw: Draw, axes: str, targets: Any, types: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.draw, self.axes, self.targets = draw, axes, targets
-        self.args_names = ["draw", "axes", "targets"]
+        self.draw, self.axes, self.targets, self.types = draw, axes, targets, types
+        self.args_names = ["draw", "axes", "targets", "types"]
         self.invert_transform = False
         self.image_interpolation: str | None = None  # which apply_inverse_transform may set
 
     def apply_transform(self, subject: Any) -> Any:
         images, draw = _moving(subject, self, self.targets), self.draw
         entries, grids = _entries(subject, images, self.axes), (facts_of(draw).source.shape, draw.shape)
-        targets = {name: target for name, target in _by_name(self.targets).items() if name in entries}
         with np.errstate(**_NUMPYS_DEFAULTS):
             if self.invert_transform:
-                targets |= {name: self._inverse_target(name, image) for name, image in images.items()}
-                _write(subject, images, draw.invert(entries, targets), grids[::-1], draw.matrix)
+                targets = dict(self.targets) | {
+                    name: self._inverse_target(name, image) for name, image in images.items()
+                }
+                present = {name: target for name, target in targets.items() if name in entries}
+                _write(subject, images, draw.invert(entries, present), grids[::-1], draw.matrix)
             else:
-                targets |= {name: target_for(name, image, self.targets) for name, image in images.items()}
-                _write(subject, images, draw(entries, targets), grids, np.linalg.inv(draw.matrix))
+                _write(subject, images, draw(entries, self._other_targets(images)), grids, np.linalg.inv(draw.matrix))
         return subject
+
+    def _other_targets(self, images: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None if the draw's own suit these images. One with a new name, or with another type, goes by its type."""
+        others = {
+            name: target_for(name, image, None)
+            for name, image in images.items()
+            if name not in self.targets or (self.types or {}).get(name, image.type) != image.type
+        }
+        return dict(self.targets) | others if others else None
 
     def _inverse_target(self, name: str, image: Any) -> Any:
         """The image may be a prediction, so an input's dtype and fill do not carry over."""
@@ -132,10 +145,6 @@ class AugdDraw(torchio.Transform):
             return Label(zoom=target.zoom)
         interpolation = "nearest" if self.image_interpolation == "nearest" else target.interpolation
         return dataclasses.replace(target, interpolation=interpolation, fill=0, dtype=None)
-
-
-def _by_name(declared: Any) -> dict[str, Any]:
-    return dict(declared) if isinstance(declared, Mapping) else {}
 
 
 def _moving(subject: Any, transform: Any, declared: Any) -> dict[str, Any]:
