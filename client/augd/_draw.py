@@ -21,7 +21,7 @@ from ._planning.effects import made_by
 from ._run import Task, run
 from ._samples import arrays
 from ._samples.blanks import with_blanks
-from ._samples.sample import Sample, declared, holds_ids, parse_targets
+from ._samples.sample import Sample, by_position, declared, holds_ids, parse_targets
 from ._samples.targets import Image, Label, Scores, Target, Vectors
 
 
@@ -218,6 +218,9 @@ class Draw(PickledByCopyreg):
     ) -> Any:
         """`rival` is the targets of whatever else may have exchanged left and right."""
         data, given, is_lone = self._data, parse_targets(targets), arrays.rank(sample)
+        has_rival = rival is not data.targets
+        if given is None and (aligned := by_position(data.targets, sample)) != data.targets:
+            data = dataclasses.replace(data, targets=aligned)
         targets = given if given is not None else _lone_target(data, sample) if is_lone else data.targets
         inverse = onward(targets)
         read = Sample(sample, inverse.targets, data.axes, extra_channels=True)
@@ -228,7 +231,7 @@ class Draw(PickledByCopyreg):
                 read = Sample(sample, followed, data.axes, extra_channels=True)
                 for entry, earlier in zip(read.arrays, first.arrays):
                     entry.has_lost_fill = earlier.has_lost_fill
-        if rival is not data.targets:
+        if has_rival:
             swaps.require_same_pairs(read, data.targets, rival)
         if inverse.mirrors and swaps.labels_swap(data.targets):
             swaps.refuse_unknown_images(read, data.targets)

@@ -23,9 +23,10 @@ from ._drawing.data import DrawData
 from ._drawing.randomness import digest
 from ._drawing.steps import FramesStep, IntensityStep, LambdaStep, PlannedStep
 from ._geometry import coordinates, links
+from ._geometry.placing import product_of
 from ._geometry.planes import Planes
 from ._geometry.run import Run
-from ._planning.effects import made_by
+from ._planning.effects import effect_of, made_by
 from ._planning.job_builder import HeaderTooSmall, HostArray, values_of
 from ._planning.kept_plans import plan_jobs
 from ._planning.outputs import NEW_ARRAYS, Allocator, PlannedJob
@@ -119,6 +120,7 @@ class Task:
 
     result: Any = None
     _next_step = _lambda_seed = 0
+    _has_met_swaps = False
     # Of the steps up to the next Lambda or cut along T, which is their `_ending`:
     _ending: LambdaStep | FramesStep | None = None
     _off_scale: Collection[Path] = ()  # the images that they leave on another scale than their fill's
@@ -231,7 +233,7 @@ class Task:
         self._ending, self._results = None, {}
         for step in self.draw.steps[self._next_step :]:
             self._next_step += 1
-            if isinstance(step, FramesStep) and not steps:
+            if isinstance(step, FramesStep) and all(_may_follow(each, step) for each in steps):
                 self._sample = self._cut(self._sample, step, before_swap=swap_ids)
             elif isinstance(step, _ENDINGS):
                 self._ending = step
@@ -245,7 +247,10 @@ class Task:
 
     def _plan_round(self, session: Session["Task"]) -> None:
         draw = self.draw
-        swap_ids = bool(self._sample.swaps) and not self._next_step and draw.mirrors
+        swap_ids = False
+        if self._sample.swaps and not self._has_met_swaps:  # a Lambda may have made the first entry that has one
+            self._has_met_swaps = True
+            swap_ids = _mirror(draw.steps[self._next_step :]) if self._next_step else draw.mirrors
         steps: list[Any] = draw.steps if _PLANNED.issuperset(map(type, draw.steps)) else self._next_steps(swap_ids)
         sample = self._sample
         for step in steps:
@@ -298,6 +303,18 @@ class Task:
     def _spacing_entry(self, key: str) -> dict[Path, Any]:
         found = find_spacing(self._sample.value, key)
         return {} if found is None else {found[0]: spacing_like(found[1], self._spacing, self.draw.output.axes)}
+
+
+def _mirror(steps: Sequence[Any]) -> bool:
+    chain = [link for step in steps if isinstance(step, Run) for link in step.backward]
+    return bool(np.linalg.det(product_of(chain)) < 0)
+
+
+def _may_follow(step: PlannedStep, cut: FramesStep) -> bool:
+    """Whether it maps all frames' values alike, so that those which the cut drops need not be read."""
+    if not isinstance(step, IntensityStep) or len(step.rows) > 1 or not 0 <= cut.start <= cut.total - cut.count:
+        return False
+    return effect_of(step).scale is not None and not effect_of(step).measures and step.reference is None
 
 
 def _check_run(run: Run, sample: Sample) -> None:

@@ -306,11 +306,16 @@ class Statistics(Unary, frozen=True):
 
 
 class Turn(Unary, frozen=True):
-    """Multiplies vectors by the inverse Jacobian of `links`. Components are the innermost channels."""
+    """Multiplies vectors by the inverse Jacobian of `links`. Components are the innermost channels.
+
+    Where the links lead beyond `grid`, a component is first negated if `border` has mirrored its axis.
+    """
 
     links: Links
     components: Annotated[int, Meta(ge=2, le=3)]
     keep_length: bool = False
+    border: Border = "constant"
+    grid: Bounds | None = None
 
     def reads(self) -> list[int]:
         return [self.source, *_fields(self.links)]

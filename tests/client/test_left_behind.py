@@ -191,7 +191,8 @@ def test_a_table_for_each_frame_is_refused_by_a_crop_along_t():
     aug = augd.Pipeline(CLIP, axes="TYX", targets={"spots": augd.Points()})
     with pytest.raises(augd.InvalidInput, match="Points go in one table"):
         aug({"image": MOVIE, "spots": [np.zeros((2, 2))] * 6})
-    assert len(aug({"image": MOVIE, "spots": [(1, 1)] * 6})["spots"]) == 6
+    with pytest.warns(augd.AugdWarning, match="One item for each frame"):
+        assert len(aug({"image": MOVIE, "spots": [(1, 1)] * 6})["spots"]) == 6
 
 
 def test_a_short_films_shape_is_not_taken_for_a_value_for_each_frame():

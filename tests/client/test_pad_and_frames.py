@@ -151,3 +151,36 @@ def test_frames_that_a_crop_lost_come_back_as_the_fill_even_if_it_is_a_swapped_i
     ids, label = np.ones((4, 3, 3), np.uint8), augd.Label(2, swap=[(2, 3)])
     draw = augd.Pipeline([augd.Flip("X", p=1), augd.CenterCrop({"T": 2})], axes="TYX", targets=label).draw(ids)
     assert draw.invert(draw(ids))[:, 0, 0].tolist() == [2, 1, 1, 2]
+
+
+def test_what_may_have_an_item_for_each_frame_is_warned_of_and_a_flow_is_refused():
+    film, targets = np.zeros((6, 8, 8), np.float32), {"tracks": augd.Points(), "box": augd.Boxes()}
+    aug = augd.Pipeline([augd.Flip("T", p=1)], axes="TYX", targets=targets)
+    for name, value in {"tracks": np.ones((6, 4, 2)), "box": np.ones((6, 4)), "mask": list(film)}.items():
+        with pytest.warns(augd.AugdWarning, match=f"{name}.. has as many"):
+            aug({"image": film, name: value})
+    with pytest.raises(augd.InvalidInput, match="reversing time"):
+        augd.Pipeline([augd.Flip("T")], axes="TYX", targets={"flow": augd.Vectors("CYX")})
+
+
+def test_timestamps_follow_their_frames():
+    times = np.arange(9).astype("datetime64[s]")
+    aug = augd.Pipeline([augd.Flip("T", p=1)], axes="TCYX", targets={"times": augd.Label(axes="T")})
+    np.testing.assert_array_equal(aug({"image": MOVIE, "times": times})["times"], times[::-1], strict=True)
+
+
+@pytest.mark.usefixtures("server")
+def test_only_the_clip_of_a_long_film_is_read_and_windowed():
+    class Film:
+        shape, dtype, voxels_read = (30_000, 512, 512, 3), np.dtype("uint16"), 0
+
+        def __getitem__(self, window):
+            part = np.broadcast_to(np.uint16(250), self.shape)[window]
+            self.voxels_read += part.size
+            return part
+
+    aug = augd.Pipeline([augd.Window(0, 1000), augd.RandomCrop({"T": 8, "Y": 32, "X": 32})], axes="TYXC")
+    np.testing.assert_allclose(aug(film := Film()), np.full((8, 32, 32, 3), 0.25), atol=1e-6)
+    assert film.voxels_read < 2 * 8 * 32 * 32 * 3
+    with pytest.raises(augd.LimitExceeded, match="crop along T first"):
+        augd.Pipeline([augd.RandomCrop(2)], axes="TYXC")(film)

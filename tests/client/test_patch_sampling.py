@@ -241,3 +241,14 @@ def test_every_one_of_a_few_scattered_voxels_is_as_likely_a_centre(order):
     found, counts = np.unique(centres([augd.RandomCrop(1, "label")], label=label), return_counts=True)
     assert found.tolist() == chosen.tolist()
     assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("options", [{}, {"per_class": True}, {"ratios": {0: 1, 2: 3}}, {"within": "mask"}], ids=str)
+@pytest.mark.parametrize("shape", [(150, 130, 90), (1500, 1100)])
+def test_the_order_of_a_large_labels_memory_changes_no_draw(shape, options, rng):
+    label = np.zeros(shape, np.uint8)
+    label.flat[rng.integers(label.size, size=300)] = rng.integers(1, 4, 300)
+    aug = augd.Pipeline([augd.RandomCrop(3, "label", **options)], axes="XYZ"[: len(shape)])
+    samples = [{"label": each, "mask": each + 1} for each in (label, np.asfortranarray(label))]
+    for key in range(6):
+        assert len({repr(aug.draw(sample, key=key)) for sample in samples}) == 1

@@ -255,3 +255,37 @@ def test_pictures_with_channels_last_move_whole_pixels(rng, channels, dtype):
         (augd.Pad((11, 14)), np.pad(picture, ((1, 1), (1, 1), (0, 0)))),
     ]:
         assert_array_equal(augd.Pipeline([step], axes="YXC")(picture), expected)
+
+
+def test_a_dict_whose_items_are_its_attributes_gives_results_both_ways():
+    class Same(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    class Dotted(dict):
+        __getattr__ = dict.__getitem__
+
+    aug, image = augd.Pipeline([augd.Flip("X", p=1)], axes="YX"), np.array([[0.0, 1]])
+    for sample in Same(image=image), Dotted(image=image):
+        result = aug(sample)
+        assert result["image"].tolist() == [[1, 0]]
+        assert type(result) is dict or result.image is result["image"]
+        assert sample.image is image
+
+
+@pytest.mark.usefixtures("server")
+def test_a_named_tuple_is_inverted_with_the_targets_of_its_fields():
+    sample = collections.namedtuple("Pair", "image label")(np.zeros((1, 4), np.float32), np.ones((1, 4), np.uint8))
+    targets = {"image": augd.Image(fill=-1000), "label": augd.Label(swap=[(1, 2)])}
+    steps = [augd.CenterCrop((1, 2)), augd.Flip("X", p=1), augd.Window(-200, 200)]
+    draw = augd.Pipeline(steps, axes="YX", targets=targets).draw(sample)
+    restored = draw.invert(draw(sample))
+    assert (restored.image.tolist(), restored.label.tolist()) == ([[0, 0.5, 0.5, 0]], [[0, 1, 1, 0]])
+
+
+def test_a_label_that_a_lambda_makes_is_swapped_by_a_later_mirror_alone():
+    making, flip = augd.Lambda(lambda sample, _: sample | {"label": np.array([[1, 0]])}), augd.Flip("X", p=1)
+    for steps, expected in ([making, flip], [[0, 2]]), ([flip, making], [[1, 0]]):
+        aug = augd.Pipeline(steps, axes="YX", targets={"label": augd.Label(swap=[(1, 2)])})
+        assert aug({"image": np.zeros((1, 2))})["label"].tolist() == expected

@@ -131,3 +131,25 @@ def test_vectors_turn_by_a_field_and_keep_their_length(shape, rng):
     steps = [augd.Scale((1.2, 2), isotropic=False), augd.Elastic(0.7, grid=3)]
     result = augd.Pipeline(steps, axes=axes, targets=targets, border="nearest")({"flow": units, "shift": units}, key=1)
     assert_allclose(result["flow"], at_length_of(units, result["shift"]), atol=1e-4)
+
+
+@pytest.mark.parametrize("border", ["reflect", "mirror"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [augd.Shift({"X": 12, "Y": -30})],
+        [augd.Pad(70)],
+        [augd.Rotate(30), augd.Scale(0.3)],
+        [augd.Elastic(1), augd.Pad(50)],
+    ],
+    ids=["shifted", "padded", "turned", "elastic"],
+)
+def test_a_flow_leads_to_the_same_content_in_every_part_of_the_border(steps, border):
+    flow = np.float32([0.125, -0.25])[:, None, None] * np.ones((24, 24), np.float32)
+    ramps = np.indices((24, 24), np.float32)
+    aug = augd.Pipeline(steps, axes="CYX", border=border, targets={"flow": augd.Vectors()})
+    result = aug({"image": ramps, "flow": flow}, key=1)
+    slopes = np.stack(np.gradient(result["image"], axis=(1, 2)), 1)
+    is_far_from_folds = (np.abs(result["image"] - 11.5) < 7).all(axis=0)
+    change = (slopes * result["flow"]).sum(axis=1)[:, is_far_from_folds]
+    np.testing.assert_allclose(change, np.broadcast_to([[0.125], [-0.25]], change.shape), atol=0.03)

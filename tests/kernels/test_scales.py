@@ -120,11 +120,16 @@ def test_shrinking_by_thousands_is_antialiased_as_far_as_a_blur_reaches():
     "pause", [augd.Lambda(lambda image, rng: image), augd.Crop({"T": 1}, {"T": 2})], ids=["Lambda", "T"]
 )
 def test_a_fill_that_cannot_follow_is_refused_where_it_would_show(pause):
-    ct, steps = np.zeros((3, 4, 4), np.int16), [augd.Window(-1000, 400), pause]
+    ct, steps = np.zeros((3, 4, 4), np.int16), [augd.Window(-1000, 400), augd.Noise(0.01), pause]
     assert apply([*steps, augd.CenterCrop(2)], ct, "TYX", fill=-1000).min() > 0
     for beyond in (augd.Pad(6), augd.Rotate(20), augd.Pad({"T": 5})):
         with pytest.raises(augd.InvalidInput, match="fill=-1000, which is on its input's scale"):
             apply([*steps, beyond], ct, "TYX", fill=-1000)
+
+
+def test_a_fill_follows_a_window_across_a_crop_along_t():
+    steps = [augd.Window(-1000, 400, to=(1, 2)), augd.Crop({"T": 1}, {"T": 2}), augd.Pad(6)]
+    assert apply(steps, np.zeros((3, 4, 4), np.int16), "TYX", fill=-1000)[0, 0, 0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("step", [augd.Stain(0.2, 0.1), augd.Color((0.1, 0.2), 1.8)], ids=repr)

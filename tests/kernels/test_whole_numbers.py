@@ -48,3 +48,15 @@ def test_percentiles_reach_both_ends_of_the_dtype(rng, dtype, percentiles):
     image[0, :4] = np.repeat([np.iinfo(dtype).min, np.iinfo(dtype).max], 2)
     low, high = np.percentile(image.astype(np.float64), percentiles)
     assert_allclose(apply(augd.Rescale(percentiles, clip=False), image), (image - low) / (high - low), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64", "uint64", "float32"])
+@pytest.mark.parametrize("before", [[], [augd.Shift(0.25)]], ids=["host", "device"])
+@pytest.mark.parametrize("lowest", [-3, 0])
+def test_many_ids_are_relabelled_at_once(dtype, before, lowest, rng):
+    lowest *= "u" not in dtype
+    label = rng.integers(-5 * ("u" not in dtype), 60, (45, 50)).astype(dtype)
+    new = {id_: id_ * 7 % 40 + lowest for id_ in range(lowest, 50, 2)}
+    result = augd.Pipeline([*before, augd.Relabel(new)], axes="YX")({"label": label})["label"]
+    expected = [[new.get(id_, id_) for id_ in row] for row in label.tolist()]
+    assert (result.tolist(), result.dtype) == (expected, dtype)

@@ -63,7 +63,8 @@ class Search:
     def per_class(self, source: Source) -> Centre | None:
         source = _with_ids(source, "per_class")
         if isinstance(source, Listed):
-            ids, counts = sorted({id_ for id_ in source.ids if id_ > 0} - source.ignored), {}
+            counts: Mapping[float, Floats | None] = {}
+            ids = sorted({id_ for id_ in source.ids if id_ > 0} - source.ignored)
         else:
             counts = self._counts_by_id(source)
             ids = sorted(counts)
@@ -163,7 +164,9 @@ class Search:
         """A slab is drawn by its share of the chances, and only that one is searched."""
         slabs = self._slabs(entry)
         only = chances(slabs[0]) if len(slabs) == 1 else None
-        if sums is None:
+        if sums is None and (across := _across(entry, slabs)):
+            sums = _counts_across(chances, slabs, 3 - len(entry.spatial), *across)
+        elif sums is None:
             sums = np.array([np.count_nonzero(chances(slab) if only is None else only) for slab in slabs], np.float64)
         while np.count_nonzero(sums):
             # With one slab this gives 0, having used the number that a choice would.
@@ -259,14 +262,32 @@ class Search:
         axis = _frame_axis(entry)
         return values if axis is None or np.isnan(row[0]) else values.take(int(row[0]), axis)
 
-    def _counts_by_id(self, entry: ArrayEntry) -> dict[float, Floats]:
-        """Each id above 0, with its count in each slab."""
+    def _counts_by_id(self, entry: ArrayEntry) -> Mapping[float, Floats | None]:
+        """Each id above 0, with its count in each slab, unless its memory is better read across those."""
         slabs, read, counts = self._slabs(entry), self.reader(entry), dict[float, Floats]()
-        for number, slab in enumerate(slabs):
-            values = read(slab)
-            for id_, count in zip(*np.unique(values[is_foreground(entry, values)], return_counts=True)):
-                counts.setdefault(id_, np.zeros(len(slabs)))[number] = count
-        return counts
+        parts = across[1] if (across := _across(entry, slabs)) else slabs
+        for number, part in enumerate(parts):
+            flat = read(part).ravel("K")
+            ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)  # only one of each run is sorted
+            is_counted = is_foreground(entry, flat[ends])
+            ids, which = np.unique(flat[ends[is_counted]], return_inverse=True)
+            for id_, count in zip(ids, np.bincount(which, np.diff(ends, prepend=-1)[is_counted])):
+                counts.setdefault(id_, np.zeros(len(parts)))[number] = count
+        return dict.fromkeys(counts) if across else counts
+
+
+def _across(entry: ArrayEntry, slabs: list[Box]) -> tuple[int, list[Box]] | None:
+    return entry.slabs_across(slabs[0].union(slabs[-1])) if len(slabs) > 1 else None
+
+
+def _counts_across(chances: Read, slabs: list[Box], along: int, across: int, parts: list[Box]) -> Floats:
+    """In each of the slabs that lie `along` one axis, from parts that lie `across` another."""
+    counts = 0
+    for part in parts:
+        plane = np.add.reduce(chances(part).view(np.uint8), across - 3, np.uint8, keepdims=True)
+        counts += plane.sum(tuple(set(range(plane.ndim)) - {plane.ndim - 3 + along}), np.int64)
+    starts = [slab.start[along] - slabs[0].start[along] for slab in slabs]
+    return np.add.reduceat(np.asarray(counts, np.float64), starts)
 
 
 def is_foreground(entry: ArrayEntry, values: AnyArray) -> AnyArray:

@@ -13,6 +13,7 @@ from .._samples import dtypes
 from .._samples.dtypes import AnyArray
 
 Moves = Sequence[tuple[int, int, int]]
+_MOST_RUNS = 4  # along an axis
 
 
 def wrapped_parts(box: Box, shape: Triple) -> list[Box]:
@@ -53,7 +54,7 @@ def _move_voxels(
     values: AnyArray, held: Box, shape: Triple, moves: Moves, wanted: Box, border: str, fill: AnyArray
 ) -> AnyArray:
     order, axes = _orders(moves[0][0], moves[1][0], moves[2][0], values.ndim - 3)
-    padding = []
+    padding, folds = [], {}
     for axis, (output_axis, direction, offset) in enumerate(moves):
         first = direction * wanted.start[output_axis] + offset
         count = wanted.shape[output_axis]
@@ -67,15 +68,44 @@ def _move_voxels(
             padding.append(skipped if direction > 0 else count - skipped - part.shape[len(before)])
         else:
             indices = fold(first + direction * np.arange(count), shape[axis], border)
-            values = values.take((indices - start) % shape[axis], len(before))
+            folds[axis] = (indices - start) % shape[axis]
             padding.append(0)
-    values = values.transpose(axes)
+    values = (_taken(values, folds) if folds else values).transpose(axes)
     if values.shape[-3:] == wanted.shape:
         return values
     padded = np.empty_like(values, shape=(*values.shape[:-3], *wanted.shape))  # laid out as the values are
     inside = Box.spanning([(padding[axis], padding[axis] + n) for axis, n in zip(order, values.shape[-3:])])
     fill_around(inside, padded, fill)[...] = values
     return padded
+
+
+def _taken(values: AnyArray, indices: dict[int, AnyArray]) -> AnyArray:
+    """As a `take` along each of those spatial axes, but by copying a few blocks where that will do."""
+    blocks = [[(slice(None), slice(None))]] * 3
+    for axis, own in indices.items():
+        if len(runs := _straight_runs(own)) > _MOST_RUNS:
+            values = values.take(own, axis - 3)
+        else:
+            blocks[axis] = runs
+    lengths = [len(indices[axis]) if axis in indices else n for axis, n in enumerate(values.shape[-3:])]
+    result = np.empty_like(values, shape=(*values.shape[:-3], *lengths))
+    for block in itertools.product(*blocks):
+        to, of = zip(*block)
+        result[..., *to] = values[..., *of]
+    return result
+
+
+def _straight_runs(indices: AnyArray) -> list[tuple[slice, slice]]:
+    """Where each lies among the indices, and what it reads. It stops once there are too many."""
+    runs, start, steps = list[tuple[slice, slice]](), 0, np.diff(indices)
+    while start < len(indices) and len(runs) <= _MOST_RUNS:
+        step = int(steps[start]) if start < len(steps) else 0
+        changes = np.flatnonzero(steps[start:] != step)
+        stop = start + 1 + int(changes[0]) if len(changes) else len(indices)
+        first, end = int(indices[start]), int(indices[stop - 1]) + (step or 1)
+        runs.append((slice(start, stop), slice(first, end if end >= 0 else None, step or 1)))
+        start = stop
+    return runs
 
 
 def fill_around(box: Box, array: AnyArray, fill: AnyArray) -> AnyArray:

@@ -213,7 +213,7 @@ def chain_on_wire(run: Run, job: JobBuilder | None, output: Box, source_origin: 
         elif isinstance(link, Planes):
             chain.append(_planes(link, job, reached(run.backward[:number], output), origin))
         else:
-            chain.append(_bounds(link.shape, 0.5, origin))
+            chain.append(bounds_on_wire(link.shape, 0.5, origin))
     return chain
 
 
@@ -231,7 +231,7 @@ def _vector(values: Floats) -> plan.Vector:
     return z, y, x
 
 
-def _bounds(shape: Triple, margin: Floats | float, origin: Triple) -> plan.Bounds:
+def bounds_on_wire(shape: Triple, margin: Floats | float, origin: Triple) -> plan.Bounds:
     first = -np.array(origin, np.float64)
     return plan.Bounds(_vector(first - margin), _vector(first + shape - 1 + margin))
 
@@ -245,7 +245,7 @@ def _spline(spline: Spline, origin: Triple) -> plan.Spline:
         (scale[0] * (origin[0] - z), scale[1] * (origin[1] - y), scale[2] * (origin[2] - x)),
         spline.inverse,
         # What starts this far out cannot end inside the grid, and need not be solved.
-        _bounds(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,
+        bounds_on_wire(spline.shape, spline.reach + 0.51, origin) if spline.inverse else None,
     )
 
 

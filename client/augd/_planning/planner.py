@@ -167,11 +167,17 @@ def _finish(arrays: list[PlannedArray], part: Part | None = None) -> PlannedJob:
 
 
 def _check_size(array: PlannedArray, boxes: list[dict[PlannedArray, Box]]) -> None:
+    entry = array.entry
+    if entry.channels > plan.MAX_CHANNELS:
+        raise LimitExceeded(
+            f"{entry.name} has {entry.channels} channels in all of its time frames, and the limit is "
+            f"{plan.MAX_CHANNELS}: put a crop along T first"
+        )
     for at_step in boxes:
         shape = at_step[array].shape
-        if array.entry.channels * math.prod(shape) > plan.MAX_ELEMENTS or max(shape) > plan.MAX_AXIS:
+        if entry.channels * math.prod(shape) > plan.MAX_ELEMENTS or max(shape) > plan.MAX_AXIS:
             raise LimitExceeded(
-                f"{array.entry.name} would need a region of shape {shape}, and the limit is {plan.MAX_ELEMENTS} "
-                f"elements, or {plan.MAX_AXIS} along an axis: put a crop first, before any transform that computes "
-                "statistics"
+                f"{entry.name} would need a region of shape {entry.channel_shape + shape}, and the limit is "
+                f"{plan.MAX_ELEMENTS} elements, or {plan.MAX_AXIS} along an axis: put a crop first, before any "
+                "transform that computes statistics"
             )

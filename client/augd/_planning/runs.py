@@ -21,7 +21,7 @@ from .averages import resize_by_area
 from .dtype_rule import interpolates
 from .effects import effect_of
 from .filters import add_blur, radius
-from .job_builder import HostArray, affine_on_wire, chain_on_wire
+from .job_builder import HostArray, affine_on_wire, bounds_on_wire, chain_on_wire
 from .planned_array import PlannedArray
 
 _NO_BLUR = (0.0, 0.0, 0.0)
@@ -65,7 +65,7 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
                 array.show_fill()
         if not interpolates(array.method, run):
             array.make_room_for_fill()
-        if run.whole_voxels is not None and array.host is not None:
+        if run.whole_voxels is not None and array.host is not None and not _mirrors_vectors(array, run):
             _move_on_host(array, array.host, run, output, array.fill(sees_fill))
         elif run.averaged:
             resize_by_area(array, run.shape, output)
@@ -79,6 +79,11 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
         array.shape = run.shape
         if array.fills_with_minimum and not run.keeps_every_voxel:
             array.changed = True
+
+
+def _mirrors_vectors(array: PlannedArray, run: Run) -> bool:
+    """Only the device turns those that the border shows in a mirror."""
+    return isinstance(array.entry.target, Vectors) and array.border in ("reflect", "mirror") and run.window is None
 
 
 def _stays_within_edges(run: Run) -> bool:
@@ -136,7 +141,8 @@ def _warp(run: Run, warped: list[tuple[PlannedArray, bool]], output: Box, border
         if isinstance(vectors := array.entry.target, Vectors):
             source, target = array.advance("float32")
             components = len(array.entry.spatial)
-            job.stages.append(plan.Turn(source, target, _without_bounds(chain), components, not vectors.stretch))
+            turn = plan.Turn(source, target, _without_bounds(chain), components, not vectors.stretch)
+            job.stages.append(replace(turn, border=array.border, grid=bounds_on_wire(run.source_shape, 0.5, origin)))
 
 
 def _without_bounds(chain: list[plan.Link]) -> list[plan.Link]:

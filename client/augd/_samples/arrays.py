@@ -39,7 +39,7 @@ def rank(value: object) -> int:
     """How many axes a value has. Anything but an array has none, even a container with an entry called "shape"."""
     if type(value) in PLAIN_KINDS:
         return value.ndim  # type: ignore[attr-defined, no-any-return]
-    shape = getattr(value, "shape", None)
+    shape = None if isinstance(value, dict) else getattr(value, "shape", None)  # its attributes may be its items
     if not isinstance(shape, tuple):
         return 2 if is_picture(value) else 0
     is_container = not is_tensor(value) and (isinstance(value, Mapping | tuple) or containers.is_dataclass(value))

@@ -127,6 +127,8 @@ def mapping_like(old: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, 
         return items
     try:
         same_kind = copy.copy(old)
+        if getattr(old, "__dict__", None) is old:  # its items are its attributes
+            same_kind.__dict__ = same_kind  # type: ignore[assignment]
         for key, item in items.items():
             same_kind[key] = item
     except Exception:  # it is read-only or typed, as a config can be, and each library has its own error for that

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ AnyArray = npt.NDArray[Any]
 Fill = float | tuple[float, ...]  # for every channel, or for each along C
 
 _FEW_CHANNELS = 4
-_SEARCHED_AT_ONCE = 2**16  # voxels, each of which needs two indices
+_AT_ONCE = 2**15  # voxels
+_FEWEST_FOR_A_TABLE = 3  # ids
 _FEW_IDS = 64  # a pass for each then takes less time than a search for each voxel
 _FAST_SIZES = (2, 4, 8, 16)  # of the items for which NumPy has a loop of its own
 NAMES = ("bool", *ITEMSIZE)
@@ -119,7 +120,13 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
         if is_float(target) or source == "bool":
             copy_into(result, array)
             return
+        if target == "bool":
+            np.greater(array, 0.5, out=result)
+            return
         low, high = integer_range(target)
+        if source == "float32" and result.itemsize <= 2:
+            _round_into(result, array, low, high)
+            return
         if is_float(source):
             array = np.rint(array, dtype=np.promote_types(array.dtype, np.float32))
             np.copyto(result, array, casting="unsafe")
@@ -131,17 +138,50 @@ def convert_into(result: AnyArray, target: str, array: AnyArray, source: str) ->
         result[array >= high] = high
 
 
+def _round_into(result: AnyArray, array: AnyArray, low: int, high: int) -> None:
+    """For limits that the floats hold exactly."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    with np.nditer([array, result], flags, [["readonly"], ["writeonly"]], buffersize=_AT_ONCE) as parts:
+        for values, part in parts:
+            rounded = np.rint(values).clip(low, high)
+            rounded[rounded != rounded] = 0
+            part[...] = rounded
+
+
 def replace_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray:
     replaced = values.copy()
+    if len(pairs) > _FEWEST_FOR_A_TABLE and (table := _table_of_ids(replaced, dtype, pairs)) is not None:
+        for part in _in_parts(replaced):
+            part[...] = table.take(part, mode="wrap")
+        return replaced
     if len(pairs) > _FEW_IDS:
         olds, news = np.array([[scalar(id_, dtype) for id_ in pair] for pair in pairs]).T
         order = olds.argsort()  # of the stored forms
-        olds, news, flat = olds[order], news[order], replaced.reshape(-1)
-        for start in range(0, flat.size, _SEARCHED_AT_ONCE):
-            part = flat[start : start + _SEARCHED_AT_ONCE]
+        olds, news = olds[order], news[order]
+        for part in _in_parts(replaced):
             found = olds.searchsorted(part)
             np.copyto(part, news.take(found, mode="clip"), where=olds.take(found, mode="clip") == part)
         return replaced
     for old, new in pairs:
         np.copyto(replaced, scalar(new, dtype), where=values == scalar(old, dtype))
     return replaced
+
+
+def _table_of_ids(values: AnyArray, dtype: str, pairs: Sequence[tuple[int, int]]) -> AnyArray | None:
+    """The new id for each that these may hold, where a negative one counts from the end. None if they are sparse."""
+    if is_float(dtype) or dtype in ("bool", "uint64") or not values.size:
+        return None
+    low, high = min(int(values.min()), 0), max(int(values.max()), 0)
+    if high - low > values.size // 8:
+        return None
+    table = np.roll(np.arange(low, high + 1).astype(dtype), low)
+    for old, new in pairs:
+        if low <= old <= high:
+            table[int(old)] = new
+    return table
+
+
+def _in_parts(array: AnyArray) -> Iterator[AnyArray]:
+    """Views of one in C order, whose temporary arrays stay in the cache."""
+    flat = array.reshape(-1)
+    return (flat[start : start + _AT_ONCE] for start in range(0, flat.size, _AT_ONCE))

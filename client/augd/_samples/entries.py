@@ -86,10 +86,9 @@ class ArrayEntry:
             self._check_fills(len(target.fill))
         if type(value) not in arrays.PLAIN_KINDS or isinstance(target, Vectors):
             self._check(value, shape)
-        if self.channels > plan.MAX_CHANNELS:
+        if (channels := self.channels // self.size_of("T")) > plan.MAX_CHANNELS:
             raise LimitExceeded(
-                f"{self.name} has {self.channels} channels, and the limit is {plan.MAX_CHANNELS}: check the order of "
-                "`axes`"
+                f"{self.name} has {channels} channels, and the limit is {plan.MAX_CHANNELS}: check the order of `axes`"
             )
 
     def own_shape(self, grid: Triple) -> Triple:
@@ -162,12 +161,25 @@ class ArrayEntry:
         for start in range(box.start[axis], box.stop[axis], step):
             yield box.along(axis, start, min(start + step, box.stop[axis]))
 
+    def slabs_across(self, box: Box) -> tuple[int, list[Box]] | None:
+        """Its slowest axis and slabs along that, if each of `slabs` would touch all of its memory, as of nibabel's."""
+        if (values := self.view()) is None:
+            return None
+        first, strides = 3 - len(self.spatial), list(map(abs, values.strides[-3:]))
+        axis = max(range(first + 1, 3), key=strides.__getitem__)
+        if strides[first] >= min(strides[first + 1 :]):
+            return None
+        # Up to 255 planes, so that bytes can count them.
+        step = min(255, max(1, 4 * _SLAB_VOXELS * box.shape[axis] // (self.channels * math.prod(box.shape))))
+        start, stop = box.ranges[axis]
+        return axis, [box.along(axis, at, min(at + step, stop)) for at in range(start, stop, step)]
+
     @property
     def is_in_memory(self) -> bool:
         return type(self._data) is np.ndarray
 
     def minimum(self) -> float:
-        slabs = self.slabs(self.whole)
+        slabs = across[1] if (across := self.slabs_across(self.whole)) else self.slabs(self.whole)
         return min(dtypes.least_finite(self.read(slab), self.dtype) for slab in slabs)
 
     def probe(self) -> AnyArray:
@@ -308,6 +320,11 @@ class CoordinateEntry:
         self.table = self.table.reshape(-1, shape[-1])
         # Half precision cannot tell neighbouring voxels apart, and integers cannot hold what lies between.
         self._dtype = "float32" if dtypes.is_float(dtype) and dtype != "float64" else "float64"
+
+    @property
+    def count(self) -> int:
+        """Of its rows, or of its objects if it has three axes."""
+        return int(self._shape[0])
 
     @property
     def positions(self) -> AnyArray:

@@ -1,5 +1,6 @@
 """Cuts a sample's entries along T. No kernel is needed, and a lazy array is still read only where it is wanted."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from augd_protocol.errors import InvalidInput
 
 from .._geometry.box import fold
+from .._warning import warn
 from . import arrays, containers, dtypes
 from .dtypes import AnyArray
 from .entries import ArrayEntry, Path, describe
@@ -56,7 +58,7 @@ def refuse_vectors(sample: Sample, *, reverses_time: bool = False) -> None:
                 f"this draw moves each section or frame on its own, and {entry.name} holds vectors, whose ends may lie "
                 "in different ones: use a pipeline without `per`"
             )
-        if entry.target.stretch and "T" in entry.axes:
+        if entry.target.stretch:
             raise InvalidInput(
                 f"this draw reverses time, and {entry.name} may be a flow from each frame to the next: leave T out of "
                 "Flip, or if it holds only directions, pass Vectors(stretch=False)"
@@ -110,6 +112,19 @@ def check_frames(sample: Sample, total: int, spacing_key: str | None) -> None:
                 "behind: declare it as augd.Label(axes='T') to move it too, or as augd.Keep() if it is meant to stay. "
                 "Points go in one table, as Points(axes='TYX')"
             )
+    _warn_of_timeless(sample, total)
+
+
+def _warn_of_timeless(sample: Sample, total: int) -> None:
+    """Not refused, since a video may well have as many objects as frames."""
+    timeless = [entry.path for entry in sample.arrays if "T" not in entry.axes and entry.path]
+    listed = collections.Counter(path[:-1] for path in timeless if isinstance(path[-1], int) and path[:-1])
+    tables = [each.path for each in sample.coordinates if each.frame_column is None and each.count == total]
+    for path in (*tables, *(path for path, count in listed.items() if count == total)) if total > 1 else ():
+        warn(
+            f"One item for each frame? {describe(path)} has as many, but no T axis, so a crop or flip along T leaves "
+            "it as it is. Stack arrays along T, and put points in one table, as Points(axes='TYX')."
+        )
 
 
 def _is_geometry(path: Path, value: Any) -> bool:
@@ -120,7 +135,7 @@ def _is_geometry(path: Path, value: Any) -> bool:
 
 def _cut_values(path: Path, target: Image | Label, values: Any, numbers: AnyArray, border: str | None) -> Any:
     border, fill = border and (target.border or border), target.fill if isinstance(target.fill, int | float) else 0
-    if isinstance(values, np.ndarray) and values.dtype.kind in "OSU":
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OSUMm":
         return np.array(_cut_values(path, target, values.tolist(), numbers, border), values.dtype)
     if isinstance(values, list | tuple):
         frames = _sources(numbers, len(values), border).tolist()

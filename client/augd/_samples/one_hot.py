@@ -86,12 +86,14 @@ class _Ids(ArrayEntry):
         return self._ids_of(dtypes.numbers(super().read(box), self._own_dtype))
 
     def _ids_of(self, values: AnyArray) -> AnyArray:
-        # argmax along a leading axis is several times slower.
+        # argmax along a leading axis, or assigning under a mask, is several times slower.
         first, *others = np.moveaxis(values, -4, 0)
-        highest, ids = first.copy(), np.where(first != 0, np.int32(0), np.int32(_NO_CLASS))
+        highest, narrow = first.copy(), np.zeros(first.shape, np.min_scalar_type(len(others)))
         for id_, channel in enumerate(others, 1):
-            ids[channel > highest] = id_
+            np.maximum(narrow, (channel > highest).view(np.uint8) * narrow.dtype.type(id_), out=narrow)
             np.maximum(highest, channel, out=highest)
+        ids = narrow.astype(np.int32)
+        ids[(narrow == 0) & (first == 0)] = _NO_CLASS
         if isinstance(self.target, Label):
             np.copyto(ids, first, "unsafe", _is_ignored(values, -4))
         return ids[..., None, :, :, :]
@@ -118,8 +120,9 @@ class _RestoredIds(_Ids):
     def hand_back(self, result: AnyArray, dtype: str) -> Any:
         """An id that has no channel, as a fill of 255 has not, goes into all of them."""
         axis, own = self.axes.index("C"), self._own_dtype
-        classes = np.arange(self._classes).reshape(-1, *[1] * (result.ndim - axis - 1))
-        one_hot = np.where(result == classes, dtypes.scalar(self._value, own), dtypes.scalar(0, own))
+        classes = np.arange(self._classes, dtype=np.int32).reshape(-1, *[1] * (result.ndim - axis - 1))
+        one_hot = (result == classes).astype(dtypes.storage(own), copy=False)
+        one_hot *= dtypes.scalar(self._value, own)
         if (is_other := (result != _NO_CLASS) & ((result < 0) | (result >= self._classes))).any():
             np.copyto(one_hot, dtypes.convert(result, dtype, own), where=is_other)
         return super().hand_back(np.ascontiguousarray(one_hot), own)

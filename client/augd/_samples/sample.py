@@ -52,9 +52,20 @@ def target_at(targets: Any, path: Path) -> Target | None:
     return targets if isinstance(targets, Target) else next(filter(None, map(BY_KEY.get, path[::-1])), None)
 
 
+def by_position(targets: Any, value: Any) -> Any:
+    """With those for a named tuple's fields in a tuple, since its entries' paths are indices."""
+    if not isinstance(targets, Mapping):
+        return targets
+    if isinstance(value, tuple) and targets.keys() <= set(fields := getattr(value, "_fields", ())) and fields:
+        return tuple(by_position(targets.get(name), item) for name, item in zip(fields, value))
+    items = containers.items_of(value) or {}
+    return FrozenDict({key: by_position(target, items.get(key)) for key, target in targets.items()})
+
+
 def holds_ids(value: Any) -> bool:
     """Whether a single array has a dtype that is used for ids, and that no camera or scanner writes."""
-    if vision.MODULE in sys.modules and isinstance(vision.target_of(value), Points | Boxes):
+    is_table = vision.MODULE in sys.modules and isinstance(vision.target_of(value), Points | Boxes)
+    if is_table or isinstance(value, dict):  # whose attributes may be its items
         return False
     dtype = getattr(value, "dtype", None)
     name = dtypes.name_of(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")

@@ -201,8 +201,9 @@ class Label(Target):
         smooth: If True, each voxel takes the id that has the largest total weight under linear interpolation, and a tie
             goes to the nearest voxel. This gives smoother outlines than the nearest voxel does.
         swap: Pairs of ids that trade places when a draw mirrors the sample, such as `[(2, 3)]` for the left and right
-            kidney. They are the input's ids, before any `Relabel`. A label that you give to a draw or to its `invert`
-            follows the pipeline's pairs, unless it has `swap=[]`.
+            kidney. They are the input's ids, before any `Relabel`, and trade places before the first step, so every
+            step sees them as the output has them. A label that you give to a draw or to its `invert` follows the
+            pipeline's pairs, unless it has `swap=[]`.
         axes: This entry's axes, if they differ from the pipeline's. The spatial letters must be the same ones.
             `"T"` declares one id for each time point, which a crop along T takes with it.
         border: This entry's border, which replaces the pipeline's.
@@ -291,7 +292,8 @@ class Vectors(Target):
 
     The array's C axis holds one component for each spatial axis, in the order of those axes and in voxels. The field is
     resampled linearly, and each vector `v` becomes `J @ v`, where `J` is the local Jacobian of the map from input to
-    output. The fill is 0, intensity transforms leave it alone, and an integer field comes back as float32.
+    output. The fill is 0, and a border that mirrors the image mirrors the vectors too. Intensity transforms leave it
+    alone, and an integer field comes back as float32.
 
     Args:
         axes: This entry's axes, if they differ from the pipeline's. They must include C, as `"CYX"` does.

@@ -71,7 +71,8 @@ class RandomCrop(BaseCrop):
         min_share: The least part of the patch that is foreground, from 0 to 1, by the label `foreground` or else by
             the mask `within`. The patch is then not centred, but lies at any place that has as much, or else at one of
             the fullest. A warped patch's share is estimated on 4,096 points, and a rare place can be missed after
-            a warp, or among more than 16 clips along T.
+            a warp, or among more than 16 clips along T. A label in memory is searched in another way than a lazy one,
+            so a key gives them different patches.
         p: The probability that the transform is applied.
 
     Examples:

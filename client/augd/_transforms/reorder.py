@@ -78,7 +78,7 @@ class Flip(Transform):
             return
         self._require_axis("T", axes, targets)
         for path, target in targets:
-            if isinstance(target, Vectors) and target.stretch and "T" in (target.axes or axes):
+            if isinstance(target, Vectors) and target.stretch:
                 self._fail(
                     f"{describe(path)} may be a flow from each frame to the next, which reversing time would make "
                     "wrong: leave T out, or if it holds only directions, declare it as Vectors(stretch=False)"

@@ -78,6 +78,13 @@ INLINE void store_run(__global uchar *start, int itemsize, int count, bool rever
     if (count >= LANES && itemsize == 4) STORE_RUN(uint, start, bits.low);
     else if (count >= LANES && itemsize == 1) STORE_RUN(uchar, start, bits.low);
     else if (count >= LANES && itemsize == 2) STORE_RUN(ushort, start, bits.low);
+#if LANES == 8
+    else if (count >= LANES) {
+        uint16 both = (uint16)(bits.low, bits.high);
+        STORE_RUN(uint, start, both.s08192a3b);
+        STORE_RUN(uint, start + 32, both.s4c5d6e7f);
+    }
+#endif
 #ifdef MASKED
     else if (count > 0 && itemsize < 8) {
         int skipped = reversed ? LANES - count : 0;

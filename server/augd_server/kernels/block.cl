@@ -151,6 +151,32 @@ INLINE Set vote(Pass pass, const Sorted *sorted) {
     return edge_of(pass, sorted);
 }
 
+// Ids of eight bytes. A lane's corners are compared as whole numbers, and nearly always agree.
+INLINE Set vote_wide(Pass pass, const Sorted *sorted) {
+    Array array = pass.source.array;
+    int row = array.row_step, plane = sorted->deep ? array.plane_step : 0;
+#define CORNER(k) ((k >> 2) * plane + (k >> 1 & 1) * row + (k & 1))
+    EACH_IN(sorted->inner) {
+        const Cell *cell = sorted->cells + v;
+        fetch_ahead(pass, cell);
+        long differences = 0;
+        for (int lane = 0; lane < LANES; lane++) {
+            __global const long *at = (__global const long *)pass.source.base + cell->index.lane[lane];
+            UNROLLED for (int k = 1; k < 8; k++) differences |= at[CORNER(k)] ^ at[0];
+        }
+        Bits ids[8];
+        intN index = REINTERPRET(cell->index.vector, int);
+        ids[0] = gather_bits(pass.source.base, 8, index);
+        if (differences) {
+            UNROLLED for (int k = 0; k < 8; k++) ids[k] = as_id(gather_bits(pass.source.base, 8, index + CORNER(k)), array);
+            ids[0] = elect(ids, cell->z, cell->y, cell->x);
+        }
+        put(pass, v, ids[0]);
+    }
+    fill_outer(pass, sorted, fill_bits_of(pass.source));
+    return edge_of(pass, sorted);
+}
+
 INLINE Set copy(Pass pass, const Sorted *sorted) {
     EACH_IN(sorted->inner) {
         const Cell *cell = sorted->cells + v;
@@ -189,11 +215,14 @@ INLINE void sample_channel(Pass pass, const Sorted *sorted) {
     else if (method == LINEAR && widens == UINT8) left = interpolate(widened(pass, UINT8, 1), sorted, LINEAR);
     else if (method == LINEAR) left = interpolate(pass, sorted, LINEAR);
     else if (method == COPY && itemsize == 1) left = copy(known_to_be(pass, UINT8, 1), sorted);
-    else if (method == COPY) left = copy(pass, sorted);
+    else if (method == COPY && itemsize == 2) left = copy(known_to_be(pass, UINT16, 2), sorted);
+    else if (method == COPY && itemsize == 4) left = copy(known_to_be(pass, FLOAT32, 4), sorted);
+    else if (method == COPY) left = copy(known_to_be(pass, dtype, 8), sorted);
     else if (method == CUBIC && usual == FLOAT32) left = interpolate(known_to_be(pass, FLOAT32, 4), sorted, CUBIC);
     else if (method == CUBIC) left = interpolate(pass, sorted, CUBIC);
     else if (method == VOTE && itemsize == 1) left = vote(known_to_be(pass, dtype, 1), sorted);
     else if (method == VOTE && itemsize <= 4) left = vote(pass, sorted);
+    else if (method == VOTE) left = vote_wide(known_to_be(pass, dtype, 8), sorted);
     if (left) {
         Pass escaping = pass;
         sample_slowly(&escaping, left);

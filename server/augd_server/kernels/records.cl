@@ -32,8 +32,8 @@ typedef struct { float value; uint bits[2]; } Fill;
 // The target has a margin of one voxel around the grid.
 typedef struct { Array target; Chain chain; } Positions;
 
-// Without `positions`, the map is the matrix.
-typedef struct { Array source, target, positions; float matrix[12]; int components, keep_length; } Turn;
+// Without `positions`, the map is the matrix. `border` mirrors it beyond the edges `low` and `high`.
+typedef struct { Array source, target, positions; float matrix[12], low[3], high[3]; int components, keep_length, border; } Turn;
 
 // How a CPU makes a pointwise pass. One that is PERMUTED is tabulated where vectors can look bytes up, and else computed.
 enum Way { COMPUTED, TABULATED, PERMUTED, REORDERED };
@@ -49,8 +49,8 @@ enum Mixture { HUE, STAIN };
 // `rows` finds a (start, length) for each group. A negative length leaves the group alone.
 typedef struct { Array arrays[2]; Groups groups; int kind; uint rows, key[2], bits[2]; int origin[3]; } Operation;
 
-// `table` finds the pairs: old bits, then new bits. The old bits rise.
-typedef struct { Array source, target; uint table; int pairs; } Relabel;
+// `table` finds the pairs: old bits, then new bits. The old bits rise. Or it has the new id for each of the first `listed`.
+typedef struct { Array source, target; uint table; int pairs; uint listed; } Relabel;
 
 // `rows` finds a (start, length) of weights for each group, along each axis. `long_filter` uses only those of `axis`.
 // On a CPU, `filter` may be given interleaved channels as one, in which neighbours along X are `apart`.

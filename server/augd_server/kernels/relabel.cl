@@ -32,7 +32,11 @@ KERNEL(relabel) {
         for (int x = tile.x; x < tile.x_stop; x += LANES) {
             int first = index_of(stage.source, tile.z, y, x), count = tile.x_stop - x;
             Bits result = load_bits(source, stage.source.itemsize, first, count), id = as_id(result, stage.source);
-            if (LANES > 1 && stage.pairs <= FEW_PAIRS) for (int n = 0; n < stage.pairs; n++) replace_id(id, pairs[n], &result);
+            if (stage.listed) {
+                intN is_listed = (id.high == 0u) & (id.low < stage.listed);
+                uintN found = GATHER(uint, (__global const uchar *)pairs, is_listed ? REINTERPRET(id.low, int) : 0);
+                result.low = is_listed ? found : result.low;
+            } else if (LANES > 1 && stage.pairs <= FEW_PAIRS) for (int n = 0; n < stage.pairs; n++) replace_id(id, pairs[n], &result);
             else {
                 UintLanes low = {id.low}, high = {id.high};
                 for (int lane = 0; lane < LANES && stage.pairs; lane++)

@@ -42,6 +42,13 @@ INLINE Position turned_at_its_length(Matrix jacobian, Position v) {
     return kept;
 }
 
+// Whether a position lies in a mirror image of the grid. Those of MIRROR share their end voxels.
+INLINE intN is_mirrored(floatN position, float low, float high, int border) {
+    float inset = border == MIRROR ? 0.5f : 0.0f;
+    intN image = floor_index(tame((position - low - inset) / (high - low - 2 * inset)));
+    return ((position < low) | (position >= high)) & ((image & 1) != 0);
+}
+
 KERNEL(turn) {
     Memory memory = MEMORY;
     Turn turn = *RECORD(Turn);
@@ -54,9 +61,12 @@ KERNEL(turn) {
     for (int y = tile.y; y < tile.y_stop; y++)
         for (int x = tile.x; x < tile.x_stop; x += LANES) {
             int first = index_of(turn.target, tile.z, y, x), count = tile.x_stop - x;
+            Position index = {(floatN)tile.z, (floatN)y, lane_positions(x)}, read = moved_by(m, index);
+            floatN at[3] = {read.z, read.y, read.x};
             if (turn.positions.channels) {
                 Array positions = turn.positions;
                 int centre = index_of(positions, tile.z + 1, y + 1, x + 1);
+                for (int axis = 0; axis < 3; axis++) at[axis] = decode(load_bits(channel_start(memory, positions, axis), 4, centre, count).low, FLOAT32);
                 jacobian.by_z = difference(memory, positions, centre, positions.y * positions.x, count, tile.z, turn.target.z);
                 jacobian.by_y = difference(memory, positions, centre, positions.x, count, y, turn.target.y);
                 jacobian.by_x = difference(memory, positions, centre, 1, count, LANE_INDEX + x, turn.target.x);
@@ -64,6 +74,8 @@ KERNEL(turn) {
             floatN v[3] = {0.0f, 0.0f, 0.0f};
             for (int axis = first_axis; axis < 3; axis++)
                 v[axis] = load_values(channel_start(memory, turn.source, first_channel + axis), turn.source, first, count);
+            for (int axis = first_axis; axis < 3 && (turn.border == REFLECT || turn.border == MIRROR); axis++)
+                v[axis] = is_mirrored(at[axis], turn.low[axis], turn.high[axis], turn.border) ? -v[axis] : v[axis];
             Position vector = {v[0], v[1], v[2]};
             Position moved = turn.keep_length ? turned_at_its_length(jacobian, vector) : solve_linear(jacobian, vector);
             // Fill is a zero vector, and stays one where the map is undefined.

@@ -10,7 +10,7 @@ from augd_protocol import plan
 from ..kernels import records
 from ..kernels.profiles import CPU, FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity, pointwise, stacks
+from . import intensity, pointwise, relabelling, stacks
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
@@ -20,7 +20,7 @@ from .table import Placed, Table, as_one_channel, packed_groups
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
 _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
-_Positions, _Turn, _Relabel = map(records.packer, ("Positions", "Turn", "Relabel"))
+_Positions, _Turn = map(records.packer, ("Positions", "Turn"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
 _Shrink = records.packer("Shrink")
@@ -187,6 +187,9 @@ class StageWriter:
             matrix=matrix,
             components=stage.components,
             keep_length=stage.keep_length,
+            border=_BORDERS[stage.border],
+            low=(stage.grid or _EVERYWHERE).low,
+            high=(stage.grid or _EVERYWHERE).high,
         )
         self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
         if positions:
@@ -202,13 +205,6 @@ class StageWriter:
         self.calls.append(call)
         if parts and index is not None:
             self._parts[index] = parts
-
-    def _relabel(self, stage: plan.Relabel, source: Placed, target: Placed) -> None:
-        new = {source.words(old): source.words(bits) for old, bits in stage.pairs}
-        words = [word for old in sorted(new, key=lambda old: old[::-1]) for word in (*old, *new[old])]
-        pairs = self._table.add_numbers("I", words)
-        record = _Relabel(source=source.packed, target=target.packed, table=pairs, pairs=len(new))
-        self._call_on_tiles("relabel", record, target.shape, 0.5 + _NUMBER_COST * min(len(stage.pairs), 64))
 
     def _one_call(self, stage: Any, source: Placed, target: Placed) -> None:
         self.calls.append(_ONE_CALL[type(stage)](stage, source, target, self._table, self._profile))
@@ -312,6 +308,7 @@ class StageWriter:
 
 _ONE_CALL: dict[type, Callable[[Any, Placed, Placed, Table, Profile], KernelCall]] = {
     plan.Median: intensity.median,
+    plan.Relabel: relabelling.lower,
     plan.Band: intensity.band,
     plan.Convolution: intensity.convolution,
 }
@@ -324,7 +321,6 @@ _WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
     plan.Coarsen: StageWriter._coarsen,
     plan.Statistics: StageWriter._statistics,
     plan.Turn: StageWriter._turn,
-    plan.Relabel: StageWriter._relabel,
     **dict.fromkeys(_ONE_CALL, StageWriter._one_call),
     plan.Circular: StageWriter._circular,
     plan.Percentiles: StageWriter._percentiles,
