@@ -60,3 +60,16 @@ def test_nan_sorts_last(rng, size):
     image = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -2, -1e-40, 3e38], (9, 43)).astype(np.float32)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, size // 2, "symmetric"), (size, size))
     assert_array_equal(apply(augd.Median(size), image), np.sort(windows.reshape(9, 43, -1))[..., size * size // 2])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+@pytest.mark.parametrize("shape", [(5, 150, 7), (2, 97, 24), (3, 40, 1)])
+def test_a_stack_with_its_few_slices_last_is_ranked_and_blurred_as_in_scipy(each_profile, rng, shape, dtype):
+    image, flip = rng.integers(0, 200, shape).astype(dtype), augd.Flip("YZ", p=1)
+    for size in (3, 3, 3), (1, 5, 3):
+        ranked = augd.Pipeline([augd.Median(size)], axes="XYZ")(image)
+        assert_array_equal(ranked, ndimage.median_filter(image, size))
+    for sigmas in (1, 2, 0.5), (0, 9, 1):
+        blurred = augd.Pipeline([augd.Blur(dict(zip("XYZ", sigmas))), flip], axes="XYZ")(image)
+        expected = ndimage.gaussian_filter(image.astype(float), sigmas)[:, ::-1, ::-1]
+        np.testing.assert_allclose(blurred, expected, atol=1e-3)

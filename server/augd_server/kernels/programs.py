@@ -46,7 +46,7 @@ PROGRAMS = (
         ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen", "band"),
     ),
     Program(("convolution",), ("convolution",)),
-    Program(("measure", "merge", "gather"), ("team", "measuring", "statistics", "gather")),
+    Program(("measure", "merge", "gather", "transpose"), ("team", "measuring", "statistics", "gather")),
     Program(
         ("median", "tally", "narrow"),
         (

@@ -78,6 +78,7 @@ typedef struct { Array source, target; Groups groups; int fan_in; } Merge;
 
 // The source is in `exchange`. Its first element and its steps along channels, Z, Y and X count elements.
 typedef struct { Array target; long first, steps[4]; } Gather;
+typedef struct { Array source, target; } Transpose;
 
 // `sizes` finds three ints for each group. A GPU's team takes `span` voxels of a row. `apart` is as in `Filter`.
 typedef struct { Array source, target; Groups groups; uint sizes; int span, apart; } Median;

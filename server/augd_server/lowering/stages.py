@@ -10,12 +10,13 @@ from augd_protocol import plan
 from ..kernels import records
 from ..kernels.profiles import CPU, FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity, pointwise, relabelling, stacks
+from . import intensity, pointwise, relabelling, stacks, thin_arrays
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
 from .shrinking import Shrink
 from .table import Placed, Table, as_one_channel, packed_groups
+from .thin_arrays import Neighbouring
 
 _BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
 _METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
@@ -23,7 +24,7 @@ _Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Ch
 _Positions, _Turn = map(records.packer, ("Positions", "Turn"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
-_Shrink = records.packer("Shrink")
+_Shrink, _Transpose = map(records.packer, ("Shrink", "Transpose"))
 
 _ZEROS = [0.0] * CPU.lanes_of("shrink")  # a shrinking's weights are read in vectors, from the one before the first
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
@@ -53,7 +54,20 @@ class StageWriter:
         if type(stage) is plan.Warp:
             self._warp(stage)
             return
-        _WRITERS[type(stage)](self, stage, self._arrays[stage.source], self._arrays[stage.target])
+        source, target = self._arrays[stage.source], self._arrays[stage.target]
+        if isinstance(stage, Neighbouring) and self._profile is not GPU and thin_arrays.is_thin(source):
+            self._write_transposed(stage, source, target)
+        else:
+            _WRITERS[type(stage)](self, stage, source, target)
+
+    def _write_transposed(self, step: Neighbouring, source: Placed, target: Placed) -> None:
+        channels, z, y, x = source.shape
+        before, after = (self._scratch.take(each.dtype, (channels, z, x, y)) for each in (source, target))
+        self._call_on_tiles("transpose", _Transpose(source=source.packed, target=before.packed), before.shape, 0.5)
+        _WRITERS[type(step)](self, thin_arrays.transposed(step), before, after)
+        self._call_on_tiles("transpose", _Transpose(source=after.packed, target=target.packed), target.shape, 0.5)
+        self._scratch.release(before)
+        self._scratch.release(after)
 
     def write_copy(self, source: Placed, target: Placed, index: int | None = None) -> None:
         """Interleaves channels, or separates those of the job's array `index`. Every bit stays as it is."""
