@@ -25,7 +25,7 @@ def check_overlap(overlap: Any, views: int | None, pipeline: Pipeline) -> None:
     crops = [leaf for leaf in pipeline._drawer.leaves if isinstance(leaf, RandomCrop)]
     if overlap and not (crops and views and views > 1):
         raise InvalidInput("overlap places the crops of several views: pass views=2, and a pipeline with a RandomCrop")
-    if overlap and crops[-1].min_share:
+    if overlap and any(crop.min_share for crop in crops):
         raise InvalidInput("overlap and RandomCrop's min_share would both place the later views: drop one of them")
 
 

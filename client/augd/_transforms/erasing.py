@@ -120,8 +120,9 @@ class DropPlanes(_Erasing):
     `x[indices] = value`. Labels are not changed. It imitates the missing sections of serial electron microscopy, for
     which `DropPlanes((0, 2), axes="Z")` is typical.
 
-    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept. If
-    you apply a draw to an image with fewer channels, and it would lose them all, that is the first.
+    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept, also
+    by several such steps. If you apply a draw to an image with fewer channels, and it would lose them all, that is the
+    first.
 
     Args:
         count: The number of planes, from 0 to 1,024. A pair draws a whole number, with both ends included. If the axis
@@ -158,7 +159,7 @@ class DropPlanes(_Erasing):
     def _draw(self, builder: DrawBuilder) -> None:
         if self.axes != "C":
             return super()._draw(builder)
-        step, dropped = self._without_channels(builder.sample, builder.rng)
+        step, dropped = self._without_channels(builder.sample, builder.rng, builder.kept_channels)
         self._add_step(step, builder)
         return builder.note(self, **({"per_T": dropped} if self.per else {"C": dropped[0]}))
 
@@ -166,18 +167,23 @@ class DropPlanes(_Erasing):
         if self.axes != "C":
             return super()._fitted(step, sample, seed)
         self._check_entries(sample)
-        return [self._without_channels(sample, np.random.default_rng(seed))[0]]
+        return [self._without_channels(sample, np.random.default_rng(seed), set())[0]]
 
-    def _without_channels(self, sample: Sample, rng: "np.random.Generator") -> tuple[IntensityStep, list[list[int]]]:
-        """The step, and each frame's dropped channels. The one that is sure to stay is one that every image has."""
+    def _without_channels(
+        self, sample: Sample, rng: "np.random.Generator", kept: set[int]
+    ) -> tuple[IntensityStep, list[list[int]]]:
+        """The step, and each frame's dropped channels. The one that is sure to stay is one that every image has.
+
+        It is added to `kept`, unless earlier steps have left theirs there.
+        """
         per = f"{self.per or ''}C"
         frames, channels = self._counts(sample, per)
         fewest = min((image.size_of("C") for image in sample.arrays if self._acts_on(image)), default=1)
-        dropped = []
+        dropped, earlier = [], set(kept) if kept and max(kept) < fewest else None
         for _ in range(frames):
             count = draw_count(self.count, rng) if self.p_channel == 1 or rng.random() < self.p_channel else 0
-            others = list(range(channels))
-            del others[rng.integers(fewest)]
+            kept |= (staying := earlier or {int(rng.integers(fewest))})
+            others = [channel for channel in range(channels) if channel not in staying]
             rng.shuffle(others)
             dropped.append(sorted(others[:count]))
         everywhere = as_row(_Holes(self.value, _EVERYWHERE))

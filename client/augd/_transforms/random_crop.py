@@ -23,7 +23,7 @@ from .._geometry.holding import shift_to_hold, shift_to_hold_whole
 from .._geometry.patch_room import PatchRoom
 from .._geometry.placing import Patch, Starts, Steer
 from .._samples.entries import ArrayEntry, Path, describe, is_named
-from .._samples.targets import Boxes, Points, Target
+from .._samples.targets import Boxes, Points, Target, Vectors
 from .base import BaseCrop
 from .parameters import CHANCE, Interval, Sizes, is_number
 
@@ -133,9 +133,13 @@ class RandomCrop(BaseCrop):
             )
 
     def _check_layout(self, axes: str, targets: list[tuple[Path, Target]]) -> None:
-        for path, target in targets if self.min_share else ():
-            if isinstance(target, Points | Boxes) and self.foreground is not None and is_named(path, self.foreground):
-                self._fail(f"min_share counts voxels, and {describe(path)} is {target!r}: name a label")
+        if not (self.min_share or self.per_class or self.ratios):
+            return
+        name = self.within if self.foreground is None else self.foreground
+        need = "min_share counts voxels" if self.min_share else "per_class and ratios need ids"
+        for path, target in targets:
+            if isinstance(target, Points | Boxes | Vectors) and is_named(path, name):
+                self._fail(f"{need}, and {describe(path)} is {target!r}: name a label")
 
     def _check_ratios(self) -> None:
         if self.foreground is None or self.per_class or self.p_foreground != 1:

@@ -17,7 +17,7 @@ from .._forking import cached_property
 from .._geometry.box import Box, Triple
 from .._planning.effects import Noisy, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
-from .._samples.entries import ArrayEntry, Path
+from .._samples.entries import ArrayEntry, Path, describe, is_named
 from .._samples.sample import BY_KEY
 from .._samples.targets import Image, Label, Target
 from .base import Transform
@@ -130,6 +130,13 @@ class Synthesize(Intensity):
         own = next((target for path, target in targets if path in ((), (self.into,))), BY_KEY.get(self.into))
         if not (isinstance(own, Image) and own.intensity):
             self._fail(f"into={self.into!r} must be an image: write targets={{{self.into!r}: augd.Image()}}")
+        for path, target in targets:
+            if not is_named(path, self.label):
+                continue
+            if not isinstance(target, Label):
+                self._fail(f"label={self.label!r} must name a label, and {describe(path)} is {target!r}")
+            if "T" in (target.axes or "") and "T" not in (own.axes or axes):
+                self._fail(f"{describe(path)} has time frames, and into={self.into!r} has none: give that a T axis")
 
     @cached_property
     def _ranges(self) -> tuple[Three, bool, Three, bool]:
