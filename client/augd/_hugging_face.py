@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from augd_protocol.errors import InvalidInput
 
 from ._samples import containers
+from ._samples.sample import target_at
+from ._samples.targets import Image, Label
 
 
 class _InHand(NamedTuple):
     batch: Mapping[Any, Any]
-    is_whole: bool = True  # and not some `input_columns`, which have no names
     may_be_arrays: bool = False  # as in `map`. An array in a transform's batch is its user's, and may be one row's.
 
     def length_of(self, column: Any) -> int:
@@ -36,7 +37,7 @@ def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None
         return None
     if value is batch or any(own is theirs for own in columns.values() for theirs in given):
         return [{**value, **dict(zip(columns, row))} for row in zip(*columns.values())]
-    if count == 1 or not found.is_whole or not any(_is_image(each[0]) for each in columns.values()):
+    if count == 1 or not any(_holds_image(each[0]) and not isinstance(each[0], Mapping) for each in columns.values()):
         return None
     if any(own is cell for own in columns.values() for theirs in given if isinstance(theirs, list) for cell in theirs):
         return None
@@ -46,9 +47,13 @@ def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None
     )
 
 
-def with_pictures(rows: list[dict[Any, Any]]) -> dict[int, dict[Any, Any]]:
+def with_pictures(rows: list[dict[Any, Any]], targets: Any) -> dict[int, dict[Any, Any]]:
     """By their numbers, without those that have None for every picture."""
-    names = [name for name in rows[0] if name == "image" or any(_holds_image(row[name]) for row in rows)]
+    names = [
+        name
+        for name in rows[0]
+        if isinstance(target_at(targets, (name,)), Image | Label) or any(_holds_image(row[name]) for row in rows)
+    ]
     return {n: row for n, row in enumerate(rows) if not names or any(row[name] is not None for name in names)}
 
 
@@ -73,8 +78,8 @@ def _batch_in_hand(frame: FrameType | None) -> _InHand | None:
             if frame.f_code.co_name == "format_batch" and given is None:
                 return _InHand(names["batch"]) if "batch" in names else None
             if given is None and (arguments := names.get("fn_args")):
-                is_whole = isinstance(arguments[0], Mapping)
-                given = _InHand(arguments[0] if is_whole else dict(enumerate(arguments)), is_whole, may_be_arrays=True)
+                is_whole = isinstance(arguments[0], Mapping)  # and not some `input_columns`
+                given = _InHand(arguments[0] if is_whole else dict(enumerate(arguments)), may_be_arrays=True)
             if (is_batched := names.get("batched", getattr(names.get("self"), "batched", None))) is not None:
                 return given if is_batched else None
         frame = frame.f_back

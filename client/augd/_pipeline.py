@@ -140,7 +140,7 @@ class Pipeline(Configuration):
                 )
             sample = (sample, *rest)
         if "datasets" in sys.modules and (rows := _hugging_face.rows_of(sample, sys._getframe(1))):
-            present = _hugging_face.with_pictures(rows)
+            present = _hugging_face.with_pictures(rows, self.targets)
             keys = [None if key is None else (*parse_key(key), number) for number in present]
             results = dict(zip(present, run(self._drawer.tasks(list(present.values()), keys, spacing))))
             return _hugging_face.columns_of([results.get(number, row) for number, row in enumerate(rows)])

@@ -282,6 +282,8 @@ def test_a_named_tuple_is_inverted_with_the_targets_of_its_fields():
     draw = augd.Pipeline(steps, axes="YX", targets=targets).draw(sample)
     restored = draw.invert(draw(sample))
     assert (restored.image.tolist(), restored.label.tolist()) == ([[0, 0.5, 0.5, 0]], [[0, 1, 1, 0]])
+    draw = augd.Pipeline(steps, axes="YX", targets=(targets,)).draw((sample,))
+    assert draw.invert(draw((sample,)))[0].image.tolist() == restored.image.tolist()
 
 
 def test_a_label_that_a_lambda_makes_is_swapped_by_a_later_mirror_alone():

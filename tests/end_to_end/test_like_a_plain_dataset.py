@@ -463,3 +463,13 @@ def test_a_slice_of_hugging_face_is_stacked_or_else_lists_its_views():
     aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX")
     assert AugmentedDataset(table, aug)[:3]["image"].shape == (3, 2, 2)
     assert list(map(len, AugmentedDataset(table, aug, views=2)[:3])) == [2] * 3
+
+
+def test_a_missing_picture_passes_through_alone_and_rebuilt_rows_never_share_a_draw():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"img": [None] * 3}, datasets.Features(img=datasets.Image()))
+    aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX", targets={"img": augd.Image()})
+    assert table.with_transform(aug)[1] == {"img": None}
+    with pytest.raises(augd.InvalidInput, match="pass a tuple"):
+        table.map(lambda cells: aug({"img": [np.eye(4) for _ in cells]}), batched=True, input_columns="img")

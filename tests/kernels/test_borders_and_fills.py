@@ -153,3 +153,14 @@ def test_a_flow_leads_to_the_same_content_in_every_part_of_the_border(steps, bor
     is_far_from_folds = (np.abs(result["image"] - 11.5) < 7).all(axis=0)
     change = (slopes * result["flow"]).sum(axis=1)[:, is_far_from_folds]
     np.testing.assert_allclose(change, np.broadcast_to([[0.125], [-0.25]], change.shape), atol=0.03)
+
+
+@pytest.mark.parametrize("border", ["reflect", "mirror"])
+def test_padded_vectors_are_exact_and_mirrored_as_on_the_device(border, rng):
+    flow, steps = rng.normal(size=(2, 5, 7)), [augd.Rot90(1), augd.Pad(24)]
+    on_host, on_device = (
+        augd.Pipeline([*first, *steps], axes="CYX", border=border, targets=augd.Vectors())(flow)
+        for first in ([], [augd.Shift(1e-4), augd.Brightness(p=0)])
+    )
+    assert set(np.abs(on_host).flat) == set(np.abs(flow).flat)
+    np.testing.assert_allclose(on_host, on_device, atol=0.01)

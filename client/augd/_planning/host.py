@@ -135,13 +135,25 @@ def through_window(values: AnyArray, run: Run) -> AnyArray | None:
     return part if order == (0, 1, 2) else part.transpose(_orders(*order, values.ndim - 3)[1])
 
 
-def reorient_vectors(values: AnyArray, dtype: str, moves: Moves) -> AnyArray:
-    """Swaps and negates components, which are the last axis before Z, as `moves` does the axes."""
+def signs_of(run: Run, wanted: Box, border: str) -> list[AnyArray]:
+    """For each source axis, its direction at each wanted voxel. A border's mirror images run the other way."""
+    signs = []
+    for (output_axis, direction, offset), length in zip(run.whole_voxels or [], run.source_shape):
+        at = direction * np.arange(*wanted.ranges[output_axis]) + offset
+        period = {"reflect": length, "mirror": length - 1}.get(border, 0)
+        is_mirrored = ((at < 0) | (at >= length)) & (period > 0) & (at // max(period, 1) % 2 == 1)
+        signs.append(np.where(is_mirrored, -direction, direction).reshape(-1, *[1] * (2 - output_axis)))
+    return signs
+
+
+def reorient_vectors(values: AnyArray, dtype: str, moves: Moves, signs: list[AnyArray]) -> AnyArray:
+    """Swaps components, which are the last axis before Z, as `moves` does the axes, and gives them those signs."""
     first = 3 - values.shape[-4]
     turned = np.empty(values.shape, dtypes.storage(dtype))
-    for axis, (output_axis, direction, _) in list(enumerate(moves))[first:]:
+    for axis, (output_axis, _, _) in list(enumerate(moves))[first:]:
         component = values[..., axis - first, :, :, :]
-        if direction < 0:
-            component = component ^ 0x8000 if dtype == "bfloat16" else 0 - component
+        if (is_negated := signs[axis] < 0).any():
+            negated = component ^ 0x8000 if dtype == "bfloat16" else 0 - component
+            component = negated if is_negated.all() else np.where(is_negated, negated, component)
         turned[..., output_axis - first, :, :, :] = component
     return turned

@@ -65,7 +65,7 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
                 array.show_fill()
         if not interpolates(array.method, run):
             array.make_room_for_fill()
-        if run.whole_voxels is not None and array.host is not None and not _mirrors_vectors(array, run):
+        if run.whole_voxels is not None and array.host is not None:
             _move_on_host(array, array.host, run, output, array.fill(sees_fill))
         elif run.averaged:
             resize_by_area(array, run.shape, output)
@@ -81,11 +81,6 @@ def add_run(run: Run, arrays: list[PlannedArray], output: Box) -> None:
             array.changed = True
 
 
-def _mirrors_vectors(array: PlannedArray, run: Run) -> bool:
-    """Only the device turns those that the border shows in a mirror."""
-    return isinstance(array.entry.target, Vectors) and array.border in ("reflect", "mirror") and run.window is None
-
-
 def _stays_within_edges(run: Run) -> bool:
     low, high = links.bound(run.backward, (0, 0, 0), minus(run.shape, (1, 1, 1)))
     edges = run.content or links.bound_of_grid([], run.source_shape)
@@ -97,7 +92,8 @@ def _move_on_host(array: PlannedArray, values: HostArray, run: Run, output: Box,
     stored = dtypes.stored_fill(fill, dtype)
     values = values.then(host.VoxelMove(array.job.step_number, run, array.box, output, array.border, stored))
     if isinstance(array.entry.target, Vectors):
-        values = values.then(lambda data: host.reorient_vectors(data, dtype, moves))
+        signs = host.signs_of(run, output, array.border)
+        values = values.then(lambda data: host.reorient_vectors(data, dtype, moves, signs))
     array.hold_on_host(values)
     array.box = output
 

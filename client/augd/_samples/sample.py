@@ -54,11 +54,13 @@ def target_at(targets: Any, path: Path) -> Target | None:
 
 def by_position(targets: Any, value: Any) -> Any:
     """With those for a named tuple's fields in a tuple, since its entries' paths are indices."""
-    if not isinstance(targets, Mapping):
+    if not isinstance(targets, Mapping | tuple):
         return targets
+    items = containers.items_of(value) or {}
+    if isinstance(targets, tuple):
+        return tuple(by_position(target, items.get(index)) for index, target in enumerate(targets))
     if isinstance(value, tuple) and targets.keys() <= set(fields := getattr(value, "_fields", ())) and fields:
         return tuple(by_position(targets.get(name), item) for name, item in zip(fields, value))
-    items = containers.items_of(value) or {}
     return FrozenDict({key: by_position(target, items.get(key)) for key, target in targets.items()})
 
 

@@ -202,8 +202,9 @@ class Label(Target):
             goes to the nearest voxel. This gives smoother outlines than the nearest voxel does.
         swap: Pairs of ids that trade places when a draw mirrors the sample, such as `[(2, 3)]` for the left and right
             kidney. They are the input's ids, before any `Relabel`, and trade places before the first step, so every
-            step sees them as the output has them. A label that you give to a draw or to its `invert` follows the
-            pipeline's pairs, unless it has `swap=[]`.
+            step sees them as the output has them. A label that a `Lambda` adds beside such a one is taken to be made
+            from it, and is not swapped again. A label that you give to a draw or to its `invert` follows the pipeline's
+            pairs, unless it has `swap=[]`.
         axes: This entry's axes, if they differ from the pipeline's. The spatial letters must be the same ones.
             `"T"` declares one id for each time point, which a crop along T takes with it.
         border: This entry's border, which replaces the pipeline's.
