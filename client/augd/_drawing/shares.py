@@ -4,6 +4,7 @@ Random places are tried first, since one usually will do. Only then is the whole
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from operator import mul
@@ -269,9 +270,13 @@ def _box(first: AnyArray, last: AnyArray) -> Box:
 
 
 def _window_sums(counts: AnyArray, size: AnyArray) -> AnyArray:
-    """The running sums may wrap around, which their differences undo."""
+    """It overwrites the counts. The running sums may wrap around, which their differences undo."""
     for axis, length in enumerate(size.tolist()):
-        running = np.moveaxis(counts.cumsum(axis, np.uint32), axis, 0)
+        if length == 1:
+            continue
+        running = np.moveaxis(counts.cumsum(axis, np.uint32) if axis == 2 else counts, axis, 0)
+        for before, row in itertools.pairwise(running) if axis < 2 else ():  # cumsum would go a voxel at a time
+            row += before
         sums = running[length - 1 :].copy("K")
         sums[1:] -= running[:-length]
         counts = np.moveaxis(sums, 0, axis)
