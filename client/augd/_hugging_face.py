@@ -52,7 +52,8 @@ def with_pictures(rows: list[dict[Any, Any]], targets: Any) -> dict[int, dict[An
     names = [
         name
         for name in rows[0]
-        if isinstance(target_at(targets, (name,)), Image | Label) or any(_holds_image(row[name]) for row in rows)
+        if any(_holds_image(row[name]) for row in rows)
+        or (isinstance(target_at(targets, (name,)), Image | Label) and all(row[name] is None for row in rows))
     ]
     return {n: row for n, row in enumerate(rows) if not names or any(row[name] is not None for name in names)}
 

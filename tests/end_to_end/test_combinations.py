@@ -183,7 +183,6 @@ def test_any_steps_let_views_overlap_and_transfer(each_profile, seed):
     ("step", "targets", "complaint"),
     [
         (augd.Synthesize("s"), {"s": augd.Points()}, "must name a label"),
-        (augd.Synthesize("s"), {"s": augd.Label(axes="TYX")}, "has time frames"),
         (augd.RandomCrop(4, "s", per_class=True), {"s": augd.Boxes()}, "need ids"),
         (augd.RandomCrop(4, within="s", min_share=0.5), {"s": augd.Points()}, "counts voxels"),
         (augd.RandomCrop(4, "s", min_share=0.5), {"s": augd.Vectors()}, "counts voxels"),
@@ -215,3 +214,12 @@ def test_all_kinds_of_step_share_one_round_trip(server, spatial):
     grid, before = (16,) * len(spatial), server.status()["requests"]
     aug({"image": np.ones((3, 2, *grid), np.float32), "label": np.ones((3, *grid), np.uint8)})
     assert server.status()["requests"] == before + 1
+
+
+@pytest.mark.parametrize("pers", [(None, None), ("T", None), (None, "T"), ("T", "T")], ids=str)
+def test_steps_that_drop_channels_leave_each_frame_one_and_no_more_than_they_must(server, pers):
+    steps = [augd.DropPlanes(1, "C", per=per) for per in pers]
+    for channels in 2, 5:
+        film = np.ones((6, channels, 2, 2), np.float32)
+        results = augd.Pipeline(steps, axes="TCYX").batch([film] * 20, keys=range(20))
+        assert np.sum(results, axis=2).min() == max(channels - 2, 1)

@@ -471,5 +471,6 @@ def test_a_missing_picture_passes_through_alone_and_rebuilt_rows_never_share_a_d
     table = datasets.Dataset.from_dict({"img": [None] * 3}, datasets.Features(img=datasets.Image()))
     aug = augd.Pipeline([augd.RandomCrop(2)], axes="YX", targets={"img": augd.Image()})
     assert table.with_transform(aug)[1] == {"img": None}
+    assert table.add_column("label", [0, 1, 2]).with_transform(aug)[1] == {"img": None, "label": 1}
     with pytest.raises(augd.InvalidInput, match="pass a tuple"):
         table.map(lambda cells: aug({"img": [np.eye(4) for _ in cells]}), batched=True, input_columns="img")

@@ -121,11 +121,6 @@ class DrawBuilder:
         self._run_starts: list[int] = []  # places in the history
         self._start_run()
 
-    @cached_property
-    def kept_channels(self) -> set[int]:
-        """Those that a step which drops channels has promised to keep."""
-        return set()
-
     def _start_run(self) -> None:
         self._first_grid = self.grid
         self._run_starts.append(len(self._history))

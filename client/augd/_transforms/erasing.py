@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from augd_protocol.plan import MAX_AXIS, Operation
 
 from .._declaring import configuration
 from .._drawing.builder import DrawBuilder
-from .._drawing.steps import IntensityStep
+from .._drawing.steps import IntensityStep, Step
 from .._geometry.box import lift
 from .._planning.effects import Pointwise, ZoomedGrid, as_row
 from .._samples.entries import ArrayEntry, Path
@@ -120,9 +121,9 @@ class DropPlanes(_Erasing):
     `x[indices] = value`. Labels are not changed. It imitates the missing sections of serial electron microscopy, for
     which `DropPlanes((0, 2), axes="Z")` is typical.
 
-    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. One is always kept, also
-    by several such steps. If you apply a draw to an image with fewer channels, and it would lose them all, that is the
-    first.
+    `DropPlanes((0, 2), "C")` erases whole channels, as of missing MRI sequences or stains. A step always keeps
+    one, and heeds earlier such steps unless a `Lambda` comes before it. If you apply a draw to an image with fewer
+    channels, and a step would drop them all, it keeps the first.
 
     Args:
         count: The number of planes, from 0 to 1,024. A pair draws a whole number, with both ends included. If the axis
@@ -159,7 +160,7 @@ class DropPlanes(_Erasing):
     def _draw(self, builder: DrawBuilder) -> None:
         if self.axes != "C":
             return super()._draw(builder)
-        step, dropped = self._without_channels(builder.sample, builder.rng, builder.kept_channels)
+        step, dropped = self._without_channels(builder.sample, builder.rng, builder.steps)
         self._add_step(step, builder)
         return builder.note(self, **({"per_T": dropped} if self.per else {"C": dropped[0]}))
 
@@ -167,28 +168,44 @@ class DropPlanes(_Erasing):
         if self.axes != "C":
             return super()._fitted(step, sample, seed)
         self._check_entries(sample)
-        return [self._without_channels(sample, np.random.default_rng(seed), set())[0]]
+        return [self._without_channels(sample, np.random.default_rng(seed), [])[0]]
 
     def _without_channels(
-        self, sample: Sample, rng: "np.random.Generator", kept: set[int]
+        self, sample: Sample, rng: "np.random.Generator", earlier: Sequence[Step]
     ) -> tuple[IntensityStep, list[list[int]]]:
-        """The step, and each frame's dropped channels. The one that is sure to stay is one that every image has.
-
-        It is added to `kept`, unless earlier steps have left theirs there.
-        """
-        per = f"{self.per or ''}C"
+        """The step, and each frame's dropped channels. Each image keeps one that the `earlier` steps have left it."""
+        per, everywhere = f"{self.per or ''}C", as_row(_Holes(self.value, _EVERYWHERE))
         frames, channels = self._counts(sample, per)
-        fewest = min((image.size_of("C") for image in sample.arrays if self._acts_on(image)), default=1)
-        dropped, earlier = [], set(kept) if kept and max(kept) < fewest else None
-        for _ in range(frames):
+        images = sorted(filter(self._acts_on, sample.arrays), key=lambda image: image.size_of("C"))
+        left = [self._channels_left(image, earlier) for image in images] or [[[0]]]
+        dropped = []
+        for frame in range(frames):
             count = draw_count(self.count, rng) if self.p_channel == 1 or rng.random() < self.p_channel else 0
-            kept |= (staying := earlier or {int(rng.integers(fewest))})
+            staying: set[int] = set()
+            for by_frame in left:
+                for own in [by_frame[frame]] if len(by_frame) == frames else by_frame:
+                    if own and staying.isdisjoint(own):
+                        staying.add(own[rng.integers(len(own))])
             others = [channel for channel in range(channels) if channel not in staying]
             rng.shuffle(others)
             dropped.append(sorted(others[:count]))
-        everywhere = as_row(_Holes(self.value, _EVERYWHERE))
         rows = [[everywhere if channel in each else None for channel in range(channels)] for each in dropped]
         return IntensityStep(self._effect.kind, rows, per, per, self._names), dropped
+
+    def _channels_left(self, image: ArrayEntry, steps: Sequence[Step]) -> list[list[int]]:
+        """In each frame that those steps tell apart."""
+        drops = [
+            step.rows
+            for step in steps
+            if isinstance(step, IntensityStep) and step.kind == self._effect.kind and step.applies_to(image)
+        ]
+        left = []
+        for frame in range(max(map(len, drops), default=1)):
+            lost = {
+                n for rows in drops for n, row in enumerate(rows[frame % len(rows)]) if row and row[1:] == _EVERYWHERE
+            }
+            left.append([channel for channel in range(image.size_of("C")) if channel not in lost])
+        return left
 
     def _draw_values(self, builder: DrawBuilder) -> Drawn:
         grid, rng = builder.grid, builder.rng

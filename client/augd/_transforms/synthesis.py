@@ -17,7 +17,7 @@ from .._forking import cached_property
 from .._geometry.box import Box, Triple
 from .._planning.effects import Noisy, groups_of, unchanged
 from .._planning.planned_array import PlannedArray
-from .._samples.entries import ArrayEntry, Path, describe, is_named
+from .._samples.entries import ArrayEntry, Path
 from .._samples.sample import BY_KEY
 from .._samples.targets import Image, Label, Target
 from .base import Transform
@@ -65,7 +65,8 @@ class _Synthesizing(Noisy[_Contrasts]):
         if reference.entry.channels != frames or frames not in (1, image.entry.size_of("T")):
             raise InvalidInput(
                 f"Synthesize: {reference.entry.name} must hold one id for each voxel of {image.entry.name}, but it has "
-                f"{reference.entry.channels} channels or frames: take the argmax of a one-hot label"
+                f"{reference.entry.channels} channels or frames: take the argmax of a one-hot label, or give the "
+                "image the label's T axis"
             )
         label, origin = reference.on_grid_of(image)
         blank = plan.Operation(self.operation, [], groups_of(image.entry, step.per), [label], origin=origin)
@@ -130,13 +131,8 @@ class Synthesize(Intensity):
         own = next((target for path, target in targets if path in ((), (self.into,))), BY_KEY.get(self.into))
         if not (isinstance(own, Image) and own.intensity):
             self._fail(f"into={self.into!r} must be an image: write targets={{{self.into!r}: augd.Image()}}")
-        for path, target in targets:
-            if not is_named(path, self.label):
-                continue
-            if not isinstance(target, Label):
-                self._fail(f"label={self.label!r} must name a label, and {describe(path)} is {target!r}")
-            if "T" in (target.axes or "") and "T" not in (own.axes or axes):
-                self._fail(f"{describe(path)} has time frames, and into={self.into!r} has none: give that a T axis")
+        if (source := dict(targets).get((self.label,))) is not None and not isinstance(source, Label):
+            self._fail(f"label={self.label!r} must name a label, and its target is {source!r}")
 
     @cached_property
     def _ranges(self) -> tuple[Three, bool, Three, bool]:
