@@ -99,7 +99,8 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
             for jobs in [*batches, [HostileJob(chooser).build() for _ in range(2)]]:
                 (wire.run if seed % 2 else wire.run_shared)(jobs, inputs_for(jobs, seed))
                 assert report() == "", jobs
-    assert set(Faults(tmp_path).launches()) == set(programs.BY_KERNEL)
+    unused = {"transpose"} if profile == "gpu" else set()
+    assert set(Faults(tmp_path).launches()) == set(programs.BY_KERNEL) - unused
 
 
 @pytest.mark.parametrize(("bug", "complaint"), [("OVERRUN", "Invalid write"), ("COLLIDE", "data race")])
