@@ -86,7 +86,7 @@ def tests(visit):
 
 def kernels(visit):
     import augd
-    from augd_server.kernels.programs import BY_KERNEL
+    from augd_server.kernels import profiles, programs
     from tests.support.counting import CASES
 
     from .kernel_time import timed_server
@@ -108,7 +108,7 @@ def kernels(visit):
         )
 
     visit.info()
-    untimed, keys = set(BY_KERNEL), range(1 if visit.rehearse else 5)
+    untimed, keys = set(programs.kernels_of(profiles.GPU)), range(1 if visit.rehearse else 5)
     with timed_server(visit.wanted) as (card, kernel_ms), visit.cpu_server() as cpu:
         for name, call in calls():
             times = kernel_ms(lambda key, call=call: call(key, card.address), keys)

@@ -55,14 +55,17 @@ def test_the_order_in_which_devices_are_tried(devices, wanted, rank, order):
     assert [device.index for device in choice.candidates(listed(*devices), wanted, rank)] == order
 
 
-@pytest.mark.parametrize("profile", profiles.BY_NAME.values(), ids=profiles.BY_NAME)
-@pytest.mark.parametrize("kernel", programs.BY_KERNEL)
-def test_the_known_answers_notice_any_kernel_that_does_nothing(kernel, profile, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [(name, kernel) for name, profile in profiles.BY_NAME.items() for kernel in programs.kernels_of(profile)],
+)
+def test_the_known_answers_notice_any_kernel_that_does_nothing(name, kernel, monkeypatch):
+    profile = profiles.BY_NAME[name]
     device = native.NativeDevice(native.describe(0), profile, 1)
     known_answers.check(device, profile)
     launch = native.NativeQueue.launch
     monkeypatch.setattr(launches, "_LARGEST_WHOLE_JOB", -1)  # each launch then names its kernel
-    monkeypatch.setattr(native.NativeQueue, "launch", lambda q, name, *rest: name == kernel or launch(q, name, *rest))
+    monkeypatch.setattr(native.NativeQueue, "launch", lambda q, each, *rest: each == kernel or launch(q, each, *rest))
     with pytest.raises(augd.DeviceError, match="wrong result"):
         known_answers.check(device, profile)
 

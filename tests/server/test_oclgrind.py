@@ -99,8 +99,7 @@ def test_no_kernel_strays_or_races(profile, tmp_path, rng):
             for jobs in [*batches, [HostileJob(chooser).build() for _ in range(2)]]:
                 (wire.run if seed % 2 else wire.run_shared)(jobs, inputs_for(jobs, seed))
                 assert report() == "", jobs
-    unused = {"transpose"} if profile == "gpu" else set()
-    assert set(Faults(tmp_path).launches()) == set(programs.BY_KERNEL) - unused
+    assert set(Faults(tmp_path).launches()) == set(programs.kernels_of(profiles.BY_NAME[profile]))
 
 
 @pytest.mark.parametrize(("bug", "complaint"), [("OVERRUN", "Invalid write"), ("COLLIDE", "data race")])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from . import networks
 from .operations import EACH_OPERATION, FILES
-from .profiles import Profile
+from .profiles import GPU, Profile
 
 SOURCES = Path(__file__).parent
 
@@ -68,6 +68,11 @@ PROGRAMS = (
 )
 BY_KERNEL = {kernel: program for program in PROGRAMS for kernel in program.kernels}
 WHOLE_JOBS = "jobs"  # in place of a kernel: the built-in device then runs each job's calls in turn
+
+
+def kernels_of(profile: Profile) -> list[str]:
+    """Those that the profile launches. Only a CPU pays for short rows, and so transposes them."""
+    return [kernel for kernel in BY_KERNEL if kernel != "transpose" or profile is not GPU]
 
 
 def joined(files: Iterable[Path]) -> str:

@@ -165,6 +165,10 @@ def _about_intensity(image: Array, label: Array) -> Iterator[Question]:
     blurred = 0.25 * padded[..., :-32] + 0.5 * image + 0.25 * padded[..., 32:]
     yield Question("a blur", [image], [plan.Filter(0, 1, 2, [[0.25, *[0] * 15, 0.5, *[0] * 15, 0.25]])], [blurred])
 
+    thin = np.tile(image[..., :2], (1, 1, 2, 1))  # a CPU transposes rows this short
+    lower = thin.take(np.arange(thin.shape[2]) + 1, 2, mode="clip")
+    yield Question("a blur of short rows", [thin], [plan.Filter(0, 1, 1, [[0, 0.5, 0.5]])], [(thin + lower) / 2])
+
     halving = plan.Affine([1, 0, 0, 0, 0, 2, 0, 0.5, 0, 0, 2, 0.5])
     stages = [plan.Filter(0, 2, 1, [[0, 0.5, 0.5]]), plan.Filter(2, 3, 2, [[0, 0, 1]])]
     stages.append(plan.Warp([halving], "nearest", [plan.Layer(3, 1, "linear")]))
