@@ -21,7 +21,7 @@ MAX_LINKS = 64
 MAX_LAYERS = 1024
 MAX_WINDOW = 729  # voxels under a median
 MAX_MIXED = 64  # channels into or out of a convolution
-MAX_INTERLEAVED = 4  # channels, and bytes in an element
+MAX_INTERLEAVED, MAX_INTERLEAVED_ITEMSIZE = 512, 4  # channels, and bytes in an element
 TOKEN_BYTES = 16
 FRAME_AXIS = 3  # after Z, Y and X
 # A position is in the plane floor(q + PLANE_TIE), so halves round up in spite of float32. It is then kept within
@@ -391,6 +391,10 @@ STAGE_KINDS = tuple(kind.__name__.lower() for kind in get_args(Stage))
 class Job(WireStruct, frozen=True):
     arrays: list[Array]
     stages: list[Stage]
+
+
+def may_interleave(channels: int, dtype: str) -> bool:
+    return channels <= MAX_INTERLEAVED and ITEMSIZE[dtype] <= MAX_INTERLEAVED_ITEMSIZE
 
 
 def frames_in(links: list[Link]) -> int:

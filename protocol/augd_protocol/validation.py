@@ -31,8 +31,7 @@ def validate(job: plan.Job, operations: Signatures) -> None:
         if array.interleaved:
             if array.role == "temporary":
                 raise _invalid("a temporary array is interleaved")
-            is_small = max(array.shape[0], plan.ITEMSIZE[array.dtype]) <= plan.MAX_INTERLEAVED
-            if not is_small:
+            if not plan.may_interleave(array.shape[0], array.dtype):
                 raise _invalid("an interleaved array has too many channels, or too wide a dtype")
         if array.place is not None:
             _validate_place(array, array.place)

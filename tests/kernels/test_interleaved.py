@@ -24,6 +24,7 @@ STEPS = {
     "filters in a row": [augd.Blur(3.7), augd.Median(3), augd.Sharpen(1), augd.Median(5), augd.Flip(p=1)],
     "a blur for each channel": [augd.Median(3), augd.Blur((0.5, 2), per="C"), augd.Normalize()],
     "antialiasing": [augd.Resize(9)],
+    "enlarging and coarsening": [augd.Resize(50), augd.LowResolution(0.4), augd.Rescale((1, 99))],
 }
 
 
@@ -31,7 +32,7 @@ STEPS = {
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [((37, 301, 3), "uint8"), ((40, 33, 4), "int16"), ((3, 41, 35, 2), "float32"), ((45, 31, 3), "float64"),
-     ((33, 35, 1), "uint16"), ((33, 35, 5), "float16")],
+     ((33, 35, 1), "uint16"), ((33, 35, 5), "float16"), ((31, 34, 21), "uint16")],
     ids=str,
 )  # fmt: skip
 def test_channels_last_give_the_same_as_channels_first(each_profile, rng, name, shape, dtype):
@@ -105,10 +106,10 @@ def test_pictures_are_ranked_and_blurred_as_in_scipy_at_the_ends_of_tiles(each_p
     def apply(step):
         return augd.Pipeline([step], axes="YXC", server=each_profile.address)(picture)
 
-    for size in (3, 5, 7):
-        padded = np.pad(picture, ((3, 3), (3, 3), (0, 0)), "symmetric")
+    for size in (3, 4, 5, 7, 9):
+        padded = np.pad(picture, ((4, 4), (4, 4), (0, 0)), "symmetric")
         np.testing.assert_array_equal(
-            apply(augd.Median(size)), ndimage.median_filter(padded, (size, size, 1))[3:-3, 3:-3]
+            apply(augd.Median(size)), ndimage.median_filter(padded, (size, size, 1))[4:-4, 4:-4]
         )
     for sigma in (0.6, 3.7):
         expected = ndimage.gaussian_filter(picture.astype(float), (sigma, sigma, 0))

@@ -27,6 +27,17 @@ def test_a_median_is_scipys(rng, size):
         assert_array_equal(apply(augd.Median(size), image), ndimage.median_filter(image, size))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "float16", "float32"])
+@pytest.mark.parametrize("size", [(1, 15, 17), (1, 16, 16), (7, 3, 4), (1, 729, 1), (1, 1, 729)], ids=str)
+def test_a_large_median_is_the_middle_of_its_sorted_window(rng, size, dtype):
+    numbers = rng.normal(0, 900, (2, 34, 275)) if "float" in dtype else rng.integers(0, 2**16, (2, 34, 275))
+    image = numbers.astype(dtype)[:, :, : 275 if size[1] < 16 else 70]
+    image[:, :9, :20] = image[0, 0, 0]  # ties
+    padded = np.pad(image.astype(np.float32), [(n // 2, (n - 1) // 2) for n in size], "symmetric")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, size).reshape(*image.shape, -1)
+    assert_array_equal(apply(augd.Median(size), image), np.sort(windows)[..., np.prod(size) // 2])
+
+
 @pytest.mark.parametrize("size", [(1, 3, 2), (9, 9, 9), (1, 27, 27)])
 def test_a_median_sorts_nan_last_and_may_be_wider_than_the_image(rng, size):
     image = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -2, -1e-40, 3e38], (2, 3, 11)).astype(np.float32)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import augd
+from augd_protocol import plan
 from tests.support import oracle
 
 pytestmark = [
@@ -19,6 +20,7 @@ INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "in
 FLOATS = ["float16", "float32", "float64"]
 SHAPES = [(21, 34), (1, 19), (19, 1), (2, 2), (1, 1), (40, 139), (9, 14, 19), (1, 11, 13), (12, 1, 9), (5, 35, 3)]
 WARP = [augd.Rotate((-40, 40)), augd.Scale((0.7, 1.3), isotropic=False), augd.Shift((-3, 3)), augd.Elastic(2, grid=4)]
+STRETCH = [augd.Scale((1, 1.7), isotropic=False), augd.Shift((-3, 3)), augd.Flip()]
 
 
 def axes_of(shape):
@@ -34,7 +36,10 @@ def random_array(rng, shape, dtype):
 
 
 def check(array, draw, interpolation, border, fill=0):
-    result, positions = draw(array), oracle.source_positions(draw)
+    compare(draw(array), array, oracle.source_positions(draw), interpolation, border, fill)
+
+
+def compare(result, array, positions, interpolation, border, fill):
     assert result.dtype == array.dtype
     expected = getattr(oracle, interpolation)(array, positions, border, fill)
     if interpolation == "nearest":
@@ -66,6 +71,33 @@ def test_every_dtype_matches_the_oracle(rng, interpolation, dtype):
         array = random_array(rng, shape, dtype)
         aug = augd.Pipeline(WARP, axes=axes_of(shape), border=border, targets=augd.Image(interpolation, fill=1))
         check(array, aug.draw(array, key=key), interpolation, border, fill=1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", "float32", "int32", "int64"])
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("steps", [WARP, STRETCH], ids=["turned", "along the axes"])
+def test_channels_that_lie_last_match_the_oracle(rng, steps, interpolation, dtype):
+    shapes = [(23, 139, 2), (7, 9, 29, 3), (40, 37, 4), (5, 6, 21, 7), (19, 23, 17), (1, 40, 3), (19, 18, 37)]
+    for key, shape in enumerate([*shapes, (4, 5, plan.MAX_INTERLEAVED), (4, 5, plan.MAX_INTERLEAVED + 1)]):
+        array, border = random_array(rng, shape, dtype), BORDERS[max(key - 2, 0) % len(BORDERS)]
+        fills = tuple(rng.integers(0, 100, shape[-1]).tolist())
+        target = augd.Image(interpolation, fill=fills, axes=axes_of(shape[:-1]) + "C")
+        draw = augd.Pipeline(steps, axes=target.axes, border=border, targets=target).draw(array, key=key)
+        result, positions = draw(array), oracle.source_positions(draw)
+        for channel in {0, 1, shape[-1] // 2, shape[-1] - 1}:
+            compare(result[..., channel], array[..., channel], positions, interpolation, border, fills[channel])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("steps", [[augd.Rotate((5, 40), "ZY")], [augd.Scale((1.1, 2), "ZY")], STRETCH], ids=str)
+def test_volumes_with_short_or_untouched_rows_match_the_oracle(rng, steps, interpolation, dtype):
+    for key, shape in enumerate([(37, 41, 2), (19, 140, 3), (21, 19, 9), (35, 9, 40), (3, 4, 600)]):
+        array, border = random_array(rng, (2, *shape), dtype), BORDERS[key]
+        aug = augd.Pipeline(steps, axes="CZYX", border=border, targets=augd.Image(interpolation, fill=(3, 5)))
+        draw = aug.draw(array, key=key)
+        for result, channel, fill in zip(draw(array), array, (3, 5)):
+            compare(result, channel, oracle.source_positions(draw), interpolation, border, fill)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -39,7 +39,7 @@ BROKEN = [
     ("dtype 'object' is unknown", [given("object")], []),
     ("never written", PAIR, []),
     ("temporary array is interleaved", [Array("uint8", SHAPE, "temporary", interleaved=True)], []),
-    ("too many channels", [Array("uint8", (5, 1, 1, 1), "input", interleaved=True)], []),
+    ("too many channels", [Array("uint8", (513, 1, 1, 1), "input", interleaved=True)], []),
     ("too wide a dtype", [Array("int64", SHAPE, "input", interleaved=True)], []),
     ("nothing has written", [made(), made()], [warp()]),
     ("nothing has written", PAIR, [warp(source=1)]),

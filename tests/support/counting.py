@@ -31,13 +31,16 @@ class Case(NamedTuple):
     dtype: str = "float32"
     target: augd.Target = augd.Image()
     inverts: bool = False
+    channels_last: bool = False
 
     def array(self):
         numbers = np.random.default_rng(0).random(self.shape, np.float32)
         return numbers if self.dtype == "float32" else (200 * numbers).astype(self.dtype)
 
     def run(self, array, key, **options):
-        pipeline = augd.Pipeline(self.steps, axes="C" + "ZYX"[1 - array.ndim :], targets=self.target, **options)
+        spatial = "ZYX"[1 - array.ndim :]
+        axes = spatial + "C" if self.channels_last else "C" + spatial
+        pipeline = augd.Pipeline(self.steps, axes=axes, targets=self.target, **options)
         draw = pipeline.draw(array, key=key)
         return draw.invert(array) if self.inverts else draw(array)
 
@@ -52,6 +55,7 @@ CASES = {
     "elastic warp, smooth label": Case(_ELASTIC, dtype="uint8", target=augd.Label(smooth=True)),
     "elastic warp, 4 cubic channels": Case(_ELASTIC, (4, 128, 128, 128), target=augd.Image("cubic")),
     "elastic warp, 60 channels, 2D": Case(_ELASTIC, (60, 512, 512)),
+    "elastic warp, 40 channels last, 2D": Case(_ELASTIC, (512, 512, 40), channels_last=True),
     "elastic warp, vectors": Case(_ELASTIC, (3, 128, 128, 128), target=augd.Vectors()),
     "elastic warp, inverted": Case([augd.Elastic(5)], inverts=True),
     "two elastic warps": Case([augd.Elastic(5), *_ELASTIC]),

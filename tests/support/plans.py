@@ -55,14 +55,14 @@ def check_placement(jobs):
     """Lowers the jobs for each kind of device. Every array that a kernel is told of must lie in its buffer."""
     from augd_server.execution.placement import Placement
     from augd_server.kernels import profiles
-    from augd_server.lowering import launches, pointwise, stages, table
+    from augd_server.lowering import launches, pointwise, table, warps
 
     layout, pack = lay_out(jobs), table.Placed.packed.fget
     mapping = SimpleNamespace(address=2**50, writable=True, memory=SimpleNamespace(size=SHARED_BYTES))
     placed = []
     for profile, whole_memory in [(profiles.CPU, object()), (profiles.GPU, None)]:
         placed.clear()
-        stages._usual_layer.cache_clear()
+        warps._usual_layer.cache_clear()
         pointwise._cut_up.cache_clear()
         backend = SimpleNamespace(whole_memory=whole_memory, direct=whole_memory is not None)
         try:
@@ -172,11 +172,11 @@ class HostileJob:
 
     def _declare(self, dtype, shape, role=None):
         role = role or self._choose(["output", "output", "temporary"])
-        may_interleave = role != "temporary" and max(shape[0], plan.ITEMSIZE[dtype]) <= plan.MAX_INTERLEAVED
+        may_interleave = role != "temporary" and plan.may_interleave(shape[0], dtype)
         self._arrays.append(plan.Array(dtype, shape, role, interleaved=may_interleave and self._flag()))
         return len(self._arrays) - 1
 
-    def _source(self, dtypes=ARITHMETIC, channels=(1, 2, 3, 4)):
+    def _source(self, dtypes=ARITHMETIC, channels=(1, 2, 3, 4, 6, 9)):
         """An array that an earlier stage read or wrote, or a new input."""
         earlier = [
             index
@@ -235,7 +235,7 @@ class HostileJob:
         for _ in range(self._between(1, 2)):
             method = self._choose(get_args(plan.Method))
             copies = method == "vote" or (method == "nearest" and self._flag())
-            source = self._source(list(plan.ITEMSIZE) if copies else [*ARITHMETIC, *["uint8"] * 5], (1, 2, 3, 4))
+            source = self._source(list(plan.ITEMSIZE) if copies else [*ARITHMETIC, *["uint8"] * 5])
             dtype = self._arrays[source].dtype if copies else self._choose(ARITHMETIC)
             target = self._declare(dtype, (self._arrays[source].shape[0], *grid))
             measured = self._given_statistics(1) if not copies and self._flag() else None

@@ -98,8 +98,8 @@ def travels_interleaved(entry: ArrayEntry | None, dtype: str, shape: tuple[int, 
     """Whether an array of the entry's has its channels last on the wire, as the entry does."""
     if entry is None or entry.axes != entry.spatial + "C":
         return False
-    itemsize = dtypes.storage(dtype).itemsize
-    return max(shape[0], itemsize) <= plan.MAX_INTERLEAVED and math.prod(shape) * itemsize <= _MOST_INTERLEAVED_BYTES
+    size = math.prod(shape) * dtypes.storage(dtype).itemsize
+    return plan.may_interleave(shape[0], dtypes.on_wire(dtype)) and size <= _MOST_INTERLEAVED_BYTES
 
 
 def laid_out(memory: AnyArray, shape: tuple[int, ...], dtype: str, interleaved: bool) -> AnyArray:

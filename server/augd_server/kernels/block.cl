@@ -5,7 +5,7 @@
 
 #if LANES > 1
 
-#define BLOCK 64  // vectors
+#define BLOCK (512 / LANES)  // vectors
 
 // For each vector: its source positions, and where it starts in the output. In a `flat` block every Z is 0.
 typedef struct { Position positions[BLOCK]; int y[BLOCK], x[BLOCK], z, vectors; bool flat; } Block;
@@ -229,97 +229,8 @@ INLINE void sample_channel(Pass pass, const Sorted *sorted) {
     }
 }
 
-typedef struct __attribute__((packed)) { uchar16 first; } four_pixels_and_more;
-typedef struct __attribute__((packed)) { uint2 first; uint last; } four_pixels;
-
-INLINE uchar16 without_fourth_bytes(uint4 words) { return as_uchar16(words).s01245689acdeffff; }
-
-// The target is interleaved uint8, or has its channels apart. Values that `fit` are known to lie from 0 to 255.
-INLINE void put_pixels(Pass pass, int v, const floatN *values, bool fit) {
-    Array array = pass.layer.target;
-    if (!array.interleaved) {
-        EACH_CHANNEL(pass.source.array) {
-            put(pass, v, encode(values[c], pass.target.dtype));
-            pass.target.base += array.channel_step * array.itemsize;
-        }
-        return;
-    }
-    int channels = pass.source.array.channels, x = pass.block->x[v], count = array.x - x;
-    __global uchar *start = pass.target.base + (pass.target.first + pass.block->y[v] * array.row_step + x * channels);
-    UintLanes words = {(uintN)0};
-    EACH_CHANNEL(pass.source.array) words.vector |= ((fit ? rounded(values[c]) : encode(values[c], UINT8)).low & 255u) << 8 * c;
-    if (count < LANES) {
-        for (int lane = 0; lane < count; lane++) EACH_CHANNEL(pass.source.array) *start++ = words.lane[lane] >> 8 * c;
-    } else if (channels == 4) STORE_RUN(uint, start, words.vector);
-    else {
-        uint4 later = as_uint4(without_fourth_bytes(words.vector.hi));
-        ((__global four_pixels_and_more *)start)->first = without_fourth_bytes(words.vector.lo);
-        ((__global four_pixels *)(start + 12))->first = later.lo;
-        ((__global four_pixels *)(start + 12))->last = later.z;
-    }
-}
-
-static __attribute__((noinline)) floatN interpolate_slowly(const Pass *pass, int v, int channel, float fill) {
-    Source source = pass->source;
-    source.base += channel;
-    source.fill = fill;
-    return REINTERPRET(sample(source, LINEAR, FLOAT32, position_in(*pass, v)).low, float);
-}
-
-INLINE void interpolate_pixels(Pass pass, int channels, const Sorted *sorted, const float *fill) {
-    Pass escaping = pass;
-    pass.source.array.channels = channels;
-    floatN values[4];
-    EACH_IN(sorted->inner) {
-        fetch_ahead(pass, sorted->cells + v);
-        pixels_in_cell(pass.source, sorted->cells + v, sorted->deep, false, values);
-        put_pixels(pass, v, values, true);
-    }
-    EACH_IN(all_of(pass.block) & ~sorted->inner) {
-        floatN spoilt = NAN;
-        if (sorted->outer >> v & 1) {
-            spoilt = 0.0f;
-            EACH_CHANNEL(pass.source.array) values[c] = fill[c];
-        } else if (has_edge_cells(pass.source)) {
-            Position p = position_in(pass, v);
-            Edge edge = edge_at(pass.source, p);
-            pixels_in_cell(pass.source, &edge.cell, some(edge.cell.z > 0.0f), true, values);
-            spoilt = 0.0f;
-            EACH_CHANNEL(pass.source.array) {
-                pass.source.fill = fill[c];
-                values[c] = at_edge(pass.source, p, &edge, values[c]);
-                spoilt += 0.0f * values[c];
-            }
-        }
-        if (some(spoilt != 0.0f)) EACH_CHANNEL(pass.source.array) values[c] = interpolate_slowly(&escaping, v, c, fill[c]);
-        put_pixels(pass, v, values, false);
-    }
-}
-
-// Linear interpolation of three or four interleaved channels of uint8, which share their loads.
-static __attribute__((noinline)) void sample_pixels(Memory memory, __global const Layer *record, int border,
-                                                    const Block *block, const uint *ahead) {
-    Layer layer = *record;
-    layer.source = known_as(layer.source, UINT8, 1);
-    layer.source.interleaved = true;
-    Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z), 0};
-    int channels = layer.source.channels, offset = index_of(layer.source, ahead[0], ahead[1], ahead[2] * channels);
-    pass.ahead = (size_t)pass.source.base + (long)offset;
-    float fill[4];
-    for (int channel = 0; channel < channels; channel++) fill[channel] = source_of(memory, layer, channel, border).fill;
-    Sorted sorted;
-    if (block->flat) sort_cells(pass, 0, true, &sorted);
-    else sort_cells(pass, 0, false, &sorted);
-    if (channels == 3) interpolate_pixels(pass, 3, &sorted, fill);
-    else interpolate_pixels(pass, 4, &sorted, fill);
-}
-
 static __attribute__((noinline)) void sample_layer(Memory memory, __global const Layer *record, int border,
                                                    const Block *block, const uint *ahead) {
-    if (record->source.interleaved) {
-        sample_pixels(memory, record, border, block, ahead);
-        return;
-    }
     Layer layer = *record;
     layer.source.interleaved = false;
     Pass pass = {source_of(memory, layer, 0, border), layer, block, plane_of(memory, layer.target, 0, block->z), 0};

@@ -12,11 +12,13 @@ INLINE intN divided(intN a, int b, int c, int d, intN *rest) {
     return whole + (left < 0 ? more - 1 : more);
 }
 
-// The two voxels, of the `held` from `origin` on, that survive in the coarse cells on either side of `index`.
-INLINE Pair survivors(intN index, int origin, int held, int fine, int coarse) {
+// The two voxels, of those that the source holds, that survive in the coarse cells on either side of `index`.
+INLINE Pair survivors(Coarsen stage, __global const int *size, int axis, intN index, intN *first_cell) {
+    int origin = stage.origin[axis], fine = stage.frame[axis];
+    int held = ALONG(axis, stage.source), coarse = size[axis];
     intN rest, unused, cell = divided(2 * (index + origin) + 1, coarse, fine, 2 * fine, &rest);
     rest = cell < 0 ? 0 : rest;
-    cell = cell < 0 ? 0 : cell;
+    *first_cell = cell = cell < 0 ? 0 : cell;
     intN next = (rest != 0) & (cell + 1 < coarse) ? cell + 1 : cell;
     Pair pair = {{{clamp_index(divided(2 * cell + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0},
                   {clamp_index(divided(2 * next + 1, fine, 0, 2 * coarse, &unused) - origin, held - 1), 0}},
@@ -24,27 +26,49 @@ INLINE Pair survivors(intN index, int origin, int held, int fine, int coarse) {
     return pair;
 }
 
-// What a vector of the tile reads of a row, which lies from `first` to `last`.
-typedef struct { Pair pair; int first, last; } Across;
+#if LANES > 1
 
-// A source row of both planes, enlarged along X.
-typedef struct { floatN front[VECTORS], back[VECTORS]; int y; } Enlarged;
-
-INLINE void enlarge_in_plane(__global const uchar *base, Array array, int first, const Across *x, int vectors, floatN *row) {
-    base += (size_t)first * array.itemsize;
-#define SURVIVOR(n) gather_near(base, array, x[v].pair.tap[n].index, x[v].first, x[v].last)
-    EACH_VECTOR row[v] = blend(SURVIVOR(0), SURVIVOR(1), x[v].pair.t);
+INLINE Four as_four(Pair pair) {
+    Four four = {{pair.tap[0], pair.tap[0], pair.tap[1], pair.tap[1]}, pair.t};
+    return four;
 }
 
-INLINE void enlarge(__global const uchar *base, Array array, Pair z, int y, const Across *x, int vectors, Enlarged *row) {
-    if (row->y == y) return;
-    row->y = y;
-#pragma unroll 1
-    for (int k = 0; k < (some(z.t > 0.0f) ? 2 : 1); k++) {
-        int first = index_of(array, first_lane(k ? z.tap[1].index : z.tap[0].index), y, 0);
-        floatN *values = k ? row->back : row->front;
-        WITH_DTYPE(array, enlarge_in_plane(base, known_as(array, dtype, itemsize), first, x, vectors, values))
+INLINE void map_survivors(Separable *work, Coarsen stage, __global const int *size) {
+    intN cell, element;
+    for (int v = 0; v * LANES < work->count; v++) {
+        Pair pair = survivors(stage, size, 2, voxels_of(work, v, &element), &cell);
+        set_across(work, v, as_four(pair), element, 0);
     }
+#pragma unroll 1
+    for (int axis = 0; axis < 2; axis++)
+        for (int at = 0, count = axis ? work->rows : work->planes; at < count; at += LANES) {
+            Pair pair = survivors(stage, size, axis, clamp_index(LANE_INDEX + at, count - 1) + ALONG(axis, work->corner), &cell);
+            set_reads(axis ? &work->down : &work->deep, at, as_four(pair), cell, 0);
+        }
+}
+
+KERNEL(coarsen) {
+    Memory memory = MEMORY;
+    Coarsen stage = *RECORD(Coarsen);
+    Separable work;
+    if (!find_separable(UNIT, stage.source, stage.target, RECORD(Coarsen)->box, LINEAR, &work)) return;
+
+    for (int channel = 0, mapped = -1; channel < channels_apart(stage.source); channel++) {
+        int group = group_of(stage.groups, channel);
+        if (group != mapped) map_survivors(&work, stage, IN_TABLE(int, stage.sizes) + 3 * (mapped = group));
+        resample(memory, &work, channel);
+    }
+}
+
+#else
+
+// A source row of both planes, enlarged along X.
+typedef struct { float front, back; int y; } Enlarged;
+
+INLINE Enlarged enlarged(Source source, Pair z, Tap y, Pair x) {
+#define IN_PLANE(k) blend(value_at(source, z.tap[k], y, x.tap[0]), value_at(source, z.tap[k], y, x.tap[1]), x.t)
+    Enlarged row = {IN_PLANE(0), z.t > 0.0f ? IN_PLANE(1) : 0.0f, y.index};
+    return row;
 }
 
 KERNEL(coarsen) {
@@ -54,32 +78,20 @@ KERNEL(coarsen) {
     if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
 
     __global const int *size = IN_TABLE(int, stage.sizes) + 3 * group_of(stage.groups, tile.channel);
-    Array array = stage.source;
-    __global const uchar *source = channel_start(memory, array, tile.channel);
+    Source source = {channel_start(memory, stage.source, tile.channel), stage.source};
     Plane target = plane_of(memory, stage.target, tile.channel, tile.z);
-    int count = tile.x_stop - tile.x, vectors = vectors_in(count);
-    Pair z = survivors(tile.z, stage.origin[0], array.z, stage.frame[0], size[0]), down;
-    Across along_x[VECTORS];
-    EACH_VECTOR {
-        Pair x = survivors(clamp_index(LANE_INDEX + tile.x + v * LANES, tile.x_stop - 1), stage.origin[2], array.x, stage.frame[2], size[2]);
-        Across across = {x, first_lane(x.tap[0].index), largest_lane(x.tap[1].index)};
-        along_x[v] = across;
-    }
+    int cell;
+    Pair z = survivors(stage, size, 0, tile.z, &cell), x = survivors(stage, size, 2, tile.x, &cell);
     // Neighbouring rows lie between the same survivors, or share one.
-    Enlarged rows[2];
-    rows[0].y = rows[1].y = -1;
+    Enlarged upper = {0.0f, 0.0f, -1}, lower = upper;
     for (int row = tile.y; row < tile.y_stop; row++) {
-        int lane = (row - tile.y) % LANES;
-        if (!lane) down = survivors(clamp_index(LANE_INDEX + row, tile.y_stop - 1), stage.origin[1], array.y, stage.frame[1], size[1]);
-        UintLanes aboves = {REINTERPRET(down.tap[0].index, uint)}, belows = {REINTERPRET(down.tap[1].index, uint)};
-        FloatLanes shares = {down.t};
-        int above = aboves.lane[lane], below = belows.lane[lane], slot = rows[1].y == above;
-        Enlarged *upper = rows + slot, *lower = below == above ? upper : rows + !slot;
-        enlarge(source, array, z, above, along_x, vectors, upper);
-        enlarge(source, array, z, below, along_x, vectors, lower);
-        floatN values[VECTORS];
-        EACH_VECTOR values[v] = blend(upper->front[v], lower->front[v], shares.lane[lane]);
-        if (some(z.t > 0.0f)) EACH_VECTOR values[v] = blend(values[v], blend(upper->back[v], lower->back[v], shares.lane[lane]), z.t);
-        write_stretch(target, row, tile.x, count, values);
+        Pair y = survivors(stage, size, 1, row, &cell);
+        if (upper.y != y.tap[0].index) upper = lower.y == y.tap[0].index ? lower : enlarged(source, z, y.tap[0], x);
+        if (lower.y != y.tap[1].index) lower = upper.y == y.tap[1].index ? upper : enlarged(source, z, y.tap[1], x);
+        float value = blend(upper.front, lower.front, y.t);
+        if (z.t > 0.0f) value = blend(value, blend(upper.back, lower.back, y.t), z.t);
+        store_row(target, row, tile.x, 1, &value);
     }
 }
+
+#endif

@@ -24,8 +24,13 @@ typedef struct __attribute__((packed)) { uint both; } pair_of_ushort;
 typedef struct __attribute__((packed)) { float2 both; } pair_of_word;
 typedef struct { uintN left, right; } Neighbours;
 
-#define EACH_INDEX(read, at) read(at[0]), read(at[1]), read(at[2]), read(at[3]), \
-                             read(at[4]), read(at[5]), read(at[6]), read(at[7])
+#define EIGHT_INDICES(read, at) read((at)[0]), read((at)[1]), read((at)[2]), read((at)[3]), \
+                                read((at)[4]), read((at)[5]), read((at)[6]), read((at)[7])
+#if LANES == 8
+#define EACH_INDEX EIGHT_INDICES
+#else
+#define EACH_INDEX(read, at) EIGHT_INDICES(read, at), EIGHT_INDICES(read, at + 8)
+#endif
 
 #ifndef OPAQUE  // the built-in CPU device has one
 #define OPAQUE(vector)
@@ -51,8 +56,8 @@ INLINE Bits first_corner(Source source, const Cell *cell) {
 #define BYTE(at) source.base[at]
 #define SHORT(at) ((__global const ushort *)source.base)[at]
 #define WORD(at) ((__global const uint *)source.base)[at]
-    if (itemsize == 1) bits.low = CONVERT((uchar8)(EACH_INDEX(BYTE, cell->index.lane)), uint);
-    else if (itemsize == 2) bits.low = CONVERT((ushort8)(EACH_INDEX(SHORT, cell->index.lane)), uint);
+    if (itemsize == 1) bits.low = CONVERT((WIDE(uchar))(EACH_INDEX(BYTE, cell->index.lane)), uint);
+    else if (itemsize == 2) bits.low = CONVERT((WIDE(ushort))(EACH_INDEX(SHORT, cell->index.lane)), uint);
     else if (itemsize == 4) bits.low = (uintN)(EACH_INDEX(WORD, cell->index.lane));
     else bits = gather_bits(source.base, 8, REINTERPRET(cell->index.vector, int));
     return bits;
@@ -65,15 +70,23 @@ INLINE Neighbours gather_neighbours(Source source, int offset, const Cell *cell)
     const uint *at = cell->index.lane;
     if (itemsize == 4) {
 #define WORD_PAIR(lane) ((__global const pair_of_word *)((__global const uint *)start + at[lane]))->both
+#if LANES == 16
+#define FOUR_PAIRS(first) four_pairs(WORD_PAIR(first), WORD_PAIR(first + 1), WORD_PAIR(first + 2), WORD_PAIR(first + 3))
+        float16 a = (float16)(FOUR_PAIRS(0), FOUR_PAIRS(4)), b = (float16)(FOUR_PAIRS(8), FOUR_PAIRS(12));
+        OPAQUE(a);
+        OPAQUE(b);
+        Neighbours words = {as_uint16((float16)(a.even, b.even)), as_uint16((float16)(a.odd, b.odd))};
+#else
         // In this order no word has to cross the middle of a vector, which is slow.
         float8 a = four_pairs(WORD_PAIR(0), WORD_PAIR(1), WORD_PAIR(4), WORD_PAIR(5));
         float8 b = four_pairs(WORD_PAIR(2), WORD_PAIR(3), WORD_PAIR(6), WORD_PAIR(7));
         Neighbours words = {as_uint8((float8)(a.s02, b.s02, a.s46, b.s46)), as_uint8((float8)(a.s13, b.s13, a.s57, b.s57))};
+#endif
         return words;
     }
 #define BYTE_PAIR(at) ((__global const pair_of_uchar *)(start + at))->both
 #define SHORT_PAIR(at) ((__global const pair_of_ushort *)((__global const ushort *)start + at))->both
-    uintN pairs = itemsize == 1 ? CONVERT((ushort8)(EACH_INDEX(BYTE_PAIR, at)), uint) : (uintN)(EACH_INDEX(SHORT_PAIR, at));
+    uintN pairs = itemsize == 1 ? CONVERT((WIDE(ushort))(EACH_INDEX(BYTE_PAIR, at)), uint) : (uintN)(EACH_INDEX(SHORT_PAIR, at));
     uint width = 8 * itemsize;
     Neighbours narrow = {pairs & ((1u << width) - 1u), pairs >> width};
     return narrow;
@@ -187,34 +200,6 @@ INLINE floatN at_edge(Source source, Position p, const Edge *edge, floatN value)
 INLINE floatN linear_at_edge(Source source, Position p) {
     Edge edge = edge_at(source, p);
     return at_edge(source, p, &edge, linear_in_cell(source, &edge.cell, some(edge.cell.z > 0.0f), true));
-}
-
-// Of an interleaved array of uint8, a word holds all the channels of a pixel.
-#define EACH_CHANNEL(array) UNROLLED for (int c = 0; c < 4; c++) if (c < 3 || (array).channels > 3)
-
-INLINE void pixels_in_row(Array array, __global const uchar *start, const Cell *cell, floatN *values) {
-    // The right pixel's word ends where the pixel does, as the array may.
-    int spare = 4 - array.channels;
-#define LEFT_WORD(at) ((__global const pair_of_ushort *)(start + at))->both
-#define RIGHT_WORD(at) LEFT_WORD(array.channels - spare + at)
-    uintN left = (uintN)(EACH_INDEX(LEFT_WORD, cell->index.lane)), right = (uintN)(EACH_INDEX(RIGHT_WORD, cell->index.lane));
-    EACH_CHANNEL(array) values[c] = lerp(decode(left >> 8 * c & 255u, UINT8), decode(right >> 8 * (c + spare) & 255u, UINT8), cell->x);
-}
-
-INLINE void pixels_in_square(Array array, __global const uchar *start, const Cell *cell, bool pressed, floatN *values) {
-    floatN lower[4];
-    pixels_in_row(array, start, cell, values);
-    pixels_in_row(array, start + array.row_step, cell, lower);
-    EACH_CHANNEL(array) values[c] = between(values[c], lower[c], cell->y, pressed);
-}
-
-// As `linear_in_cell`, for every channel.
-INLINE void pixels_in_cell(Source source, const Cell *cell, bool deep, bool pressed, floatN *values) {
-    floatN far[4];
-    pixels_in_square(source.array, source.base, cell, pressed, values);
-    if (!deep) return;
-    pixels_in_square(source.array, source.base + source.array.plane_step, cell, pressed, far);
-    EACH_CHANNEL(source.array) values[c] = between(values[c], far[c], cell->z, pressed);
 }
 
 #endif

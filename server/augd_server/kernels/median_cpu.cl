@@ -1,33 +1,76 @@
-// The CPU median, of a vector of windows at once.
+// The CPU median, of a vector of windows at once. A window that has no network is searched by halving its range.
 
-// A box's first corner and size, and how far through it the reading has come.
-typedef struct { __global const uchar *base; Array array; int z, y, x, height, width, down, across, row; } Window;
+#define HELD_BYTES (1 << 16)  // the largest window, for one vector, takes 729 rows of 68
 
-INLINE intN next_key(Window *w) {
-    if (w->across == 0) w->row = index_of(w->array, reflected(w->z, w->array.z), reflected(w->y + w->down, w->array.y), 0);
-    int x = w->x + w->across;
-    if (++w->across == w->width) {
-        w->across = 0;
-        if (++w->down == w->height) w->down = 0, w->z++;
-    }
-    if (x >= 0 && x + LANES <= w->array.x) return key_of(load_values(w->base, w->array, w->row + x, LANES));
-    return key_of(gather_values(w->base, w->array, w->row + tap_at(LANE_INDEX + x, w->array.x, REFLECT).index));
+#define IS_LESS(a, b) ((a) < (b))
+#define MINUS(a, b) ((a) - (b))
+INLINE Keys less(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(IS_LESS, a, b) : size == 2 ? OF_SHORTS(IS_LESS, a, b) : a < b; }
+INLINE Keys minus(Keys a, Keys b, int size) { return size == 1 ? OF_BYTES(MINUS, a, b) : size == 2 ? OF_SHORTS(MINUS, a, b) : a - b; }
+INLINE Keys chosen(Keys mask, Keys a, Keys b) { return (a & mask) | (b & ~mask); }
+
+INLINE bool differ(Keys a, Keys b) {
+    union { Keys all; intN parts[sizeof(Keys) / sizeof(intN)]; } bits = {a ^ b};
+    return some((bits.parts[0] | bits.parts[sizeof(Keys) / sizeof(intN) - 1]) != 0);
 }
 
-#define SMALL_WINDOW 49
+// Rows of keys, `pitch` bytes apart and in any order. Neighbours along X are `step` bytes apart.
+typedef struct { int rows, pitch, width, step; } Held;
 
-// The greatest number with at most half of the keys below it. Only the bits in which they differ are searched.
-INLINE intN median_by_bits(const intN *keys, int count) {
-    uintN varying = 0;
-    for (int k = 1; k < count; k++) varying |= REINTERPRET(keys[k] ^ keys[0], uint);
-    uintN found = (REINTERPRET(keys[0], uint) & ~varying) | (varying & 0x80000000u);
-    for (uint bit = 0x80000000u; bit; bit >>= 1) {
-        if (!some((varying & bit) != 0u)) continue;
-        intN trial = REINTERPRET(found ^ (varying & bit), int), below = 0;
-        for (int k = 0; k < count; k++) below += keys[k] < trial;
-        found = -below <= count / 2 ? REINTERPRET(trial, uint) : found;
+#define EACH_KEY(statement)                                                                \
+    for (int row = 0; row < held.rows; row++)                                              \
+        for (int k = 0; k < held.width; k++) {                                             \
+            Keys key = ((const run_of_keys *)(first + row * held.pitch + k * held.step))->keys; \
+            statement;                                                                     \
+        }
+
+// The search ends at the median, or at a number with just half of the keys below it. The median is the least of the others.
+INLINE Keys median_by_halving(const uchar *first, Held held, int size) {
+    int one = size == 1 ? 0x01010101 : size == 2 ? 0x00010001 : 1, halved = size == 1 ? 0x7f7f7f7f : size == 2 ? 0x7fff7fff : 0x7fffffff;
+    Keys least = ((const run_of_keys *)first)->keys, most = least, rank = held.rows * held.width / 2 * one;
+    EACH_KEY(least = lower(least, key, size); most = higher(most, key, size))
+    Keys low = least, high = most;
+    while (differ(low, high)) {
+        Keys middle = minus(high, minus(high, low, size) >> 1 & halved, size), below = 0;
+        EACH_KEY(below = minus(below, less(key, middle, size), size))
+        Keys is_above = less(rank, below, size);
+        low = chosen(is_above, low, middle);
+        high = chosen(less(below, rank, size), high, minus(middle, is_above & one, size));
     }
-    return REINTERPRET(found, int);
+    Keys median = most;
+    EACH_KEY(median = lower(median, chosen(less(key, low, size), most, key), size))
+    return median;
+}
+
+// `count` elements of a row from `x` on, which may lie beyond its ends.
+INLINE void read_reflected(__global const uchar *source, Array array, int size, int apart, int row, int x, int count, uchar *keys) {
+    int left = max(x, 0), right = lesser(x + count, array.x);
+    read_keys(source, array, size, row + left, right - left, keys + (left - x) * size);
+    for (int at = x < 0 ? x : right; at < x + count; at = at == -1 ? right : at + 1) {
+        int voxel = (at + LARGEST_WINDOW * apart) / apart - LARGEST_WINDOW;
+        read_keys(source, array, size, row + at + (reflected(voxel, array.x / apart) - voxel) * apart, 1, keys + (at - x) * size);
+    }
+}
+
+INLINE void search_tile(__global const uchar *source, Array array, int size, __global const int *window, int apart, Tile tile,
+                        Plane target) {
+    Keys room[HELD_BYTES / sizeof(Keys)];
+    KeyRow medians;
+    int planes = window[0], height = window[1], margin = (window[2] - 1) * apart, each = sizeof(Keys) / size;
+    int span = lesser(TILE_X, (HELD_BYTES / (planes * height) / size - margin) / each * each);
+    Held held = {planes * height, (span + margin) * size, window[2], apart * size};
+    for (int x = tile.x; x < tile.x_stop; x += span) {
+        int count = lesser(span, tile.x_stop - x), unread = 0;
+        for (int y = tile.y; y < tile.y_stop; y++) {
+            for (; unread < y - tile.y + height; unread++)
+                for (int plane = 0; plane < planes; plane++) {
+                    int z = reflected(tile.z - planes / 2 + plane, array.z), row = index_of(array, z, reflected(tile.y - height / 2 + unread, array.y), 0);
+                    read_reflected(source, array, size, apart, row, x - window[2] / 2 * apart, count + margin,
+                                   (uchar *)room + (plane * height + unread % height) * held.pitch);
+                }
+            for (int at = 0; at < count; at += each) KEYS_AT(&medians, at) = median_by_halving((uchar *)room + at * size, held, size);
+            write_keys(target, array, size, y, x, count, &medians);
+        }
+    }
 }
 
 KERNEL(median) {
@@ -36,25 +79,16 @@ KERNEL(median) {
     Tile tile;
     if (!find_tile(UNIT, stage.target, stage.target.channels, &tile)) return;
 
-    __global const int *size = IN_TABLE(int, stage.sizes) + 3 * group_of(stage.groups, tile.channel);
+    __global const int *window = IN_TABLE(int, stage.sizes) + 3 * group_of(stage.groups, tile.channel);
     __global const uchar *source = channel_start(memory, stage.source, tile.channel);
-    __global uchar *target = channel_start(memory, stage.target, tile.channel);
-    if (has_network(size)) {
-        Plane plane = plane_of(memory, stage.target, tile.channel, tile.z);
-        if (stage.source.dtype <= INT8) network_tile(source, stage.source, 1, size[0], size[2], stage.apart, tile, plane);
-        else if (stage.source.dtype <= INT16) network_tile(source, stage.source, 2, size[0], size[2], stage.apart, tile, plane);
-        else network_tile(source, stage.source, 4, size[0], size[2], stage.apart, tile, plane);
-        return;
+    Plane plane = plane_of(memory, stage.target, tile.channel, tile.z);
+    if (has_network(window)) {
+        if (stage.source.dtype <= INT8) network_tile(source, stage.source, 1, window[0], window[2], stage.apart, tile, plane);
+        else if (stage.source.dtype <= INT16) network_tile(source, stage.source, 2, window[0], window[2], stage.apart, tile, plane);
+        else network_tile(source, stage.source, 4, window[0], window[2], stage.apart, tile, plane);
     }
-    int count = size[0] * size[1] * size[2];
-    for (int y = tile.y; y < tile.y_stop; y++)
-        for (int x = tile.x; x < tile.x_stop; x += LANES) {
-            Window window = {source, stage.source, tile.z - size[0] / 2, y - size[1] / 2, x - size[2] / 2, size[1], size[2],
-                             0, 0, 0};
-            intN keys[LARGEST_WINDOW];
-            for (int k = 0; k < count; k++) keys[k] = next_key(&window);
-            intN middle = count <= SMALL_WINDOW ? median_by_dropping(keys, count) : median_by_bits(keys, count);
-            store_values(target, stage.target, index_of(stage.target, tile.z, y, x), tile.x_stop - x,
-                         REINTERPRET(ordered(middle), float));
-        }
+    // The keys are counted in lanes of their own size.
+    else if (stage.source.dtype <= INT8 && window[0] * window[1] * window[2] < 256) search_tile(source, stage.source, 1, window, stage.apart, tile, plane);
+    else if (stage.source.dtype <= INT16) search_tile(source, stage.source, 2, window, stage.apart, tile, plane);
+    else search_tile(source, stage.source, 4, window, stage.apart, tile, plane);
 }

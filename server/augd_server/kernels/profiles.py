@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 # What a GPU's work-group holds in local memory, of which every card has 32 KiB: a square's side, and a count.
 FILTER_TILE, MEDIAN_KEYS = 32, 4096
+MOST_INTERLEAVED = 512  # channels, as the protocol allows
 WORTH_A_THREAD = 2**16  # voxels that a CPU samples in the time that waking a thread takes
 _BY_ROWS = "pointwise", "relabel", "filter", "long_filter", "median"
 _WIDE = "pointwise", "measure", "filter", "convolution", "shrink", "circular"
+_SEPARABLE = "coarsen", "stretch"
+_WIDE_WITH_AVX_512 = "warp", "chained_warp", *_SEPARABLE
+# The most that their unit has on a CPU: rows or planes, and elements in a plane that is kept for the next.
+SEPARABLE_ROWS, SEPARABLE_PLANE = 128, 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,21 +34,24 @@ class Profile:
 
     def columns(self, kernel: str) -> int:
         """Kernels that go by rows pay for each row of a tile, so those rows are long."""
-        return 2 * self.tile_x if self.lanes > 1 and kernel in _BY_ROWS else self.tile_x
+        return self.tile_x * (1 if self.lanes == 1 else 4 if kernel in _SEPARABLE else 2 if kernel in _BY_ROWS else 1)
 
-    def lanes_of(self, kernel: str) -> int:
-        """Long chains of arithmetic gain from two vectors at once. Kernels that gather do not."""
-        return 2 * self.lanes if self.lanes > 1 and kernel in _WIDE else self.lanes
+    def lanes_of(self, kernel: str, avx_512: bool = False) -> int:
+        """Long chains of arithmetic gain from two vectors at once. Kernels that gather gain only from a wider one."""
+        is_wide = kernel in _WIDE or (avx_512 and kernel in _WIDE_WITH_AVX_512)
+        return 2 * self.lanes if self.lanes > 1 and is_wide else self.lanes
 
-    def macros(self, kernel: str) -> list[str]:
+    def macros(self, kernel: str, avx_512: bool) -> list[str]:
         macros = {
-            "LANES": self.lanes_of(kernel),
+            "LANES": self.lanes_of(kernel, avx_512),
             "GROUP": self.group,
             "TILE_X": self.columns(kernel),
             "TILE_Y": self.rows(kernel),
         }
         macros |= {"MEASURED": self.measured, "FUSED_WEIGHTS": self.fused_weights}
         macros |= {"FILTER_TILE": FILTER_TILE, "MEDIAN_KEYS": MEDIAN_KEYS}
+        macros |= {"SEPARABLE_ROWS": SEPARABLE_ROWS, "SEPARABLE_PLANE": SEPARABLE_PLANE}
+        macros |= {"MOST_INTERLEAVED": MOST_INTERLEAVED}
         return [f"-D{name}={value}" for name, value in macros.items()]
 
 

@@ -24,17 +24,14 @@ class Program(NamedTuple):
         written = networks.source() if "median" in self.kernels and profile.lanes > 1 else ""
         return EACH_OPERATION + written + joined(SOURCES / f"{stem}.cl" for stem in stems)
 
-    def macros(self, profile: Profile) -> list[str]:
-        return profile.macros(self.kernels[0])
+    def macros(self, profile: Profile, avx_512: bool = False) -> list[str]:
+        return profile.macros(self.kernels[0], avx_512)
 
 
+_WARPING = "warp", "rows", "interior", "block", "pixels", "warp_{profile}"
 PROGRAMS = (
-    Program(
-        ("warp",), ("sampling", "spline", "warp", "interior", "prefetch", "rows", "stretch", "block", "warp_{profile}")
-    ),
-    Program(
-        ("chained_warp",), ("sampling", "spline", "prefetch", "chain", "warp", "interior", "block", "warp_{profile}")
-    ),
+    Program(("warp",), ("sampling", "spline", "prefetch", *_WARPING)),
+    Program(("chained_warp",), ("sampling", "spline", "prefetch", "chain", *_WARPING)),
     Program(("positions", "turn"), ("sampling", "spline", "prefetch", "chain", "turn")),
     Program(
         ("pointwise", "relabel"),
@@ -42,8 +39,12 @@ PROGRAMS = (
     ),
     Program(("filter", "long_filter"), ("sampling", "team", "boxes", "prefetch", "rows", "filter", "filter_{profile}")),
     Program(
-        ("shrink", "coarsen", "band"),
-        ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "coarsen", "band"),
+        ("coarsen", "stretch"),
+        ("sampling", "boxes", "prefetch", "rows", "warp", "picking", "separable", "coarsen", "stretch"),
+    ),
+    Program(
+        ("shrink", "band"),
+        ("sampling", "boxes", "prefetch", "rows", "warp", "shrink_lines", "shrink_turned", "shrink", "band"),
     ),
     Program(("convolution",), ("convolution",)),
     Program(("measure", "merge", "gather", "transpose"), ("team", "measuring", "statistics", "gather")),
@@ -56,6 +57,7 @@ PROGRAMS = (
             "prefetch",
             "rows",
             "median",
+            "median_keys",
             "median_network",
             "median_{profile}",
             "percentiles",
@@ -71,8 +73,8 @@ WHOLE_JOBS = "jobs"  # in place of a kernel: the built-in device then runs each 
 
 
 def kernels_of(profile: Profile) -> list[str]:
-    """Those that the profile launches. Only a CPU pays for short rows, and so transposes them."""
-    return [kernel for kernel in BY_KERNEL if kernel != "transpose" or profile is not GPU]
+    """Those that the profile launches."""
+    return [kernel for kernel in BY_KERNEL if kernel != "stretch" or profile is not GPU]
 
 
 def joined(files: Iterable[Path]) -> str:

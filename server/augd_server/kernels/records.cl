@@ -8,7 +8,7 @@ enum LinkKind { AFFINE_LINK, BOUNDS_LINK, SPLINE_LINK, FIELD_LINK, PLANES_LINK }
 
 // An array that is absent has no channels. The steps are in elements. Only a warp's layers and `gather` may have gaps
 // between rows, planes or channels. A target that is written through a `Plane` may be `mirrored`: bit n reverses axis n.
-// Only `pointwise` and the CPU's `sample_pixels` are given `interleaved` arrays, in which each voxel's channels lie side by side.
+// In an `interleaved` array, each voxel's channels lie side by side. lowering/interleaving.py says which kernels are given those.
 typedef struct { ulong place, channel_step; int dtype, itemsize, channels, z, y, x, plane_step, row_step, mirrored, interleaved; } Array;
 typedef struct { int stride, count; } Groups;
 
@@ -28,6 +28,9 @@ typedef struct { Chain chain; float matrix[12]; Spline spline; int border, layer
 typedef struct { Array source, target, fill_statistics; float origin[3]; int method; float fill; uint fill_bits[2], fills, fill_count;
                  int first_share, per_share; } Layer;
 typedef struct { float value; uint bits[2]; } Fill;
+
+// `matrices` finds one, or one for each output plane. A unit is a `box` of planes, rows and a row's elements.
+typedef struct { Layer layer; int border, by_plane; uint matrices; int box[3]; } Stretch;
 
 // The target has a margin of one voxel around the grid.
 typedef struct { Array target; Chain chain; } Positions;
@@ -61,8 +64,8 @@ typedef struct { Array source, target; Groups groups; int axis, zeros, apart; ui
 typedef struct { Layer layer; Array positions; float matrix[12]; int frame[3], axis, border, rows, span, count, count_along_x;
                  uint weights; } Shrink;
 
-// `sizes` finds three ints for each group.
-typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; } Coarsen;
+// `sizes` finds three ints for each group. `box` is a CPU's unit, as in `Stretch`.
+typedef struct { Array source, target; Groups groups; int frame[3], origin[3]; uint sizes; int box[3]; } Coarsen;
 
 // `starts` finds an int for each group and new voxel, and `weights` a float for each group, tap and new voxel.
 typedef struct { Array source, target; Groups groups; int axis, taps; uint starts, weights; } Band;

@@ -52,11 +52,6 @@ WARP_KERNEL {
     if (!find_tile(UNIT, grid, 1, &tile)) return;
 
     Warp warp = warp_of_plane(memory, record, tile.z);
-    ulong stretched = 0;
-#ifndef CHAINED
-    if (keeps_to_axes(warp)) stretched = stretch_layers(memory, record, tile);
-    if (popcount(stretched) == warp.layers) return;
-#endif
     uint ahead[3];
     for (int axis = 0; axis < 3; axis++) {
         float step = grid.z > 1 ? PLANES_AHEAD * warp.matrix[4 * axis] : FLAT_AHEAD * warp.matrix[4 * axis + 1];
@@ -89,7 +84,10 @@ WARP_KERNEL {
         block.z = tile.z;
         block.vectors = vectors;
         block.flat = grid.z == 1 && is_flat(&block);
-        for (int number = 0; number < warp.layers; number++)
-            if (!(stretched >> lesser(number, 63) & 1)) sample_layer(memory, layers_of(record) + number, warp.border, &block, ahead);
+        for (int number = 0; number < warp.layers; number++) {
+            __global const Layer *layer = layers_of(record) + number;
+            if (layer->source.interleaved) sample_pixels(memory, layer, warp.border, &block, ahead);
+            else sample_layer(memory, layer, warp.border, &block, ahead);
+        }
     }
 }

@@ -27,7 +27,7 @@ _MARGIN = 16  # the widest vector
 _NETWORK_COST = 0.1  # of a neighbour, in linear samples
 _WARP = 32  # work-items that a GPU runs in step
 # In linear samples. A median may count its whole window for each of 32 bits, which a GPU does 32 keys at a time.
-_TERM_COST, _NEIGHBOUR_COST, _KEY_COST = 0.02, 2, 0.06
+_TERM_COST, _NEIGHBOUR_COST, _KEY_COST = 0.02, 0.5, 0.06
 
 
 def median(stage: plan.Median, source: Placed, target: Placed, table: Table, profile: Profile) -> KernelCall:
@@ -47,11 +47,11 @@ def median(stage: plan.Median, source: Placed, target: Placed, table: Table, pro
     window = max(map(math.prod, stage.sizes))
     if profile is GPU:
         return on_boxes("median", table.add(record), target.shape, (1, 1, span), 2 + _KEY_COST * window, profile.group)
-    cost = window * (_NETWORK_COST if has_networks(stage) else _NEIGHBOUR_COST)
+    cost = window * (_NETWORK_COST if _has_networks(stage) else _NEIGHBOUR_COST)
     return on_tiles("median", table.add(record), target.shape, cost, profile)
 
 
-def has_networks(stage: plan.Median) -> bool:
+def _has_networks(stage: plan.Median) -> bool:
     return all(y == x and (z * y, x) in networks.WINDOWS for z, y, x in stage.sizes)
 
 

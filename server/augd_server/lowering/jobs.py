@@ -22,7 +22,11 @@ def lower_job(
     interleaves = any(map(_is_interleaved, arrays.values()))
     if len(job.stages) == 1 and len(arrays) == len(job.arrays):
         [stage] = job.stages
-        takes_any_layout = type(stage) is plan.Pointwise and len(stage.reads()) == 1
+        takes_any_layout = (
+            type(stage) is plan.Pointwise
+            and len(stage.reads()) == 1
+            and interleaving.is_written(stage, arrays[stage.source])
+        )
         if takes_any_layout or (type(stage) in _NEVER_REWRITTEN and not interleaves):
             writer.write(stage)  # the usual job, which has nothing to fuse or to place
             return writer.calls
@@ -39,11 +43,11 @@ def lower_job(
     given = set(arrays)  # those that do not lie in room of the job's own
     for number, (step, read) in enumerate(zip(steps, reads)):
         written = step.writes()
-        keeps = interleaves and _keeps_interleaved(step, read[0], written[0], arrays, mirrors, profile)
+        kept = interleaving.kept(step, job, arrays, mirrors, profile) if interleaves else ()
         ending = set()
         for index in read:
             old = arrays[index]
-            if old.interleaved and not keeps and not interleaving.is_read(step, index, old, profile):
+            if old.interleaved and index not in kept and not interleaving.is_read(step, index, old):
                 arrays[index] = scratch.take(old.dtype, old.shape)
                 writer.write_copy(old, arrays[index], index)
                 if index not in given:
@@ -58,8 +62,8 @@ def lower_job(
         for index in written:
             home, axes = mirrors.get(index) or (index, 0)
             if (own := arrays.get(home)) is None:
-                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape, keeps)
-            elif own.interleaved and not keeps and (home != index or not interleaving.is_written(step, index, arrays)):
+                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape, index in kept)
+            elif own.interleaved and index not in kept and (home != index or not interleaving.is_written(step, own)):
                 to_interleave[home], arrays[home] = own, scratch.take(own.dtype, own.shape)
                 given.discard(home)
             if home != index:
@@ -73,18 +77,6 @@ def lower_job(
             for index in sorted(ending):
                 scratch.release(arrays[index])
     return writer.calls
-
-
-def _keeps_interleaved(
-    step: fusion.Step,
-    source: int,
-    target: int,
-    arrays: dict[int, Placed],
-    mirrors: dict[int, fusion.Mirror],
-    profile: Profile,
-) -> bool:
-    may_write = target not in mirrors and (target not in arrays or arrays[target].interleaved)
-    return may_write and arrays[source].interleaved and interleaving.is_kept(step, profile)
 
 
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:

@@ -131,6 +131,13 @@ def is_positional(stage: plan.Pointwise) -> bool:
     return any(operation.kind in operations.POSITIONAL for operation in stage.operations)
 
 
+def is_alike_everywhere(stage: plan.Pointwise) -> bool:
+    """Whether each voxel of each channel goes through the same function."""
+    return not is_positional(stage) and all(
+        each.groups.count == 1 and each.kind not in _MIXTURES for each in stage.operations
+    )
+
+
 def _tile(length: int, profile: Profile) -> tuple[int, int]:
     """Its rows and its span. A tile of whole vectors is the fastest to measure."""
     span = min(length, profile.measured)

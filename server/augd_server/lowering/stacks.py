@@ -14,6 +14,7 @@ from .table import Placed
 
 UNMOVED = plan.Affine(np.eye(3, 4).ravel().tolist())
 _LEAST_PLANE = 2**15  # voxels, for its tiles to keep several cores busy
+_SHORT_ROW = 32  # voxels. A warp along the axes is as fast on longer ones
 
 
 class Flattened(NamedTuple):
@@ -42,11 +43,49 @@ def flattened(warp: plan.Warp, arrays: dict[int, Placed]) -> Flattened | None:
         if not (is_inside and are_plain) or channels > planes or layer.fill_statistics is not None:
             return None
         for channel in range(channels):
-            fills = (layer.fills[channel % len(layer.fills)],) if layer.fills else ()
-            origin = (0, *layer.origin[1:])
-            layers.append(replace(layer, source=len(flat), target=len(flat) + 1, origin=origin, fills=fills))
+            layers.append(_of_channel(layer, channel, len(flat), (0, *layer.origin[1:])))
             flat += _planes_of(source, channel, int(first), planes), _planes_of(target, channel, 0, planes)
     return Flattened(plan.Warp([plan.Affine([1, 0, 0, 0, *m[4:]])], warp.border, layers), dict(enumerate(flat)))
+
+
+def rows_as_pixels(warp: plan.Warp, arrays: dict[int, Placed]) -> tuple[Flattened, plan.Warp] | None:
+    """A warp that leaves each row as it is, as one of a plane whose pixels are those rows, and what is left of it."""
+    if len(warp.links) > 1 or type(link := warp.links[0]) is not plan.Affine:
+        return None
+    m, length = link.matrix, arrays[warp.layers[0].target].shape[3]
+    longest = plan.MAX_INTERLEAVED if m[1] or m[4] else _SHORT_ROW
+    if not 1 < length <= longest or m[8:11] != [0, 0, 1] or m[2] or m[6]:
+        return None
+    layers, left = list[plan.Layer](), list[plan.Layer]()
+    flat: list[Placed] = []
+    for layer in warp.layers:
+        source, target = arrays[layer.source], arrays[layer.target]
+        is_whole = source.shape[3] == length and m[11] == layer.origin[2]
+        are_plain = all(array == Placed(*array[:3]) for array in (source, target))
+        is_copy = (
+            layer.method == "nearest" and source.dtype == target.dtype and plan.may_interleave(length, source.dtype)
+        )
+        if not (is_whole and are_plain and (is_copy or layer.method == "linear")) or layer.fill_statistics is not None:
+            left.append(layer)
+            continue
+        for channel in range(source.shape[0]):
+            layers.append(_of_channel(layer, channel, len(flat), (0, *layer.origin[:2])))
+            flat += _pixels_of(source, channel), _pixels_of(target, channel)
+    if not layers or len(layers) > plan.MAX_LAYERS:
+        return None
+    matrix = plan.Affine([1, 0, 0, 0, 0, m[0], m[1], m[3], 0, m[4], m[5], m[7]])
+    return Flattened(plan.Warp([matrix], warp.border, layers), dict(enumerate(flat))), replace(warp, layers=left)
+
+
+def _of_channel(layer: plan.Layer, channel: int, source: int, origin: tuple[int, ...]) -> plan.Layer:
+    fills = (layer.fills[channel % len(layer.fills)],) if layer.fills else ()
+    return replace(layer, source=source, target=source + 1, origin=origin, fills=fills)
+
+
+def _pixels_of(array: Placed, channel: int) -> Placed:
+    _, z, y, x = array.shape
+    place = array.place + channel * z * y * x * plan.ITEMSIZE[array.dtype]
+    return Placed(place, array.dtype, (x, 1, z, y), interleaved=True)
 
 
 def _planes_of(array: Placed, channel: int, first: int, count: int) -> Placed:

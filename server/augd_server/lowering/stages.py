@@ -1,6 +1,5 @@
 """Each kind of stage as kernel calls."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from augd_protocol import plan
 from ..kernels import records
 from ..kernels.profiles import CPU, FILTER_TILE, GPU, Profile
 from ..kernels.records import ABSENT
-from . import intensity, pointwise, relabelling, stacks, thin_arrays
+from . import chains, intensity, interleaving, pointwise, relabelling, separable, thin_arrays, warps
 from .calls import KernelCall, on_boxes, on_runs, on_tiles
 from .fusion import Filters, Step
 from .scratch import Scratch
@@ -18,9 +17,6 @@ from .shrinking import Shrink
 from .table import Placed, Table, as_one_channel, packed_groups
 from .thin_arrays import Neighbouring
 
-_BORDERS = {name.removesuffix("_border"): number for name, number in records.numbered("Border").items()}
-_METHODS, _LINK_KINDS = records.numbered("Method"), records.numbered("LinkKind")
-_Warp, _Layer, _Link, _Chain = map(records.packer, ("Warp", "Layer", "Link", "Chain"))
 _Positions, _Turn = map(records.packer, ("Positions", "Turn"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
 _Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
@@ -29,13 +25,7 @@ _Shrink, _Transpose = map(records.packer, ("Shrink", "Transpose"))
 _ZEROS = [0.0] * CPU.lanes_of("shrink")  # a shrinking's weights are read in vectors, from the one before the first
 _COPY = plan.Pointwise(0, 1, [], (1, 1, 1))
 _UNCHANGED_AS_FLOATS = "uint8", "uint16", "float32"
-_IDENTITY = stacks.UNMOVED.matrix
-_EVERYWHERE = plan.Bounds((-math.inf,) * 3, (math.inf,) * 3)
-
-# Rough costs of a voxel, where one linear sample is 1. They set the size of a client's turn, and of a share.
-_METHOD_COST = {"nearest": 0.5, "linear": 1, "cubic": 10, "vote": 3}
-_SHARE_COST = 10  # the most that one of a GPU's work-items samples for each of its voxels
-_LINK_COST, _SOLVE_COST, _NUMBER_COST = 3, 8, 0.1
+_NUMBER_COST = 0.1  # of a filter's weight, in linear samples
 
 
 class StageWriter:
@@ -52,7 +42,7 @@ class StageWriter:
 
     def write(self, stage: Step | Shrink) -> None:
         if type(stage) is plan.Warp:
-            self._warp(stage)
+            self.calls += warps.lower(stage, self._arrays, self._table, self._profile)
             return
         source, target = self._arrays[stage.source], self._arrays[stage.target]
         if isinstance(stage, Neighbouring) and self._profile is not GPU and thin_arrays.is_thin(source):
@@ -63,14 +53,20 @@ class StageWriter:
     def _write_transposed(self, step: Neighbouring, source: Placed, target: Placed) -> None:
         channels, z, y, x = source.shape
         before, after = (self._scratch.take(each.dtype, (channels, z, x, y)) for each in (source, target))
-        self._call_on_tiles("transpose", _Transpose(source=source.packed, target=before.packed), before.shape, 0.5)
+        self._transpose(source, before)
         _WRITERS[type(step)](self, thin_arrays.transposed(step), before, after)
-        self._call_on_tiles("transpose", _Transpose(source=after.packed, target=target.packed), target.shape, 0.5)
+        self._transpose(after, target)
         self._scratch.release(before)
         self._scratch.release(after)
 
+    def _transpose(self, source: Placed, target: Placed) -> None:
+        self._call_on_tiles("transpose", _Transpose(source=source.packed, target=target.packed), target.shape, 0.5)
+
     def write_copy(self, source: Placed, target: Placed, index: int | None = None) -> None:
         """Interleaves channels, or separates those of the job's array `index`. Every bit stays as it is."""
+        if source.shape[0] > interleaving.MOST_TOGETHER:
+            self._transpose(source.as_matrix, target.as_matrix)
+            return
         if source.dtype not in _UNCHANGED_AS_FLOATS:
             dtype, index = _UNCHANGED_AS_FLOATS[plan.ITEMSIZE[source.dtype] // 2], None
             source, target = source._replace(dtype=dtype), target._replace(dtype=dtype)
@@ -82,110 +78,20 @@ class StageWriter:
     def _call_on_tiles(self, kernel: str, record: bytes, shape: tuple[int, ...], voxel_cost: float) -> None:
         self.calls.append(on_tiles(kernel, self._table.add(record), shape, voxel_cost, self._profile))
 
-    def _warp(self, warp: plan.Warp) -> None:
-        _, z, y, x = self._arrays[warp.layers[0].target].shape
-        if plan.frames_in(warp.links):
-            stack = stacks.frames_as_planes(warp, self._arrays)
-            for frame in [stack] if stack else stacks.frame_by_frame(warp, self._arrays):
-                self._write_on(*frame)
-            return
-        if z > 1 and self._profile is not GPU and (flat := stacks.flattened(warp, self._arrays)):
-            self._write_on(*flat)
-            return
-        cost, count, shares = 0.0, 1, []
-        for layer in warp.layers:
-            channels = self._arrays[layer.source].shape[0]
-            cost += _METHOD_COST[layer.method] * channels
-            shares.append((0, channels))
-        if self._profile is GPU:
-            shares, count = _shares(warp, [channels for _, channels in shares])
-            cost /= count
-        kernel, chain, spline, matrices = "warp", ABSENT, ABSENT, None
-        first, last, length = warp.links[0], warp.links[-1], len(warp.links)
-        is_smooth = length == 2 and type(first) is plan.Spline and not first.inverse and first.scale[2] >= 0
-        if type(last) is plan.Affine and (length == 1 or is_smooth):
-            matrix = last.matrix
-            if type(first) is plan.Spline:
-                spline = self._table.add_spline(first, matrix)
-        elif self._profile is not GPU and (by_plane := stacks.matrices_by_plane(warp.links, z)):
-            matrix, matrices = _IDENTITY, self._table.add(by_plane)
-        else:
-            kernel, chain, matrix = "chained_warp", self._chain(warp.links), stacks.affine_part(warp.links)
-            cost += _chain_cost(warp.links)
-        record = _Warp(
-            chain=chain,
-            matrix=matrix,
-            spline=spline,
-            border=_BORDERS[warp.border],
-            layers=len(warp.layers),
-            by_plane=matrices is not None,
-            matrices=matrices or 0,
-        )
-        self._call_on_tiles(kernel, record + b"".join(map(self._layer, warp.layers, shares)), (count, z, y, x), cost)
-
     def _move(self, stage: plan.Move, source: Placed, target: Placed) -> None:
         """A warp for each group, of its channels alone."""
         layer = plan.Layer(0, 1, "linear", fill_statistics=2)
         for group, matrix in enumerate(stage.matrices):
             parts = [array.group(stage.groups, group) for array in (source, target)]
             arrays = dict(enumerate([*parts, self._arrays[stage.fill_statistics]]))
-            self._write_on(plan.Warp([matrix], "constant", [layer]), arrays)
-
-    def _write_on(self, warp: plan.Warp, arrays: dict[int, Placed]) -> None:
-        writer = StageWriter(self._profile, self._table, self._scratch, arrays)
-        writer.write(warp)
-        self.calls += writer.calls
-
-    def _layer(self, layer: plan.Layer, share: tuple[int, int]) -> bytes:
-        return self._layer_between(self._arrays[layer.source], self._arrays[layer.target], layer, share)
-
-    def _layer_between(self, source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int]) -> bytes:
-        measured = None if layer.fill_statistics is None else self._arrays[layer.fill_statistics]
-        if not layer.fills:
-            return _usual_layer(source, target, layer, share, measured, 0)
-        fills = b"".join(_Fill(value=value, bits=source.words(bits)) for value, bits in layer.fills)
-        return _packed_layer(source, target, layer, share, measured, self._table.add(fills))
-
-    def _chain(self, links: list[plan.Link]) -> bytes:
-        links = [link for link in links if link != stacks.UNMOVED]
-        return _Chain(links=self._table.add(b"".join(map(self._link, links))), count=len(links))
+            self.calls += warps.lower(plan.Warp([matrix], "constant", [layer]), arrays, self._table, self._profile)
 
     def _positions(self, links: list[plan.Link], grid: tuple[int, ...]) -> Placed:
         z, y, x = (length + 2 for length in grid)
         positions = self._scratch.take("float32", (3, z, y, x))
-        record = _Positions(target=positions.packed, chain=self._chain(links))
-        self._call_on_tiles("positions", record, (1, z, y, x), _chain_cost(links))
+        record = _Positions(target=positions.packed, chain=chains.packed(links, self._arrays, self._table))
+        self._call_on_tiles("positions", record, (1, z, y, x), chains.cost(links))
         return positions
-
-    def _link(self, link: plan.Link) -> bytes:
-        field, spline, inverse = ABSENT, ABSENT, False
-        axis = count = matrices = 0
-        match link:
-            case plan.Affine():
-                kind, numbers = "affine_link", link.matrix
-            case plan.Bounds():
-                kind, numbers = "bounds_link", [*link.low, *link.high]
-            case plan.Spline():
-                wanted = link.wanted or _EVERYWHERE
-                kind, numbers, inverse = "spline_link", [*wanted.low, *wanted.high], link.inverse
-                spline = self._table.add_spline(link, _IDENTITY)
-            case plan.Field():
-                kind, numbers = "field_link", [*_EVERYWHERE.low, *_EVERYWHERE.high, *link.origin]
-                field, inverse = self._arrays[link.array].packed, link.inverse
-            case plan.Planes():
-                kind, numbers, axis, count = "planes_link", [link.first], link.axis, link.count
-                matrices = self._table.add(link.matrices)
-        numbers = [*numbers, *[0.0] * (12 - len(numbers))]
-        return _Link(
-            field=field,
-            numbers=numbers,
-            spline=spline,
-            kind=_LINK_KINDS[kind],
-            inverse=inverse,
-            axis=axis,
-            count=count,
-            matrices=matrices,
-        )
 
     def _turn(self, stage: plan.Turn, source: Placed, target: Placed) -> None:
         match stage.links:
@@ -201,11 +107,11 @@ class StageWriter:
             matrix=matrix,
             components=stage.components,
             keep_length=stage.keep_length,
-            border=_BORDERS[stage.border],
-            low=(stage.grid or _EVERYWHERE).low,
-            high=(stage.grid or _EVERYWHERE).high,
+            border=warps.BORDERS[stage.border],
+            low=(stage.grid or chains.EVERYWHERE).low,
+            high=(stage.grid or chains.EVERYWHERE).high,
         )
-        self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), _LINK_COST)
+        self._call_on_tiles("turn", record, (target.shape[0] // stage.components, *target.shape[1:]), chains.LINK_COST)
         if positions:
             self._scratch.release(positions)
 
@@ -227,7 +133,9 @@ class StageWriter:
         self.calls.append(intensity.circular(stage, self._arrays, self._table, self._profile))
 
     def _percentiles(self, stage: plan.Percentiles, source: Placed, target: Placed) -> None:
-        self.calls += intensity.percentiles(stage, source, target, self._table, self._scratch, self._profile)
+        self.calls += intensity.percentiles(
+            stage, source.merged if source.interleaved else source, target, self._table, self._scratch, self._profile
+        )
 
     def _filter(self, step: plan.Filter | Filters, source: Placed, target: Placed) -> None:
         axis, stages = (-1, step.stages) if isinstance(step, Filters) else (step.axis, [step])
@@ -260,12 +168,12 @@ class StageWriter:
         if stage.links:
             box, positions = (1, 1, min(x, 16)), self._positions(list(stage.links), (z, y, x))
         record = _Shrink(
-            layer=self._layer_between(source, target, stage.layer, (0, 0)),
+            layer=warps.packed_layer(source, target, stage.layer, self._arrays, self._table),
             positions=positions.packed if positions else ABSENT,
             matrix=stage.matrix,
             frame=stage.frame,
             axis=stage.axis,
-            border=_BORDERS[stage.border],
+            border=warps.BORDERS[stage.border],
             rows=box[1],
             span=box[2],
             count=len(stage.weights),
@@ -278,6 +186,7 @@ class StageWriter:
             self._scratch.release(positions)
 
     def _coarsen(self, stage: plan.Coarsen, source: Placed, target: Placed) -> None:
+        box, units, cost = separable.cut_up(target, source.shape[1] > 1, False)
         record = _Coarsen(
             source=source.packed,
             target=target.packed,
@@ -285,8 +194,12 @@ class StageWriter:
             frame=stage.frame,
             origin=stage.origin,
             sizes=self._table.add_numbers("i", [length for size in stage.sizes for length in size]),
+            box=box,
         )
-        self._call_on_tiles("coarsen", record, target.shape, 2)
+        if self._profile is GPU:
+            self._call_on_tiles("coarsen", record, target.shape, 2)
+        else:
+            self.calls.append(KernelCall("coarsen", self._table.add(record), units, cost))
 
     def _statistics(self, stage: plan.Statistics, source: Placed, target: Placed) -> None:
         parts = self._parts.pop(stage.source, None) or self._measure(source.merged if source.interleaved else source)
@@ -339,43 +252,3 @@ _WRITERS: dict[type, Callable[[StageWriter, Any, Placed, Placed], None]] = {
     plan.Circular: StageWriter._circular,
     plan.Percentiles: StageWriter._percentiles,
 }
-
-
-def _packed_layer(
-    source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int], measured: Placed | None, fills: int
-) -> bytes:
-    copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
-    return _Layer(
-        source=source.packed,
-        target=target.packed,
-        fill_statistics=ABSENT if measured is None else measured.packed,
-        origin=layer.origin,
-        method=_METHODS["copy" if copies else layer.method],
-        fill=layer.fill,
-        fill_bits=source.words(layer.fill_bits),
-        fills=fills,
-        fill_count=len(layer.fills),
-        first_share=share[0],
-        per_share=share[1],
-    )
-
-
-_usual_layer = functools.lru_cache(maxsize=4096)(_packed_layer)  # a layer holds no random numbers
-
-
-def _shares(warp: plan.Warp, channels: list[int]) -> tuple[list[tuple[int, int]], int]:
-    """Each layer's first share and its channels in each, and the number of shares. Small layers go together."""
-    shares, current, taken = [], 0, 0.0
-    for layer, count in zip(warp.layers, channels):
-        cost = max(_METHOD_COST[layer.method], 1)
-        if taken and taken + count * cost > _SHARE_COST:
-            current, taken = current + 1, 0
-        per_share = min(count, int(_SHARE_COST / cost))
-        shares.append((current, per_share))
-        current += (count - 1) // per_share
-        taken += per_share * cost
-    return shares, current + 1
-
-
-def _chain_cost(links: list[plan.Link]) -> float:
-    return sum(_SOLVE_COST if getattr(link, "inverse", False) else _LINK_COST for link in links)

@@ -70,6 +70,14 @@ class Placed(NamedTuple):
         channels, z, y, x = self.shape
         return Placed(self.place, self.dtype, (channels, z, 1, y * x), None, 0, self.interleaved)
 
+    @property
+    def as_matrix(self) -> "Placed":
+        """The same, as one plane with a row for each channel, or for each voxel if it is interleaved."""
+        channels, z, y, x = self.shape
+        return Placed(
+            self.place, self.dtype, (1, 1, *((z * y * x, channels) if self.interleaved else (channels, z * y * x)))
+        )
+
     def group(self, groups: plan.Groups, number: int) -> "Placed":
         """The channels of one group, which must be evenly spaced."""
         channels, z, y, x = self.shape

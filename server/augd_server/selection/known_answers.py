@@ -105,8 +105,8 @@ def _about_warps(image: Array, label: Array) -> Iterator[Question]:
         control = np.tile(np.multiply(sign, _SHIFT), 5**3).astype("<f4").tobytes()
         return plan.Spline((5, 5, 5), control, (0.5, 0.4, 0.07), (0, 0, 0), inverse=sign < 0)
 
-    def affine(scale: float, shift: plan.Vector = (0, 0, 0)) -> plan.Affine:
-        return plan.Affine(np.column_stack([scale * np.eye(3), shift]).ravel().tolist())
+    def affine(scale: float, shift: plan.Vector = (0, 0, 0), shear: float = 0) -> plan.Affine:
+        return plan.Affine(np.column_stack([scale * np.eye(3) + shear, shift]).ravel().tolist())
 
     wide = (image * 512).astype(np.int16)  # every weight is a multiple of 1/512
     inputs = [image, label, wide]
@@ -114,7 +114,8 @@ def _about_warps(image: Array, label: Array) -> Iterator[Question]:
     layers += [plan.Layer(1, 6, "vote"), plan.Layer(2, 7, "linear")]
     answers = [linear(image), _shifted(image, catmull_rom), nearest(label), nearest(label), linear(wide)]
     chains: dict[str, list[plan.Link]] = {
-        "an affine warp": [affine(1, _SHIFT)],
+        "an affine warp": [affine(1, _SHIFT, 1e-12)],
+        "a warp along the axes": [affine(1, _SHIFT)],
         "an elastic warp": [spline(1), affine(1)],
         "an inverse warp": [spline(-1), affine(1)],
     }
@@ -216,7 +217,7 @@ def _about_fusion(image: Array) -> Iterator[Question]:
 
 
 def _about_interleaving(image: Array) -> Iterator[Question]:
-    for channels, dtype in (2, "int16"), (3, "uint8"), (4, "uint16"):
+    for channels, dtype in (2, "int16"), (3, "uint8"), (4, "uint16"), (5, "float32"):
         pixels = np.stack([image[0, :2] + channel for channel in range(channels)], axis=3).astype(dtype)
         scale = plan.Operation("linear", [[channel, 1] for channel in range(channels)], plan.Groups(1, channels))
         stage, answer = plan.Pointwise(0, 1, [scale], _SHAPE[1:]), (pixels * np.arange(channels) + 1).astype(dtype)

@@ -90,10 +90,14 @@ def _units(target: library.Platform) -> list[tuple[list[str], str]]:
     for profile in profiles.BY_NAME.values():
         for level in target.levels_of(profile):
             flags = ["-x", "cl", "-cl-no-stdinc", "-cl-std=CL1.2", f"-march={level}", *atomics]
-            flags += ["-mprefer-vector-width=512", "-mavx512vbmi"] if level == "x86-64-v4" else []
+            avx_512 = level == "x86-64-v4"
+            flags += ["-mprefer-vector-width=512", "-mavx512vbmi"] if avx_512 else []
             flags.append(f"-DPREFIX={library.symbol_prefix(profile, level)}")
             units += [
-                ([*flags, *program.macros(profile)], programs.joined(library.HEADERS) + program.source(profile))
+                (
+                    [*flags, *program.macros(profile, avx_512)],
+                    programs.joined(library.HEADERS) + program.source(profile),
+                )
                 for program in programs.PROGRAMS
             ]
     return units

@@ -21,7 +21,10 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 #define as_int8(value) __builtin_astype((value), int8)
 #define as_uint8(value) __builtin_astype((value), uint8)
 #define as_float8(value) __builtin_astype((value), float8)
+#define as_uchar8(value) __builtin_astype((value), uchar8)
 #define as_uchar16(value) __builtin_astype((value), uchar16)
+#define as_ushort8(value) __builtin_astype((value), ushort8)
+#define as_ushort16(value) __builtin_astype((value), ushort16)
 #define as_int16(value) __builtin_astype((value), int16)
 #define as_uint16(value) __builtin_astype((value), uint16)
 #define as_float16(value) __builtin_astype((value), float16)
@@ -48,7 +51,7 @@ VECTORS_OF(uchar) VECTORS_OF(ushort) VECTORS_OF(int) VECTORS_OF(uint) VECTORS_OF
 
 // Hides where a vector came from. Otherwise clang merges a gather's steps into three times as many shuffles.
 #ifdef __AVX2__
-#define OPAQUE(vector) __asm__("" : "+x"(vector))
+#define OPAQUE(vector) __asm__("" : "+v"(vector))
 #endif
 
 // A kernel is exported as a function that runs a range of its work-items on one record. See launch.c.
