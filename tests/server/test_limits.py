@@ -200,3 +200,10 @@ def test_a_steady_stream_allocates_nothing(each_profile, rng):
         return each_profile.status()["memory"]["allocations"]
 
     assert allocations_after(range(20)) == allocations_after(range(20, 100)) > 0
+
+
+@pytest.mark.parametrize("step", [augd.Resize((9, 600, 600)), augd.Gibbs(0.5)], ids=["resizing", "Fourier transforms"])
+def test_the_kernels_run_where_threads_have_small_stacks_as_under_musl(step):
+    with serving_after("import threading; threading.stack_size(2**17)") as server:
+        result = augd.Pipeline([step], axes="ZYX", server=server.address)(np.ones((4, 512, 512), "float32"))
+        assert (result == 1).all()

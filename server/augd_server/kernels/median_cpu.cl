@@ -1,6 +1,7 @@
-// The CPU median, of a vector of windows at once. A window that has no network is searched by halving its range.
+// The CPU median, of a vector of windows at once. A large window that has no network is searched by halving its range.
 
 #define HELD_BYTES (1 << 16)  // the largest window, for one vector, takes 729 rows of 68
+#define FEW 48  // keys, which it is quicker to compare
 
 #define IS_LESS(a, b) ((a) < (b))
 #define MINUS(a, b) ((a) - (b))
@@ -41,6 +42,15 @@ INLINE Keys median_by_halving(const uchar *first, Held held, int size) {
     return median;
 }
 
+INLINE Keys median_of_held(const uchar *first, Held held, int size) {
+    if (held.rows * held.width > FEW) return median_by_halving(first, held, size);
+    Keys keys[FEW + 1];
+    int count = 0;
+    EACH_KEY(keys[count++] = key)
+    keys[count] = size == 4 ? 0x7fffffff : -1;  // the greatest key, to make the count odd
+    return median_by_dropping(keys, count | 1, size);
+}
+
 // `count` elements of a row from `x` on, which may lie beyond its ends.
 INLINE void read_reflected(__global const uchar *source, Array array, int size, int apart, int row, int x, int count, uchar *keys) {
     int left = max(x, 0), right = lesser(x + count, array.x);
@@ -67,7 +77,7 @@ INLINE void search_tile(__global const uchar *source, Array array, int size, __g
                     read_reflected(source, array, size, apart, row, x - window[2] / 2 * apart, count + margin,
                                    (uchar *)room + (plane * height + unread % height) * held.pitch);
                 }
-            for (int at = 0; at < count; at += each) KEYS_AT(&medians, at) = median_by_halving((uchar *)room + at * size, held, size);
+            for (int at = 0; at < count; at += each) KEYS_AT(&medians, at) = median_of_held((uchar *)room + at * size, held, size);
             write_keys(target, array, size, y, x, count, &medians);
         }
     }

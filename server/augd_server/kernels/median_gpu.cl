@@ -59,29 +59,12 @@ INLINE uint middle_key_of_any(SHARED const uint *bits, int start, int count) {
     return middle_key(bits, start, count, MOST_BLOCKS);
 }
 
-// Of more than half of the keys, neither the least nor the greatest is the median. So both go, and the next key comes.
-INLINE int median_by_dropping(int *keys, int count) {
-    int first = 0;
-    UNROLLED for (int last = count / 2 + 1; last < count; first += 2, last++) {
-        int least = keys[first], most = keys[first + 1], lower = least < most ? least : most;
-        most = least < most ? most : least;
-        least = lower;
-        UNROLLED for (int k = first + 2; k <= last; k++) {
-            int key = keys[k], rest = key < least ? least : key;
-            least = key < least ? key : least;
-            keys[k] = rest < most ? rest : most;
-            most = rest < most ? most : rest;
-        }
-    }
-    return keys[first];
-}
-
 // `most` is a constant, and odd. Keys from both extremes make up the number.
 INLINE int middle_of_few(SHARED const uint *keys, uint start, int count, int most) {
     int window[FEW];
     UNROLLED for (int k = 0; k < most; k++)
         window[k] = k < count ? keys[padded(start + k)] ^ 0x80000000u : k % 2 ? 0x80000000u : 0x7fffffff;
-    return median_by_dropping(window, most);
+    return median_by_dropping(window, most, 4);
 }
 
 KERNEL(median) {

@@ -1,4 +1,4 @@
-// The CPU median's keys, of which a vector holds as many as fit.
+// The median's keys. On a CPU, a vector holds as many as fit.
 
 #if LANES > 1
 
@@ -73,4 +73,26 @@ INLINE void write_keys(Plane target, Array source, int size, int y, int x, int c
     write_stretch(target, y, x, count, values);
 }
 
+#else
+
+typedef int Keys;
+INLINE Keys lower(Keys a, Keys b, int size) { return a < b ? a : b; }
+INLINE Keys higher(Keys a, Keys b, int size) { return a < b ? b : a; }
+
 #endif
+
+// Of more than half of the keys, neither the least nor the greatest is the median. So both go, and the next key comes.
+// `count` is odd.
+INLINE Keys median_by_dropping(Keys *keys, int count, int size) {
+    int first = 0;
+    UNROLLED_ON_GPU for (int last = count / 2 + 1; last < count; first += 2, last++) {
+        Keys least = lower(keys[first], keys[first + 1], size), most = higher(keys[first], keys[first + 1], size);
+        UNROLLED_ON_GPU for (int k = first + 2; k <= last; k++) {
+            Keys rest = higher(keys[k], least, size);
+            least = lower(keys[k], least, size);
+            keys[k] = lower(rest, most, size);
+            most = higher(rest, most, size);
+        }
+    }
+    return keys[first];
+}

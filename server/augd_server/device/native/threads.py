@@ -8,6 +8,7 @@ from ...kernels.profiles import WORTH_A_THREAD
 from ..interface import Arguments
 
 _CHUNK_COST = 2**16  # in voxels sampled, which threads take at a time
+_STACK_BYTES = 2**22  # a kernel takes up to 600 KB, and musl gives a thread 128
 
 
 class _Cores(ctypes.Structure):
@@ -29,6 +30,7 @@ class Threads:
     """The caller runs its own launch. Helpers join in while cores are free, and leave when another caller needs one."""
 
     def __init__(self, library: ctypes.CDLL, count: int, kernels: list[int]) -> None:
+        threading.stack_size(_STACK_BYTES)  # for every later thread, since any may run a launch
         self._run = library.augd_run
         self._run.argtypes = ctypes.POINTER(_Launch), ctypes.POINTER(_Cores), ctypes.c_int
         self._cores = _Cores(0, count, (ctypes.c_void_p * len(kernels))(*kernels))
