@@ -52,8 +52,9 @@ def with_pictures(rows: list[dict[Any, Any]], targets: Any) -> dict[int, dict[An
     names = [
         name
         for name in rows[0]
-        if any(_holds_image(row[name]) for row in rows)
-        or (isinstance(target_at(targets, (name,)), Image | Label) and all(row[name] is None for row in rows))
+        if isinstance(target := target_at(targets, (name,)), Image)
+        or (isinstance(target, Label) and all(row[name] is None for row in rows))  # and not a class's number
+        or any(_holds_image(row[name]) for row in rows)
     ]
     return {n: row for n, row in enumerate(rows) if not names or any(row[name] is not None for name in names)}
 

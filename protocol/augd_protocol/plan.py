@@ -175,6 +175,10 @@ class Layer(WireStruct, frozen=True):
     fills: Annotated[tuple[tuple[float, Bits], ...], Meta(max_length=MAX_ROW)] = ()
     stride: Channels = 1
 
+    def copies(self, source_dtype: str, target_dtype: str) -> bool:
+        """Whether it only moves voxels, and keeps their bits."""
+        return self.method == "nearest" and source_dtype == target_dtype and self.fill_statistics is None
+
 
 @final
 class Warp(Tagged, frozen=True):

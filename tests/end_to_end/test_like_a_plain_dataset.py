@@ -474,3 +474,11 @@ def test_a_missing_picture_passes_through_alone_and_rebuilt_rows_never_share_a_d
     assert table.add_column("label", [0, 1, 2]).with_transform(aug)[1] == {"img": None, "label": 1}
     with pytest.raises(augd.InvalidInput, match="pass a tuple"):
         table.map(lambda cells: aug({"img": [np.eye(4) for _ in cells]}), batched=True, input_columns="img")
+
+
+def test_a_row_whose_image_is_no_array_is_refused_even_without_its_label():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"image": [[[1, 2], [3, 4]]], "label": [None]})
+    with pytest.raises(augd.InvalidInput, match="needs an array"):
+        table.with_transform(augd.Pipeline([augd.Flip(p=1)], axes="YX"))[0]

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import augd
 from augd_protocol import plan
+from augd_server.kernels import profiles
 from tests.support.plans import HostileJob, inputs_for
 from tests.support.wire import Wire
 
@@ -114,3 +115,7 @@ def test_pictures_are_ranked_and_blurred_as_in_scipy_at_the_ends_of_tiles(each_p
     for sigma in (0.6, 3.7):
         expected = ndimage.gaussian_filter(picture.astype(float), (sigma, sigma, 0))
         np.testing.assert_allclose(apply(augd.Blur(sigma)), expected, atol=1e-3)
+
+
+def test_the_kernels_have_room_for_as_many_channels_as_the_protocol_admits():
+    assert profiles.MOST_INTERLEAVED == plan.MAX_INTERLEAVED

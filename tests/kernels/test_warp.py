@@ -282,3 +282,13 @@ def test_smooth_labels_deep_inside_an_array_among_few_ids_and_many(rng, dtype, i
 def test_rows_that_pass_many_knots_or_none_are_right(rng, grid):
     image = rng.random((70, 150), np.float32)
     check(image, augd.Pipeline([augd.Elastic(0.2, grid=grid)], axes="YX").draw(image, key=0), "linear", "constant")
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+@pytest.mark.parametrize("border", BORDERS)
+def test_a_large_single_plane_is_interpolated_along_z(rng, border, interpolation):
+    array = random_array(rng, (1, 100, 256), "float32")
+    options = {"axes": "ZYX", "border": border, "targets": augd.Image(interpolation, fill=1)}
+    shift = augd.Pipeline([augd.Shift((0.3, 0.3), "Z")], **options)
+    check(array, shift.draw(array, key=0), interpolation, border, fill=1)
+    assert_array_equal(augd.Pipeline([augd.Resize((3, 100, 256))], **options)(array), array.repeat(3, 0))

@@ -23,7 +23,7 @@ from .._transport.memory import InPlace
 from .host import read_wrapped
 
 _FLOAT_BYTES = 9  # in msgpack
-_MOST_INTERLEAVED_BYTES = 2**26  # the server may need room for a second copy, whose channels lie apart
+_MOST_INTERLEAVED_BYTES = 2**26  # the server may need room for copies whose channels lie apart
 
 
 def reader(entry: ArrayEntry, box: Box) -> Callable[[], AnyArray]:

@@ -84,6 +84,12 @@ INLINE void store_run(__global uchar *start, int itemsize, int count, bool rever
         STORE_RUN(uint, start, both.s08192a3b);
         STORE_RUN(uint, start + 32, both.s4c5d6e7f);
     }
+#elif LANES == 16
+    else if (count >= LANES) {
+        uint16 front = (uint16)(bits.low.lo, bits.high.lo), back = (uint16)(bits.low.hi, bits.high.hi);
+        STORE_RUN(uint, start, front.s08192a3b4c5d6e7f);
+        STORE_RUN(uint, start + 64, back.s08192a3b4c5d6e7f);
+    }
 #endif
 #ifdef MASKED
     else if (count > 0 && itemsize < 8) {

@@ -1,4 +1,4 @@
-// Units of work on a GPU that are not tiles: a team's box, and one work-item's run along an axis.
+// Units of work that are not tiles: a box, and one work-item's run along an axis.
 
 typedef struct { int channel, z, y, x; } Corner;
 

@@ -192,14 +192,11 @@ INLINE Edge edge_at(Source source, Position p) {
 }
 
 // From the value in the edge's cell. NaN where that does not do.
-INLINE floatN at_edge(Source source, Position p, const Edge *edge, floatN value) {
-    if (source.border == CONSTANT) return edge->cover < 1.0f ? lerp(source.fill, value, edge->cover) : value;
-    return edge->reached ? framed(source, p, value) : NAN;
-}
-
 INLINE floatN linear_at_edge(Source source, Position p) {
     Edge edge = edge_at(source, p);
-    return at_edge(source, p, &edge, linear_in_cell(source, &edge.cell, some(edge.cell.z > 0.0f), true));
+    floatN value = linear_in_cell(source, &edge.cell, some(edge.cell.z > 0.0f), true);
+    if (source.border == CONSTANT) return edge.cover < 1.0f ? lerp(source.fill, value, edge.cover) : value;
+    return edge.reached ? framed(source, p, value) : NAN;
 }
 
 #endif

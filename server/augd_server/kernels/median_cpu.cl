@@ -1,6 +1,6 @@
 // The CPU median, of a vector of windows at once. A large window that has no network is searched by halving its range.
 
-#define HELD_BYTES (1 << 16)  // the largest window, for one vector, takes 729 rows of 68
+#define HELD_BYTES (1 << 16)  // the largest window, for one vector, takes 729 rows of 64
 #define FEW 48  // keys, which it is quicker to compare
 
 #define IS_LESS(a, b) ((a) < (b))

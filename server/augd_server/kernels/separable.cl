@@ -1,5 +1,5 @@
 // The CPU's resampling of one axis at a time. A source row is resampled along X once, for all the rows of a unit that read it,
-// and a plane once for all its planes. The axes are blended as in any other warp, and in the same order.
+// and a plane once for all the planes that blend it. The axes are blended as in any other warp, and in the same order.
 //
 // A row is a run of elements, of which each voxel has `width`: its interleaved channels, or the halves of eight bytes.
 
@@ -166,19 +166,23 @@ INLINE void resample_channel(Memory memory, const Separable *work, int method, i
     forget(held.index);
     for (int z = 0; z < work->planes; z++) {
         bool deep = method != NEAREST && work->deep.t[z] > 0.0f;
+        bool holds = deep && work->source.z > 1;  // a unit of a single plane is too large to hold
         const floatN *planes[4];
 #pragma unroll 1
-        for (int n = first_tap(method); deep && n <= last_tap(method); n++) planes[n] = held_plane(work, method, channel, z, n, &held);
+        for (int n = first_tap(method); holds && n <= last_tap(method); n++) planes[n] = held_plane(work, method, channel, z, n, &held);
         HeldRows rows;
         forget(rows.index);
         Plane plane = plane_of(memory, work->target, number, work->corner.z + z);
         for (int y = 0; y < work->rows; y++) {
             floatN room[VECTORS];
             const floatN *values = room;
+            if (!holds) values = row_in_plane(work, method, channel, deep ? 0 : work->deep.index[1][z], y, &rows, room);
             if (deep) {
-                blend_rows(method, planes, work->deep.t[z], vectors, room);
-                EACH_TAP planes[n] += vectors;
-            } else values = row_in_plane(work, method, channel, work->deep.index[1][z], y, &rows, room);
+                const floatN *taps[4];
+                EACH_TAP taps[n] = holds ? planes[n] + y * vectors : work->deep.index[n][z] < 0 ? work->fills : values;
+                blend_rows(method, taps, work->deep.t[z], vectors, room);
+                values = room;
+            }
             if (work->deep.is_fill[z] | work->down.is_fill[y]) values = work->fills;
             else if (work->has_fill_across) {
                 EACH_VECTOR room[v] = work->across[v].is_fill ? work->fills[v] : values[v];

@@ -1,4 +1,4 @@
-// The CPU warp. A work-item maps a block of its tile once, then samples every layer in it, in vectors of eight.
+// The CPU warp. A work-item maps a block of its tile once, then samples every layer in it, a vector at a time.
 
 #define PLANES_AHEAD 5.5f
 #define FLAT_AHEAD 6.5f

@@ -108,7 +108,7 @@ def _follows(stage: plan.Filter, filters: Filters, job: plan.Job) -> bool:
 def _as_flip(warp: plan.Warp, layer: plan.Layer, job: plan.Job) -> Mirror | None:
     """None unless the layer copies its whole source, with any axes reversed."""
     source, target, link = job.arrays[layer.source], job.arrays[layer.target], warp.links[0]
-    copies = layer.method == "nearest" and layer.fill_statistics is None and source.dtype == target.dtype
+    copies = layer.copies(source.dtype, target.dtype)
     if not (copies and source.shape == target.shape and len(warp.links) == 1 and type(link) is plan.Affine):
         return None
     axes = 0

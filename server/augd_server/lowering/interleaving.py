@@ -8,7 +8,7 @@ from .shrinking import Shrink
 from .table import Placed
 
 MOST_TOGETHER = 4  # channels that a pointwise pass holds at once, as in channels.cl
-_MOST_REACH = 60  # elements on either side of a filter's centre, for which filter_cpu.cl has room
+_MOST_REACH = 60  # elements on either side of a filter's centre, within MOST_REACH of rows.cl
 
 
 def kept(
@@ -26,17 +26,16 @@ def kept(
         may_write = part.target not in mirrors and (target is None or target.interleaved)
         if source.interleaved and may_write and reads.count(part.source) == 1:
             if type(step) is plan.Warp and type(part) is plan.Layer:
-                is_kept = _keeps_layer(step, part, source.dtype == job.arrays[part.target].dtype, profile)
+                is_kept = _keeps_layer(step, part, part.copies(source.dtype, job.arrays[part.target].dtype), profile)
             else:
                 is_kept = _keeps(step, source.shape[0], profile)
             found.update((part.source, part.target) * is_kept)
     return found
 
 
-def _keeps_layer(warp: plan.Warp, layer: plan.Layer, keeps_dtype: bool, profile: Profile) -> bool:
+def _keeps_layer(warp: plan.Warp, layer: plan.Layer, is_copy: bool, profile: Profile) -> bool:
     if profile is GPU or layer.method == "vote":
         return False
-    is_copy = layer.method == "nearest" and keeps_dtype and layer.fill_statistics is None
     if is_copy or layer.method == "linear":
         return not plan.frames_in(warp.links)
     return separable.matrix_along_axes(warp.links) is not None

@@ -55,17 +55,18 @@ def lower_job(
                 given.discard(index)
             if last_read[index] == number and index not in given:
                 ending.add(index)
+        spare, to_interleave = None, {}
         if type(step) is plan.Pointwise and step.source in ending and _may_overwrite(step, job, mirrors):
-            arrays[step.target] = arrays[step.source]
-            ending.remove(step.source)
-        to_interleave = {}
+            spare = arrays[step.source]
         for index in written:
             home, axes = mirrors.get(index) or (index, 0)
             if (own := arrays.get(home)) is None:
-                arrays[home] = scratch.take(job.arrays[home].dtype, job.arrays[home].shape, index in kept)
+                arrays[home] = spare or scratch.take(job.arrays[home].dtype, job.arrays[home].shape, index in kept)
             elif own.interleaved and index not in kept and (home != index or not interleaving.is_written(step, own)):
-                to_interleave[home], arrays[home] = own, scratch.take(own.dtype, own.shape)
+                to_interleave[home], arrays[home] = own, spare or scratch.take(own.dtype, own.shape)
                 given.discard(home)
+            if arrays[home] is spare:
+                ending.remove(step.source)
             if home != index:
                 arrays[index] = arrays[home]._replace(mirrored=axes)
         writer.write(step)
@@ -81,6 +82,5 @@ def lower_job(
 
 def _may_overwrite(stage: plan.Pointwise, job: plan.Job, mirrors: dict[int, fusion.Mirror]) -> bool:
     """Working in place halves the memory that a pass touches."""
-    source, target = job.arrays[stage.source], job.arrays[stage.target]
-    alike = source.dtype == target.dtype and target.role == "temporary"
+    alike = job.arrays[stage.source].dtype == job.arrays[stage.target].dtype
     return alike and stage.target not in mirrors and stage.reads().count(stage.source) == 1

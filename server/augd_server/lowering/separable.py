@@ -1,6 +1,7 @@
 """The CPU's resampling of one axis at a time: which warps can take it, and how it is cut into units."""
 
 import functools
+import operator
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..kernels.profiles import CPU, SEPARABLE_PLANE, SEPARABLE_ROWS
 from .table import Placed
 
 _ACROSS_AXES = [1, 2, 4, 6, 8, 9]  # of a matrix's numbers
+_across_axes = operator.itemgetter(*_ACROSS_AXES)
 _WIDEST_VECTOR = 16
 _PLANES = 16
 _SHARE = 0.25  # of a general warp's cost
@@ -20,8 +22,7 @@ def matrix_along_axes(links: list[plan.Link]) -> list[float] | None:
     """The only link's, if it does no more than scale and shift each axis."""
     if len(links) > 1 or type(link := links[0]) is not plan.Affine:
         return None
-    m = link.matrix
-    return None if m[6] or m[9] or m[1] or m[2] or m[4] or m[8] else m
+    return None if any(_across_axes(link.matrix)) else link.matrix
 
 
 def all_keep_to_axes(matrices: bytes) -> bool:

@@ -62,9 +62,7 @@ def rows_as_pixels(warp: plan.Warp, arrays: dict[int, Placed]) -> tuple[Flattene
         source, target = arrays[layer.source], arrays[layer.target]
         is_whole = source.shape[3] == length and m[11] == layer.origin[2]
         are_plain = all(array == Placed(*array[:3]) for array in (source, target))
-        is_copy = (
-            layer.method == "nearest" and source.dtype == target.dtype and plan.may_interleave(length, source.dtype)
-        )
+        is_copy = layer.copies(source.dtype, target.dtype) and plan.may_interleave(length, source.dtype)
         if not (is_whole and are_plain and (is_copy or layer.method == "linear")) or layer.fill_statistics is not None:
             left.append(layer)
             continue

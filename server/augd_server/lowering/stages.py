@@ -19,7 +19,7 @@ from .thin_arrays import Neighbouring
 
 _Positions, _Turn = map(records.packer, ("Positions", "Turn"))
 _Filter, _Coarsen = map(records.packer, ("Filter", "Coarsen"))
-_Measure, _Merge, _Gather, _Fill = map(records.packer, ("Measure", "Merge", "Gather", "Fill"))
+_Measure, _Merge, _Gather = map(records.packer, ("Measure", "Merge", "Gather"))
 _Shrink, _Transpose = map(records.packer, ("Shrink", "Transpose"))
 
 _ZEROS = [0.0] * CPU.lanes_of("shrink")  # a shrinking's weights are read in vectors, from the one before the first

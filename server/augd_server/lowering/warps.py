@@ -118,13 +118,12 @@ def packed_layer(
 def _packed_layer(
     source: Placed, target: Placed, layer: plan.Layer, share: tuple[int, int], measured: Placed | None, fills: int
 ) -> bytes:
-    copies = layer.method == "nearest" and source.dtype == target.dtype and measured is None
     return _Layer(
         source=source.packed,
         target=target.packed,
         fill_statistics=ABSENT if measured is None else measured.packed,
         origin=layer.origin,
-        method=_METHODS["copy" if copies else layer.method],
+        method=_METHODS["copy" if layer.copies(source.dtype, target.dtype) else layer.method],
         fill=layer.fill,
         fill_bits=source.words(layer.fill_bits),
         fills=fills,

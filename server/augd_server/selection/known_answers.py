@@ -114,7 +114,7 @@ def _about_warps(image: Array, label: Array) -> Iterator[Question]:
     layers += [plan.Layer(1, 6, "vote"), plan.Layer(2, 7, "linear")]
     answers = [linear(image), _shifted(image, catmull_rom), nearest(label), nearest(label), linear(wide)]
     chains: dict[str, list[plan.Link]] = {
-        "an affine warp": [affine(1, _SHIFT, 1e-12)],
+        "an affine warp": [affine(1, _SHIFT, 1e-12)],  # off the axes, for the general kernel
         "a warp along the axes": [affine(1, _SHIFT)],
         "an elastic warp": [spline(1), affine(1)],
         "an inverse warp": [spline(-1), affine(1)],
