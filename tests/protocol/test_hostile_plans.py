@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -57,3 +58,19 @@ def test_a_request_is_refused_before_hello_and_with_the_wrong_frames_or_region(s
         token, _ = wire.share(4096)
         refusal = wire.ask(messages.Submit(3, [copy_job((1, 1, 1, 2049))], token))
         assert (refusal.id, refusal.message) == (3, "the plan needs 4352 bytes, and its region has 4096")
+
+
+class LargeJob(HostileJob):
+    """Its arrays fill the CPU's largest units of work, for which the kernels keep room on the stack."""
+
+    def _grid(self):
+        return self._choose([1, 1, 3]), self._choose([3, 130]), self._choose([3, 130, 530])
+
+
+@pytest.mark.parametrize("kind", ["warp", "coarsen", "shrinking", "median", "filter"])
+def test_large_arrays_give_the_same_bytes_twice(server, kind):
+    with Wire(server.address) as wire:
+        for seed in range(200):
+            jobs = [LargeJob(random.Random(seed)).build([kind])]
+            inputs = inputs_for(jobs, seed)
+            assert wire.run(jobs, inputs) == wire.run(jobs, inputs), seed

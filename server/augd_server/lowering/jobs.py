@@ -66,7 +66,7 @@ def lower_job(
                 to_interleave[home], arrays[home] = own, spare or scratch.take(own.dtype, own.shape)
                 given.discard(home)
             if arrays[home] is spare:
-                ending.remove(step.source)
+                ending.remove(read[0])
             if home != index:
                 arrays[index] = arrays[home]._replace(mirrored=axes)
         writer.write(step)
