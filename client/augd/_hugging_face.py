@@ -49,11 +49,15 @@ def rows_of(value: Any, caller: FrameType | None) -> list[dict[Any, Any]] | None
 
 def with_pictures(rows: list[dict[Any, Any]], targets: Any) -> dict[int, dict[Any, Any]]:
     """By their numbers, without those that have None for every picture."""
+    kinds = {name: target_at(targets, (name,)) for name in rows[0]}
+    images = [name for name, kind in kinds.items() if isinstance(kind, Image)]
+    # Beside another picture, text under "image" is a file's name.
+    images = [name for name in images if not any(isinstance(row[name], str) for row in rows)] or images
     names = [
         name
-        for name in rows[0]
-        if isinstance(target := target_at(targets, (name,)), Image)
-        or (isinstance(target, Label) and all(row[name] is None for row in rows))  # and not a class's number
+        for name, kind in kinds.items()
+        if name in images
+        or (isinstance(kind, Label) and all(row[name] is None for row in rows))  # and not a class's number
         or any(_holds_image(row[name]) for row in rows)
     ]
     return {n: row for n, row in enumerate(rows) if not names or any(row[name] is not None for name in names)}

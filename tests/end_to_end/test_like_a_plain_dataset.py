@@ -476,9 +476,18 @@ def test_a_missing_picture_passes_through_alone_and_rebuilt_rows_never_share_a_d
         table.map(lambda cells: aug({"img": [np.eye(4) for _ in cells]}), batched=True, input_columns="img")
 
 
-def test_a_row_whose_image_is_no_array_is_refused_even_without_its_label():
+@pytest.mark.parametrize(("image", "error"), [([[1, 2], [3, 4]], "needs an array"), ("a.png", "nothing to augment")])
+def test_a_row_whose_image_is_no_array_is_refused_even_without_its_label(image, error):
     import datasets
 
-    table = datasets.Dataset.from_dict({"image": [[[1, 2], [3, 4]]], "label": [None]})
-    with pytest.raises(augd.InvalidInput, match="needs an array"):
+    table = datasets.Dataset.from_dict({"image": [image], "label": [None]})
+    with pytest.raises(augd.InvalidInput, match=error):
         table.with_transform(augd.Pipeline([augd.Flip(p=1)], axes="YX"))[0]
+
+
+def test_a_missing_picture_passes_through_beside_its_file_name():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"photo": [None], "image": ["a.png"]})
+    aug = augd.Pipeline([augd.Flip(p=1)], axes="YX", targets={"photo": augd.Image()})
+    assert table.with_transform(aug)[0] == {"photo": None, "image": "a.png"}
