@@ -1,5 +1,5 @@
 // The CPU's resampling of one axis at a time. A source row is resampled along X once, for all the rows of a unit that read it,
-// and a plane once for all the planes that blend it. The axes are blended as in any other warp, and in the same order.
+// and one plane of several once for all that blend it. The axes are blended as in any other warp, and in the same order.
 //
 // A row is a run of elements, of which each voxel has `width`: its interleaved channels, or the halves of eight bytes.
 

@@ -8,7 +8,7 @@ from ...kernels.profiles import WORTH_A_THREAD
 from ..interface import Arguments
 
 _CHUNK_COST = 2**16  # in voxels sampled, which threads take at a time
-_STACK_BYTES = 2**22  # a kernel takes up to 600 KB, and musl gives a thread 128
+_STACK_BYTES = 2**23  # as glibc gives a thread. musl gives 128 KB, and a kernel takes up to 600 KB.
 
 
 class _Cores(ctypes.Structure):
