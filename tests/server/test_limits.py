@@ -154,7 +154,7 @@ def test_a_small_job_runs_between_the_turns_of_large_ones(start_faulty, faults):
     launches = faults.launches()[1:]
     turns_each = launches.count("long_filter") // (threads + 1)
     assert turns_each >= 6
-    assert launches.index("warp") < threads * turns_each - 1  # so no large job had to finish first
+    assert launches.index("stretch") < threads * turns_each - 1  # so no large job had to finish first
 
 
 def test_device_memory_stays_under_its_cap_by_making_requests_wait(start_faulty, faults):

@@ -8,7 +8,7 @@ import pytest
 
 from augd_protocol import plan
 from augd_server.kernels import operations, programs, records
-from augd_server.lowering import stages
+from augd_server.lowering import warps
 
 
 def test_every_struct_has_the_size_and_offsets_that_the_compiler_gives_it():
@@ -34,7 +34,7 @@ def test_a_field_that_is_forgotten_or_misspelt_is_an_error():
 
 def test_every_name_on_the_wire_has_a_number():
     assert set(records.numbered("Dtype")) == set(plan.ITEMSIZE)
-    assert set(stages._BORDERS) == set(get_args(plan.Border))
+    assert set(warps.BORDERS) == set(get_args(plan.Border))
     assert set(records.numbered("Method")) == {"copy", *get_args(plan.Method)}
 
 
