@@ -16,7 +16,7 @@ from scipy import ndimage
 import augd
 from augd.io import Cases
 from tests.cli.test_preview_dicom import write_series
-from tests.support.scans import RAS, SPACING, VOLUME, save
+from tests.support.scans import RAS, SPACING, VOLUME, save, save_with_grey_palette
 from tests.support.servers import run_script
 from tests.support.systems import with_method
 
@@ -218,7 +218,7 @@ def test_a_dicom_series_is_one_case_and_may_grow():
 
 def test_a_grey_palette_is_a_grey_image():
     greys = VOLUME[4].astype(np.uint8)
-    PIL.Image.fromarray(greys).quantize().save("a.png")
+    save_with_grey_palette(greys, "a.png")
     assert_array_equal(Cases([{"image": "a.png"}], axes="YX", cache="cache")[0]["image"], greys)
 
 

@@ -23,7 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import augd
 from augd.io import Scan, read
 from tests.cli.test_preview_dicom import dataset, write, write_series
-from tests.support.scans import ORIENTATIONS, RAS, SPACING, VOLUME, nifti, save
+from tests.support.scans import ORIENTATIONS, RAS, SPACING, VOLUME, nifti, save, save_with_grey_palette
 from tests.support.systems import needs_fork
 
 STACK = VOLUME.astype(np.uint16)
@@ -340,7 +340,7 @@ def test_a_mosaic_is_no_slice():
 
 def test_a_grey_palette_gives_its_greys_and_imods_bytes_are_unsigned():
     greys = STACK[4].astype(np.uint8)
-    PIL.Image.fromarray(greys).quantize().save("a.png")
+    save_with_grey_palette(greys, "a.png")
     assert_array_equal(read("a.png", axes="YX").array, greys)
     mrcfile.write("a.mrc", greys.view(np.int8))
     with open("a.mrc", "r+b") as file:

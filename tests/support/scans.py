@@ -5,6 +5,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import PIL.Image
 import SimpleITK
 
 VOLUME = np.arange(5 * 6 * 7, dtype=np.int16).reshape(5, 6, 7)  # Z, Y, X
@@ -35,3 +36,10 @@ def assert_overlays(path, original):
     ours, theirs = (SimpleITK.ReadImage(str(each)) for each in (path, original))
     for name in ("GetOrigin", "GetSpacing", "GetDirection"):
         np.testing.assert_allclose(getattr(ours, name)(), getattr(theirs, name)(), atol=1e-5)
+
+
+def save_with_grey_palette(greys, path):
+    """The palette runs backwards, so that no index is its own grey."""
+    picture = PIL.Image.fromarray(255 - greys)
+    picture.putpalette(np.arange(256, dtype=np.uint8)[::-1].repeat(3).tobytes())
+    picture.save(path)
